@@ -1,0 +1,17 @@
+include(CMakePackageConfigHelpers)
+
+set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/embank")
+
+install(TARGETS embank_client embank_wire embank_proto embank_common EXPORT embank)
+if(TARGET embank_cli)
+  install(TARGETS embank_cli EXPORT embank)
+endif()
+install(EXPORT embank NAMESPACE embank:: FILE embankTargets.cmake DESTINATION "${package_dir}")
+install(DIRECTORY client/include/ common/include/ TYPE INCLUDE)
+install(DIRECTORY proto/embank DESTINATION "${CMAKE_INSTALL_DATADIR}/embank/proto")
+install(FILES LICENSE TYPE DOC)
+
+write_basic_package_version_file(embankConfigVersion.cmake COMPATIBILITY AnyNewerVersion)
+install(FILES cmake/embankConfig.cmake cmake/ClientDependencies.cmake
+              "${PROJECT_BINARY_DIR}/embankConfigVersion.cmake"
+        DESTINATION "${package_dir}")

@@ -1,0 +1,29 @@
+// The checks that the client makes before it sends a batch, and a shard makes again on arrival.
+// Their messages give the value and its position; callers add the table.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <absl/status/status.h>
+
+namespace embank {
+
+absl::Status CheckIds(std::span<const int64_t> ids, int64_t rows);
+
+// `offsets` has each bag's first position among `id_count` IDs.
+absl::Status CheckOffsets(std::span<const int64_t> offsets, size_t id_count);
+
+absl::Status CheckWeights(std::span<const float> weights);
+
+// Refuses NaN and infinity in `rows`, of `dim` floats each. `noun` is "gradient" or "value". `ids`
+// has each row's ID, or is empty if the rows belong to bags.
+absl::Status CheckFinite(std::span<const std::byte* const> rows, size_t dim, const char* noun,
+                         std::span<const int64_t> ids);
+
+// For each of `id_count` positions, the bag it is in. `offsets` has passed CheckOffsets.
+std::vector<uint32_t> BagOfEachPosition(std::span<const int64_t> offsets, size_t id_count);
+
+}  // namespace embank

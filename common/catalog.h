@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <embank/table_spec.h>
+
+#include "common/layout.h"
+
+namespace embank {
+
+struct TableEntry {
+  uint64_t id = 0;  // Random, so that a late write misses a table re-created under the same name.
+  TableSpec spec;   // Its seed is set.
+};
+
+// All that the coordinator decides. It gives each shard a copy, and the highest version wins.
+struct Catalog {
+  uint64_t version = 0;
+  Layout layout;
+  std::vector<TableEntry> tables;
+  std::optional<TableEntry> pending;  // Being built on the shards; clients do not see it yet.
+};
+
+// One shard's share of one table.
+struct TableReport {
+  TableEntry entry;
+  int64_t step = 0;
+  int64_t stored_rows = 0;
+};
+
+// What a shard says about itself.
+struct ShardReport {
+  uint64_t instance = 0;
+  std::string advertised_address;  // Empty unless it was given one.
+  uint32_t wanted_partitions = 0;  // 0 unless it was given a number.
+  bool claimed = false;            // A cluster is forming with it.
+  std::optional<Layout> layout;    // Absent while it is blank.
+  std::string device;
+  std::string simd;
+  int64_t memory_used = 0;
+  int64_t memory_limit = 0;
+  std::vector<TableReport> tables;
+};
+
+}  // namespace embank

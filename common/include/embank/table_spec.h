@@ -1,0 +1,86 @@
+// What a table is: its shape, how its rows start and how they are trained.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <variant>
+
+namespace embank {
+
+// How a shard stores weights. Calls take and return float32 with either, and optimizer state is
+// always float32. bfloat16 updates round stochastically, so small steps are not lost.
+enum class DType { kFloat32, kBFloat16 };
+
+// A row's first value depends only on the initializer, the seed, its ID and the column.
+struct Normal {
+  double std = 0.01;
+  double mean = 0;
+  bool operator==(const Normal&) const = default;
+};
+
+struct Uniform {
+  double low = 0;
+  double high = 1;
+  bool operator==(const Uniform&) const = default;
+};
+
+struct Constant {
+  double value = 0;
+  bool operator==(const Constant&) const = default;
+};
+
+using Initializer = std::variant<Normal, Uniform, Constant>;
+
+// Optimizers change only the rows that an update names. Below, g is a row's gradient, summed over
+// the repeats of its ID, and t counts the table's updates.
+
+// w -= lr * g, as torch.optim.SGD.
+struct SGD {
+  double lr = 1e-3;
+  bool operator==(const SGD&) const = default;
+};
+
+// s += g^2; w -= lr * g / (sqrt(s) + eps), as torch.optim.Adagrad. One float of state per weight.
+struct Adagrad {
+  double lr = 1e-2;
+  double eps = 1e-10;
+  double initial_accumulator_value = 0;
+  bool operator==(const Adagrad&) const = default;
+};
+
+// s += mean(g^2); w -= lr * g / (sqrt(s) + eps), as in FBGEMM. One float of state per row.
+struct RowWiseAdagrad {
+  double lr = 1e-2;
+  double eps = 1e-8;
+  bool operator==(const RowWiseAdagrad&) const = default;
+};
+
+// w *= 1 - lr * weight_decay, then torch.optim.SparseAdam's step. Two floats of state per weight.
+struct SparseAdam {
+  double lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+  bool operator==(const SparseAdam&) const = default;
+};
+
+using Optimizer = std::variant<SGD, Adagrad, RowWiseAdagrad, SparseAdam>;
+
+struct TableSpec {
+  std::string name = {};  // UTF-8 text without control characters.
+  int64_t rows = 0;       // IDs run from 0 to rows - 1.
+  int64_t dim = 0;
+  DType dtype = DType::kFloat32;
+  Initializer init = Normal{};
+  Optimizer optimizer = Adagrad{};
+  std::optional<uint64_t> seed = {};  // By default a hash of the name.
+  bool operator==(const TableSpec&) const = default;
+};
+
+// The memory that the table's weights and optimizer state take, over all shards. It is a double
+// because a spec can describe more than 2^63 bytes.
+double TableBytes(const TableSpec& spec);
+
+}  // namespace embank

@@ -1,0 +1,76 @@
+#include "common/layout.h"
+
+#include <bit>
+#include <utility>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/strings/str_cat.h>
+#include <embank/limits.h>
+
+#include "common/address.h"
+#include "common/status_macros.h"
+
+namespace embank {
+
+std::optional<uint32_t> Layout::IndexOf(uint64_t instance) const {
+  for (uint32_t i = 0; i < members.size(); ++i) {
+    if (members[i].instance == instance) return i;
+  }
+  return std::nullopt;
+}
+
+std::vector<uint32_t> Layout::PartitionsOf(uint32_t member) const {
+  std::vector<uint32_t> partitions;
+  for (uint32_t partition = 0; partition < owners.size(); ++partition) {
+    if (owners[partition] == member) partitions.push_back(partition);
+  }
+  return partitions;
+}
+
+Layout DealPartitions(uint64_t generation, std::vector<Member> members, uint32_t coordinator,
+                      uint32_t partitions) {
+  std::vector<uint32_t> owners(partitions);
+  for (uint32_t partition = 0; partition < partitions; ++partition) {
+    owners[partition] = partition % static_cast<uint32_t>(members.size());
+  }
+  return {generation, std::move(members), coordinator, std::move(owners)};
+}
+
+absl::Status ValidatePartitionCount(int64_t partitions) {
+  if (partitions < 1 || partitions > kMaxPartitions ||
+      !std::has_single_bit(static_cast<uint64_t>(partitions))) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the number of partitions must be a power of two from 1 to ", kMaxPartitions,
+                     ", not ", partitions));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateMembers(const std::vector<Member>& members) {
+  if (members.empty()) return absl::InvalidArgumentError("a cluster needs at least one shard");
+  absl::flat_hash_map<uint64_t, const Member*> seen;
+  for (const Member& member : members) {
+    EMBANK_RETURN_IF_ERROR(ValidateShardAddress(member.address));
+    if (auto [first, is_new] = seen.emplace(member.instance, &member); !is_new) {
+      return absl::InvalidArgumentError(absl::StrCat(first->second->address, " and ",
+                                                     member.address,
+                                                     " are the same shard; list each shard once"));
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status ValidateLayout(const Layout& layout) {
+  if (layout.generation == 0) return absl::InvalidArgumentError("the layout has no generation");
+  EMBANK_RETURN_IF_ERROR(ValidateMembers(layout.members));
+  EMBANK_RETURN_IF_ERROR(ValidatePartitionCount(std::ssize(layout.owners)));
+  uint32_t highest = layout.coordinator;
+  for (uint32_t owner : layout.owners) highest = std::max(highest, owner);
+  if (highest >= layout.members.size()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("the layout names member ", highest, " but has only ", layout.members.size()));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace embank

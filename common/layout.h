@@ -1,0 +1,44 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <absl/status/status.h>
+
+#include "common/partitioner.h"
+
+namespace embank {
+
+inline constexpr uint32_t kDefaultPartitions = 256;
+
+struct Member {
+  std::string address;
+  uint64_t instance = 0;  // Drawn anew each time a shard starts.
+  bool operator==(const Member&) const = default;
+};
+
+// Which shards make up a cluster, and which of them holds each partition.
+struct Layout {
+  uint64_t generation = 0;
+  std::vector<Member> members;
+  uint32_t coordinator = 0;      // An index into `members`.
+  std::vector<uint32_t> owners;  // An index into `members` for each partition.
+
+  Partitioner partitioner() const { return Partitioner(static_cast<uint32_t>(owners.size())); }
+  std::optional<uint32_t> IndexOf(uint64_t instance) const;
+  std::vector<uint32_t> PartitionsOf(uint32_t member) const;
+  bool operator==(const Layout&) const = default;
+};
+
+// Deals the partitions out in turn. Neighbouring IDs have neighbouring partitions, so this puts the
+// hottest rows of a frequency-sorted table on different shards.
+Layout DealPartitions(uint64_t generation, std::vector<Member> members, uint32_t coordinator,
+                      uint32_t partitions);
+
+absl::Status ValidatePartitionCount(int64_t partitions);
+absl::Status ValidateMembers(const std::vector<Member>& members);
+absl::Status ValidateLayout(const Layout& layout);
+
+}  // namespace embank

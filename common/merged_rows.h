@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <absl/status/status.h>
+
+#include "common/dedup.h"
+
+namespace embank {
+
+// What becomes of the rows of an ID that a write names more than once.
+enum class Merge { kSum, kKeepLast };
+
+// A write reduced to one row for each distinct ID. The client and the shards both use it, so the
+// bits do not depend on which of them merges.
+class MergedRows {
+ public:
+  // `rows` and `scales` have an entry for each position of the batch; `scales` may be empty.
+  // `deduped` and the rows themselves must outlive this.
+  MergedRows(const Deduped& deduped, std::span<const std::byte* const> rows,
+             std::span<const float> scales, size_t dim, Merge merge);
+
+  // Writes the rows of the distinct IDs `which` to `out`. Fails if one of them is not finite.
+  absl::Status Write(std::span<const uint32_t> which, std::byte* out) const;
+
+ private:
+  std::span<const int64_t> ids_;
+  size_t dim_;
+  Repeats repeats_;
+  std::vector<const std::byte*> rows_;  // In the order of repeats_.positions, as is scales_.
+  std::vector<float> scales_;
+};
+
+}  // namespace embank

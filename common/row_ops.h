@@ -1,0 +1,35 @@
+// Vector loops over float32 rows, shared by client and shard so that both give the same bits.
+// Rows need no alignment.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+namespace embank {
+
+// Rows to be added up in groups. Group g is rows[starts[g]] to rows[starts[g + 1] - 1], each
+// multiplied by its entry in `scales` unless that is empty.
+struct RowGroups {
+  std::span<const uint32_t> starts;
+  std::span<const std::byte* const> rows;
+  std::span<const float> scales;
+};
+
+// Writes the sum of each group in `which` to consecutive rows of `out`. A sum runs from left to
+// right, and an empty one is zero.
+void SumGroups(const RowGroups& groups, std::span<const uint32_t> which, size_t dim,
+               std::byte* out);
+
+// Adds `rows[i]` to row `targets[i]` of `out`.
+void AddRows(std::span<const std::byte* const> rows, std::span<const uint32_t> targets, size_t dim,
+             std::byte* out);
+
+// The largest absolute value among `count` floats. It is NaN or infinite if any of them is.
+float MaxMagnitude(const std::byte* values, size_t count);
+
+inline float MaxMagnitude(std::span<const float> values) {
+  return MaxMagnitude(std::as_bytes(values).data(), values.size());
+}
+
+}  // namespace embank

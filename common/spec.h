@@ -1,0 +1,31 @@
+// Checks on a TableSpec, and what follows from one.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+#include <absl/status/statusor.h>
+#include <embank/table_spec.h>
+
+namespace embank {
+
+absl::Status ValidateTableName(const std::string& name);
+absl::Status ValidateLearningRate(double lr);
+
+// Checks `spec`, and returns it with its seed set.
+absl::StatusOr<TableSpec> ResolveSpec(TableSpec spec);
+
+// A row is stored as one record: its weights, then its optimizer state, with no padding.
+int64_t WeightBytes(const TableSpec& spec);
+int64_t RecordBytes(const TableSpec& spec);
+
+double LearningRate(const Optimizer& optimizer);
+
+std::string ToString(DType dtype);
+std::string ToString(const Initializer& init);
+std::string ToString(const Optimizer& optimizer);
+
+// Lists where two resolved specs differ, as in "dim 64, not 32".
+std::string DescribeDifference(const TableSpec& actual, const TableSpec& wanted);
+
+}  // namespace embank

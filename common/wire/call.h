@@ -1,0 +1,49 @@
+// The one retry loop. Everything that embank sends to a shard goes through CallAll.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include "common/wire/endpoint.h"
+#include "common/wire/message.h"
+
+namespace embank::wire {
+
+struct Call {
+  Endpoint* endpoint = nullptr;
+  Message request = {};
+  size_t reply_bytes = 0;  // Roughly. A larger exchange is given longer before it is repeated.
+
+  // Set by CallAll. An error names the shard.
+  absl::StatusOr<Message> reply = absl::UnknownError("not called");
+  bool refused = false;  // The shard said no to the only attempt, so the call had no effect.
+};
+
+enum class Retry { kUntilTimeout, kNever };
+
+struct CallOptions {
+  absl::Duration timeout = {};
+  Retry retry = Retry::kUntilTimeout;
+  // Runs on the calling thread with each call's index, as soon as that call has succeeded.
+  std::function<void(size_t)> on_reply = {};
+};
+
+// Makes all the calls at once, and returns when each has a reply or an error.
+//
+// A call whose connection fails is made again. One that stays unanswered is also made again, on a
+// new connection, while the earlier attempts go on; the first answer counts. So `method` must be
+// safe to repeat. At the timeout, the error is UNAVAILABLE if the shard could not be reached and
+// DEADLINE_EXCEEDED if it did not answer.
+void CallAll(const char* method, std::span<Call> calls, const CallOptions& options);
+
+// OK if every call succeeded. Otherwise a lasting error, if there is one, before a transient one.
+absl::Status WorstError(std::span<const Call> calls);
+
+// Decodes a finished call's reply.
+absl::StatusOr<Arrays> DecodeReply(const Call& call, google::protobuf::MessageLite& header);
+
+}  // namespace embank::wire

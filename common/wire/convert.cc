@@ -1,0 +1,246 @@
+#include "common/wire/convert.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <embank/limits.h>
+
+#include "common/overloaded.h"
+#include "common/spec.h"
+#include "common/status_macros.h"
+
+namespace embank::wire {
+namespace {
+
+void SetInitializer(const Initializer& init, v1::TableSpec& proto) {
+  std::visit(Overloaded{
+                 [&](const Normal& i) {
+                   proto.mutable_normal()->set_std(i.std);
+                   proto.mutable_normal()->set_mean(i.mean);
+                 },
+                 [&](const Uniform& i) {
+                   proto.mutable_uniform()->set_low(i.low);
+                   proto.mutable_uniform()->set_high(i.high);
+                 },
+                 [&](const Constant& i) { proto.mutable_constant()->set_value(i.value); },
+             },
+             init);
+}
+
+absl::StatusOr<Initializer> GetInitializer(const v1::TableSpec& proto) {
+  switch (proto.init_case()) {
+    case v1::TableSpec::kNormal:
+      return Normal{.std = proto.normal().std(), .mean = proto.normal().mean()};
+    case v1::TableSpec::kUniform:
+      return Uniform{.low = proto.uniform().low(), .high = proto.uniform().high()};
+    case v1::TableSpec::kConstant:
+      return Constant{.value = proto.constant().value()};
+    case v1::TableSpec::INIT_NOT_SET:
+      break;
+  }
+  return absl::InvalidArgumentError("the table has no known initializer");
+}
+
+void SetOptimizer(const Optimizer& optimizer, v1::TableSpec& proto) {
+  std::visit(Overloaded{
+                 [&](const SGD& o) { proto.mutable_sgd()->set_lr(o.lr); },
+                 [&](const Adagrad& o) {
+                   auto& out = *proto.mutable_adagrad();
+                   out.set_lr(o.lr);
+                   out.set_eps(o.eps);
+                   out.set_initial_accumulator_value(o.initial_accumulator_value);
+                 },
+                 [&](const RowWiseAdagrad& o) {
+                   proto.mutable_row_wise_adagrad()->set_lr(o.lr);
+                   proto.mutable_row_wise_adagrad()->set_eps(o.eps);
+                 },
+                 [&](const SparseAdam& o) {
+                   auto& out = *proto.mutable_sparse_adam();
+                   out.set_lr(o.lr);
+                   out.set_beta1(o.betas[0]);
+                   out.set_beta2(o.betas[1]);
+                   out.set_eps(o.eps);
+                   out.set_weight_decay(o.weight_decay);
+                 },
+             },
+             optimizer);
+}
+
+absl::StatusOr<Optimizer> GetOptimizer(const v1::TableSpec& proto) {
+  switch (proto.optimizer_case()) {
+    case v1::TableSpec::kSgd:
+      return SGD{.lr = proto.sgd().lr()};
+    case v1::TableSpec::kAdagrad:
+      return Adagrad{.lr = proto.adagrad().lr(),
+                     .eps = proto.adagrad().eps(),
+                     .initial_accumulator_value = proto.adagrad().initial_accumulator_value()};
+    case v1::TableSpec::kRowWiseAdagrad:
+      return RowWiseAdagrad{.lr = proto.row_wise_adagrad().lr(),
+                            .eps = proto.row_wise_adagrad().eps()};
+    case v1::TableSpec::kSparseAdam:
+      return SparseAdam{.lr = proto.sparse_adam().lr(),
+                        .betas = {proto.sparse_adam().beta1(), proto.sparse_adam().beta2()},
+                        .eps = proto.sparse_adam().eps(),
+                        .weight_decay = proto.sparse_adam().weight_decay()};
+    case v1::TableSpec::OPTIMIZER_NOT_SET:
+      break;
+  }
+  return absl::InvalidArgumentError("the table has no known optimizer");
+}
+
+static_assert(static_cast<int>(DType::kFloat32) == v1::TableSpec::FLOAT32);
+static_assert(static_cast<int>(DType::kBFloat16) == v1::TableSpec::BFLOAT16);
+
+}  // namespace
+
+v1::Member ToProto(const Member& member) {
+  v1::Member proto;
+  proto.set_address(member.address);
+  proto.set_instance(member.instance);
+  return proto;
+}
+
+absl::StatusOr<std::vector<Member>> FromProto(
+    const google::protobuf::RepeatedPtrField<v1::Member>& proto) {
+  std::vector<Member> members;
+  for (const v1::Member& member : proto) members.push_back({member.address(), member.instance()});
+  EMBANK_RETURN_IF_ERROR(ValidateMembers(members));
+  return members;
+}
+
+v1::TableEntry ToProto(const TableEntry& entry) {
+  v1::TableEntry proto;
+  proto.set_id(entry.id);
+  v1::TableSpec& spec = *proto.mutable_spec();
+  spec.set_name(entry.spec.name);
+  spec.set_rows(entry.spec.rows);
+  spec.set_dim(entry.spec.dim);
+  spec.set_dtype(static_cast<v1::TableSpec::DType>(entry.spec.dtype));
+  spec.set_seed(entry.spec.seed.value_or(0));
+  SetInitializer(entry.spec.init, spec);
+  SetOptimizer(entry.spec.optimizer, spec);
+  return proto;
+}
+
+absl::StatusOr<TableEntry> FromProto(const v1::TableEntry& proto) {
+  if (proto.id() == 0) return absl::InvalidArgumentError("the table has no ID");
+  TableSpec spec{.name = proto.spec().name(),
+                 .rows = proto.spec().rows(),
+                 .dim = proto.spec().dim(),
+                 .dtype = static_cast<DType>(proto.spec().dtype()),
+                 .seed = proto.spec().seed()};
+  EMBANK_ASSIGN_OR_RETURN(spec.init, GetInitializer(proto.spec()));
+  EMBANK_ASSIGN_OR_RETURN(spec.optimizer, GetOptimizer(proto.spec()));
+  EMBANK_ASSIGN_OR_RETURN(spec, ResolveSpec(spec));
+  return TableEntry{proto.id(), std::move(spec)};
+}
+
+v1::Layout ToProto(const Layout& layout) {
+  v1::Layout proto;
+  proto.set_generation(layout.generation);
+  for (const Member& member : layout.members) *proto.add_members() = ToProto(member);
+  proto.set_coordinator(layout.coordinator);
+  proto.mutable_owners()->Add(layout.owners.begin(), layout.owners.end());
+  return proto;
+}
+
+absl::StatusOr<Layout> FromProto(const v1::Layout& proto) {
+  Layout layout{.generation = proto.generation(),
+                .members = {},
+                .coordinator = proto.coordinator(),
+                .owners = {proto.owners().begin(), proto.owners().end()}};
+  EMBANK_ASSIGN_OR_RETURN(layout.members, FromProto(proto.members()));
+  EMBANK_RETURN_IF_ERROR(ValidateLayout(layout));
+  return layout;
+}
+
+v1::Catalog ToProto(const Catalog& catalog) {
+  v1::Catalog proto;
+  proto.set_version(catalog.version);
+  *proto.mutable_layout() = ToProto(catalog.layout);
+  for (const TableEntry& entry : catalog.tables) *proto.add_tables() = ToProto(entry);
+  if (catalog.pending) *proto.mutable_pending() = ToProto(*catalog.pending);
+  return proto;
+}
+
+absl::StatusOr<Catalog> FromProto(const v1::Catalog& proto) {
+  if (proto.tables_size() > kMaxTables) {
+    return absl::InvalidArgumentError(absl::StrCat("the catalog has over ", kMaxTables, " tables"));
+  }
+  Catalog catalog;
+  catalog.version = proto.version();
+  EMBANK_ASSIGN_OR_RETURN(catalog.layout, FromProto(proto.layout()));
+  for (const v1::TableEntry& entry : proto.tables()) {
+    EMBANK_ASSIGN_OR_RETURN(catalog.tables.emplace_back(), FromProto(entry));
+  }
+  if (proto.has_pending()) {
+    EMBANK_ASSIGN_OR_RETURN(catalog.pending, FromProto(proto.pending()));
+  }
+  return catalog;
+}
+
+v1::DescribeReply ToProto(const ShardReport& report) {
+  v1::DescribeReply proto;
+  proto.set_instance(report.instance);
+  proto.set_advertised_address(report.advertised_address);
+  proto.set_wanted_partitions(report.wanted_partitions);
+  proto.set_claimed(report.claimed);
+  if (report.layout) *proto.mutable_layout() = ToProto(*report.layout);
+  proto.set_device(report.device);
+  proto.set_simd(report.simd);
+  proto.set_memory_used(report.memory_used);
+  proto.set_memory_limit(report.memory_limit);
+  for (const TableReport& table : report.tables) {
+    v1::DescribeReply::Table& out = *proto.add_tables();
+    *out.mutable_entry() = ToProto(table.entry);
+    out.set_step(table.step);
+    out.set_stored_rows(table.stored_rows);
+  }
+  return proto;
+}
+
+absl::StatusOr<ShardReport> FromProto(const v1::DescribeReply& proto) {
+  ShardReport report{.instance = proto.instance(),
+                     .advertised_address = proto.advertised_address(),
+                     .wanted_partitions = proto.wanted_partitions(),
+                     .claimed = proto.claimed(),
+                     .layout = {},
+                     .device = proto.device(),
+                     .simd = proto.simd(),
+                     .memory_used = proto.memory_used(),
+                     .memory_limit = proto.memory_limit(),
+                     .tables = {}};
+  if (proto.has_layout()) {
+    EMBANK_ASSIGN_OR_RETURN(report.layout, FromProto(proto.layout()));
+  }
+  for (const v1::DescribeReply::Table& table : proto.tables()) {
+    EMBANK_ASSIGN_OR_RETURN(TableEntry entry, FromProto(table.entry()));
+    report.tables.push_back({std::move(entry), table.step(), table.stored_rows()});
+  }
+  return report;
+}
+
+v1::Outcome ToProto(const Outcome& outcome) {
+  v1::Outcome proto;
+  proto.set_done(outcome.done);
+  proto.set_code(static_cast<int>(outcome.status.code()));
+  proto.set_message(std::string(outcome.status.message()));
+  proto.set_progress(outcome.progress);
+  return proto;
+}
+
+Outcome FromProto(const v1::Outcome& proto) {
+  return {proto.done(), absl::Status(static_cast<absl::StatusCode>(proto.code()), proto.message()),
+          proto.progress()};
+}
+
+uint32_t ToWaitMs(absl::Duration wait) {
+  return static_cast<uint32_t>(absl::ToInt64Milliseconds(std::min(wait, kLongestControlWait)));
+}
+
+absl::Duration FromWaitMs(uint32_t wait_ms) {
+  return std::min(absl::Milliseconds(wait_ms), kLongestControlWait);
+}
+
+}  // namespace embank::wire

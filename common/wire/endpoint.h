@@ -1,0 +1,34 @@
+#pragma once
+
+#include <memory>
+#include <mutex>
+#include <string>
+#include <utility>
+
+namespace grpc {
+class Channel;
+}
+
+namespace embank::wire {
+
+// The way to one shard. It connects when first used. Thread-safe.
+class Endpoint {
+ public:
+  // `address` has passed ValidateShardAddress.
+  explicit Endpoint(std::string address) : address_(std::move(address)) {}
+
+  const std::string& address() const { return address_; }
+
+  std::shared_ptr<grpc::Channel> channel();
+
+  // Makes the next call resolve the name and connect anew, unless `suspect` is already replaced.
+  // That escapes both a connection that died silently and gRPC's own long reconnection backoff.
+  void Distrust(const std::shared_ptr<grpc::Channel>& suspect);
+
+ private:
+  const std::string address_;
+  std::mutex mutex_;  // Guards channel_.
+  std::shared_ptr<grpc::Channel> channel_;
+};
+
+}  // namespace embank::wire

@@ -1,0 +1,16 @@
+// The gRPC paths of the calls in proto/embank/v1/shard.proto.
+#pragma once
+
+namespace embank::wire {
+
+inline constexpr char kDescribe[] = "/embank.v1.Shard/Describe";
+inline constexpr char kLookup[] = "/embank.v1.Shard/Lookup";
+inline constexpr char kUpdate[] = "/embank.v1.Shard/Update";
+inline constexpr char kAssign[] = "/embank.v1.Shard/Assign";
+inline constexpr char kForm[] = "/embank.v1.Shard/Form";
+inline constexpr char kCreateTable[] = "/embank.v1.Shard/CreateTable";
+inline constexpr char kDropTable[] = "/embank.v1.Shard/DropTable";
+inline constexpr char kClaim[] = "/embank.v1.Shard/Claim";
+inline constexpr char kSync[] = "/embank.v1.Shard/Sync";
+
+}  // namespace embank::wire
