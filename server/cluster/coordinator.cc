@@ -1,0 +1,293 @@
+#include "server/cluster/coordinator.h"
+
+#include <algorithm>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <embank/limits.h>
+#include <spdlog/spdlog.h>
+
+#include "common/random_id.h"
+#include "common/spec.h"
+#include "common/text.h"
+
+namespace embank {
+namespace {
+
+constexpr size_t kRememberedResults = 4096;
+
+// The time that a step gets even when the one before it used up the caller's.
+Deadline AtLeastBriefly(Deadline deadline) {
+  return std::max(deadline, After(absl::Milliseconds(100)));
+}
+
+// Done when all are done, or as soon as one has failed for good.
+Outcome Combine(const std::vector<absl::StatusOr<Outcome>>& outcomes) {
+  Outcome all = Outcome::Done();
+  for (const absl::StatusOr<Outcome>& outcome : outcomes) {
+    const absl::Status& status = outcome.ok() ? outcome->status : outcome.status();
+    if (!status.ok() && !IsTransient(status)) return Outcome::Done(status);
+    all.status.Update(status);
+    all.done = all.done && outcome.ok() && outcome->done;
+    all.progress += outcome.ok() ? outcome->progress : 0;
+  }
+  return all;
+}
+
+const TableEntry* FindByName(const Catalog& catalog, const std::string& name) {
+  for (const TableEntry& entry : catalog.tables) {
+    if (entry.spec.name == name) return &entry;
+  }
+  return nullptr;
+}
+
+Outcome Busy() {
+  return Outcome::Waiting(
+      absl::DeadlineExceededError("the coordinator is busy with another operation"));
+}
+
+}  // namespace
+
+Coordinator::Coordinator(Shard& shard, Peers& peers, Options options)
+    : shard_(shard),
+      peers_(peers),
+      options_(options),
+      repair_thread_([this] { RepairUntilStopped(); }) {}
+
+Coordinator::~Coordinator() {
+  {
+    std::lock_guard lock(repair_mutex_);
+    stopping_ = true;
+  }
+  repair_wake_.notify_all();
+  repair_thread_.join();
+}
+
+Outcome Coordinator::Form(std::vector<Member> members, uint32_t partitions, Deadline deadline) {
+  const auto self = std::find_if(members.begin(), members.end(), [&](const Member& member) {
+    return member.instance == shard_.instance();
+  });
+  if (self == members.end()) return Outcome::Done(absl::AbortedError("a shard has restarted"));
+  if (members.size() > partitions) {
+    return Outcome::Done(absl::InvalidArgumentError(
+        absl::StrCat(members.size(), " shards cannot share ", Plural(partitions, "partition"),
+                     "; start them with a higher --partitions")));
+  }
+  std::lock_guard lock(mutex_);
+  if (shard_.snapshot()) return Outcome::Done();
+
+  const uint64_t generation = RandomId();
+  if (absl::Status claimed = ClaimAll(members, generation, deadline); !claimed.ok()) {
+    spdlog::warn("gave up forming a cluster: {}", std::string(claimed.message()));
+    if (IsTransient(claimed)) return Outcome::Waiting(claimed);
+    return Outcome::Done(absl::AbortedError(claimed.message()));
+  }
+  spdlog::warn("forming a new, empty cluster of {} partitions on {}", partitions,
+               absl::StrJoin(members, ", ", [](std::string* out, const Member& member) {
+                 out->append(member.address);
+               }));
+  const auto coordinator = static_cast<uint32_t>(self - members.begin());
+  catalog_ = Catalog{1, DealPartitions(generation, members, coordinator, partitions), {}, {}};
+  Publish(*catalog_, AtLeastBriefly(deadline));  // Repairs reach any shard that this misses.
+  return Outcome::Done();
+}
+
+// Claiming in the order of instances means that of two overlapping clusters, one always gets all.
+absl::Status Coordinator::ClaimAll(std::vector<Member> members, uint64_t generation,
+                                   Deadline deadline) {
+  std::sort(members.begin(), members.end(),
+            [](const Member& a, const Member& b) { return a.instance < b.instance; });
+  const absl::Duration timeout = Until(AtLeastBriefly(deadline));
+  std::vector<Member> asked;
+  for (const Member& member : members) {
+    absl::Status claimed = member.instance == shard_.instance()
+                               ? About("shard " + member.address, shard_.Claim(generation))
+                               : peers_.Claim(asked.emplace_back(member), generation, timeout);
+    if (!claimed.ok()) {
+      shard_.Release(generation);
+      peers_.Release(asked, generation, timeout / 2);
+      return claimed;
+    }
+  }
+  return absl::OkStatus();
+}
+
+template <typename Operation>
+Outcome Coordinator::Exclusively(Deadline deadline, Operation operation) {
+  // On the system clock, because GCC 12's ThreadSanitizer does not see a wait on the steady one.
+  std::unique_lock lock(mutex_, absl::ToChronoTime(absl::Now() + Until(deadline)));
+  if (!lock) return Busy();
+  if (!catalog_) return Outcome::Done(absl::FailedPreconditionError("not the coordinator"));
+  return operation();
+}
+
+Outcome Coordinator::CreateTable(const TableEntry& table, IfExists if_exists, Deadline deadline) {
+  return Exclusively(deadline, [&] {
+    if (const std::optional<absl::Status> result = Recall(table.id)) return Outcome::Done(*result);
+    if (catalog_->pending && catalog_->pending->id != table.id) {
+      return Outcome::Waiting(
+          pending_outcome_.status.ok() ? Busy().status : pending_outcome_.status,
+          pending_outcome_.progress);
+    }
+    if (!catalog_->pending) {
+      if (const std::optional<absl::Status> result = SettleWithoutBuilding(table, if_exists)) {
+        Remember(table.id, *result);
+        return Outcome::Done(*result);
+      }
+      catalog_->pending = table;
+      ++catalog_->version;
+    }
+    return Build(table, deadline);
+  });
+}
+
+std::optional<absl::Status> Coordinator::SettleWithoutBuilding(const TableEntry& table,
+                                                               IfExists if_exists) {
+  const std::string subject = "table " + Quote(table.spec.name);
+  for (const TableEntry& entry : catalog_->tables) {
+    if (entry.id == table.id) return absl::AlreadyExistsError(subject + ": its ID is in use");
+  }
+  const TableEntry* existing = FindByName(*catalog_, table.spec.name);
+  if (existing == nullptr) {
+    if (std::ssize(catalog_->tables) < kMaxTables) return std::nullopt;
+    return absl::FailedPreconditionError(absl::StrCat(subject, ": the cluster has ", kMaxTables,
+                                                      " tables, the most it can hold; drop one"));
+  }
+  if (if_exists == IfExists::kReplace) return std::nullopt;
+  if (if_exists == IfExists::kFail) {
+    return absl::AlreadyExistsError(subject +
+                                    " already exists; open it, or set exist_ok or replace");
+  }
+  if (existing->spec == table.spec) return absl::OkStatus();
+  return absl::AlreadyExistsError(absl::StrCat(subject, " already exists with ",
+                                               DescribeDifference(existing->spec, table.spec)));
+}
+
+Outcome Coordinator::Build(const TableEntry& table, Deadline deadline) {
+  Outcome outcome = pending_outcome_ = Publish(*catalog_, AtLeastBriefly(deadline));
+  pending_expiry_ = After(options_.abandon_after);
+  if (!outcome.done) return outcome;
+
+  const TableEntry built = *std::exchange(catalog_->pending, std::nullopt);
+  const TableEntry* replaced = FindByName(*catalog_, built.spec.name);
+  if (outcome.status.ok()) {
+    if (replaced != nullptr) {
+      catalog_->tables.erase(catalog_->tables.begin() + (replaced - catalog_->tables.data()));
+    }
+    catalog_->tables.push_back(built);
+    spdlog::info("created table {}: {} x {}, {}", Quote(built.spec.name), built.spec.rows,
+                 built.spec.dim, FormatBytes(TableBytes(built.spec)));
+  } else {
+    if (replaced != nullptr && absl::IsResourceExhausted(outcome.status)) {
+      outcome.status =
+          absl::ResourceExhaustedError(absl::StrCat(outcome.status.message(),
+                                                    ". The table it replaces stays until the new "
+                                                    "one is whole; dropping it first makes room"));
+    }
+    spdlog::warn("did not create a table: {}", std::string(outcome.status.message()));
+  }
+  ++catalog_->version;
+  Remember(table.id, outcome.status);
+  Publish(*catalog_, AtLeastBriefly(deadline));
+  return outcome;
+}
+
+Outcome Coordinator::CancelCreate(uint64_t table_id, Deadline deadline) {
+  return Exclusively(deadline, [&] {
+    if (const std::optional<absl::Status> result = Recall(table_id)) return Outcome::Done(*result);
+    const absl::Status cancelled = absl::CancelledError("the creation was cancelled");
+    Remember(table_id, cancelled);
+    if (catalog_->pending && catalog_->pending->id == table_id) {
+      AbandonPending();
+      Publish(*catalog_, AtLeastBriefly(deadline));
+    }
+    return Outcome::Done(cancelled);
+  });
+}
+
+Outcome Coordinator::DropTable(uint64_t table_id, Deadline deadline) {
+  return Exclusively(deadline, [&] {
+    auto& tables = catalog_->tables;
+    const auto found = std::find_if(tables.begin(), tables.end(),
+                                    [&](const TableEntry& entry) { return entry.id == table_id; });
+    if (found != tables.end()) {
+      spdlog::info("dropped table {}", Quote(found->spec.name));
+      tables.erase(found);
+      ++catalog_->version;
+    }
+    // Waits for every shard to have the catalog, but not for another client's pending table.
+    const Outcome outcome = Publish(*catalog_, AtLeastBriefly(deadline));
+    std::lock_guard lock(repair_mutex_);
+    if (delivered_version_ == catalog_->version) return Outcome::Done();
+    return Outcome::Waiting(outcome.status);
+  });
+}
+
+void Coordinator::AbandonPending() {
+  spdlog::warn("abandoned the unfinished table {}", Quote(catalog_->pending->spec.name));
+  catalog_->pending.reset();
+  ++catalog_->version;
+}
+
+void Coordinator::Remember(uint64_t table_id, const absl::Status& result) {
+  results_.emplace_back(table_id, result);
+  if (results_.size() > kRememberedResults) results_.pop_front();
+}
+
+std::optional<absl::Status> Coordinator::Recall(uint64_t table_id) const {
+  for (const auto& [id, result] : results_) {
+    if (id == table_id) return result;
+  }
+  return std::nullopt;
+}
+
+Outcome Coordinator::Publish(const Catalog& catalog, Deadline deadline) {
+  std::vector<Member> others = catalog.layout.members;
+  others.erase(others.begin() + catalog.layout.coordinator);
+  const absl::Status adopted = shard_.Adopt(catalog);
+  std::vector<absl::StatusOr<Outcome>> outcomes = peers_.Sync(others, catalog, Until(deadline));
+  const bool delivered = std::none_of(outcomes.begin(), outcomes.end(), [](const auto& outcome) {
+    return IsTransient(outcome.status());
+  });
+  // Once another shard has failed, waiting for this one's build would be wasted.
+  const Outcome remote = Combine(outcomes);
+  const Deadline local_deadline = remote.status.ok() ? deadline : Clock::now();
+  outcomes.insert(outcomes.begin(),
+                  adopted.ok() ? shard_.WaitForBuild(local_deadline) : Outcome::Done(adopted));
+
+  std::lock_guard lock(repair_mutex_);
+  if (delivered) delivered_version_ = std::max(delivered_version_, catalog.version);
+  if (!delivered || catalog.pending) {
+    repair_wanted_ = true;
+    repair_wake_.notify_all();
+  }
+  return Combine(outcomes);
+}
+
+// Sleeps for good while nothing is amiss, so that an idle shard uses no CPU.
+void Coordinator::RepairUntilStopped() {
+  while (true) {
+    std::unique_lock repair(repair_mutex_);
+    repair_wake_.wait(repair, [this] { return stopping_ || repair_wanted_; });
+    if (repair_wake_.wait_until(repair, After(options_.repair_interval),
+                                [this] { return stopping_; })) {
+      return;
+    }
+    repair_wanted_ = false;
+    const uint64_t delivered_version = delivered_version_;
+    repair.unlock();
+
+    std::unique_lock lock(mutex_);
+    if (catalog_->pending && Clock::now() > pending_expiry_) AbandonPending();
+    const Catalog catalog = *catalog_;
+    lock.unlock();
+    if (delivered_version < catalog.version) {
+      Publish(catalog, After(kLongestControlWait));
+    } else if (catalog.pending) {
+      repair.lock();
+      repair_wanted_ = true;
+    }
+  }
+}
+
+}  // namespace embank

@@ -1,0 +1,163 @@
+#include "server/cluster/shard.h"
+
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <spdlog/spdlog.h>
+
+#include "common/random_id.h"
+#include "common/simd.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+
+namespace embank {
+namespace {
+
+constexpr absl::Duration kClaimLife = absl::Seconds(10);
+
+absl::Status LostRows() {
+  return absl::DataLossError(
+      "restarted and lost its rows; restart every shard to begin a new cluster");
+}
+
+// The snapshot for `catalog`, with the tables and the builder that `previous` already has.
+absl::StatusOr<Shard::Snapshot> CarryOver(const Shard::Snapshot* previous, const Catalog& catalog) {
+  if (previous != nullptr && previous->catalog.layout != catalog.layout) {
+    return absl::InvalidArgumentError("the layout differs from the cluster's");
+  }
+  Shard::Snapshot next{catalog, {}, nullptr};
+  for (const TableEntry& entry : catalog.tables) {
+    std::shared_ptr<StoredTable> table = previous != nullptr ? previous->Find(entry.id) : nullptr;
+    if (!table) {
+      return absl::DataLossError(absl::StrCat("it has no rows for table ", Quote(entry.spec.name)));
+    }
+    next.tables[entry.id] = std::move(table);
+  }
+  if (previous != nullptr && catalog.pending && previous->IsBuilding(catalog.pending->id)) {
+    next.builder = previous->builder;
+  }
+  return next;
+}
+
+}  // namespace
+
+std::shared_ptr<StoredTable> Shard::Snapshot::Find(uint64_t table_id) const {
+  if (const auto found = tables.find(table_id); found != tables.end()) return found->second;
+  return IsBuilding(table_id) ? builder->table() : nullptr;
+}
+
+Shard::Shard(ShardOptions options)
+    : options_(std::move(options)), instance_(RandomId()), budget_(options_.memory_limit) {}
+
+std::shared_ptr<const Shard::Snapshot> Shard::snapshot() const {
+  std::lock_guard lock(mutex_);
+  return snapshot_;
+}
+
+absl::StatusOr<std::shared_ptr<const Shard::Snapshot>> Shard::SnapshotOf(
+    uint64_t generation) const {
+  if (generation == 0) return absl::InvalidArgumentError("the request names no generation");
+  std::lock_guard lock(mutex_);
+  if (snapshot_ && snapshot_->catalog.layout.generation == generation) return snapshot_;
+  if (!snapshot_ && claim_ == generation) return absl::UnavailableError("the cluster is forming");
+  return LostRows();
+}
+
+ShardReport Shard::Report(const std::string& table_name) const {
+  ShardReport report{.instance = instance_,
+                     .advertised_address = options_.advertised_address,
+                     .wanted_partitions = options_.wanted_partitions,
+                     .layout = {},
+                     .device = "cpu",
+                     .simd = ActiveSimdTarget(),
+                     .memory_used = budget_.used(),
+                     .memory_limit = budget_.limit(),
+                     .tables = {}};
+  std::unique_lock lock(mutex_);
+  const std::shared_ptr<const Snapshot> snapshot = snapshot_;
+  report.claimed = !snapshot && ClaimedBy() != 0;
+  lock.unlock();
+  if (!snapshot) return report;
+
+  report.layout = snapshot->catalog.layout;
+  for (const TableEntry& entry : snapshot->catalog.tables) {
+    if (!table_name.empty() && entry.spec.name != table_name) continue;
+    const StoredTable& table = *snapshot->tables.at(entry.id);
+    report.tables.push_back({entry, table.step(), table.stored_rows()});
+  }
+  return report;
+}
+
+absl::Status Shard::CheckInstance(uint64_t instance) const {
+  return instance == instance_ ? absl::OkStatus() : LostRows();
+}
+
+uint64_t Shard::ClaimedBy() const {
+  if (snapshot_) return snapshot_->catalog.layout.generation;
+  return Clock::now() < claim_expiry_ ? claim_ : 0;
+}
+
+absl::Status Shard::Claim(uint64_t generation) {
+  if (generation == 0) return absl::InvalidArgumentError("the claim names no generation");
+  std::lock_guard membership(membership_mutex_);
+  std::lock_guard lock(mutex_);
+  if (const uint64_t holder = ClaimedBy(); holder != 0 && holder != generation) {
+    return absl::AbortedError("another cluster has claimed it");
+  }
+  claim_ = generation;
+  claim_expiry_ = After(kClaimLife);
+  return absl::OkStatus();
+}
+
+void Shard::Release(uint64_t generation) {
+  std::lock_guard lock(mutex_);
+  if (claim_ == generation) claim_ = 0;
+}
+
+absl::Status Shard::Adopt(const Catalog& catalog) {
+  std::lock_guard membership(membership_mutex_);
+  std::unique_lock lock(mutex_);
+  const uint64_t holder = ClaimedBy();
+  std::shared_ptr<const Snapshot> previous = snapshot_;
+  lock.unlock();
+  if (holder != 0 && holder != catalog.layout.generation) {
+    return absl::FailedPreconditionError("it belongs to another cluster");
+  }
+  if (previous && previous->catalog.version >= catalog.version) return absl::OkStatus();
+  const std::optional<uint32_t> member = catalog.layout.IndexOf(instance_);
+  if (!member) return absl::InvalidArgumentError("the layout does not name this shard");
+  EMBANK_ASSIGN_OR_RETURN(Snapshot next, CarryOver(previous.get(), catalog));
+  if (!previous) {
+    spdlog::info("joined a cluster of {}, coordinated by {}",
+                 Plural(std::ssize(catalog.layout.members), "shard"),
+                 catalog.layout.members[catalog.layout.coordinator].address);
+  }
+
+  if (catalog.pending && !next.builder) {
+    // First free what the catalog no longer lists, because the new table may need that memory. The
+    // version stays behind until the builder exists.
+    Snapshot freed = next;
+    freed.catalog.version = previous ? previous->catalog.version : 0;
+    previous.reset();
+    Install(std::move(freed));
+    next.builder = std::make_shared<TableBuilder>(catalog.pending->spec, catalog.layout, *member,
+                                                  budget_, options_.available_memory);
+  }
+  Install(std::move(next));
+  return absl::OkStatus();
+}
+
+void Shard::Install(Snapshot snapshot) {
+  // Outlives the lock: it ends up with the old snapshot, whose tables take time to free.
+  auto other = std::make_shared<const Snapshot>(std::move(snapshot));
+  std::lock_guard lock(mutex_);
+  snapshot_.swap(other);
+}
+
+Outcome Shard::WaitForBuild(Deadline deadline) const {
+  std::shared_ptr<TableBuilder> builder;
+  if (const auto current = snapshot()) builder = current->builder;
+  return builder ? builder->Wait(deadline) : Outcome::Done();
+}
+
+}  // namespace embank

@@ -1,0 +1,230 @@
+#include "server/kernels/cpu/kernels.h"
+
+#include <array>
+#include <variant>
+
+#include "common/prefetch.h"
+
+// Highway compiles the rest of this file once for each instruction set.
+// clang-format off
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "server/kernels/cpu/kernels.cc"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+// clang-format on
+
+HWY_BEFORE_NAMESPACE();
+namespace embank::cpu::HWY_NAMESPACE {
+namespace {
+
+// One record's update, for each rule. W is the format of the weights.
+
+template <typename W>
+HWY_INLINE void UpdateRecord(SgdRule rule, size_t dim, std::byte* record, const std::byte* gradient,
+                             uint64_t key) {
+#pragma omp simd
+  for (size_t c = 0; c < dim; ++c) {
+    const auto g = Load<float>(gradient, c);
+    W::WriteUpdated(record, c, rule(W::Read(record, c), g), key, g);
+  }
+}
+
+// The state is loaded and stored in a function of its own because a variable whose address is taken
+// inside an `omp simd` loop becomes an array, which GCC then fails to vectorize.
+EMBANK_FORMULA float Apply(AdagradRule rule, float w, float g, std::byte* state, size_t c,
+                           size_t /*dim*/) {
+  auto s = Load<float>(state, c);
+  w = rule(w, g, s);
+  Store(state, c, s);
+  return w;
+}
+
+EMBANK_FORMULA float Apply(SparseAdamRule rule, float w, float g, std::byte* state, size_t c,
+                           size_t dim) {
+  auto m = Load<float>(state, c);
+  auto v = Load<float>(state, dim + c);
+  w = rule(w, g, m, v);
+  Store(state, c, m);
+  Store(state, dim + c, v);
+  return w;
+}
+
+template <typename W, typename Rule>
+HWY_INLINE void UpdateRecord(Rule rule, size_t dim, std::byte* record, const std::byte* gradient,
+                             uint64_t key) {
+  std::byte* const state = record + dim * W::kBytes;
+#pragma omp simd
+  for (size_t c = 0; c < dim; ++c) {
+    const auto g = Load<float>(gradient, c);
+    W::WriteUpdated(record, c, Apply(rule, W::Read(record, c), g, state, c, dim), key, g);
+  }
+}
+
+HWY_INLINE float SumOfSquares(const std::byte* row, size_t dim) {
+  constexpr size_t kLanes = RowWiseAdagradRule::kLanes;
+  std::array<float, kLanes> lanes{};
+  size_t c = 0;
+  for (; c + kLanes <= dim; c += kLanes) {
+#pragma omp simd
+    for (size_t i = 0; i < kLanes; ++i)
+      lanes[i] += Load<float>(row, c + i) * Load<float>(row, c + i);
+  }
+  for (size_t i = 0; c < dim; ++c, ++i) lanes[i] += Load<float>(row, c) * Load<float>(row, c);
+  for (size_t half = kLanes / 2; half > 0; half /= 2) {
+    for (size_t i = 0; i < half; ++i) lanes[i] += lanes[half + i];
+  }
+  return lanes[0];
+}
+
+template <typename W>
+HWY_INLINE void UpdateRecord(RowWiseAdagradRule rule, size_t dim, std::byte* record,
+                             const std::byte* gradient, uint64_t key) {
+  std::byte* const state = record + dim * W::kBytes;
+  auto s = Load<float>(state, 0);
+  const SgdRule step = rule.ForRow(SumOfSquares(gradient, dim), dim, s);
+  Store(state, 0, s);
+  UpdateRecord<W>(step, dim, record, gradient, key);
+}
+
+// The loops over records.
+
+template <typename W, typename Rule>
+void InitializeLoop(RecordFormat format, Rule rule, float state, Records records,
+                    std::span<const uint64_t> keys) {
+  const size_t dim = format.dim;
+  const size_t state_floats = (format.record_bytes - format.weight_bytes) / sizeof(float);
+  for (size_t i = 0; i < records.size(); ++i) {
+    std::byte* const record = records[i];
+    const uint64_t key = keys[i];
+#pragma omp simd
+    for (size_t c = 0; c < dim; ++c) {
+      W::Write(record, c, rule(RandomBits(key, static_cast<uint32_t>(c))));
+    }
+#pragma omp simd
+    for (size_t c = 0; c < state_floats; ++c) Store(record + dim * W::kBytes, c, state);
+  }
+}
+
+template <typename W>
+void GatherLoop(size_t dim, Records records, OutRows out) {
+  const RowPrefetcher prefetcher(dim * W::kBytes);
+  for (size_t i = 0; i < records.size(); ++i) {
+    prefetcher.Ahead(records, i);
+    const std::byte* const record = records[i];
+    std::byte* const row = out[i];
+#pragma omp simd
+    for (size_t c = 0; c < dim; ++c) Store(row, c, W::Read(record, c));
+  }
+}
+
+template <typename W>
+void AccumulateLoop(size_t dim, Records records, std::span<const float> scales, OutRows out) {
+  const RowPrefetcher prefetcher(dim * W::kBytes);
+  for (size_t i = 0; i < records.size(); ++i) {
+    prefetcher.Ahead(records, i);
+    const std::byte* const record = records[i];
+    std::byte* const sum = out[i];
+    const float scale = scales.empty() ? 1.0F : scales[i];
+#pragma omp simd
+    for (size_t c = 0; c < dim; ++c)
+      Store(sum, c, Load<float>(sum, c) + scale * W::Read(record, c));
+  }
+}
+
+template <typename W>
+void AssignLoop(size_t dim, Records records, InRows values) {
+  const RowPrefetcher prefetcher(dim * W::kBytes);
+  for (size_t i = 0; i < records.size(); ++i) {
+    prefetcher.Ahead(records, i);
+    std::byte* const record = records[i];
+    const std::byte* const row = values[i];
+#pragma omp simd
+    for (size_t c = 0; c < dim; ++c) W::Write(record, c, Load<float>(row, c));
+  }
+}
+
+template <typename W, typename Rule>
+void UpdateLoop(RecordFormat format, Rule rule, Records records, InRows gradients,
+                std::span<const uint64_t> keys) {
+  const RowPrefetcher record_prefetcher(format.record_bytes);
+  const RowPrefetcher gradient_prefetcher(format.dim * sizeof(float));
+  for (size_t i = 0; i < records.size(); ++i) {
+    record_prefetcher.Ahead(records, i);
+    gradient_prefetcher.Ahead(gradients, i);
+    UpdateRecord<W>(rule, format.dim, records[i], gradients[i], keys.empty() ? 0 : keys[i]);
+  }
+}
+
+// Calls `body` with an object of the type that reads and writes `dtype`.
+template <typename Body>
+void WithWeights(DType dtype, Body body) {
+  dtype == DType::kFloat32 ? body(Float32Weights{}) : body(BFloat16Weights{});
+}
+
+}  // namespace
+
+void InitializeRecords(const RecordFormat& format, const InitRule& rule, float state,
+                       Records records, std::span<const uint64_t> keys) {
+  WithWeights(format.dtype, [&]<typename W>(W) {
+    std::visit([&](auto one) { InitializeLoop<W>(format, one, state, records, keys); }, rule);
+  });
+}
+
+void GatherRecords(const RecordFormat& format, Records records, OutRows out) {
+  WithWeights(format.dtype, [&]<typename W>(W) { GatherLoop<W>(format.dim, records, out); });
+}
+
+void AccumulateRecords(const RecordFormat& format, Records records, std::span<const float> scales,
+                       OutRows out) {
+  WithWeights(format.dtype,
+              [&]<typename W>(W) { AccumulateLoop<W>(format.dim, records, scales, out); });
+}
+
+void AssignRecords(const RecordFormat& format, Records records, InRows values) {
+  WithWeights(format.dtype, [&]<typename W>(W) { AssignLoop<W>(format.dim, records, values); });
+}
+
+void UpdateRecords(const RecordFormat& format, const UpdateRule& rule, Records records,
+                   InRows gradients, std::span<const uint64_t> keys) {
+  WithWeights(format.dtype, [&]<typename W>(W) {
+    std::visit([&](auto one) { UpdateLoop<W>(format, one, records, gradients, keys); }, rule);
+  });
+}
+
+}  // namespace embank::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace embank::cpu {
+
+HWY_EXPORT(InitializeRecords);
+HWY_EXPORT(GatherRecords);
+HWY_EXPORT(AccumulateRecords);
+HWY_EXPORT(AssignRecords);
+HWY_EXPORT(UpdateRecords);
+
+void Initialize(const RecordFormat& format, const InitRule& rule, float state, Records records,
+                std::span<const uint64_t> keys) {
+  HWY_DYNAMIC_DISPATCH(InitializeRecords)(format, rule, state, records, keys);
+}
+
+void Gather(const RecordFormat& format, Records records, OutRows out) {
+  HWY_DYNAMIC_DISPATCH(GatherRecords)(format, records, out);
+}
+
+void Accumulate(const RecordFormat& format, Records records, std::span<const float> scales,
+                OutRows out) {
+  HWY_DYNAMIC_DISPATCH(AccumulateRecords)(format, records, scales, out);
+}
+
+void Assign(const RecordFormat& format, Records records, InRows values) {
+  HWY_DYNAMIC_DISPATCH(AssignRecords)(format, records, values);
+}
+
+void Update(const RecordFormat& format, const UpdateRule& rule, Records records, InRows gradients,
+            std::span<const uint64_t> keys) {
+  HWY_DYNAMIC_DISPATCH(UpdateRecords)(format, rule, records, gradients, keys);
+}
+
+}  // namespace embank::cpu
+#endif

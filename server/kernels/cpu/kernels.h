@@ -1,0 +1,37 @@
+// The loops over a table's records on the CPU. They take addresses and random keys, one for each
+// record, and know nothing of IDs, partitions or locks. Rows outside the table are float32. Nothing
+// needs alignment.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "server/kernels/rules.h"
+
+namespace embank::cpu {
+
+using Records = std::span<std::byte* const>;
+using InRows = std::span<const std::byte* const>;
+using OutRows = std::span<std::byte* const>;
+
+// Gives each record its first weights, and `state` in every float of optimizer state.
+void Initialize(const RecordFormat& format, const InitRule& rule, float state, Records records,
+                std::span<const uint64_t> keys);
+
+// Copies each record's weights to its row of `out`. Records may repeat.
+void Gather(const RecordFormat& format, Records records, OutRows out);
+
+// Adds each record's weights to its row of `out`, times its scale unless `scales` is empty. Both
+// records and rows may repeat.
+void Accumulate(const RecordFormat& format, Records records, std::span<const float> scales,
+                OutRows out);
+
+// Overwrites each record's weights.
+void Assign(const RecordFormat& format, Records records, InRows values);
+
+// Takes one optimizer step. Records are distinct. Only bfloat16 needs `keys`.
+void Update(const RecordFormat& format, const UpdateRule& rule, Records records, InRows gradients,
+            std::span<const uint64_t> keys);
+
+}  // namespace embank::cpu

@@ -1,0 +1,30 @@
+// Turns a table's settings into the constants that kernels use.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+
+#include <embank/table_spec.h>
+
+#include "server/kernels/formulas.h"
+
+namespace embank {
+
+// A record is `dim` weights, followed at once by the optimizer's floats.
+struct RecordFormat {
+  DType dtype;
+  size_t dim;
+  size_t weight_bytes;
+  size_t record_bytes;
+};
+
+RecordFormat MakeRecordFormat(const TableSpec& spec);
+InitRule MakeInitRule(const Initializer& init);
+
+// What each float of a new row's optimizer state holds.
+float InitialState(const Optimizer& optimizer);
+
+// The rule for step number `step`, counted from 1, with `lr` in place of the optimizer's rate.
+UpdateRule MakeUpdateRule(const Optimizer& optimizer, double lr, int64_t step);
+
+}  // namespace embank

@@ -1,0 +1,88 @@
+#include "common/status_macros.h"
+#include "common/wire/convert.h"
+#include "server/rpc/handlers.h"
+
+namespace embank {
+namespace {
+
+template <typename Request>
+absl::StatusOr<Request> Parse(const wire::Message& message) {
+  Request request;
+  EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
+  return request;
+}
+
+template <typename Request>
+Deadline DeadlineOf(const Request& request) {
+  return After(wire::FromWaitMs(request.wait_ms()));
+}
+
+wire::Message Encode(const Outcome& outcome) {
+  v1::ControlReply reply;
+  *reply.mutable_outcome() = wire::ToProto(outcome);
+  return wire::Encode(reply);
+}
+
+}  // namespace
+
+Reply HandleDescribe(Services services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::DescribeRequest>(message));
+  if (request.generation() != 0) {
+    EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  }
+  return wire::Encode(wire::ToProto(services.shard.Report(request.table_name())));
+}
+
+Reply HandleForm(Services services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::FormRequest>(message));
+  EMBANK_ASSIGN_OR_RETURN(std::vector<Member> members, wire::FromProto(request.members()));
+  EMBANK_RETURN_IF_ERROR(ValidatePartitionCount(request.partitions()));
+  return Encode(
+      services.coordinator.Form(std::move(members), request.partitions(), DeadlineOf(request)));
+}
+
+Reply HandleCreateTable(Services services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::CreateTableRequest>(message));
+  EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  EMBANK_ASSIGN_OR_RETURN(const TableEntry table, wire::FromProto(request.table()));
+  if (request.exist_ok() && request.replace()) {
+    return absl::InvalidArgumentError("exist_ok and replace cannot both be set");
+  }
+  if (request.cancel()) {
+    return Encode(services.coordinator.CancelCreate(table.id, DeadlineOf(request)));
+  }
+  IfExists if_exists = IfExists::kFail;
+  if (request.exist_ok()) if_exists = IfExists::kKeepIfSame;
+  if (request.replace()) if_exists = IfExists::kReplace;
+  return Encode(services.coordinator.CreateTable(table, if_exists, DeadlineOf(request)));
+}
+
+Reply HandleDropTable(Services services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::DropTableRequest>(message));
+  EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  return Encode(services.coordinator.DropTable(request.table_id(), DeadlineOf(request)));
+}
+
+Reply HandleClaim(Services services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::ClaimRequest>(message));
+  EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance()));
+  if (request.release()) {
+    services.shard.Release(request.generation());
+  } else {
+    EMBANK_RETURN_IF_ERROR(services.shard.Claim(request.generation()));
+  }
+  return wire::Encode(v1::ClaimReply());
+}
+
+Reply HandleSync(Services services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::SyncRequest>(message));
+  const Deadline deadline = DeadlineOf(request);
+  EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance()));
+  EMBANK_ASSIGN_OR_RETURN(const Catalog catalog, wire::FromProto(request.catalog()));
+  EMBANK_RETURN_IF_ERROR(services.shard.Adopt(catalog));
+  v1::SyncReply reply;
+  *reply.mutable_build() = wire::ToProto(services.shard.WaitForBuild(deadline));
+  return wire::Encode(reply);
+}
+
+}  // namespace embank

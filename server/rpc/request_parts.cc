@@ -1,0 +1,89 @@
+#include "server/rpc/request_parts.h"
+
+#include <algorithm>
+
+#include <absl/strings/str_cat.h>
+#include <embank/limits.h>
+
+#include "common/batch_checks.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+
+namespace embank {
+namespace {
+
+absl::Status CheckLimit(const char* what, int64_t amount, int64_t limit) {
+  if (amount <= limit) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the request names ", amount, " ", what, ", over the limit of ", limit));
+}
+
+absl::Status ReadArrays(const v1::Part& proto, wire::Arrays& arrays, RequestPart& part) {
+  part.ids = arrays.ids.Read<int64_t>(proto.id_count());
+  if (!part.has_bags) return absl::OkStatus();
+  const std::vector<int64_t> offsets = arrays.offsets.Read<int64_t>(proto.bag_count());
+  EMBANK_RETURN_IF_ERROR(CheckOffsets(offsets, part.ids.size()));
+  part.bags = BagOfEachPosition(offsets, part.ids.size());
+  if (proto.weighted()) part.weights = arrays.weights.Read<float>(proto.id_count());
+  return CheckWeights(part.weights);
+}
+
+}  // namespace
+
+absl::Status CheckArraySize(const char* name, const wire::ArrayReader& array, size_t bytes) {
+  if (array.remaining() == bytes) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, " has ", array.remaining(), " bytes, but the parts call for ", bytes));
+}
+
+absl::StatusOr<std::vector<RequestPart>> ReadParts(
+    const Shard& shard, uint64_t generation,
+    const google::protobuf::RepeatedPtrField<v1::Part>& parts, wire::Arrays& arrays) {
+  EMBANK_ASSIGN_OR_RETURN(const auto snapshot, shard.SnapshotOf(generation));
+  // With this and 32-bit counts, none of the sums below can overflow.
+  EMBANK_RETURN_IF_ERROR(CheckLimit("parts", parts.size(), kMaxRequestParts));
+
+  std::vector<RequestPart> result;
+  result.reserve(parts.size());
+  int64_t ids = 0;
+  int64_t bags = 0;
+  int64_t weights = 0;
+  int64_t row_bytes = 0;
+  for (const v1::Part& proto : parts) {
+    RequestPart& part = result.emplace_back();
+    part.table = snapshot->Find(proto.table_id());
+    if (!part.table) {
+      return absl::NotFoundError("no such table; it was dropped or replaced, so open it again");
+    }
+    part.has_bags = proto.bag_count() > 0;
+    if (proto.weighted() && !part.has_bags) {
+      return absl::InvalidArgumentError("a part has weights but no bags");
+    }
+    part.value_rows = part.has_bags ? proto.bag_count() : proto.id_count();
+    ids += proto.id_count();
+    bags += proto.bag_count();
+    weights += proto.weighted() ? proto.id_count() : 0;
+    row_bytes +=
+        static_cast<int64_t>(std::max(proto.id_count(), proto.bag_count()) * part.row_bytes());
+  }
+  EMBANK_RETURN_IF_ERROR(CheckLimit("IDs", ids, kMaxRequestIds));
+  EMBANK_RETURN_IF_ERROR(CheckLimit("bags", bags, kMaxRequestIds));
+  EMBANK_RETURN_IF_ERROR(CheckLimit("bytes of rows", row_bytes, kMaxRequestBytes));
+  EMBANK_RETURN_IF_ERROR(CheckArraySize("ids", arrays.ids, ids * sizeof(int64_t)));
+  EMBANK_RETURN_IF_ERROR(CheckArraySize("offsets", arrays.offsets, bags * sizeof(int64_t)));
+  EMBANK_RETURN_IF_ERROR(CheckArraySize("weights", arrays.weights, weights * sizeof(float)));
+
+  for (int i = 0; i < parts.size(); ++i) {
+    EMBANK_RETURN_IF_ERROR(
+        AboutTable(result[i].table->spec().name, ReadArrays(parts[i], arrays, result[i])));
+  }
+  return result;
+}
+
+size_t ValueBytes(const std::vector<RequestPart>& parts) {
+  size_t bytes = 0;
+  for (const RequestPart& part : parts) bytes += part.value_rows * part.row_bytes();
+  return bytes;
+}
+
+}  // namespace embank

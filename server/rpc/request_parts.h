@@ -1,0 +1,38 @@
+// Reads a data request's parts, trusting nothing in it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "common/wire/message.h"
+#include "embank/v1/shard.pb.h"
+#include "server/cluster/shard.h"
+
+namespace embank {
+
+struct RequestPart {
+  std::shared_ptr<StoredTable> table;
+  std::vector<int64_t> ids;
+  std::vector<uint32_t> bags;  // The bag of each ID; empty unless the part has bags.
+  std::vector<float> weights;  // Empty unless it is weighted.
+  bool has_bags = false;
+  size_t value_rows = 0;  // How many rows of values it gets or brings.
+
+  size_t dim() const { return table->spec().dim; }
+  size_t row_bytes() const { return dim() * sizeof(float); }
+};
+
+// Finds each part's table, checks the sizes, offsets and weights, and consumes all of `arrays` but
+// the values.
+absl::StatusOr<std::vector<RequestPart>> ReadParts(
+    const Shard& shard, uint64_t generation,
+    const google::protobuf::RepeatedPtrField<v1::Part>& parts, wire::Arrays& arrays);
+
+size_t ValueBytes(const std::vector<RequestPart>& parts);
+
+absl::Status CheckArraySize(const char* name, const wire::ArrayReader& array, size_t bytes);
+
+}  // namespace embank

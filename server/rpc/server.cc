@@ -1,0 +1,221 @@
+#include "server/rpc/server.h"
+
+#include <algorithm>
+#include <array>
+#include <condition_variable>
+#include <mutex>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <absl/strings/str_cat.h>
+#include <embank/limits.h>
+#include <grpcpp/generic/async_generic_service.h>
+#include <grpcpp/security/server_credentials.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
+
+#include "common/exhaustion.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "common/wire/grpc_types.h"
+#include "common/wire/methods.h"
+#include "common/work_queue.h"
+#include "server/rpc/grpc_peers.h"
+#include "server/rpc/handlers.h"
+#include "server/rpc/listen_address.h"
+
+namespace embank {
+namespace {
+
+// Where a handler runs. Data calls stay on the thread that read them, which saves a wake-up and
+// finds the request in cache. Calls that wait go to other threads, and the coordinator's are kept
+// apart because they wait for calls of the other kind.
+enum class Lane { kInline, kFromCoordinator, kCoordinator };
+
+struct Method {
+  const char* path;
+  Reply (*handle)(Services, const wire::Message&);
+  Lane lane;
+};
+
+constexpr std::array kMethods = {
+    Method{wire::kLookup, HandleLookup, Lane::kInline},
+    Method{wire::kUpdate, HandleUpdate, Lane::kInline},
+    Method{wire::kAssign, HandleAssign, Lane::kInline},
+    Method{wire::kDescribe, HandleDescribe, Lane::kInline},
+    Method{wire::kClaim, HandleClaim, Lane::kFromCoordinator},
+    Method{wire::kSync, HandleSync, Lane::kFromCoordinator},
+    Method{wire::kForm, HandleForm, Lane::kCoordinator},
+    Method{wire::kCreateTable, HandleCreateTable, Lane::kCoordinator},
+    Method{wire::kDropTable, HandleDropTable, Lane::kCoordinator},
+};
+
+const Method* FindMethod(const std::string& path) {
+  const auto* found = std::find_if(kMethods.begin(), kMethods.end(),
+                                   [&](const Method& method) { return path == method.path; });
+  return found == kMethods.end() ? nullptr : found;
+}
+
+// One call, from its arrival to its reply. It has one operation under way at a time, and is that
+// operation's tag.
+struct Exchange {
+  enum class Stage { kAwaited, kReading, kReplying };
+
+  Stage stage = Stage::kAwaited;
+  const Method* method = nullptr;
+  grpc::GenericServerContext context;
+  grpc::GenericServerAsyncReaderWriter stream{&context};
+  grpc::ByteBuffer request;
+};
+
+}  // namespace
+
+class Server::Impl {
+ public:
+  explicit Impl(ShardOptions options) : shard_(std::move(options)) {}
+
+  ~Impl() {
+    if (server_) {
+      server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
+      // Nothing may be started on a queue that has been shut down.
+      std::unique_lock lock(mutex_);
+      all_ended_.wait(lock, [this] { return exchanges_ == 0; });
+    }
+    if (!queue_) return;
+    queue_->Shutdown();
+    for (std::thread& thread : pollers_) thread.join();
+    Poll();
+  }
+
+  absl::Status Listen(const HostPort& address) {
+    EMBANK_RETURN_IF_ERROR(CheckCanBind(address));
+    grpc::ServerBuilder builder;
+    builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &port_);
+    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, wire::kHttp2FrameBytes);
+    builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+    builder.RegisterAsyncGenericService(&service_);
+    queue_ = builder.AddCompletionQueue();
+    server_ = builder.BuildAndStart();
+    if (!server_) return absl::FailedPreconditionError("cannot listen on " + address.ToString());
+
+    for (size_t i = std::clamp<size_t>(UsableCores(), 2, 32); i > 0; --i) {
+      AwaitCall();
+      pollers_.emplace_back([this] { Poll(); });
+    }
+    return absl::OkStatus();
+  }
+
+  int port() const { return port_; }
+
+ private:
+  void AwaitCall() {
+    {
+      std::lock_guard lock(mutex_);
+      ++exchanges_;
+    }
+    auto* exchange = new Exchange;
+    service_.RequestCall(&exchange->context, &exchange->stream, queue_.get(), queue_.get(),
+                         exchange);
+  }
+
+  void End(Exchange* exchange) {
+    delete exchange;
+    std::lock_guard lock(mutex_);
+    if (--exchanges_ == 0) all_ended_.notify_all();
+  }
+
+  void Poll() {
+    void* tag = nullptr;
+    for (bool ok = false; queue_->Next(&tag, &ok);) {
+      auto* exchange = static_cast<Exchange*>(tag);
+      if (exchange->stage == Exchange::Stage::kAwaited && ok) {
+        AwaitCall();
+        Read(exchange);
+      } else if (exchange->stage == Exchange::Stage::kReading) {
+        Dispatch(exchange);
+      } else {
+        End(exchange);
+      }
+    }
+  }
+
+  static void Read(Exchange* exchange) {
+    exchange->method = FindMethod(exchange->context.method());
+    if (exchange->method == nullptr) {
+      Fail(exchange, absl::UnimplementedError("no method " + Quote(exchange->context.method())));
+      return;
+    }
+    exchange->stage = Exchange::Stage::kReading;
+    exchange->stream.Read(&exchange->request, exchange);
+  }
+
+  void Dispatch(Exchange* exchange) {
+    const Lane lane = exchange->method->lane;
+    if (lane == Lane::kInline) {
+      Answer(exchange);
+      return;
+    }
+    const absl::Status queued = CatchExhaustion("it", [&] {
+      (lane == Lane::kCoordinator ? coordinator_lane_ : from_coordinator_lane_)
+          .Add([this, exchange] { Answer(exchange); });
+      return absl::OkStatus();
+    });
+    if (!queued.ok()) Fail(exchange, queued);
+  }
+
+  void Answer(Exchange* exchange) {
+    grpc::ByteBuffer reply;
+    const absl::Status status = CatchExhaustion("it", [&]() -> absl::Status {
+      EMBANK_ASSIGN_OR_RETURN(const wire::Message request, wire::FromGrpc(exchange->request));
+      exchange->request.Clear();
+      EMBANK_ASSIGN_OR_RETURN(const wire::Message message,
+                              exchange->method->handle({shard_, coordinator_}, request));
+      reply = wire::ToGrpc(message);
+      return absl::OkStatus();
+    });
+    if (!status.ok()) {
+      Fail(exchange, status);
+      return;
+    }
+    exchange->stage = Exchange::Stage::kReplying;
+    exchange->stream.WriteAndFinish(reply, grpc::WriteOptions(), grpc::Status::OK, exchange);
+  }
+
+  static void Fail(Exchange* exchange, const absl::Status& status) {
+    exchange->stage = Exchange::Stage::kReplying;
+    exchange->stream.Finish(wire::ToGrpc(status), exchange);
+  }
+
+  Shard shard_;
+  GrpcPeers peers_;
+  Coordinator coordinator_{shard_, peers_, {}};
+
+  grpc::AsyncGenericService service_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::Server> server_;
+  int port_ = 0;
+  std::vector<std::thread> pollers_;
+  WorkQueue coordinator_lane_{32};
+  WorkQueue from_coordinator_lane_{4};
+
+  std::mutex mutex_;  // Guards exchanges_.
+  std::condition_variable all_ended_;
+  size_t exchanges_ = 0;
+};
+
+Server::Server(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
+
+Server::~Server() = default;
+
+int Server::port() const { return impl_->port(); }
+
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const HostPort& address,
+                                                      ShardOptions options) {
+  auto impl = std::make_unique<Impl>(std::move(options));
+  EMBANK_RETURN_IF_ERROR(impl->Listen(address));
+  return std::unique_ptr<Server>(new Server(std::move(impl)));
+}
+
+}  // namespace embank

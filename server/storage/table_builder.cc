@@ -1,0 +1,140 @@
+#include "server/storage/table_builder.h"
+
+#include <algorithm>
+#include <cmath>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+
+#include "common/spec.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "common/work_queue.h"
+
+namespace embank {
+namespace {
+
+constexpr int64_t kChunkBytes = int64_t{8} << 20;
+constexpr size_t kMostThreads = 8;
+// Left free on the machine: what all threads touch between two checks.
+constexpr int64_t kSpareBytes = kMostThreads * kChunkBytes;
+
+std::string Format(int64_t bytes) { return FormatBytes(static_cast<double>(bytes)); }
+
+// Ways to make a table fit, where each of `shards` shards has `free` bytes.
+std::string Advice(const TableSpec& spec, size_t shards, int64_t free) {
+  std::string advice = "raise --memory-limit";
+  const double needed = std::ceil(TableBytes(spec) / std::max(static_cast<double>(free), 1.0));
+  if (needed <= kDefaultPartitions) {
+    absl::StrAppend(&advice, ", use ", std::max(static_cast<size_t>(needed), shards + 1),
+                    " shards");
+  }
+  TableSpec smaller = spec;
+  smaller.dtype = DType::kBFloat16;
+  if (RecordBytes(smaller) < RecordBytes(spec)) absl::StrAppend(&advice, ", use bfloat16");
+  smaller = spec;
+  smaller.optimizer = RowWiseAdagrad{};
+  if (RecordBytes(smaller) < RecordBytes(spec)) absl::StrAppend(&advice, ", use RowWiseAdagrad");
+  return absl::StrCat(advice, " or make the table smaller");
+}
+
+}  // namespace
+
+TableBuilder::TableBuilder(const TableSpec& spec, const Layout& layout, uint32_t member,
+                           MemoryBudget& budget, AvailableMemory available)
+    : available_(std::move(available)) {
+  const absl::Status started = Start(spec, layout, member, budget);
+  if (!started.ok() || chunks_.empty()) {
+    outcome_ = Outcome::Done(started);
+    return;
+  }
+  const size_t threads = std::min({UsableCores(), kMostThreads, chunks_.size()});
+  try {
+    while (threads_.size() < threads) threads_.emplace_back([this] { Work(); });
+  } catch (const std::system_error&) {
+    if (threads_.empty()) throw;  // Fewer threads only take longer.
+  }
+}
+
+TableBuilder::~TableBuilder() {
+  next_chunk_ = chunks_.size();
+  for (std::thread& thread : threads_) thread.join();
+}
+
+absl::Status TableBuilder::Start(const TableSpec& spec, const Layout& layout, uint32_t member,
+                                 MemoryBudget& budget) {
+  const Partitioner partitioner = layout.partitioner();
+  const std::vector<uint32_t> partitions = layout.PartitionsOf(member);
+  const int64_t rows = DenseIndex::CountRows(partitioner, partitions, spec.rows);
+  const int64_t record_bytes = RecordBytes(spec);
+  const double bytes = static_cast<double>(rows) * static_cast<double>(record_bytes);
+  need_ = absl::StrCat("table ", Quote(spec.name), " needs ", FormatBytes(bytes), " on shard ",
+                       layout.members[member].address);
+
+  const int64_t free = std::max<int64_t>(budget.limit() - budget.used(), 0);
+  if (bytes > static_cast<double>(free)) {
+    return absl::ResourceExhaustedError(absl::StrCat(need_, ", which has ", Format(free), " of ",
+                                                     Format(budget.limit()), " free; ",
+                                                     Advice(spec, layout.members.size(), free)));
+  }
+  EMBANK_RETURN_IF_ERROR(CheckAvailable(rows * record_bytes));
+  auto table = StoredTable::Allocate(spec, partitioner, partitions, budget);
+  EMBANK_RETURN_IF_ERROR(About(need_, table.status()));
+  table_ = *std::move(table);
+
+  const int64_t chunk_rows = std::max<int64_t>(kChunkBytes / record_bytes, 1);
+  for (uint32_t partition : partitions) {
+    const int64_t end = partitioner.RowsIn(partition, spec.rows);
+    for (int64_t begin = 0; begin < end; begin += chunk_rows) {
+      chunks_.push_back({partition, begin, std::min(begin + chunk_rows, end)});
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status TableBuilder::CheckAvailable(int64_t bytes) const {
+  const int64_t available = available_();
+  if (bytes <= available - kSpareBytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(
+      absl::StrCat(need_, ", which is within its limit, but its machine or cgroup has only ",
+                   Format(available), " left; free some memory there or make the table smaller"));
+}
+
+void TableBuilder::Work() {
+  const int64_t record_bytes = RecordBytes(table_->spec());
+  int64_t checked_bytes = kChunkBytes;  // How much may be touched before the next check.
+  for (size_t index = next_chunk_++; index < chunks_.size(); index = next_chunk_++) {
+    const Chunk& chunk = chunks_[index];
+    const int64_t bytes = (chunk.end - chunk.begin) * record_bytes;
+    absl::Status status;
+    if (bytes > checked_bytes) {
+      checked_bytes = kChunkBytes;
+      status = CheckAvailable(bytes);
+    }
+    checked_bytes -= bytes;
+    if (status.ok()) table_->Initialize(chunk.partition, chunk.begin, chunk.end);
+
+    std::lock_guard lock(mutex_);
+    if (outcome_.done) return;
+    outcome_.status = status;
+    outcome_.progress += chunk.end - chunk.begin;
+    outcome_.done = !status.ok() || std::cmp_equal(outcome_.progress, table_->stored_rows());
+    if (outcome_.done) {
+      done_.notify_all();
+      return;
+    }
+  }
+}
+
+Outcome TableBuilder::Wait(Deadline deadline) {
+  std::unique_lock lock(mutex_);
+  done_.wait_until(lock, deadline, [this] { return outcome_.done; });
+  return outcome_;
+}
+
+std::shared_ptr<StoredTable> TableBuilder::table() {
+  std::lock_guard lock(mutex_);
+  return outcome_.done && outcome_.status.ok() ? table_ : nullptr;
+}
+
+}  // namespace embank

@@ -1,0 +1,66 @@
+#pragma once
+
+#include <atomic>
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <mutex>
+#include <string>
+#include <thread>
+#include <vector>
+
+#include "common/deadline.h"
+#include "common/layout.h"
+#include "common/outcome.h"
+#include "server/storage/stored_table.h"
+
+namespace embank {
+
+// How many more bytes the machine can give this process right now.
+using AvailableMemory = std::function<int64_t()>;
+
+// Allocates one shard's share of a new table, and initializes it on all cores in the background.
+// Thread-safe.
+//
+// The budget cannot know what other processes take, and Linux kills a process that touches memory
+// it cannot supply. So the builder keeps asking what is available, and fails before that happens.
+class TableBuilder {
+ public:
+  // `member` is this shard's index in `layout`.
+  TableBuilder(const TableSpec& spec, const Layout& layout, uint32_t member, MemoryBudget& budget,
+               AvailableMemory available);
+  ~TableBuilder();  // Stops the work.
+
+  // Its progress is the number of rows initialized.
+  Outcome Wait(Deadline deadline);
+
+  // Null until the table is whole.
+  std::shared_ptr<StoredTable> table();
+
+ private:
+  struct Chunk {
+    uint32_t partition;
+    int64_t begin;
+    int64_t end;
+  };
+
+  absl::Status Start(const TableSpec& spec, const Layout& layout, uint32_t member,
+                     MemoryBudget& budget);
+  absl::Status CheckAvailable(int64_t bytes) const;
+  void Work();
+
+  const AvailableMemory available_;
+  std::string need_;  // How each error starts.
+  std::shared_ptr<StoredTable> table_;
+  std::vector<Chunk> chunks_;
+  std::atomic<size_t> next_chunk_ = 0;
+
+  std::mutex mutex_;  // Guards outcome_.
+  std::condition_variable done_;
+  Outcome outcome_;
+
+  std::vector<std::thread> threads_;
+};
+
+}  // namespace embank
