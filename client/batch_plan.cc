@@ -1,0 +1,107 @@
+#include "client/batch_plan.h"
+
+#include <algorithm>
+#include <limits>
+
+#include <embank/limits.h>
+
+namespace embank::internal {
+namespace {
+
+static_assert(kPieceBytes <= kMaxRequestBytes / 2 && kPieceIds <= kMaxRequestIds);
+
+// The most that a unit can put in a request: a row, an ID, an offset and a weight.
+size_t UnitBytes(size_t row_bytes) { return row_bytes + 2 * sizeof(int64_t) + sizeof(float); }
+
+bool PoolingIsFewerBytes(const Batch& batch, size_t distinct_ids, const Layout& layout) {
+  const Partitioner partitioner = layout.partitioner();
+  std::vector<uint32_t> last_bag(layout.members.size(), std::numeric_limits<uint32_t>::max());
+  size_t partial_sums = 0;
+  for (size_t i = 0; i < batch.ids.size(); ++i) {
+    uint32_t& last = last_bag[layout.owners[partitioner.Partition(batch.ids[i])]];
+    partial_sums += static_cast<size_t>(last != batch.bags[i]);
+    last = batch.bags[i];
+  }
+  const size_t per_row = batch.row_bytes + sizeof(int64_t);  // With its ID, or its offset.
+  return partial_sums * per_row + batch.ids.size_bytes() + batch.weights.size_bytes() <
+         distinct_ids * per_row;
+}
+
+// Room for a member's likely share of `count` items.
+size_t LikelyShare(size_t count, const Layout& layout) {
+  return std::min(count, count / layout.members.size() * 5 / 4 + 16);
+}
+
+}  // namespace
+
+BatchPlan::BatchPlan(const Batch& batch, const Layout& layout, bool may_pool)
+    : batch_(batch),
+      deduped_(Dedup(batch.ids)),
+      pooled_(may_pool && !batch.bags.empty() &&
+              PoolingIsFewerBytes(batch, deduped_.ids.size(), layout)) {}
+
+std::vector<Share> BatchPlan::Route(size_t begin, size_t end, const Layout& layout) const {
+  return pooled_ ? RouteBags(begin, end, layout) : RouteRows(begin, end, layout);
+}
+
+std::vector<Share> BatchPlan::RouteRows(size_t begin, size_t end, const Layout& layout) const {
+  const Partitioner partitioner = layout.partitioner();
+  std::vector<Share> shares(layout.members.size());
+  for (Share& share : shares) {
+    share.ids.reserve(LikelyShare(end - begin, layout));
+    share.rows.reserve(LikelyShare(end - begin, layout));
+  }
+  for (size_t i = begin; i < end; ++i) {
+    const int64_t id = deduped_.ids[i];
+    Share& share = shares[layout.owners[partitioner.Partition(id)]];
+    share.ids.push_back(id);
+    share.rows.push_back(static_cast<uint32_t>(i));
+  }
+  return shares;
+}
+
+std::vector<Share> BatchPlan::RouteBags(size_t begin, size_t end, const Layout& layout) const {
+  const Partitioner partitioner = layout.partitioner();
+  std::vector<Share> shares(layout.members.size());
+  for (Share& share : shares) share.ids.reserve(LikelyShare(end - begin, layout));
+  for (size_t i = begin; i < end; ++i) {
+    Share& share = shares[layout.owners[partitioner.Partition(batch_.ids[i])]];
+    if (share.rows.empty() || share.rows.back() != batch_.bags[i]) {
+      share.rows.push_back(batch_.bags[i]);
+      share.offsets.push_back(std::ssize(share.ids));
+    }
+    share.ids.push_back(batch_.ids[i]);
+    if (!batch_.weights.empty()) share.weights.push_back(batch_.weights[i]);
+  }
+  return shares;
+}
+
+size_t UnitsPerPiece(size_t row_bytes) {
+  return std::min(kPieceBytes / UnitBytes(row_bytes), kPieceIds);
+}
+
+std::vector<Piece> CutIntoPieces(std::span<const BatchPlan* const> plans) {
+  std::vector<Piece> pieces;
+  size_t bytes = 0;  // In the last piece, as are `units`.
+  size_t units = 0;
+  for (size_t index = 0; index < plans.size(); ++index) {
+    const BatchPlan& plan = *plans[index];
+    size_t begin = 0;
+    do {
+      const size_t count = std::min(plan.units() - begin, UnitsPerPiece(plan.row_bytes()));
+      const size_t cut_bytes = count * UnitBytes(plan.row_bytes());
+      if (pieces.empty() || bytes + cut_bytes > kPieceBytes || units + count > kPieceIds ||
+          std::ssize(pieces.back()) == kMaxRequestParts) {
+        pieces.emplace_back();
+        bytes = units = 0;
+      }
+      pieces.back().push_back({index, begin, begin + count});
+      bytes += cut_bytes;
+      units += count;
+      begin += count;
+    } while (begin < plan.units());
+  }
+  return pieces;
+}
+
+}  // namespace embank::internal

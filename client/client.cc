@@ -1,0 +1,121 @@
+#include <cstdlib>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <embank/client.h>
+
+#include "client/catalog_calls.h"
+#include "client/connection.h"
+#include "common/address.h"
+#include "common/status_macros.h"
+
+namespace embank {
+namespace {
+
+using internal::TableAccess;
+
+internal::LookupArguments ToArguments(const LookupItem& item) {
+  return {{TableAccess::StateOf(item.table), item.ids, item.bags}, item.out};
+}
+
+internal::WriteArguments ToArguments(const UpdateItem& item) {
+  return {{TableAccess::StateOf(item.table), item.ids, item.bags}, item.gradients, item.lr};
+}
+
+template <typename Item, typename Arguments = decltype(ToArguments(std::declval<Item>()))>
+absl::StatusOr<std::vector<Arguments>> AllArguments(const internal::Connection& connection,
+                                                    absl::Span<const Item> items) {
+  std::vector<Arguments> all;
+  for (const Item& item : items) {
+    if (TableAccess::ConnectionOf(item.table) != &connection) {
+      return AboutTable(item.table.name(),
+                        absl::InvalidArgumentError("it was opened by another client"));
+    }
+    all.push_back(ToArguments(item));
+  }
+  return all;
+}
+
+}  // namespace
+
+Client::Client(std::shared_ptr<internal::Connection> connection)
+    : connection_(std::move(connection)) {}
+
+absl::StatusOr<Client> Client::Connect(const std::vector<std::string>& addresses,
+                                       ClientOptions options) {
+  if (options.timeout <= absl::ZeroDuration()) {
+    return absl::InvalidArgumentError("the timeout must be above zero, not " +
+                                      absl::FormatDuration(options.timeout));
+  }
+  auto connection = std::make_shared<internal::Connection>(addresses, options);
+  EMBANK_RETURN_IF_ERROR(connection->Join());
+  return Client(std::move(connection));
+}
+
+absl::StatusOr<Client> Client::ConnectFromEnvironment(ClientOptions options) {
+  const char* list = std::getenv(kClusterVariable);
+  if (list == nullptr) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        kClusterVariable,
+        " is not set; set it to the shards' addresses, or run this under `embank local`"));
+  }
+  return Connect(SplitAddresses(list), options);
+}
+
+std::vector<std::string> Client::addresses() const {
+  std::vector<std::string> addresses;
+  if (const auto cluster = connection_->cluster(); cluster.ok()) {
+    for (const auto& endpoint : (*cluster)->endpoints) addresses.push_back(endpoint->address());
+  }
+  return addresses;
+}
+
+absl::StatusOr<Table> Client::CreateTable(const TableSpec& spec, CreateOptions options) const {
+  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
+  EMBANK_ASSIGN_OR_RETURN(const TableReport table, internal::CreateTable(*cluster, spec, options));
+  return connection_->Adopt(table);
+}
+
+absl::StatusOr<Table> Client::OpenTable(const std::string& name) const {
+  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
+  EMBANK_ASSIGN_OR_RETURN(const TableReport table, internal::FindTable(*cluster, name));
+  return connection_->Adopt(table);
+}
+
+absl::StatusOr<std::vector<Table>> Client::ListTables() const {
+  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
+  EMBANK_ASSIGN_OR_RETURN(const std::vector<TableReport> reports, internal::ListTables(*cluster));
+  std::vector<Table> tables;
+  tables.reserve(reports.size());
+  for (const TableReport& report : reports) tables.push_back(connection_->Adopt(report));
+  return tables;
+}
+
+absl::Status Client::DropTable(const std::string& name) const {
+  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
+  return internal::DropTable(*cluster, name);
+}
+
+absl::Status Client::LookupMany(absl::Span<const LookupItem> items) const {
+  EMBANK_ASSIGN_OR_RETURN(const auto lookups, AllArguments(*connection_, items));
+  return connection_->Lookup(lookups);
+}
+
+Pending Client::LookupManyAsync(absl::Span<const LookupItem> items) const {
+  return connection_->LookupAsync(AllArguments(*connection_, items));
+}
+
+absl::Status Client::UpdateMany(absl::Span<const UpdateItem> items) const {
+  EMBANK_ASSIGN_OR_RETURN(const auto writes, AllArguments(*connection_, items));
+  return connection_->Write(writes, Merge::kSum);
+}
+
+Pending Client::UpdateManyAsync(absl::Span<const UpdateItem> items) const {
+  return connection_->WriteAsync(AllArguments(*connection_, items), Merge::kSum);
+}
+
+absl::Status Client::Reconnect() const { return connection_->Join(); }
+
+void Client::Close() const { connection_->Close(); }
+
+}  // namespace embank

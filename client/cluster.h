@@ -1,0 +1,37 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include "common/catalog.h"
+#include "common/wire/endpoint.h"
+
+namespace embank::internal {
+
+using Endpoints = std::vector<std::shared_ptr<wire::Endpoint>>;
+
+// A cluster as one client reaches it.
+struct Cluster {
+  Layout layout;
+  // One for each member. A shard that the client was given an address for is called at that
+  // address, which may be a tunnel or a proxy; the others at the layout's.
+  Endpoints endpoints;
+  absl::Duration timeout;
+
+  wire::Endpoint& coordinator() const { return *endpoints[layout.coordinator]; }
+};
+
+// Finds the cluster that the shards at `addresses` belong to, or forms one if all are blank.
+absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
+                                    absl::Duration timeout);
+
+absl::StatusOr<Endpoints> MakeEndpoints(const std::vector<std::string>& addresses);
+
+// Asks each shard once who it is, whether or not it is in a cluster.
+std::vector<absl::StatusOr<ShardReport>> Probe(const Endpoints& endpoints, absl::Duration timeout);
+
+}  // namespace embank::internal

@@ -1,0 +1,78 @@
+#include "client/connection.h"
+
+#include <utility>
+
+#include "client/lookup.h"
+#include "client/write.h"
+#include "common/atomic_max.h"
+#include "common/status_macros.h"
+
+namespace embank::internal {
+
+Connection::Connection(std::vector<std::string> addresses, ClientOptions options)
+    : addresses_(std::move(addresses)), options_(options) {}
+
+absl::Status Connection::Join() {
+  EMBANK_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(addresses_, options_.timeout));
+  auto joined = std::make_shared<const Cluster>(std::move(cluster));
+  std::lock_guard lock(mutex_);
+  cluster_.swap(joined);
+  return absl::OkStatus();
+}
+
+void Connection::Close() {
+  writes_.WaitUntilEmpty();
+  lookups_.WaitUntilEmpty();
+  std::shared_ptr<const Cluster> none;
+  std::lock_guard lock(mutex_);
+  cluster_.swap(none);
+}
+
+absl::StatusOr<std::shared_ptr<const Cluster>> Connection::cluster() const {
+  std::lock_guard lock(mutex_);
+  if (!cluster_) return absl::FailedPreconditionError("the client has been closed");
+  return cluster_;
+}
+
+Table Connection::Adopt(const TableReport& report) {
+  std::lock_guard lock(mutex_);
+  std::shared_ptr<TableState> state = tables_[report.entry.id].lock();
+  if (!state) {
+    absl::erase_if(tables_, [](const auto& entry) { return entry.second.expired(); });
+    tables_[report.entry.id] = state = std::make_shared<TableState>(report.entry);
+  }
+  RaiseTo(state->step, report.step);
+  state->stored_rows = report.stored_rows;
+  return TableAccess::Make(shared_from_this(), std::move(state));
+}
+
+absl::Status Connection::Lookup(std::span<const LookupArguments> lookups) {
+  EMBANK_ASSIGN_OR_RETURN(const auto current, cluster());
+  return RunLookups(*current, lookups, options_.pool_on_shards);
+}
+
+absl::Status Connection::Write(std::span<const WriteArguments> writes, Merge merge) {
+  EMBANK_ASSIGN_OR_RETURN(const auto current, cluster());
+  return RunWrites(*current, writes, merge, writers_);
+}
+
+Pending Connection::LookupAsync(absl::StatusOr<std::vector<LookupArguments>> lookups) {
+  return Start(lookups_, [this, lookups = std::move(lookups)] {
+    return lookups.ok() ? Lookup(*lookups) : lookups.status();
+  });
+}
+
+Pending Connection::WriteAsync(absl::StatusOr<std::vector<WriteArguments>> writes, Merge merge) {
+  return Start(writes_, [this, writes = std::move(writes), merge] {
+    return writes.ok() ? Write(*writes, merge) : writes.status();
+  });
+}
+
+Pending Connection::Start(CallQueue& queue, std::function<absl::Status()> call) {
+  auto state = std::make_unique<PendingState>();
+  state->connection = shared_from_this();
+  state->result = queue.Add(std::move(call));
+  return Pending(std::move(state));
+}
+
+}  // namespace embank::internal

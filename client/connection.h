@@ -1,0 +1,66 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/status/statusor.h>
+#include <embank/client.h>
+
+#include "client/arguments.h"
+#include "client/call_queue.h"
+#include "client/cluster.h"
+#include "client/writer_pool.h"
+#include "common/merged_rows.h"
+
+namespace embank::internal {
+
+// What a Client, its copies and its tables share. Thread-safe.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  Connection(std::vector<std::string> addresses, ClientOptions options);
+
+  // Finds or forms the cluster. Until this has succeeded, and after Close, cluster() fails.
+  absl::Status Join();
+  void Close();
+  absl::StatusOr<std::shared_ptr<const Cluster>> cluster() const;
+
+  // A handle on the table, brought up to date with `report`.
+  Table Adopt(const TableReport& report);
+
+  absl::Status Lookup(std::span<const LookupArguments> lookups);
+  absl::Status Write(std::span<const WriteArguments> writes, Merge merge);
+
+  // If the arguments are an error, that is the result.
+  Pending LookupAsync(absl::StatusOr<std::vector<LookupArguments>> lookups);
+  Pending WriteAsync(absl::StatusOr<std::vector<WriteArguments>> writes, Merge merge);
+
+ private:
+  Pending Start(CallQueue& queue, std::function<absl::Status()> call);
+
+  const std::vector<std::string> addresses_;
+  const ClientOptions options_;
+  WriterPool writers_;
+
+  mutable std::mutex mutex_;  // Guards the next two.
+  std::shared_ptr<const Cluster> cluster_;
+  absl::flat_hash_map<uint64_t, std::weak_ptr<TableState>> tables_;
+
+  CallQueue lookups_{8};
+  CallQueue writes_{1};  // One thread keeps them in order.
+};
+
+// The way in to a Table's private parts, for the client's own code.
+struct TableAccess {
+  static Table Make(std::shared_ptr<Connection> connection, std::shared_ptr<TableState> state) {
+    return {std::move(connection), std::move(state)};
+  }
+  static const Connection* ConnectionOf(const Table& table) { return table.connection_.get(); }
+  static const std::shared_ptr<TableState>& StateOf(const Table& table) { return table.state_; }
+};
+
+}  // namespace embank::internal

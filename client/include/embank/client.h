@@ -1,0 +1,113 @@
+// The embank client. This is the only header that a trainer needs.
+//
+//   absl::StatusOr<embank::Client> client = embank::Client::Connect({"ps0:7070", "ps1:7070"});
+//   absl::StatusOr<embank::Table> words = client->CreateTable(
+//       {.name = "words", .rows = 20'000'000, .dim = 64, .optimizer = embank::Adagrad{.lr =
+//       0.05}});
+//   absl::Status status = words->Lookup(ids, absl::MakeSpan(rows));
+//   status = words->Update(ids, gradients);
+//
+// Any call that needs a shard can fail with one of these, naming the shard:
+//   UNAVAILABLE        it could not be reached until the timeout
+//   DEADLINE_EXCEEDED  it did not answer by the timeout
+//   DATA_LOSS          it restarted and lost its rows
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+#include <absl/types/span.h>
+#include <embank/limits.h>
+#include <embank/pending.h>
+#include <embank/table.h>
+#include <embank/table_spec.h>
+
+namespace embank {
+
+struct ClientOptions {
+  // How long a call may go without progress. Within it, lost connections and replies are retried.
+  absl::Duration timeout = absl::Seconds(30);
+  // Lets the shards pool bags when that moves fewer bytes. The order of the sum, and so its last
+  // bits, then depend on the number of shards.
+  bool pool_on_shards = true;
+};
+
+// What CreateTable does if the name is taken. By default it fails with ALREADY_EXISTS.
+struct CreateOptions {
+  bool exist_ok = false;  // Opens that table, if it has the same spec.
+  bool replace = false;   // Drops that table, once the new one is whole.
+};
+
+// One table's part in LookupMany: the arguments of Table::Lookup, or with `bags` of LookupBags.
+struct LookupItem {
+  Table table;
+  absl::Span<const int64_t> ids = {};
+  absl::Span<float> out = {};
+  std::optional<Bags> bags = {};
+};
+
+// One table's part in UpdateMany: the arguments of Table::Update, or with `bags` of UpdateBags.
+struct UpdateItem {
+  Table table;
+  absl::Span<const int64_t> ids = {};
+  absl::Span<const float> gradients = {};
+  std::optional<Bags> bags = {};
+  std::optional<double> lr = {};
+};
+
+// A connection to a cluster. Cheap to copy and safe across threads. It lasts until Close(), or as
+// long as any copy, Table or Pending that came from it.
+class Client {
+ public:
+  // Addresses are HOST:PORT. If the shards are blank, waits for all of them and forms a cluster.
+  // Once one has formed, any live member is enough.
+  static absl::StatusOr<Client> Connect(const std::vector<std::string>& addresses,
+                                        ClientOptions options = {});
+
+  // Connects to the comma-separated addresses in EMBANK_CLUSTER, which `embank local` sets.
+  static absl::StatusOr<Client> ConnectFromEnvironment(ClientOptions options = {});
+
+  // The addresses of all the cluster's shards. Empty after Close().
+  std::vector<std::string> addresses() const;
+
+  // Creates the table on every shard or on none. RESOURCE_EXHAUSTED if a shard has no room for it.
+  absl::StatusOr<Table> CreateTable(const TableSpec& spec, CreateOptions options = {}) const;
+
+  // NOT_FOUND if there is no such table.
+  absl::StatusOr<Table> OpenTable(const std::string& name) const;
+
+  // In order of name.
+  absl::StatusOr<std::vector<Table>> ListTables() const;
+
+  // Frees the table's memory. Calls on its handles then fail with NOT_FOUND, even if a new table
+  // takes its name.
+  absl::Status DropTable(const std::string& name) const;
+
+  // Several lookups in one round trip.
+  absl::Status LookupMany(absl::Span<const LookupItem> items) const;
+  Pending LookupManyAsync(absl::Span<const LookupItem> items) const;
+
+  // Several updates in one round trip. Bad input in one leaves all the tables unchanged. Items that
+  // share a table make one step, with their gradients summed, and must agree on the rate.
+  absl::Status UpdateMany(absl::Span<const UpdateItem> items) const;
+  Pending UpdateManyAsync(absl::Span<const UpdateItem> items) const;
+
+  // Connects to the same addresses again, for instance after every shard was restarted.
+  absl::Status Reconnect() const;
+
+  // Waits for background calls and closes the connections. Later calls, on tables too, fail with
+  // FAILED_PRECONDITION.
+  void Close() const;
+
+ private:
+  explicit Client(std::shared_ptr<internal::Connection> connection);
+
+  std::shared_ptr<internal::Connection> connection_;
+};
+
+}  // namespace embank

@@ -1,0 +1,55 @@
+// What `embank status` reports.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+#include <embank/table_spec.h>
+
+namespace embank {
+
+enum class ShardState {
+  kReady,        // Serving its partitions.
+  kBlank,        // Running, but in no cluster.
+  kForming,      // Joining a cluster right now.
+  kLost,         // A member that restarted and lost its rows.
+  kUnreachable,  // Not answering.
+  kForeign,      // In another cluster than the first address that is in one.
+};
+
+// "ready", "blank" and so on.
+std::string ToString(ShardState state);
+
+struct ShardStatus {
+  std::string address;
+  ShardState state = ShardState::kUnreachable;
+  std::string problem;     // In words, if it is lost, unreachable or foreign.
+  int64_t partitions = 0;  // Those that the layout gives it.
+
+  // Empty or 0 if it is unreachable.
+  std::string device;
+  std::string simd;
+  int64_t memory_used = 0;
+  int64_t memory_limit = 0;
+};
+
+struct TableStatus {
+  TableSpec spec;
+  int64_t stored_rows = 0;  // On the shards that are ready, as is the step.
+  int64_t step = 0;
+};
+
+struct ClusterStatus {
+  std::vector<ShardStatus> shards;  // The members, then any other address that was asked.
+  std::vector<TableStatus> tables;  // In order of name.
+};
+
+// Asks the shards at `addresses`, and the other members of their cluster, waiting at most `timeout`
+// for each of the two groups. It changes nothing, and fails only if an address is malformed.
+absl::StatusOr<ClusterStatus> GetClusterStatus(const std::vector<std::string>& addresses,
+                                               absl::Duration timeout = absl::Seconds(2));
+
+}  // namespace embank

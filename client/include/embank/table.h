@@ -1,0 +1,96 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+
+#include <absl/status/status.h>
+#include <absl/types/span.h>
+#include <embank/pending.h>
+#include <embank/table_spec.h>
+
+namespace embank {
+
+namespace internal {
+class Connection;
+struct TableAccess;
+struct TableState;
+}  // namespace internal
+
+enum class BagMode { kSum = 1, kMean };
+
+// Splits a list of IDs into bags, as torch.nn.EmbeddingBag does. An empty bag pools to zeros.
+struct Bags {
+  absl::Span<const int64_t> offsets = {};           // Each bag's first position, starting at 0.
+  BagMode mode = {};                                // Required.
+  absl::Span<const float> per_sample_weights = {};  // A factor for each ID. With kSum only.
+  bool include_last_offset = false;                 // `offsets` ends with the number of IDs.
+};
+
+struct UpdateOptions {
+  std::optional<double> lr = {};  // Replaces the table's rate for this update.
+};
+
+// A handle on one table, from Client::CreateTable or Client::OpenTable. Cheap to copy and safe
+// across threads.
+//
+// Rows are float32, one after another: n rows are n * dim() floats. IDs may repeat and come in any
+// order. A call with bad input changes nothing, and fails with OUT_OF_RANGE for an ID or
+// INVALID_ARGUMENT for anything else. A write that succeeds was applied exactly once; for one that
+// fails, see MaybeApplied.
+class Table {
+ public:
+  const TableSpec& spec() const;
+  const std::string& name() const { return spec().name; }
+  int64_t rows() const { return spec().rows; }
+  int64_t dim() const { return spec().dim; }
+
+  // The number of updates, and the number of rows that take memory, as far as this client has
+  // heard. Refresh asks the shards.
+  int64_t step() const;
+  int64_t stored_rows() const;
+  absl::Status Refresh() const;
+
+  // Writes a row to `out` for each ID. It sees every write acknowledged before it began.
+  absl::Status Lookup(absl::Span<const int64_t> ids, absl::Span<float> out) const;
+
+  // Takes one optimizer step, with a row of `gradients` for each ID. A repeated ID's are summed.
+  absl::Status Update(absl::Span<const int64_t> ids, absl::Span<const float> gradients,
+                      UpdateOptions options = {}) const;
+
+  // Overwrites weights. Optimizer state and the step stay, and a repeated ID takes its last row.
+  absl::Status Assign(absl::Span<const int64_t> ids, absl::Span<const float> values) const;
+
+  // Writes a row to `out` for each bag.
+  absl::Status LookupBags(absl::Span<const int64_t> ids, const Bags& bags,
+                          absl::Span<float> out) const;
+
+  // Takes one optimizer step, given the gradient of each row that LookupBags wrote.
+  absl::Status UpdateBags(absl::Span<const int64_t> ids, const Bags& bags,
+                          absl::Span<const float> gradients, UpdateOptions options = {}) const;
+
+  // The same calls in the background.
+  Pending LookupAsync(absl::Span<const int64_t> ids, absl::Span<float> out) const;
+  Pending UpdateAsync(absl::Span<const int64_t> ids, absl::Span<const float> gradients,
+                      UpdateOptions options = {}) const;
+  Pending AssignAsync(absl::Span<const int64_t> ids, absl::Span<const float> values) const;
+  Pending LookupBagsAsync(absl::Span<const int64_t> ids, const Bags& bags,
+                          absl::Span<float> out) const;
+  Pending UpdateBagsAsync(absl::Span<const int64_t> ids, const Bags& bags,
+                          absl::Span<const float> gradients, UpdateOptions options = {}) const;
+
+ private:
+  friend struct internal::TableAccess;
+  Table(std::shared_ptr<internal::Connection> connection,
+        std::shared_ptr<internal::TableState> state);
+
+  std::shared_ptr<internal::Connection> connection_;
+  std::shared_ptr<internal::TableState> state_;
+};
+
+// Whether a failed write, creation or drop may have taken effect, wholly or on some shards. If not,
+// it changed nothing.
+bool MaybeApplied(const absl::Status& status);
+
+}  // namespace embank

@@ -1,0 +1,97 @@
+#include "client/lookup.h"
+
+#include <algorithm>
+#include <deque>
+#include <utility>
+#include <vector>
+
+#include "client/shard_request.h"
+#include "client/table_lookup.h"
+#include "common/exhaustion.h"
+#include "common/status_macros.h"
+#include "common/wire/call.h"
+#include "common/wire/methods.h"
+
+namespace embank::internal {
+namespace {
+
+class LookupCall {
+ public:
+  LookupCall(const Cluster& cluster, std::span<const LookupArguments> all, bool pool_on_shards)
+      : cluster_(cluster) {
+    for (const LookupArguments& arguments : all) {
+      plans_.push_back(&lookups_.emplace_back(arguments, cluster.layout, pool_on_shards).plan());
+      tables_.push_back(arguments.target.table.get());
+    }
+  }
+
+  absl::Status Run() {
+    for (const Piece& piece : CutIntoPieces(plans_)) EMBANK_RETURN_IF_ERROR(Fetch(piece));
+    for (TableLookup& lookup : lookups_) lookup.Finish();
+    return absl::OkStatus();
+  }
+
+ private:
+  absl::Status Fetch(const Piece& piece) {
+    const std::vector<ShardRequest> requests =
+        RoutePiece(piece, plans_, cluster_.layout, EmptyCuts::kSkip);
+    std::vector<wire::Call> calls;
+    for (const ShardRequest& request : requests) {
+      v1::LookupRequest header;
+      header.set_generation(cluster_.layout.generation);
+      wire::MessageWriter writer;
+      EncodeParts(request, tables_, *header.mutable_parts(), writer);
+      calls.push_back({cluster_.endpoints[request.member].get(), std::move(writer).Finish(header),
+                       request.value_bytes});
+    }
+
+    // Rows are copied as they come. Partial sums wait to be added in the order of the shards, so
+    // that the bits do not depend on which one answers first.
+    const bool in_order = std::any_of(piece.begin(), piece.end(),
+                                      [&](const Cut& cut) { return plans_[cut.plan]->pooled(); });
+    absl::Status status;
+    const auto accept = [&](size_t i) { status.Update(Accept(requests[i], calls[i])); };
+    wire::CallOptions options{.timeout = cluster_.timeout};
+    if (!in_order) options.on_reply = accept;
+    wire::CallAll(wire::kLookup, calls, options);
+    EMBANK_RETURN_IF_ERROR(wire::WorstError(calls));
+    for (size_t i = 0; in_order && i < calls.size(); ++i) accept(i);
+    return status;
+  }
+
+  absl::Status Accept(const ShardRequest& request, const wire::Call& call) {
+    v1::LookupReply reply;
+    EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::DecodeReply(call, reply));
+    if (arrays.values.remaining() != request.value_bytes) {
+      return absl::InternalError(absl::StrCat("shard ", call.endpoint->address(), " sent ",
+                                              arrays.values.remaining(), " bytes of rows, not ",
+                                              request.value_bytes));
+    }
+    for (const auto& [plan, share] : request.parts) {
+      lookups_[plan].Accept(share.rows,
+                            arrays.values.Rows(share.rows.size(), plans_[plan]->row_bytes()));
+    }
+    NoteSteps(request, tables_, reply.steps());
+    return absl::OkStatus();
+  }
+
+  const Cluster& cluster_;
+  std::deque<TableLookup> lookups_;
+  std::vector<const BatchPlan*> plans_;
+  std::vector<TableState*> tables_;
+};
+
+}  // namespace
+
+absl::Status RunLookups(const Cluster& cluster, std::span<const LookupArguments> lookups,
+                        bool pool_on_shards) {
+  for (const auto& [target, out] : lookups) {
+    EMBANK_RETURN_IF_ERROR(
+        AboutTable(target.table->entry.spec.name, target.Check("the output", out.size())));
+  }
+  return AboutTables(lookups, CatchExhaustion("the client", [&] {
+                       return LookupCall(cluster, lookups, pool_on_shards).Run();
+                     }));
+}
+
+}  // namespace embank::internal

@@ -1,0 +1,63 @@
+#include "client/shard_request.h"
+
+#include <utility>
+
+#include "common/atomic_max.h"
+
+namespace embank::internal {
+namespace {
+
+template <typename T>
+void WriteArray(const ShardRequest& request, std::vector<T> Share::*array, wire::Field field,
+                wire::MessageWriter& writer) {
+  size_t count = 0;
+  for (const ShardRequest::Part& part : request.parts) count += (part.share.*array).size();
+  wire::ArrayWriter out = writer.AddArray(field, count * sizeof(T));
+  for (const ShardRequest::Part& part : request.parts) out.Append(part.share.*array);
+}
+
+}  // namespace
+
+std::vector<ShardRequest> RoutePiece(const Piece& piece, std::span<const BatchPlan* const> plans,
+                                     const Layout& layout, EmptyCuts empty_cuts) {
+  std::vector<ShardRequest> requests;
+  for (size_t member = 0; member < layout.members.size(); ++member)
+    requests.push_back({member, {}});
+  for (const Cut& cut : piece) {
+    if (cut.begin == cut.end && empty_cuts == EmptyCuts::kSendToOneShard) {
+      requests[layout.owners[0]].parts.push_back({cut.plan, {}});
+    }
+    std::vector<Share> shares = plans[cut.plan]->Route(cut.begin, cut.end, layout);
+    for (ShardRequest& request : requests) {
+      Share& share = shares[request.member];
+      if (share.ids.empty()) continue;
+      request.value_bytes += share.rows.size() * plans[cut.plan]->row_bytes();
+      request.parts.push_back({cut.plan, std::move(share)});
+    }
+  }
+  std::erase_if(requests, [](const ShardRequest& request) { return request.parts.empty(); });
+  return requests;
+}
+
+void EncodeParts(const ShardRequest& request, std::span<TableState* const> tables,
+                 google::protobuf::RepeatedPtrField<v1::Part>& parts, wire::MessageWriter& writer) {
+  for (const auto& [plan, share] : request.parts) {
+    v1::Part& part = *parts.Add();
+    part.set_table_id(tables[plan]->entry.id);
+    part.set_id_count(static_cast<uint32_t>(share.ids.size()));
+    part.set_bag_count(static_cast<uint32_t>(share.offsets.size()));
+    part.set_weighted(!share.weights.empty());
+  }
+  WriteArray(request, &Share::ids, wire::Field::kIds, writer);
+  WriteArray(request, &Share::offsets, wire::Field::kOffsets, writer);
+  WriteArray(request, &Share::weights, wire::Field::kWeights, writer);
+}
+
+void NoteSteps(const ShardRequest& request, std::span<TableState* const> tables,
+               const google::protobuf::RepeatedField<int64_t>& steps) {
+  for (int i = 0; i < steps.size() && i < std::ssize(request.parts); ++i) {
+    RaiseTo(tables[request.parts[i].plan]->step, steps[i]);
+  }
+}
+
+}  // namespace embank::internal

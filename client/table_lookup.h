@@ -1,0 +1,42 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "client/arguments.h"
+#include "client/batch_plan.h"
+#include "common/buffer.h"
+
+namespace embank::internal {
+
+// Assembles one lookup's output from the rows that the shards send.
+class TableLookup {
+ public:
+  // `arguments` have been checked, and outlive this.
+  TableLookup(const LookupArguments& arguments, const Layout& layout, bool pool_on_shards);
+
+  TableLookup(const TableLookup&) = delete;
+  TableLookup& operator=(const TableLookup&) = delete;
+
+  const BatchPlan& plan() const { return plan_; }
+
+  // Takes the rows that answer a share, whose `rows` are given as `meanings`.
+  void Accept(std::span<const uint32_t> meanings, std::span<const std::byte* const> rows);
+
+  // Call once every share has been accepted.
+  void Finish();
+
+ private:
+  void PoolDistinctRows();
+
+  const Target& target_;
+  const std::span<float> out_;
+  const std::vector<uint32_t> bags_;
+  const BatchPlan plan_;
+  Repeats repeats_;       // Without bags.
+  Buffer distinct_rows_;  // With bags that are pooled here.
+};
+
+}  // namespace embank::internal

@@ -1,0 +1,24 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "common/catalog.h"
+
+namespace embank::internal {
+
+// What all of one client's handles on a table share.
+struct TableState {
+  explicit TableState(TableEntry table) : entry(std::move(table)) {}
+
+  size_t dim() const { return entry.spec.dim; }
+  size_t row_bytes() const { return dim() * sizeof(float); }
+
+  const TableEntry entry;
+  std::atomic<int64_t> step = 0;  // The highest that this client has used or heard of.
+  std::atomic<int64_t> stored_rows = 0;
+};
+
+}  // namespace embank::internal

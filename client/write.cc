@@ -1,0 +1,147 @@
+#include "client/write.h"
+
+#include <algorithm>
+#include <memory>
+#include <utility>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+
+#include "client/maybe_applied.h"
+#include "client/shard_request.h"
+#include "client/table_write.h"
+#include "common/exhaustion.h"
+#include "common/status_macros.h"
+#include "common/wire/call.h"
+#include "common/wire/methods.h"
+
+namespace embank::internal {
+namespace {
+
+// In order of each table's first appearance.
+std::vector<std::vector<const WriteArguments*>> GroupByTable(std::span<const WriteArguments> all) {
+  std::vector<std::vector<const WriteArguments*>> groups;
+  absl::flat_hash_map<uint64_t, size_t> group_of;
+  for (const WriteArguments& arguments : all) {
+    const auto [found, is_new] = group_of.emplace(arguments.target.table->entry.id, groups.size());
+    if (is_new) groups.emplace_back();
+    groups[found->second].push_back(&arguments);
+  }
+  return groups;
+}
+
+class WriteCall {
+ public:
+  WriteCall(const Cluster& cluster, std::span<const WriteArguments> all, Merge merge)
+      : cluster_(cluster), all_(all), merge_(merge) {}
+
+  absl::Status Run(WriterPool& writers) {
+    EMBANK_RETURN_IF_ERROR(Prepare());
+    const std::vector<Piece> pieces = CutIntoPieces(plans_);
+    if (pieces.empty()) return absl::OkStatus();
+    // Filling a piece is what checks its sums. All are checked before any is sent, and the later
+    // ones are filled twice rather than held in memory.
+    EMBANK_ASSIGN_OR_RETURN(std::vector<Draft> drafts, Fill(pieces[0]));
+    for (size_t i = 1; i < pieces.size(); ++i) EMBANK_RETURN_IF_ERROR(Fill(pieces[i]).status());
+
+    if (is_update()) {
+      for (TableState* table : tables_) steps_.push_back(++table->step);
+    }
+    WriterPool::Lease writer(writers);
+    EMBANK_RETURN_IF_ERROR(Send(std::move(drafts), writer));
+    for (size_t i = 1; i < pieces.size(); ++i) {
+      EMBANK_ASSIGN_OR_RETURN(drafts, Fill(pieces[i]));
+      EMBANK_RETURN_IF_ERROR(Send(std::move(drafts), writer));
+    }
+    return absl::OkStatus();
+  }
+
+  bool maybe_applied() const { return unrefused_calls_ > 0; }
+
+ private:
+  // A request that lacks only its numbers.
+  struct Draft {
+    ShardRequest request;
+    v1::WriteRequest header = {};
+    wire::MessageWriter message = {};
+  };
+
+  bool is_update() const { return merge_ == Merge::kSum; }
+
+  absl::Status Prepare() {
+    for (std::vector<const WriteArguments*>& inputs : GroupByTable(all_)) {
+      TableState& table = *inputs.front()->target.table;
+      auto write = TableWrite::Prepare(std::move(inputs), merge_, cluster_.layout);
+      EMBANK_RETURN_IF_ERROR(AboutTable(table.entry.spec.name, write.status()));
+      plans_.push_back(&writes_.emplace_back(*std::move(write))->plan());
+      tables_.push_back(&table);
+    }
+    return absl::OkStatus();
+  }
+
+  absl::StatusOr<std::vector<Draft>> Fill(const Piece& piece) const {
+    // An empty update is still a step, and one shard must remember it.
+    const EmptyCuts empty_cuts = is_update() ? EmptyCuts::kSendToOneShard : EmptyCuts::kSkip;
+    std::vector<Draft> drafts;
+    for (ShardRequest& request : RoutePiece(piece, plans_, cluster_.layout, empty_cuts)) {
+      Draft& draft = drafts.emplace_back(Draft{std::move(request)});
+      EncodeParts(draft.request, tables_, *draft.header.mutable_parts(), draft.message);
+      wire::ArrayWriter values =
+          draft.message.AddArray(wire::Field::kValues, draft.request.value_bytes);
+      for (const auto& [plan, share] : draft.request.parts) {
+        std::byte* const out = values.Reserve(share.rows.size() * plans_[plan]->row_bytes());
+        EMBANK_RETURN_IF_ERROR(
+            AboutTable(tables_[plan]->entry.spec.name, writes_[plan]->Fill(share.rows, out)));
+      }
+    }
+    return drafts;
+  }
+
+  absl::Status Send(std::vector<Draft> drafts, WriterPool::Lease& writer) {
+    const uint64_t sequence = writer.NextSequence();
+    std::vector<wire::Call> calls;
+    for (auto& [request, header, message] : drafts) {
+      header.set_generation(cluster_.layout.generation);
+      header.set_writer(writer.id());
+      header.set_sequence(sequence);
+      for (int i = 0; is_update() && i < header.parts_size(); ++i) {
+        header.mutable_parts(i)->set_step(steps_[request.parts[i].plan]);
+        header.mutable_parts(i)->set_lr(writes_[request.parts[i].plan]->lr());
+      }
+      calls.push_back(
+          {cluster_.endpoints[request.member].get(), std::move(message).Finish(header)});
+    }
+    unrefused_calls_ += calls.size();
+    wire::CallAll(is_update() ? wire::kUpdate : wire::kAssign, calls,
+                  {.timeout = cluster_.timeout});
+    for (size_t i = 0; i < calls.size(); ++i) {
+      if (calls[i].refused) --unrefused_calls_;
+      v1::WriteReply reply;
+      if (wire::DecodeReply(calls[i], reply).ok())
+        NoteSteps(drafts[i].request, tables_, reply.steps());
+    }
+    return AboutTables(all_, wire::WorstError(calls));
+  }
+
+  const Cluster& cluster_;
+  const std::span<const WriteArguments> all_;
+  const Merge merge_;
+  // These four have an entry for each table.
+  std::vector<std::unique_ptr<TableWrite>> writes_;
+  std::vector<const BatchPlan*> plans_;
+  std::vector<TableState*> tables_;
+  std::vector<int64_t> steps_;
+  size_t unrefused_calls_ = 0;
+};
+
+}  // namespace
+
+absl::Status RunWrites(const Cluster& cluster, std::span<const WriteArguments> writes, Merge merge,
+                       WriterPool& writers) {
+  WriteCall call(cluster, writes, merge);
+  absl::Status status = CatchExhaustion("the client", [&] { return call.Run(writers); });
+  if (status.ok() || !call.maybe_applied()) return status;
+  return MarkMaybeApplied(status, "the write may have reached some shards");
+}
+
+}  // namespace embank::internal

@@ -1,0 +1,19 @@
+#pragma once
+
+#include <span>
+
+#include <absl/status/status.h>
+
+#include "client/arguments.h"
+#include "client/cluster.h"
+#include "client/writer_pool.h"
+#include "common/merged_rows.h"
+
+namespace embank::internal {
+
+// Checks all the writes and then sends them together: as updates for Merge::kSum, as assignments
+// for Merge::kKeepLast.
+absl::Status RunWrites(const Cluster& cluster, std::span<const WriteArguments> writes, Merge merge,
+                       WriterPool& writers);
+
+}  // namespace embank::internal
