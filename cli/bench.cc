@@ -1,0 +1,129 @@
+// The workload of bench/workload.py, through the C++ client.
+#include <algorithm>
+#include <cmath>
+#include <functional>
+#include <iostream>
+#include <optional>
+#include <random>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <embank/client.h>
+#include <nlohmann/json.hpp>
+
+#include "cli/commands.h"
+#include "cli/local_shards.h"
+#include "cli/text_table.h"
+#include "common/address.h"
+#include "common/deadline.h"
+#include "common/exhaustion.h"
+#include "common/random_id.h"
+#include "common/status_macros.h"
+
+namespace embank::cli {
+namespace {
+
+constexpr double kLearningRate = 0.05;
+constexpr double kZipfExponent = 1.05;
+constexpr uint64_t kScatter = 2654435761;  // A prime: spreads the hot ranks over the whole table.
+
+struct Result {
+  std::string operation;
+  std::string distribution;
+  double median_ms;
+  double p99_ms;
+};
+
+// All made before any is timed, and none repeated, so that uniform rows come from DRAM.
+std::vector<std::vector<int64_t>> MakeBatches(const std::string& distribution,
+                                              const BenchFlags& flags, std::mt19937_64& random) {
+  const double power = 1 - kZipfExponent;
+  const double span = std::pow(static_cast<double>(flags.rows), power) - 1;
+  std::vector<std::vector<int64_t>> batches(flags.steps, std::vector<int64_t>(flags.batch));
+  for (std::vector<int64_t>& batch : batches) {
+    for (int64_t& id : batch) {
+      if (distribution == "uniform") {
+        id = std::uniform_int_distribution<int64_t>(0, flags.rows - 1)(random);
+      } else {
+        const double rank =
+            std::pow(1 + std::uniform_real_distribution()(random) * span, 1 / power);
+        id = static_cast<int64_t>(static_cast<uint64_t>(rank) * kScatter % flags.rows);
+      }
+    }
+  }
+  return batches;
+}
+
+absl::Status Measure(const Table& table, const BenchFlags& flags, std::vector<Result>& results) {
+  std::mt19937_64 random(0);
+  std::vector<float> rows(flags.batch * flags.dim);
+  std::vector<float> gradients(rows.size());
+  std::normal_distribution<float> normal;
+  for (float& gradient : gradients) gradient = normal(random);
+
+  for (const std::string operation : {"lookup", "step"}) {
+    for (const std::string distribution : {"uniform", "zipf"}) {
+      std::vector<double> ms;
+      for (const std::vector<int64_t>& ids : MakeBatches(distribution, flags, random)) {
+        const Deadline start = Clock::now();
+        EMBANK_RETURN_IF_ERROR(table.Lookup(ids, absl::MakeSpan(rows)));
+        if (operation == "step") EMBANK_RETURN_IF_ERROR(table.Update(ids, gradients));
+        ms.push_back(std::chrono::duration<double, std::milli>(Clock::now() - start).count());
+      }
+      ms.erase(ms.begin(), ms.begin() + std::ssize(ms) / 10);  // The warm-up.
+      std::sort(ms.begin(), ms.end());
+      const double median = (ms[(ms.size() - 1) / 2] + ms[ms.size() / 2]) / 2;
+      results.push_back({operation, distribution, median, ms[ms.size() * 99 / 100]});
+    }
+  }
+  return absl::OkStatus();
+}
+
+void PrintResults(const std::vector<Result>& results, const BenchFlags& flags) {
+  const auto rounded = [](double ms) { return std::round(ms * 1000) / 1000; };
+  TextTable table = {{"OPERATION", "IDS", "MEDIAN MS", "P99 MS", "MILLION IDS/S"}};
+  for (const auto& [operation, distribution, median_ms, p99_ms] : results) {
+    if (flags.json) {
+      std::cout << nlohmann::ordered_json{{"system", "embank-grpc"},
+                                          {"op", operation},
+                                          {"ids", distribution},
+                                          {"ms", rounded(median_ms)},
+                                          {"p99_ms", rounded(p99_ms)}}
+                << '\n';
+    }
+    table.push_back({operation == "step" ? "lookup + update" : operation, distribution,
+                     absl::StrFormat("%.2f", median_ms), absl::StrFormat("%.2f", p99_ms),
+                     absl::StrFormat("%.2f", static_cast<double>(flags.batch) / median_ms / 1e3)});
+  }
+  if (!flags.json) Print(table, std::cout);
+}
+
+}  // namespace
+
+absl::StatusOr<int> Bench(const BenchFlags& flags) {
+  std::vector<std::string> addresses = SplitAddresses(flags.cluster);
+  std::optional<LocalShards> shards;
+  if (addresses.empty()) {
+    EMBANK_ASSIGN_OR_RETURN(LocalShards started, LocalShards::Start(flags.shards, {}));
+    addresses = shards.emplace(std::move(started)).addresses();
+  }
+  EMBANK_ASSIGN_OR_RETURN(const Client client, Client::Connect(addresses));
+  EMBANK_ASSIGN_OR_RETURN(
+      const Table table,
+      client.CreateTable({.name = absl::StrFormat("bench-%08x", RandomId() >> 32),
+                          .rows = flags.rows,
+                          .dim = flags.dim,
+                          .optimizer = Adagrad{.lr = kLearningRate}}));
+  std::cerr << absl::StrFormat("table %s: %d x %d float32, Adagrad; %d shards; %d IDs a batch\n",
+                               table.name(), flags.rows, flags.dim, client.addresses().size(),
+                               flags.batch);
+  std::vector<Result> results;
+  absl::Status status =
+      CatchExhaustion("the benchmark", [&] { return Measure(table, flags, results); });
+  status.Update(client.DropTable(table.name()));
+  EMBANK_RETURN_IF_ERROR(status);
+  PrintResults(results, flags);
+  return kDone;
+}
+
+}  // namespace embank::cli

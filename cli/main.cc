@@ -1,0 +1,150 @@
+// The `embank` command line: its flags, its help and its exit status.
+#include <algorithm>
+#include <iostream>
+#include <limits>
+#include <string>
+
+#include <CLI/CLI.hpp>
+#include <absl/strings/str_cat.h>
+#include <embank/limits.h>
+
+#include "cli/commands.h"
+#include "cli/units.h"
+#include "common/address.h"
+
+namespace embank::cli {
+namespace {
+
+template <typename T>
+CLI::Option* AddCount(CLI::App& app, const std::string& name, T& value, const std::string& help,
+                      int64_t most = std::numeric_limits<T>::max()) {
+  const auto normalize = [most](std::string& text) -> std::string {
+    const absl::StatusOr<int64_t> count = ParseCount(text);
+    if (!count.ok()) return std::string(count.status().message());
+    if (*count < 1 || *count > most) return absl::StrCat(text, " is not from 1 to ", most);
+    text = absl::StrCat(*count);
+    return "";
+  };
+  CLI::Option* option =
+      app.add_option(name, value, help)->transform(CLI::Validator(normalize, ""))->type_name("N");
+  return value != 0 ? option->capture_default_str() : option;
+}
+
+CLI::Option* AddCluster(CLI::App& app, std::string& cluster) {
+  return app.add_option("--cluster", cluster, "The shards' addresses; any live member is enough")
+      ->type_name("HOST:PORT,...")
+      ->envname(kClusterVariable);
+}
+
+void AddShardFlags(CLI::App& app, ShardFlags& flags) {
+  app.add_option("--memory-limit", flags.memory_limit,
+                 "Memory for one shard's tables: 12GB, 12GiB or 80%\n"
+                 "(default: what the cgroup or machine has, less some room)")
+      ->type_name("SIZE");
+  app.add_option("--device", flags.device, "Where rows are held")->capture_default_str();
+  AddCount(app, "--partitions", flags.partitions,
+           "Partitions of a new cluster, a power of two (default: 256)");
+  app.add_option("--simd", flags.simd, "Instruction set, such as avx2 (default: the best)");
+}
+
+CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
+  CLI::App* serve = app.add_subcommand("serve", "Run one shard");
+  serve->add_option("--listen", flags.listen, "Port 0 picks a free one")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  serve
+      ->add_option("--advertise", flags.advertise,
+                   "Where others reach this shard (default: where its first client did)")
+      ->type_name("HOST:PORT");
+  serve->add_flag("--insecure", flags.insecure, "Allow listening beyond loopback, unprotected");
+  AddShardFlags(*serve, flags.shard);
+  serve->add_flag("--quiet", flags.quiet, "Log only errors");
+  return serve->footer(
+      "Example:\n  embank serve --listen 0.0.0.0:7070 --insecure --memory-limit 80%");
+}
+
+CLI::App* AddLocal(CLI::App& app, LocalFlags& flags) {
+  CLI::App* local = app.add_subcommand("local", "Run a cluster on this machine");
+  AddCount(*local, "--shards", flags.shards, "How many shards")->required();
+  AddShardFlags(*local, flags.shard);
+  local->add_flag("--json", flags.json, "Print the shards' addresses and process IDs as JSON");
+  return local->footer(
+      "After `--` comes a command to run with EMBANK_CLUSTER set. The shards stop when it ends,\n"
+      "and its exit status is passed on. Without one, they run until Ctrl-C.\n\n"
+      "Example:\n  embank local --shards 3 -- ./train --epochs 2");
+}
+
+CLI::App* AddStatus(CLI::App& app, StatusFlags& flags) {
+  CLI::App* status = app.add_subcommand("status", "Show a cluster's shards and tables");
+  AddCluster(*status, flags.cluster);
+  status->add_flag("--wait", flags.wait, "Wait for every shard, and fail unless all are usable");
+  status->add_option("--timeout", flags.timeout_seconds, "The longest to wait")
+      ->type_name("SECONDS")
+      ->capture_default_str()
+      ->check(CLI::Range(0.001, 1e7).description(""));
+  status->add_flag("--json", flags.json, "Print JSON");
+  return status->footer("Example:\n  embank status --cluster ps0:7070,ps1:7070 --wait");
+}
+
+CLI::App* AddBench(CLI::App& app, BenchFlags& flags) {
+  CLI::App* bench = app.add_subcommand("bench", "Time lookups and updates");
+  AddCluster(*bench, flags.cluster);
+  AddCount(*bench, "--shards", flags.shards, "Start this many local shards, in place of --cluster");
+  AddCount(*bench, "--rows", flags.rows, "Rows in the table");
+  AddCount(*bench, "--dim", flags.dim, "Floats in a row", kMaxDim);
+  AddCount(*bench, "--batch", flags.batch, "IDs in a batch", kMaxBatchIds);
+  AddCount(*bench, "--steps", flags.steps, "Batches for each figure", kMaxBatchIds);
+  bench->add_flag("--json", flags.json, "Print a line of JSON for each figure");
+  bench->callback([bench, &flags] {
+    if (bench->count("--shards") > 0) flags.cluster.clear();
+  });
+  return bench->footer(
+      "It creates a table of its own, and drops it at the end.\n\n"
+      "Example:\n  embank bench --shards 2 --rows 2M --batch 4096");
+}
+
+absl::StatusOr<int> Run(int argc, char** argv) {
+  CLI::App app("Sharded embedding tables", "embank");
+  app.set_version_flag("--version", "embank " EMBANK_VERSION);
+  app.require_subcommand(0, 1);
+  ServeFlags serve_flags;
+  LocalFlags local_flags;
+  StatusFlags status_flags;
+  BenchFlags bench_flags;
+  const CLI::App* serve = AddServe(app, serve_flags);
+  const CLI::App* local = AddLocal(app, local_flags);
+  const CLI::App* status = AddStatus(app, status_flags);
+  const CLI::App* bench = AddBench(app, bench_flags);
+  app.footer("Example:\n  embank local --shards 3 -- embank status");
+
+  // The command of `local` is kept from CLI11, which would take brackets and commas in it apart.
+  char** const end = argv + argc;
+  char** const dashes =
+      argc > 1 && std::string(argv[1]) == "local" ? std::find(argv, end, std::string("--")) : end;
+  if (dashes != end) local_flags.command.assign(dashes + 1, end);
+  try {
+    app.parse(static_cast<int>(dashes - argv), argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kDone : kWrongUsage;
+  }
+
+  if (*serve) return Serve(serve_flags);
+  if (*local) return Local(local_flags);
+  if (*status) return Status(status_flags);
+  if (*bench) return Bench(bench_flags);
+  std::cerr << app.help();
+  return kWrongUsage;
+}
+
+}  // namespace
+}  // namespace embank::cli
+
+int main(int argc, char** argv) try {
+  const absl::StatusOr<int> result = embank::cli::Run(argc, argv);
+  if (result.ok()) return *result;
+  std::cerr << "embank: " << result.status().message() << '\n';
+  return absl::IsInvalidArgument(result.status()) ? embank::cli::kWrongUsage : embank::cli::kFailed;
+} catch (const std::exception& error) {
+  std::cerr << "embank: " << error.what() << '\n';
+  return embank::cli::kFailed;
+}

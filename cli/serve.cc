@@ -1,0 +1,105 @@
+#include <malloc.h>
+#include <pthread.h>
+
+#include <csignal>
+#include <iostream>
+#include <limits>
+
+#include <absl/strings/str_cat.h>
+#include <spdlog/sinks/stdout_color_sinks.h>
+#include <spdlog/spdlog.h>
+
+#include "cli/commands.h"
+#include "cli/units.h"
+#include "common/simd.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "server/rpc/listen_address.h"
+#include "server/rpc/server.h"
+#include "server/storage/host_memory.h"
+
+namespace embank::cli {
+namespace {
+
+// gRPC reads every request into fresh blocks from malloc. By default glibc hands those back to the
+// kernel after each request and faults them in again for the next. One arena bounds what it keeps.
+void KeepRequestMemory() {
+  mallopt(M_ARENA_MAX, 1);
+  mallopt(M_MMAP_THRESHOLD, 8 << 20);
+  mallopt(M_TRIM_THRESHOLD, 24 << 20);
+}
+
+int64_t AvailableHostMemory() {
+  const absl::StatusOr<HostMemory> memory = ReadHostMemory();
+  return memory.ok() ? memory->available : std::numeric_limits<int64_t>::max();
+}
+
+absl::StatusOr<ListenAddress> CheckAddresses(const ServeFlags& flags) {
+  if (!flags.advertise.empty()) {
+    EMBANK_RETURN_IF_ERROR(About("--advertise", ValidateShardAddress(flags.advertise)));
+  }
+  const absl::StatusOr<HostPort> wanted = ParseHostPort(flags.listen);
+  EMBANK_RETURN_IF_ERROR(About("--listen", wanted.status()));
+  EMBANK_ASSIGN_OR_RETURN(ListenAddress listen, ResolveListenAddress(*wanted));
+  if (!listen.loopback && !flags.insecure) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(flags.listen,
+                     " is beyond loopback, where anyone who reaches the port can read and change "
+                     "the tables; on a network that you trust, add --insecure"));
+  }
+  return listen;
+}
+
+}  // namespace
+
+absl::StatusOr<int64_t> CheckShardFlags(const ShardFlags& flags, int shards) {
+  if (flags.device != "cpu") {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "--device: shards hold rows in host memory only; use cpu, not ", Quote(flags.device)));
+  }
+  if (flags.partitions != 0) {
+    EMBANK_RETURN_IF_ERROR(About("--partitions", ValidatePartitionCount(flags.partitions)));
+  }
+  if (!flags.simd.empty()) EMBANK_RETURN_IF_ERROR(About("--simd", UseSimdTarget(flags.simd)));
+  EMBANK_ASSIGN_OR_RETURN(const HostMemory memory, ReadHostMemory());
+  if (flags.memory_limit.empty()) return DefaultMemoryLimit(memory.total, shards);
+  absl::StatusOr<int64_t> limit = ParseSize(flags.memory_limit, memory.total);
+  EMBANK_RETURN_IF_ERROR(About("--memory-limit", limit.status()));
+  return limit;
+}
+
+absl::StatusOr<int> Serve(const ServeFlags& flags) {
+  EMBANK_ASSIGN_OR_RETURN(const int64_t memory_limit, CheckShardFlags(flags.shard, 1));
+  EMBANK_ASSIGN_OR_RETURN(ListenAddress listen, CheckAddresses(flags));
+  KeepRequestMemory();
+  spdlog::set_default_logger(spdlog::stderr_color_mt("embank"));
+  spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
+  spdlog::set_level(flags.quiet ? spdlog::level::err : spdlog::level::info);
+
+  // Blocked before any thread starts, so that they arrive only at sigwait.
+  sigset_t stop_signals;
+  sigemptyset(&stop_signals);
+  sigaddset(&stop_signals, SIGINT);
+  sigaddset(&stop_signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away must not take the tables with it.
+
+  EMBANK_ASSIGN_OR_RETURN(
+      const auto server,
+      Server::Start(listen.address,
+                    {.memory_limit = memory_limit,
+                     .available_memory = AvailableHostMemory,
+                     .advertised_address = flags.advertise,
+                     .wanted_partitions = static_cast<uint32_t>(flags.shard.partitions)}));
+  listen.address.port = server->port();
+  spdlog::info("blank shard with {} for tables, using {}",
+               FormatBytes(static_cast<double>(memory_limit)), ActiveSimdTarget());
+  std::cout << "listening on " << listen.address.ToString() << std::endl;
+
+  int received = 0;
+  sigwait(&stop_signals, &received);
+  spdlog::info("stopping; the rows held here are discarded");
+  return kDone;
+}
+
+}  // namespace embank::cli
