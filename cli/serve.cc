@@ -6,6 +6,7 @@
 #include <limits>
 
 #include <absl/strings/str_cat.h>
+#include <absl/synchronization/mutex.h>
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
@@ -72,6 +73,8 @@ absl::StatusOr<int> Serve(const ServeFlags& flags) {
   EMBANK_ASSIGN_OR_RETURN(const int64_t memory_limit, CheckShardFlags(flags.shard, 1));
   EMBANK_ASSIGN_OR_RETURN(ListenAddress listen, CheckAddresses(flags));
   KeepRequestMemory();
+  // Debian builds Abseil with its deadlock detector on, and gRPC takes many of its locks.
+  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   spdlog::set_default_logger(spdlog::stderr_color_mt("embank"));
   spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
   spdlog::set_level(flags.quiet ? spdlog::level::err : spdlog::level::info);

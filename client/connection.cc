@@ -1,7 +1,9 @@
 #include "client/connection.h"
 
+#include <cstdlib>
 #include <utility>
 
+#include "client/batch_plan.h"
 #include "client/lookup.h"
 #include "client/write.h"
 #include "common/atomic_max.h"
@@ -9,8 +11,22 @@
 
 namespace embank::internal {
 
+namespace {
+
+// gRPC reads each reply into fresh blocks from malloc, and glibc returns those to the kernel after
+// every call, to be faulted in again by the next. It stops doing so once it has seen a large block
+// freed. Unlike mallopt, that leaves alone any setting that the program has made itself.
+void TeachMallocToKeepReplyBuffers() {
+  void* volatile block = std::malloc(kPieceBytes);
+  std::free(block);
+}
+
+}  // namespace
+
 Connection::Connection(std::vector<std::string> addresses, ClientOptions options)
-    : addresses_(std::move(addresses)), options_(options) {}
+    : addresses_(std::move(addresses)), options_(options) {
+  TeachMallocToKeepReplyBuffers();
+}
 
 absl::Status Connection::Join() {
   EMBANK_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(addresses_, options_.timeout));

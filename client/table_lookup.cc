@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "common/batch_checks.h"
+#include "common/prefetch.h"
 #include "common/row_ops.h"
 
 namespace embank::internal {
@@ -37,7 +38,11 @@ void TableLookup::Accept(std::span<const uint32_t> meanings,
       memcpy(distinct_rows_.get() + meanings[i] * row_bytes, rows[i], row_bytes);
     }
   } else {
+    const RowPrefetcher prefetcher(row_bytes);
     for (size_t i = 0; i < rows.size(); ++i) {
+      if (i + prefetcher.distance() < rows.size()) {
+        prefetcher.Fetch(out + repeats_.Of(meanings[i + prefetcher.distance()])[0] * row_bytes);
+      }
       for (uint32_t position : repeats_.Of(meanings[i])) {
         memcpy(out + position * row_bytes, rows[i], row_bytes);
       }

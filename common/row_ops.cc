@@ -4,6 +4,7 @@
 #include <cstring>
 
 #include "common/portable.h"
+#include "common/prefetch.h"
 
 // clang-format off
 #undef HWY_TARGET_INCLUDE
@@ -18,11 +19,17 @@ namespace embank::HWY_NAMESPACE {
 void SumGroupsLoop(const RowGroups& groups, std::span<const uint32_t> which, size_t dim,
                    std::byte* out) {
   const auto scale_of = [&](size_t i) { return groups.scales.empty() ? 1.0F : groups.scales[i]; };
-  for (const uint32_t group : which) {
-    const size_t begin = groups.starts[group];
-    const size_t end = groups.starts[group + 1];
+  const RowPrefetcher prefetcher(dim * sizeof(float));
+  for (size_t k = 0; k < which.size(); ++k) {
+    if (k + prefetcher.distance() < which.size()) {
+      const size_t ahead = groups.starts[which[k + prefetcher.distance()]];
+      if (ahead < groups.rows.size()) prefetcher.Fetch(groups.rows[ahead]);
+    }
+    const size_t begin = groups.starts[which[k]];
+    const size_t end = groups.starts[which[k] + 1];
     if (begin == end) memset(out, 0, dim * sizeof(float));
     for (size_t i = begin; i < end; ++i) {
+      if (i + prefetcher.distance() < end) prefetcher.Ahead(groups.rows, i);
       const std::byte* const row = groups.rows[i];
       const float scale = scale_of(i);
       if (i == begin) {

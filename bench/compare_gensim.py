@@ -1,0 +1,75 @@
+"""Trains word vectors with examples/word_vectors and with gensim's FastText, on the same words.
+
+Both are scored by gensim, on the analogy and similarity sets that it ships.
+"""
+
+import argparse
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+from gensim.models import FastText, KeyedVectors
+from gensim.test.utils import datapath
+
+
+def score(vectors: KeyedVectors) -> list[float]:
+    analogies = vectors.evaluate_word_analogies(
+        datapath("questions-words.txt"), restrict_vocab=30_000
+    )[0]
+    similarities = [
+        vectors.evaluate_word_pairs(datapath(name))[1].statistic
+        for name in ("wordsim353.tsv", "simlex999.txt")
+    ]
+    return [100 * analogies, *similarities]
+
+
+def run_embank(embank: Path, text: Path, output: Path) -> list[float]:
+    """Timed as a whole: starting the shards, reading, training and writing both files."""
+    trainer = [embank.with_name("word_vectors"), "--output", output, "--save-text", text]
+    start = time.perf_counter()
+    subprocess.run([embank, "local", "--shards", "3", "--", *trainer], check=True, stdout=sys.stderr)
+    seconds = time.perf_counter() - start
+    return [seconds, *score(KeyedVectors.load_word2vec_format(output))]
+
+
+def run_gensim(text: Path) -> list[float]:
+    """Timed from text that is already split into words. `corpus_file` is its fastest input."""
+    start = time.perf_counter()
+    model = FastText(
+        corpus_file=str(text),
+        sg=1,
+        vector_size=64,
+        window=5,
+        negative=5,
+        min_count=5,
+        sample=1e-4,
+        bucket=2_000_000,
+        epochs=1,
+        workers=2,
+    )
+    return [time.perf_counter() - start, *score(model.wv)]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--embank", type=Path, required=True, help="with word_vectors beside it")
+    parser.add_argument("--rounds", type=int, default=3)
+    args = parser.parse_args()
+    results: dict[str, list[list[float]]] = {"embank": [], "gensim": []}
+    with tempfile.TemporaryDirectory() as directory:
+        text, output = Path(directory, "text.txt"), Path(directory, "vectors.txt")
+        for _ in range(args.rounds):
+            results["embank"].append(run_embank(args.embank, text, output))
+            results["gensim"].append(run_gensim(text))
+    print("| trainer | seconds | analogies | WordSim-353 | SimLex-999 |")
+    print("|---|---|---|---|---|")
+    for name, rounds in results.items():
+        seconds, analogies, wordsim, simlex = map(statistics.median, zip(*rounds, strict=True))
+        print(f"| {name} | {seconds:.1f} | {analogies:.1f}% | {wordsim:.3f} | {simlex:.3f} |")
+
+
+if __name__ == "__main__":
+    main()

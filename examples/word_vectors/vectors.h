@@ -1,0 +1,41 @@
+// What to do with a trained table.
+#pragma once
+
+#include <array>
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <embank/client.h>
+
+#include "corpus.h"
+
+// a is to b as c is to d.
+using Analogy = std::array<std::string, 4>;
+
+// Reads four words a line. Lines that start with a colon are headings.
+std::vector<Analogy> ReadAnalogies(const std::string& path);
+
+// The vocabulary's vectors, fetched from the shards.
+class Vectors {
+ public:
+  Vectors(embank::Table table, const Corpus& corpus);
+
+  // In word2vec's text format.
+  void Write(const std::string& path) const;
+
+  // `word` need not be in the vocabulary: its n-grams give it a vector.
+  void PrintNeighbours(const std::string& word) const;
+
+  // Among the 30,000 most frequent words, skipping questions with any other, as gensim can.
+  void PrintScore(const std::vector<Analogy>& analogies) const;
+
+ private:
+  // The cosine of each of the first `count` words with `direction`, times the latter's length.
+  std::vector<float> Similarities(const float* direction, size_t count) const;
+
+  const embank::Table table_;
+  const Corpus& corpus_;
+  std::vector<float> vectors_;
+  std::vector<float> inverse_lengths_;
+};
