@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from pathlib import Path
 
 from gensim.models import FastText, KeyedVectors
@@ -35,11 +36,11 @@ def run_embank(embank: Path, text: Path, output: Path) -> list[float]:
     return [seconds, *score(KeyedVectors.load_word2vec_format(output))]
 
 
-def run_gensim(text: Path) -> list[float]:
-    """Timed from text that is already split into words. `corpus_file` is its fastest input."""
+def run_gensim(**corpus: object) -> list[float]:
+    """Timed from text that is already split into words."""
     start = time.perf_counter()
     model = FastText(
-        corpus_file=str(text),
+        **corpus,
         sg=1,
         vector_size=64,
         window=5,
@@ -58,12 +59,14 @@ def main() -> None:
     parser.add_argument("--embank", type=Path, required=True, help="with word_vectors beside it")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
-    results: dict[str, list[list[float]]] = {"embank": [], "gensim": []}
+    results: dict[str, list[list[float]]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as directory:
         text, output = Path(directory, "text.txt"), Path(directory, "vectors.txt")
         for _ in range(args.rounds):
             results["embank"].append(run_embank(args.embank, text, output))
-            results["gensim"].append(run_gensim(text))
+            sentences = [line.split() for line in text.read_text().splitlines()]
+            results["gensim, from lists"].append(run_gensim(sentences=sentences))
+            results["gensim, from a file"].append(run_gensim(corpus_file=str(text)))
     print("| trainer | seconds | analogies | WordSim-353 | SimLex-999 |")
     print("|---|---|---|---|---|")
     for name, rounds in results.items():

@@ -1,5 +1,6 @@
 #include <malloc.h>
 #include <pthread.h>
+#include <sched.h>
 
 #include <csignal>
 #include <iostream>
@@ -28,6 +29,13 @@ void KeepRequestMemory() {
   mallopt(M_ARENA_MAX, 1);
   mallopt(M_MMAP_THRESHOLD, 8 << 20);
   mallopt(M_TRIM_THRESHOLD, 24 << 20);
+}
+
+// A shard that wakes on the core of a trainer on the same machine would otherwise interrupt it
+// before it has called the other shards. A policy that the user chose is left alone.
+void DoNotPreemptOnWaking() {
+  const sched_param none{};
+  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &none);
 }
 
 int64_t AvailableHostMemory() {
@@ -73,6 +81,7 @@ absl::StatusOr<int> Serve(const ServeFlags& flags) {
   EMBANK_ASSIGN_OR_RETURN(const int64_t memory_limit, CheckShardFlags(flags.shard, 1));
   EMBANK_ASSIGN_OR_RETURN(ListenAddress listen, CheckAddresses(flags));
   KeepRequestMemory();
+  DoNotPreemptOnWaking();
   // Debian builds Abseil with its deadlock detector on, and gRPC takes many of its locks.
   absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
   spdlog::set_default_logger(spdlog::stderr_color_mt("embank"));

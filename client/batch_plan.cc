@@ -13,7 +13,8 @@ static_assert(kPieceBytes <= kMaxRequestBytes / 2 && kPieceIds <= kMaxRequestIds
 // The most that a unit can put in a request: a row, an ID, an offset and a weight.
 size_t UnitBytes(size_t row_bytes) { return row_bytes + 2 * sizeof(int64_t) + sizeof(float); }
 
-bool PoolingIsFewerBytes(const Batch& batch, size_t distinct_ids, const Layout& layout) {
+// Pooling is fewer bytes if the batch has more distinct IDs than this.
+size_t BreakEvenIds(const Batch& batch, const Layout& layout) {
   const Partitioner partitioner = layout.partitioner();
   std::vector<uint32_t> last_bag(layout.members.size(), std::numeric_limits<uint32_t>::max());
   size_t partial_sums = 0;
@@ -23,8 +24,7 @@ bool PoolingIsFewerBytes(const Batch& batch, size_t distinct_ids, const Layout& 
     last = batch.bags[i];
   }
   const size_t per_row = batch.row_bytes + sizeof(int64_t);  // With its ID, or its offset.
-  return partial_sums * per_row + batch.ids.size_bytes() + batch.weights.size_bytes() <
-         distinct_ids * per_row;
+  return partial_sums + (batch.ids.size_bytes() + batch.weights.size_bytes()) / per_row;
 }
 
 // Room for a member's likely share of `count` items.
@@ -34,11 +34,16 @@ size_t LikelyShare(size_t count, const Layout& layout) {
 
 }  // namespace
 
-BatchPlan::BatchPlan(const Batch& batch, const Layout& layout, bool may_pool)
-    : batch_(batch),
-      deduped_(Dedup(batch.ids)),
-      pooled_(may_pool && !batch.bags.empty() &&
-              PoolingIsFewerBytes(batch, deduped_.ids.size(), layout)) {}
+BatchPlan::BatchPlan(const Batch& batch, const Layout& layout, bool may_pool) : batch_(batch) {
+  const size_t break_even =
+      may_pool && !batch.bags.empty() ? BreakEvenIds(batch, layout) : batch.ids.size();
+  // With long bags the start of the batch settles it, and a pooled plan needs no dedup of the rest.
+  pooled_ = 3 * break_even < batch.ids.size() &&
+            Dedup(batch.ids.first(2 * break_even)).ids.size() > break_even;
+  if (pooled_) return;
+  deduped_ = Dedup(batch.ids);
+  pooled_ = deduped_.ids.size() > break_even;
+}
 
 std::vector<Share> BatchPlan::Route(size_t begin, size_t end, const Layout& layout) const {
   return pooled_ ? RouteBags(begin, end, layout) : RouteRows(begin, end, layout);

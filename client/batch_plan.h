@@ -40,7 +40,7 @@ class BatchPlan {
   BatchPlan(const Batch& batch, const Layout& layout, bool may_pool);
 
   bool pooled() const { return pooled_; }
-  const Deduped& deduped() const { return deduped_; }
+  const Deduped& deduped() const { return deduped_; }  // Unless pooled.
   size_t row_bytes() const { return batch_.row_bytes; }
 
   // The units that the batch can be cut into: positions if pooled, otherwise distinct IDs.
@@ -55,7 +55,7 @@ class BatchPlan {
 
   Batch batch_;
   Deduped deduped_;
-  bool pooled_;
+  bool pooled_ = false;
 };
 
 // How many units with rows of this size fit in a piece.

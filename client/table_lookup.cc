@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "common/batch_checks.h"
+#include "common/parallel.h"
 #include "common/prefetch.h"
 #include "common/row_ops.h"
 
@@ -29,6 +30,14 @@ TableLookup::TableLookup(const LookupArguments& arguments, const Layout& layout,
 
 void TableLookup::Accept(std::span<const uint32_t> meanings,
                          std::span<const std::byte* const> rows) {
+  // No two rows of a share have the same meaning, so ranges of them write to different places.
+  ForRowRanges(rows.size(), plan_.row_bytes(), [&](size_t begin, size_t end) {
+    Place(meanings.subspan(begin, end - begin), rows.subspan(begin, end - begin));
+  });
+}
+
+void TableLookup::Place(std::span<const uint32_t> meanings,
+                        std::span<const std::byte* const> rows) {
   std::byte* const out = std::as_writable_bytes(out_).data();
   const size_t row_bytes = plan_.row_bytes();
   if (plan_.pooled()) {

@@ -29,6 +29,7 @@ class TableLookup {
   void Finish();
 
  private:
+  void Place(std::span<const uint32_t> meanings, std::span<const std::byte* const> rows);
   void PoolDistinctRows();
 
   const Target& target_;

@@ -30,8 +30,12 @@ std::vector<uint32_t> Layout::PartitionsOf(uint32_t member) const {
 Layout DealPartitions(uint64_t generation, std::vector<Member> members, uint32_t coordinator,
                       uint32_t partitions) {
   std::vector<uint32_t> owners(partitions);
+  const size_t count = members.size();
   for (uint32_t partition = 0; partition < partitions; ++partition) {
-    owners[partition] = partition % static_cast<uint32_t>(members.size());
+    // A last, incomplete round goes to the first members.
+    const size_t round = partition / count;
+    const size_t first = round == partitions / count ? 0 : SplitMix64(round) % count;
+    owners[partition] = static_cast<uint32_t>((first + partition) % count);
   }
   return {generation, std::move(members), coordinator, std::move(owners)};
 }

@@ -32,8 +32,9 @@ struct Layout {
   bool operator==(const Layout&) const = default;
 };
 
-// Deals the partitions out in turn. Neighbouring IDs have neighbouring partitions, so this puts the
-// hottest rows of a frequency-sorted table on different shards.
+// Deals the partitions out in turn, which puts neighbouring IDs, such as the hottest of a sorted
+// table, on different shards. Each round starts at a scrambled member, or IDs whose stride is the
+// number of shards would come to one shard in long runs.
 Layout DealPartitions(uint64_t generation, std::vector<Member> members, uint32_t coordinator,
                       uint32_t partitions);
 

@@ -1,11 +1,13 @@
 #include "common/merged_rows.h"
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
 #include <numeric>
 
 #include <absl/strings/str_cat.h>
 
+#include "common/parallel.h"
 #include "common/row_ops.h"
 
 namespace embank {
@@ -35,23 +37,26 @@ MergedRows::MergedRows(const Deduped& deduped, std::span<const std::byte* const>
 }
 
 absl::Status MergedRows::Write(std::span<const uint32_t> which, std::byte* out) const {
-  // Each block is checked while it is still in the first-level cache.
-  constexpr size_t kBlockFloats = 2048;
+  // Each block is checked while it is still in cache.
+  constexpr size_t kBlockFloats = 16384;
   const size_t block_rows = std::max<size_t>(kBlockFloats / dim_, 1);
   const size_t row_bytes = dim_ * sizeof(float);
-  for (size_t begin = 0; begin < which.size(); begin += block_rows) {
-    const auto block = which.subspan(begin, std::min(block_rows, which.size() - begin));
-    std::byte* const sums = out + begin * row_bytes;
-    SumGroups({repeats_.starts, rows_, scales_}, block, dim_, sums);
-    if (std::isfinite(MaxMagnitude(sums, block.size() * dim_))) continue;
+  std::atomic<bool> finite = true;
+  ForRowRanges(which.size(), row_bytes, [&](size_t begin, size_t end) {
+    for (; begin < end; begin += block_rows) {
+      const auto block = which.subspan(begin, std::min(block_rows, end - begin));
+      std::byte* const sums = out + begin * row_bytes;
+      SumGroups({repeats_.starts, rows_, scales_}, block, dim_, sums);
+      if (!std::isfinite(MaxMagnitude(sums, block.size() * dim_))) finite = false;
+    }
+  });
+  if (finite) return absl::OkStatus();
 
-    size_t bad = 0;
-    while (std::isfinite(MaxMagnitude(sums + bad * row_bytes, dim_))) ++bad;
-    return absl::InvalidArgumentError(
-        absl::StrCat("the gradients of ID ", ids_[block[bad]], ", first at position ",
-                     repeats_.Of(block[bad])[0], ", sum to infinity"));
-  }
-  return absl::OkStatus();
+  size_t bad = 0;
+  while (std::isfinite(MaxMagnitude(out + bad * row_bytes, dim_))) ++bad;
+  return absl::InvalidArgumentError(absl::StrCat("the gradients of ID ", ids_[which[bad]],
+                                                 ", first at position ", repeats_.Of(which[bad])[0],
+                                                 ", sum to infinity"));
 }
 
 }  // namespace embank

@@ -1,6 +1,7 @@
 #include "corpus.h"
 
 #include <algorithm>
+#include <iostream>
 #include <stdexcept>
 #include <utility>
 
@@ -61,10 +62,13 @@ class Builder {
 
 Corpus Corpus::FromFile(const std::string& path, int min_count) {
   Builder builder;
-  ForEachLine(path, [&](const std::string& line) {
+  const size_t not_utf8 = ForEachLine(path, [&](const std::string& line) {
     builder.Add(line);
     builder.Break();
   });
+  if (not_utf8 > 0) {
+    std::cerr << path << ":" << not_utf8 << ": not UTF-8; such lines are read as Windows-1252\n";
+  }
   return std::move(builder).Finish(min_count);
 }
 

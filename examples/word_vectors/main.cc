@@ -27,6 +27,7 @@ struct Flags {
   std::vector<std::string> queries;
   int epochs = 0;
   int min_count = 5;
+  int threads = 2;
 };
 
 // Finds out before training, and without emptying the file, whether it can be written.
@@ -87,7 +88,7 @@ void Run(const Flags& flags) {
                          : static_cast<int>(std::clamp<int64_t>(4'000'000 / corpus.length, 1, 200));
   absl::PrintF("Training on %d words, with a vocabulary of %d; epochs: %d; shards: %d\n",
                corpus.length, corpus.words.size(), epochs, client.addresses().size());
-  const Model model = Train(client, corpus, epochs);
+  const Model model = Train(client, corpus, epochs, flags.threads);
   absl::PrintF("Read and trained in %.1f s\n\nNearest neighbours:\n",
                absl::ToDoubleSeconds(absl::Now() - start));
 
@@ -124,6 +125,8 @@ int main(int argc, char** argv) try {
       ->check(positive);
   app.add_option("--min-count", flags.min_count, "Leave out rarer words (default: 5)")
       ->check(positive);
+  app.add_option("--threads", flags.threads, "Batches in flight; 1 is repeatable (default: 2)")
+      ->check(CLI::Range(1, 256).description(""));
   app.add_option("--save-text", flags.save_text, "Write the words trained on, a passage a line")
       ->type_name("FILE");
   app.footer("Example:\n  embank local --shards 3 -- word_vectors --corpus book.txt --query whale");

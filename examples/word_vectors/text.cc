@@ -4,7 +4,6 @@
 
 #include <algorithm>
 #include <cerrno>
-#include <iostream>
 #include <memory>
 #include <stdexcept>
 #include <system_error>
@@ -61,7 +60,7 @@ void SplitUnicode(const std::string& text, std::vector<std::string>& words) {
 
 }  // namespace
 
-void ForEachLine(const std::string& path, const std::function<void(std::string&)>& visit) {
+size_t ForEachLine(const std::string& path, const std::function<void(std::string&)>& visit) {
   const std::unique_ptr<gzFile_s, decltype(&gzclose)> file(gzopen(path.c_str(), "rb"), gzclose);
   if (!file) throw std::system_error(errno, std::generic_category(), "cannot open " + path);
   std::string block = ReadBlock(file.get());
@@ -73,12 +72,10 @@ void ForEachLine(const std::string& path, const std::function<void(std::string&)
 
   std::string line;
   size_t number = 1;
-  bool warned = false;
+  size_t first_not_utf8 = 0;
   const auto end_line = [&] {
     if (!IsAscii(line) && !IsUtf8(line)) {
-      if (!std::exchange(warned, true)) {
-        std::cerr << path << ":" << number << ": not UTF-8; reading such lines as Windows-1252\n";
-      }
+      if (first_not_utf8 == 0) first_not_utf8 = number;
       line = ToUtf8(line, "windows-1252");
     }
     visit(line);
@@ -100,6 +97,7 @@ void ForEachLine(const std::string& path, const std::function<void(std::string&)
     }
   }
   if (!line.empty()) end_line();
+  return first_not_utf8;
 }
 
 std::vector<std::string> SplitWords(const std::string& line) {

@@ -3,27 +3,41 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <atomic>
 #include <cmath>
+#include <future>
+#include <mutex>
 #include <random>
 #include <span>
 #include <vector>
 
+#include <absl/container/inlined_vector.h>
 #include <absl/strings/str_format.h>
+#include <absl/time/clock.h>
 
 #include "common.h"
 
 namespace {
 
-constexpr size_t kBatch = 2048;   // Centre words in a step.
+constexpr size_t kBatch = 512;    // Centres in a step.
 constexpr size_t kWindow = 5;     // The farthest context on each side.
 constexpr double kSample = 1e-4;  // Words more frequent than this are thinned out.
-// Each context word is set against 5 negatives. Drawing 30 for every 8 centres, and weighting them
-// to match, needs an eighth of the rows that separate draws would.
+// Each context word is set against 5 negatives. A group of centres shares one draw, weighted to
+// match, which takes far fewer rows than separate draws would.
 constexpr float kNegativesPerContext = 5;
-constexpr size_t kNegatives = 30;
+constexpr size_t kNegatives = 40;
 constexpr size_t kGroup = 8;
-constexpr double kInputRate = 0.5;
-constexpr double kOutputRate = 0.3;
+// With so large a first accumulator, Adagrad is plain SGD for rare rows and damps only the busy
+// ones, which get the sum of many gradients in every step.
+constexpr double kFirstAccumulator = 1000;
+constexpr double kInputRate = 3.5;
+constexpr double kOutputRate = 0.8;
+
+// A word, at a few of its places in the text. They share one fetch of its bag, which is most of the
+// cost. A rare word takes its places singly, so that it still gets enough steps.
+constexpr size_t kMostPlaces = 4;
+constexpr size_t kEnoughSteps = 32;
+using Centre = absl::InlinedVector<uint32_t, kMostPlaces>;
 
 // One step's IDs, and room for its rows. This is all of the model that the trainer ever holds.
 struct Batch {
@@ -45,56 +59,68 @@ class Sampler {
     }
   }
 
-  // Thins out the text anew, and returns the positions of its words in random order.
-  std::vector<uint32_t> StartEpoch() {
+  // Thins out the text anew, and returns what is left in random order.
+  std::vector<Centre> StartEpoch() {
     text_.clear();
-    std::vector<uint32_t> positions;
+    std::vector<std::vector<uint32_t>> places(corpus_.words.size());
     for (const int32_t word : corpus_.text) {
       if (word != kBreak) {
         const double rarity = kSample * static_cast<double>(corpus_.length) /
                               static_cast<double>(corpus_.counts[word]);
-        if (std::uniform_real_distribution()(random_) > std::sqrt(rarity) + rarity) continue;
-        positions.push_back(text_.size());
+        if (rarity < 1 && uniform_(random_) > std::sqrt(rarity) + rarity) continue;
+        places[word].push_back(text_.size());
       }
       text_.push_back(word);
     }
-    std::shuffle(positions.begin(), positions.end(), random_);
-    return positions;
+    std::vector<Centre> centres;
+    for (std::vector<uint32_t>& all : places) {
+      std::shuffle(all.begin(), all.end(), random_);
+      const size_t share = std::clamp<size_t>(all.size() / kEnoughSteps, 1, kMostPlaces);
+      for (size_t i = 0; i < all.size(); i += share) {
+        centres.emplace_back(&all[i], all.data() + std::min(i + share, all.size()));
+      }
+    }
+    std::shuffle(centres.begin(), centres.end(), random_);
+    return centres;
   }
 
-  void Fill(std::span<const uint32_t> positions, Batch& batch) {
+  void Fill(std::span<const Centre> centres, std::mt19937_64& random, Batch& batch) const {
     batch.input_ids.clear();
     batch.offsets.clear();
     batch.output_ids.clear();
     batch.context_counts.clear();
-    for (const size_t centre : positions) {
+    for (const Centre& centre : centres) {
       for (size_t i = 0; batch.offsets.size() % kGroup == 0 && i < kNegatives; ++i) {
-        batch.output_ids.push_back(negatives_[random_() % negatives_.size()]);
+        batch.output_ids.push_back(negatives_[random() % negatives_.size()]);
       }
-      const std::vector<int64_t>& bag = bags_[text_[centre]];
+      const std::vector<int64_t>& bag = bags_[text_[centre[0]]];
       batch.offsets.push_back(std::ssize(batch.input_ids));
       batch.input_ids.insert(batch.input_ids.end(), bag.begin(), bag.end());
-
-      const size_t reach = 1 + random_() % kWindow;
-      size_t first = centre;
-      size_t last = centre;
-      while (centre - first < reach && first > 0 && text_[first - 1] != kBreak) --first;
-      while (last - centre < reach && last + 1 < text_.size() && text_[last + 1] != kBreak) ++last;
-      for (size_t i = first; i <= last; ++i) {
-        if (i != centre) batch.output_ids.push_back(text_[i]);
-      }
-      batch.context_counts.push_back(last - first);
+      const size_t before = batch.output_ids.size();
+      for (const size_t place : centre)
+        AddContexts(place, 1 + random() % kWindow, batch.output_ids);
+      batch.context_counts.push_back(batch.output_ids.size() - before);
     }
-    batch.centres.resize(positions.size() * kDim);
+    batch.centres.resize(centres.size() * kDim);
     batch.outputs.resize(batch.output_ids.size() * kDim);
   }
 
  private:
+  void AddContexts(size_t place, size_t reach, std::vector<int64_t>& ids) const {
+    for (size_t i = 1; i <= reach && i <= place && text_[place - i] != kBreak; ++i) {
+      ids.push_back(text_[place - i]);
+    }
+    for (size_t i = 1; i <= reach && place + i < text_.size() && text_[place + i] != kBreak; ++i) {
+      ids.push_back(text_[place + i]);
+    }
+  }
+
   const Corpus& corpus_;
   std::vector<std::vector<int64_t>> bags_;
   std::vector<int32_t> negatives_;
   std::vector<int32_t> text_;
   std::mt19937_64 random_{1};
+  std::uniform_real_distribution<double> uniform_;
 };
 
 // Logistic regression: does this output word occur near this centre? Returns the mean loss for a
@@ -145,8 +171,7 @@ double Step(const embank::Client& client, const Model& model, Batch& batch, doub
 }
 
 Model CreateModel(const embank::Client& client, int64_t words) {
-  // Starting from 0, Adagrad's first step on a row would be a full-sized one in every column.
-  const embank::Adagrad optimizer{.initial_accumulator_value = 10};
+  const embank::Adagrad optimizer{.initial_accumulator_value = kFirstAccumulator};
   return {Check(client.CreateTable({.name = "word_vectors/input",
                                     .rows = words + kNgramRows,
                                     .dim = kDim,
@@ -161,32 +186,59 @@ Model CreateModel(const embank::Client& client, int64_t words) {
                                    {.replace = true}))};
 }
 
+class Progress {
+ public:
+  explicit Progress(double total_words) : total_words_(total_words) {}
+
+  // Rewrites one line on a terminal, and otherwise prints one for each tenth.
+  void Show(double done, double loss) {
+    std::lock_guard lock(mutex_);
+    const int percent = static_cast<int>(100 * done);
+    if (percent < std::min(shown_ + (terminal_ ? 1 : 10), 100) || shown_ == 100) return;
+    shown_ = percent;
+    absl::FPrintF(stderr, "  %3d%%  loss %.3f  %6.0fk words/s%s", percent, loss,
+                  done * total_words_ / absl::ToDoubleMilliseconds(absl::Now() - start_),
+                  terminal_ && percent < 100 ? "\r" : "\n");
+  }
+
+ private:
+  const double total_words_;
+  const bool terminal_ = isatty(STDERR_FILENO) != 0;
+  const absl::Time start_ = absl::Now();
+  std::mutex mutex_;
+  int shown_ = 0;
+};
+
 }  // namespace
 
-Model Train(const embank::Client& client, const Corpus& corpus, int epochs) {
+Model Train(const embank::Client& client, const Corpus& corpus, int epochs, int threads) {
   Model model = CreateModel(client, std::ssize(corpus.words));
-  const bool terminal = isatty(STDERR_FILENO) != 0;
-  const absl::Time start = absl::Now();
   Sampler sampler(corpus);
-  Batch batch;
-  double done = 0;
-  int shown = 0;
+  // In a small vocabulary, a full batch would pile too many gradients on every row.
+  const size_t batch_size = std::clamp<size_t>(corpus.words.size() / 8, kGroup, kBatch);
+  Progress progress(static_cast<double>(corpus.length) * epochs);
   for (int epoch = 0; epoch < epochs; ++epoch) {
-    const std::vector<uint32_t> positions = sampler.StartEpoch();
-    for (size_t begin = 0, end = 0; begin < positions.size(); begin = end) {
-      end = std::min(begin + kBatch, positions.size());
-      sampler.Fill({positions.data() + begin, end - begin}, batch);
-      const double loss = Step(client, model, batch, 1 - done);
-
-      done = (epoch + static_cast<double>(end) / static_cast<double>(positions.size())) / epochs;
-      const int percent = static_cast<int>(100 * done);
-      if (percent < shown + (terminal ? 1 : 10) && percent < 100) continue;
-      shown = percent;
-      const double words = done * epochs * static_cast<double>(corpus.length);
-      absl::FPrintF(stderr, "  %3d%%  loss %.3f  %6.0fk words/s%s", percent, loss,
-                    words / absl::ToDoubleMilliseconds(absl::Now() - start),
-                    terminal && percent < 100 ? "\r" : "\n");
+    const std::vector<Centre> centres = sampler.StartEpoch();
+    const auto done_at = [&](size_t position) {
+      return (epoch + static_cast<double>(position) / static_cast<double>(centres.size())) / epochs;
+    };
+    // The threads share the client and the tables, with no lock of their own: one computes while
+    // another waits for the shards.
+    std::atomic<size_t> next = 0;
+    const auto work = [&](uint64_t seed) {
+      std::mt19937_64 random(seed);
+      Batch batch;
+      for (size_t begin = 0; (begin = next.fetch_add(batch_size)) < centres.size();) {
+        const size_t end = std::min(begin + batch_size, centres.size());
+        sampler.Fill({centres.data() + begin, end - begin}, random, batch);
+        progress.Show(done_at(end), Step(client, model, batch, 1 - done_at(begin)));
+      }
+    };
+    std::vector<std::future<void>> workers(threads);
+    for (int i = 0; i < threads; ++i) {
+      workers[i] = std::async(std::launch::async, work, int64_t{epoch} * threads + i);
     }
+    for (std::future<void>& worker : workers) worker.get();
   }
   return model;
 }

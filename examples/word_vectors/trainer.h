@@ -11,4 +11,4 @@ struct Model {
   embank::Table output;  // A row for each word as a context.
 };
 
-Model Train(const embank::Client& client, const Corpus& corpus, int epochs);
+Model Train(const embank::Client& client, const Corpus& corpus, int epochs, int threads);

@@ -1,0 +1,64 @@
+#include "common/parallel.h"
+
+#include <algorithm>
+#include <atomic>
+#include <memory>
+
+#include "common/exhaustion.h"
+#include "common/work_queue.h"
+
+namespace embank {
+namespace {
+
+constexpr size_t kRangeBytes = size_t{64} << 10;
+constexpr size_t kRangesPerThread = 6;  // Less work than this is not worth a wake-up.
+
+size_t MostHelpers() {
+  static const size_t helpers = std::min<size_t>(UsableCores() - 1, 3);
+  return helpers;
+}
+
+// Never destroyed, so that exiting does not wait for threads, which a forked child does not have.
+WorkQueue& Helpers() {
+  static auto* const helpers = new WorkQueue(MostHelpers());
+  return *helpers;
+}
+
+// A helper may start after the caller has returned. It then finds no range, and leaves `work`
+// alone.
+struct Job {
+  absl::FunctionRef<void(size_t, size_t)> work;
+  size_t count;
+  size_t range;
+  std::atomic<size_t> taken = 0;
+  std::atomic<size_t> done = 0;
+
+  void Run() {
+    for (size_t begin = 0; (begin = taken.fetch_add(range)) < count;) {
+      const size_t end = std::min(begin + range, count);
+      work(begin, end);
+      if ((done += end - begin) == count) done.notify_all();
+    }
+  }
+};
+
+}  // namespace
+
+void ForRowRanges(size_t count, size_t row_bytes, absl::FunctionRef<void(size_t, size_t)> work) {
+  const size_t range = std::max<size_t>(kRangeBytes / row_bytes, 1);
+  const size_t threads = std::min(count / range / kRangesPerThread, 1 + MostHelpers());
+  if (threads <= 1) {
+    work(0, count);
+    return;
+  }
+  const std::shared_ptr<Job> job(new Job{work, count, range});
+  // If no helper can be had, the caller does it all.
+  CatchExhaustion("", [&] {
+    for (size_t i = 1; i < threads; ++i) Helpers().Add([job] { job->Run(); });
+    return absl::OkStatus();
+  }).IgnoreError();
+  job->Run();
+  for (size_t done = 0; (done = job->done) < count;) job->done.wait(done);
+}
+
+}  // namespace embank

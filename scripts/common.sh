@@ -1,0 +1,72 @@
+# shellcheck shell=bash
+# What the other scripts share. Source it.
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd)
+
+build_packages=(
+  g++ cmake ninja-build ccache mold pkg-config
+  libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc libabsl-dev libhwy-dev
+  libcli11-dev nlohmann-json3-dev libspdlog-dev libxxhash-dev libicu-dev zlib1g-dev
+)
+
+say() { echo "== $*" >&2; }
+
+# install_packages NAME...: installs those of the Debian packages that are missing.
+install_packages() {
+  if ! command -v dpkg-query >/dev/null; then
+    say "This is not Debian; assuming that these are installed: $*"
+    return
+  fi
+  local package missing=() sudo=()
+  for package in "$@"; do
+    if [[ $(dpkg-query -W -f '${db:Status-Status}\n' "$package" 2>/dev/null) != installed* ]]; then
+      missing+=("$package")
+    fi
+  done
+  ((${#missing[@]} > 0)) || return 0
+  if ((EUID != 0)); then
+    if ! command -v sudo >/dev/null; then
+      say "As root, run: apt-get install ${missing[*]}"
+      return 1
+    fi
+    sudo=(sudo)
+  fi
+  say "Installing ${missing[*]}"
+  "${sudo[@]}" apt-get update -qq >&2
+  "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive \
+    apt-get install -y -qq --no-install-recommends "${missing[@]}" </dev/null >/dev/null
+}
+
+# configure DIRECTORY CMAKE_OPTION...: prints only what goes wrong.
+configure() {
+  local directory=$1 generator=()
+  shift
+  [[ -f $directory/CMakeCache.txt ]] || generator=(-G Ninja)
+  cmake -S "$root" -B "$directory" "${generator[@]}" --log-level=WARNING "$@" >/dev/null
+}
+
+# build DIRECTORY [TARGET...]
+build() {
+  local directory=$1
+  shift
+  cmake --build "$directory" --parallel "$(nproc)" --target "${@:-all}" >&2
+}
+
+# Builds build/bin/embank and build/bin/word_vectors. It needs none of the tests' packages.
+build_programs() {
+  install_packages "${build_packages[@]}"
+  say "Building"
+  [[ -f $root/build/build.ninja || -f $root/build/Makefile ]] ||
+    configure "$root/build" -DEMBANK_BUILD_TESTS=OFF
+  build "$root/build" embank_cli word_vectors
+}
+
+# python_environment DIRECTORY REQUIREMENTS_FILE: makes a virtual environment, or updates it.
+python_environment() {
+  cmp -s "$2" "$1/requirements.txt" && return
+  install_packages python3 python3-venv
+  say "Installing the Python packages in ${2#"$root/"}"
+  python3 -m venv "$1"
+  "$1/bin/python" -m pip install --quiet --requirement "$2" >&2
+  cp "$2" "$1/requirements.txt"
+}

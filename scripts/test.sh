@@ -1,0 +1,80 @@
+#!/usr/bin/env bash
+# Installs what is missing, and runs every check or only the stages named.
+#
+#   tests  the whole suite, on an optimized build
+#   asan   the same under AddressSanitizer and UndefinedBehaviorSanitizer
+#   tsan   storage and the coordinator under ThreadSanitizer
+#   lint   clang-format, clang-tidy, ruff, mypy and shellcheck
+set -euo pipefail
+# shellcheck source=scripts/common.sh
+source "$(dirname "$0")/common.sh"
+cd "$root"
+
+run_tests() {
+  local directory=$1
+  shift
+  ctest --test-dir "$directory" --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"
+}
+
+configure_release() { configure build -DEMBANK_BUILD_TESTS=ON -DEMBANK_WERROR=ON; }
+
+configure_sanitized() {
+  configure "$1" "-DEMBANK_SANITIZE=$2" -DCMAKE_BUILD_TYPE=Release \
+    "-DCMAKE_CXX_FLAGS_RELEASE=-O1 -g1 -DNDEBUG -D_GLIBCXX_ASSERTIONS"
+}
+
+stage_tests() {
+  configure_release
+  build build
+  run_tests build
+}
+
+stage_asan() {
+  configure_sanitized build/asan address,undefined
+  build build/asan
+  run_tests build/asan
+}
+
+stage_tsan() {
+  configure_sanitized build/tsan thread
+  build build/tsan core_tests
+  # GCC 12's ThreadSanitizer cannot start under the address randomization of recent kernels.
+  local fixed_addresses=(setarch "$(uname -m)" --addr-no-randomize)
+  "${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
+  "${fixed_addresses[@]}" build/tsan/bin/core_tests
+}
+
+# sources PATTERN: the project's files with such a name, separated by NUL.
+sources() {
+  find . \( -name 'build*' -o -name '.?*' \) -type d -prune -o -type f -name "$1" -print0
+}
+
+stage_lint() {
+  install_packages clang-format-14 clang-tidy-14 shellcheck
+  python_environment build/lint scripts/lint-requirements.txt
+  { sources '*.cc' && sources '*.h'; } | xargs -0 clang-format-14 --dry-run --Werror
+  sources '*.sh' | xargs -0 shellcheck --external-sources .ci/run
+  build/lint/bin/ruff format --check
+  build/lint/bin/ruff check
+  build/lint/bin/mypy
+  configure_release
+  build build embank_proto
+  sources '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy-14 -p build --quiet 2>&1 |
+    sed '/^[0-9]* warnings\? generated\.$/d'
+}
+
+stages=("$@")
+((${#stages[@]} > 0)) || stages=(tests asan tsan lint)
+for stage in "${stages[@]}"; do
+  if ! declare -F "stage_$stage" >/dev/null; then
+    echo "usage: $0 [tests] [asan] [tsan] [lint]" >&2
+    exit 2
+  fi
+done
+
+install_packages "${build_packages[@]}" libgtest-dev libgmock-dev librapidcheck-dev
+for stage in "${stages[@]}"; do
+  say "Stage $stage, at $SECONDS s"
+  "stage_$stage"
+done
+say "Passed in $SECONDS s: ${stages[*]}"

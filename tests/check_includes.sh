@@ -1,0 +1,28 @@
+#!/usr/bin/env bash
+# Fails if a folder includes something that the architecture keeps from it.
+set -euo pipefail
+cd "$(dirname "$0")/.."
+status=0
+
+# forbid PATTERN PATH...
+forbid() {
+  local pattern=$1
+  shift
+  local found=0
+  grep -rnE --exclude-dir=wire "^#include [<\"]($pattern)" "$@" || found=$?
+  if [[ $found != 1 ]]; then
+    echo "error: $* must exist, and must not include $pattern"
+    status=1
+  fi
+}
+
+rpc='grpc|google/protobuf|embank/v1/|common/wire/'
+forbid 'server/|cli/' client
+forbid 'client/|cli/|embank/(client|table|pending|cluster_status)\.h' server common common/wire/*
+forbid "server/|$rpc" common
+forbid "$rpc|server/rpc/" server/kernels server/storage server/cluster
+forbid 'server/cluster/' server/kernels server/storage
+forbid 'server/storage/' server/kernels
+forbid "$rpc|cuda|hwy/|client/|common/" client/include common/include
+forbid 'client/|common/|server/' examples
+exit "$status"

@@ -1,0 +1,148 @@
+// Shards that die, freeze and come back blank.
+#include <absl/time/clock.h>
+
+#include "tests/support/test_cluster.h"
+
+namespace embank::test {
+namespace {
+
+using testing::Each;
+
+constexpr absl::Duration kTimeout = absl::Seconds(1);
+
+// Runs a call that is bound to time out, and checks that it does so neither early nor very late.
+template <typename Call>
+auto ByTheDeadline(Call call) {
+  const absl::Time start = absl::Now();
+  auto result = call();
+  EXPECT_GT(absl::Now() - start, kTimeout * 0.9);
+  EXPECT_LT(absl::Now() - start, kTimeout + absl::Seconds(2));
+  return result;
+}
+
+// The parameter says whether the victim is the coordinator.
+class Failure : public testing::TestWithParam<bool> {
+ protected:
+  absl::Status Lookup() { return table_.Lookup(ids_, absl::MakeSpan(rows_)); }
+  absl::Status Update() { return table_.Update(ids_, ones_); }
+  absl::Status Create() { return client_.CreateTable(Counter("new", 1000, 1)).status(); }
+
+  TestCluster cluster_{3};
+  Table created_ = Must(cluster_.Connect().CreateTable(Counter("t", 1000, 1)));
+  Client client_ = cluster_.Connect({.timeout = kTimeout});
+  Table table_ = Must(client_.OpenTable("t"));
+  TestShard& victim_ = cluster_[(cluster_.CoordinatorIndex() + (GetParam() ? 0 : 1)) % 3];
+  const std::string named_ = "shard " + victim_.address();
+  const Ids ids_ = Range(1000);
+  const Floats ones_ = Floats(1000, 1);
+  Floats rows_ = Floats(1000);
+};
+
+INSTANTIATE_TEST_SUITE_P(Of, Failure, testing::Bool(),
+                         [](const auto& info) { return info.param ? "Coordinator" : "Member"; });
+
+TEST_P(Failure, AKilledShardIsNamedByTheDeadline) {
+  victim_.Kill();
+  const absl::Status lookup = ByTheDeadline([&] { return Lookup(); });
+  EXPECT_ERROR(lookup, kUnavailable, "table \"t\"", named_);
+  EXPECT_FALSE(MaybeApplied(lookup));
+  const absl::Status update = ByTheDeadline([&] { return Update(); });
+  EXPECT_ERROR(update, kUnavailable, named_, "may have reached");
+  EXPECT_TRUE(MaybeApplied(update));
+  EXPECT_ERROR(ByTheDeadline([&] { return Create(); }), kUnavailable, named_);
+}
+
+TEST_P(Failure, AFrozenShardIsNamedByTheDeadlineAndServesAgainWhenThawed) {
+  victim_.Freeze();
+  EXPECT_ERROR(ByTheDeadline([&] { return Lookup(); }), kDeadlineExceeded, named_);
+  EXPECT_ERROR(ByTheDeadline([&] { return Update(); }), kDeadlineExceeded, named_);
+  victim_.Thaw();
+  ASSERT_OK(Update());
+  // The failed update was sent many times, and counts once at most.
+  EXPECT_THAT(AllRows(table_), Each(testing::AnyOf(-1, -2)));
+}
+
+TEST_P(Failure, AShardThatRestartedBlankGivesDataLoss) {
+  victim_.Kill();
+  victim_.Start();
+  EXPECT_ERROR(Lookup(), kDataLoss, named_, "lost its rows");
+  EXPECT_ERROR(Update(), kDataLoss, named_);
+  EXPECT_ERROR(Create(), kDataLoss, named_);
+  const Client newcomer = cluster_.Connect();
+  EXPECT_ERROR(newcomer.OpenTable("t"), kDataLoss, named_);
+  EXPECT_ERROR(newcomer.CreateTable(Counter("t", 1000, 1), {.exist_ok = true}), kDataLoss, named_);
+  EXPECT_ERROR(newcomer.CreateTable(Counter("t", 1000, 1), {.replace = true}), kDataLoss, named_);
+}
+
+TEST_P(Failure, ARestartedShardInANewClusterNeverServesTheOldOne) {
+  victim_.Kill();
+  victim_.Start();
+  ASSERT_OK(Must(Client::Connect({victim_.address()})).CreateTable(Counter("t", 1000, 1)));
+  EXPECT_ERROR(Lookup(), kDataLoss, named_);
+}
+
+TEST_P(Failure, AnyLiveMemberIsEnoughToConnect) {
+  victim_.Freeze();
+  EXPECT_EQ(cluster_.Connect({.timeout = kTimeout}).addresses(), cluster_.addresses());
+}
+
+class MemberFailure : public Failure {};
+INSTANTIATE_TEST_SUITE_P(Of, MemberFailure, testing::Values(false));
+
+TEST_P(MemberFailure, ACreationThatMeetsAFrozenShardLeavesNothingBehind) {
+  const std::vector<int64_t> before = cluster_.MemoryUsed();
+  victim_.Freeze();
+  const absl::Status status = ByTheDeadline([&] { return Create(); });
+  EXPECT_ERROR(status, kDeadlineExceeded, named_, "was not created");
+  EXPECT_FALSE(MaybeApplied(status));
+  victim_.Thaw();
+  EXPECT_ERROR(client_.OpenTable("new"), kNotFound, "new");
+  EXPECT_TRUE(Eventually([&] { return cluster_.MemoryUsed() == before; }));
+  EXPECT_OK(Create());
+}
+
+TEST_P(MemberFailure, ADropReachesAFrozenShardOnceItThaws) {
+  victim_.Freeze();
+  EXPECT_ERROR(client_.DropTable("t"), kDeadlineExceeded, named_, "may have been dropped");
+  victim_.Thaw();
+  EXPECT_TRUE(Eventually([&] { return cluster_.MemoryUsed() == Ids{0, 0, 0}; }));
+}
+
+TEST_P(MemberFailure, QueuedBackgroundCallsDoNotEachWaitOutTheTimeout) {
+  victim_.Freeze();
+  const absl::Status last = ByTheDeadline([&] {
+    std::vector<Pending> calls(20);
+    for (Pending& call : calls) call = table_.UpdateAsync(ids_, ones_);
+    absl::Status status;
+    for (Pending& call : calls) status = call.Wait();
+    return status;
+  });
+  EXPECT_ERROR(last, kDeadlineExceeded, "not sent", named_);
+  EXPECT_FALSE(MaybeApplied(last));
+}
+
+TEST_P(MemberFailure, AfterEveryShardRestartsReconnectFindsANewCluster) {
+  for (size_t i = 0; i < 3; ++i) {
+    cluster_[i].Kill();
+    cluster_[i].Start();
+  }
+  EXPECT_ERROR(Lookup(), kDataLoss, "lost its rows");
+  ASSERT_OK(client_.Reconnect());
+  EXPECT_TRUE(Must(client_.ListTables()).empty());
+  EXPECT_ERROR(Lookup(), kNotFound, "table \"t\"");
+}
+
+TEST(FrozenShard, AnUpdateTooLargeForTheSocketStillEndsByTheDeadline) {
+  TestCluster cluster(1);
+  ASSERT_OK(cluster.Connect().CreateTable(Counter("t", 4000, 1000)));
+  const Table table = Must(cluster.Connect({.timeout = kTimeout}).OpenTable("t"));
+  const Floats ones(4'000'000, 1);
+  // These widen HTTP/2's window until the socket is what blocks.
+  for (int i = 0; i < 20; ++i) table.Update(Range(4000), ones).IgnoreError();
+  cluster[0].Freeze();
+  EXPECT_ERROR(ByTheDeadline([&] { return table.Update(Range(4000), ones); }), kDeadlineExceeded,
+               cluster[0].address());
+}
+
+}  // namespace
+}  // namespace embank::test

@@ -1,0 +1,198 @@
+// Control operations among shards in one process, over links that can be cut.
+#include "server/cluster/coordinator.h"
+
+#include <array>
+#include <atomic>
+#include <deque>
+#include <thread>
+
+#include <embank/limits.h>
+#include <spdlog/spdlog.h>
+
+#include "tests/support/matchers.h"
+
+namespace embank::test {
+namespace {
+
+enum class Link { kUp, kLosesRequests, kLosesReplies };
+
+class Cluster : public testing::Test, public Peers {
+ protected:
+  static constexpr size_t kShards = 3;
+
+  Cluster() {
+    spdlog::set_level(spdlog::level::off);
+    for (size_t i = 0; i < kShards; ++i) {
+      Shard& shard = shards_.emplace_back(
+          ShardOptions{.memory_limit = 1 << 20, .available_memory = [] { return 1 << 30; }});
+      members_.push_back({"shard:" + std::to_string(i + 1), shard.instance()});
+    }
+    for (Shard& shard : shards_) {
+      coordinators_.emplace_back(
+          shard, *this, Coordinator::Options{absl::Milliseconds(300), absl::Milliseconds(5)});
+    }
+  }
+
+  void TearDown() override { coordinators_.clear(); }
+
+  absl::Status Claim(const Member& member, uint64_t generation,
+                     absl::Duration /*timeout*/) override {
+    return Deliver(member, [&](Shard& shard) { return shard.Claim(generation); });
+  }
+
+  void Release(std::span<const Member> members, uint64_t generation,
+               absl::Duration /*timeout*/) override {
+    for (const Member& member : members) shards_[IndexOf(member)].Release(generation);
+  }
+
+  std::vector<absl::StatusOr<Outcome>> Sync(std::span<const Member> members, const Catalog& catalog,
+                                            absl::Duration timeout) override {
+    std::vector<absl::StatusOr<Outcome>> outcomes;
+    for (const Member& member : members) {
+      const absl::Status status =
+          Deliver(member, [&](Shard& shard) { return shard.Adopt(catalog); });
+      outcomes.emplace_back(shards_[IndexOf(member)].WaitForBuild(After(timeout)));
+      if (!status.ok()) outcomes.back() = status;
+    }
+    return outcomes;
+  }
+
+  size_t IndexOf(const Member& member) {
+    return std::find(members_.begin(), members_.end(), member) - members_.begin();
+  }
+
+  template <typename Call>
+  absl::Status Deliver(const Member& member, Call call) {
+    const Link link = links_[IndexOf(member)];
+    absl::Status status =
+        link == Link::kLosesRequests ? absl::OkStatus() : call(shards_[IndexOf(member)]);
+    return link == Link::kUp ? status : absl::UnavailableError(member.address);
+  }
+
+  static Deadline Soon() { return After(absl::Seconds(10)); }
+
+  static TableEntry Entry(uint64_t id, const std::string& name) {
+    return {id, {name, 300, 1, DType::kFloat32, Constant{0}, SGD{}, 0}};
+  }
+
+  Outcome Form() { return coordinators_[0].Form(members_, 4, Soon()); }
+
+  Outcome Create(uint64_t id, const std::string& name, IfExists if_exists = IfExists::kFail) {
+    return coordinators_[0].CreateTable(Entry(id, name), if_exists, Soon());
+  }
+
+  static bool Succeeded(const Outcome& outcome) { return outcome.done && outcome.status.ok(); }
+
+  // Whether, before long, every shard lists `tables` tables and holds nothing else.
+  bool SettlesOn(size_t tables) {
+    for (const Deadline deadline = Soon(); Clock::now() < deadline; std::this_thread::yield()) {
+      size_t bytes = 0;
+      bool listed = true;
+      for (const Shard& shard : shards_) {
+        const ShardReport report = shard.Report("");
+        bytes += report.memory_used;
+        listed = listed && report.layout && report.tables.size() == tables;
+      }
+      if (listed && bytes == tables * 1200) return true;
+    }
+    return false;
+  }
+
+  std::deque<Shard> shards_;
+  std::vector<Member> members_;
+  std::array<std::atomic<Link>, kShards> links_{};
+  std::deque<Coordinator> coordinators_;
+};
+
+TEST_F(Cluster, AFormationThatMeetsAClaimedShardReleasesTheOthers) {
+  ASSERT_OK(shards_[2].Claim(99));
+  EXPECT_ERROR(Form().status, kAborted, "another cluster");
+  EXPECT_FALSE(shards_[0].Report("").claimed);
+  EXPECT_FALSE(shards_[1].Report("").claimed);
+  shards_[2].Release(99);
+  EXPECT_TRUE(Succeeded(Form()));
+  EXPECT_TRUE(SettlesOn(0));
+}
+
+TEST_F(Cluster, OfTwoOverlappingFormationsExactlyOneSucceeds) {
+  Outcome second;
+  std::thread rival([&] { second = coordinators_[2].Form({members_[1], members_[2]}, 4, Soon()); });
+  const Outcome first = coordinators_[0].Form({members_[0], members_[1]}, 4, Soon());
+  rival.join();
+  EXPECT_NE(Succeeded(first), Succeeded(second));
+  const ShardReport loser = shards_[Succeeded(first) ? 2 : 0].Report("");
+  EXPECT_FALSE(loser.claimed || loser.layout);
+}
+
+TEST_F(Cluster, OnlyTheCoordinatorCreatesTables) {
+  ASSERT_TRUE(Succeeded(Form()));
+  EXPECT_ERROR(coordinators_[1].CreateTable(Entry(1, "t"), IfExists::kFail, Soon()).status,
+               kFailedPrecondition, "not the coordinator");
+}
+
+TEST_F(Cluster, ACreationWaitsForALinkAndThenFinishes) {
+  ASSERT_TRUE(Succeeded(Form()));
+  for (const Link broken : {Link::kLosesRequests, Link::kLosesReplies}) {
+    links_[1] = broken;
+    const Outcome waiting = Create(static_cast<int>(broken), "t", IfExists::kReplace);
+    EXPECT_FALSE(waiting.done);
+    EXPECT_ERROR(waiting.status, kUnavailable, "shard:2");
+    links_[1] = Link::kUp;
+    EXPECT_TRUE(Succeeded(Create(static_cast<int>(broken), "t", IfExists::kReplace)));
+    EXPECT_TRUE(SettlesOn(1));
+  }
+}
+
+TEST_F(Cluster, ATableWhoseClientVanishedIsAbandonedEverywhere) {
+  ASSERT_TRUE(Succeeded(Form()));
+  links_[1] = Link::kLosesReplies;
+  ASSERT_FALSE(Create(1, "t").done);
+  links_[1] = Link::kUp;
+  EXPECT_TRUE(SettlesOn(0));
+  EXPECT_TRUE(Succeeded(Create(2, "t")));
+}
+
+TEST_F(Cluster, ALateRepeatOfACreationBringsNothingBack) {
+  ASSERT_TRUE(Succeeded(Form()));
+  ASSERT_TRUE(Succeeded(Create(1, "t")));
+  ASSERT_TRUE(Succeeded(coordinators_[0].DropTable(1, Soon())));
+  EXPECT_TRUE(Succeeded(Create(1, "t")));
+  EXPECT_ERROR(coordinators_[0].CancelCreate(2, Soon()).status, kCancelled, "cancelled");
+  EXPECT_ERROR(Create(2, "t").status, kCancelled, "cancelled");
+  EXPECT_TRUE(SettlesOn(0));
+}
+
+TEST_F(Cluster, ALateCatalogChangesNothing) {
+  ASSERT_TRUE(Succeeded(Form()));
+  const Catalog empty = shards_[1].snapshot()->catalog;
+  ASSERT_TRUE(Succeeded(Create(1, "t")));
+  EXPECT_OK(shards_[1].Adopt(empty));
+  EXPECT_TRUE(SettlesOn(1));
+}
+
+TEST_F(Cluster, AShardThatMissedADropFreesThatTableBeforeBuildingTheNext) {
+  ASSERT_TRUE(Succeeded(Form()));
+  TableEntry large = Entry(1, "t");
+  large.spec.rows = 500'000;  // Shard 0 holds half of it, which is nearly its limit.
+  ASSERT_TRUE(Succeeded(coordinators_[0].CreateTable(large, IfExists::kFail, Soon())));
+  Catalog later = shards_[0].snapshot()->catalog;
+  later.version += 2;
+  later.tables.clear();
+  later.pending = {2, large.spec};
+  ASSERT_OK(shards_[0].Adopt(later));
+  EXPECT_TRUE(Succeeded(shards_[0].WaitForBuild(Soon())));
+}
+
+TEST_F(Cluster, HoldsTheStatedNumberOfTablesAndNoMore) {
+  ASSERT_TRUE(Succeeded(coordinators_[0].Form({members_[0]}, 1, Soon())));
+  const auto create = [&](int64_t id) {
+    TableEntry entry = Entry(id, std::to_string(id));
+    entry.spec.rows = 1;
+    return coordinators_[0].CreateTable(entry, IfExists::kFail, Soon()).status;
+  };
+  for (int64_t id = 1; id <= kMaxTables; ++id) ASSERT_OK(create(id));
+  EXPECT_ERROR(create(kMaxTables + 1), kFailedPrecondition, "1024 tables");
+}
+
+}  // namespace
+}  // namespace embank::test

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <vector>
+
+#include <embank/table.h>
+
+namespace embank::test {
+
+// A table as docs/tables.md defines it, in plain loops that share no code with embank. Its weights
+// are always float32.
+class ReferenceTable {
+ public:
+  using Ids = std::vector<int64_t>;
+  using Floats = std::vector<float>;
+
+  ReferenceTable(const TableSpec& spec, Floats first_weights);
+
+  Floats& weights() { return weights_; }
+  int64_t step() const { return step_; }
+
+  Floats Lookup(const Ids& ids) const;
+  Floats LookupBags(const Ids& ids, const Bags& bags) const;
+  void Assign(const Ids& ids, const Floats& values);
+  void Update(const Ids& ids, const Floats& gradients, std::optional<double> lr);
+
+  // The gradient of each ID, given that of each bag.
+  Floats SpreadOverBags(const Ids& ids, const Bags& bags, const Floats& gradients) const;
+
+ private:
+  void Step(const SGD& optimizer, size_t row, const Floats& g, double lr);
+  void Step(const Adagrad& optimizer, size_t row, const Floats& g, double lr);
+  void Step(const RowWiseAdagrad& optimizer, size_t row, const Floats& g, double lr);
+  void Step(const SparseAdam& optimizer, size_t row, const Floats& g, double lr);
+
+  const Optimizer optimizer_;
+  const size_t dim_;
+  Floats weights_;
+  Floats squares_;  // Adagrad's s, and Adam's v.
+  Floats momenta_;
+  int64_t step_ = 0;
+};
+
+}  // namespace embank::test
