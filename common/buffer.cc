@@ -15,6 +15,11 @@ namespace {
 constexpr size_t kSmallestPooled = size_t{64} << 10;
 constexpr size_t kMostIdleBytes = size_t{32} << 20;
 
+// A buffer starts in mid-page. The kernel copies it to a fresh page, just behind a few bytes of
+// HTTP/2 header, and AMD's Zen 3 copies three times slower when the target's offset in its page is
+// slightly above the source's.
+constexpr size_t kSkew = 2048;
+
 size_t SizeOf(const Pages& pages) { return pages.get_deleter().bytes; }
 
 class Pool {
@@ -64,9 +69,11 @@ Buffer AllocateBuffer(size_t bytes) {
     auto array = std::make_shared_for_overwrite<std::byte[]>(std::max<size_t>(bytes, 1));
     return {array, array.get()};
   }
+  bytes += kSkew;
   Pages pages = ThePool().Take(bytes > kMostIdleBytes ? bytes : std::bit_ceil(bytes));
   const Unmap unmap = pages.get_deleter();
-  return {pages.release(), [unmap](std::byte* start) { ThePool().Return(Pages(start, unmap)); }};
+  return {pages.release() + kSkew,
+          [unmap](std::byte* start) { ThePool().Return(Pages(start - kSkew, unmap)); }};
 }
 
 }  // namespace embank
