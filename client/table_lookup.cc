@@ -31,7 +31,7 @@ TableLookup::TableLookup(const LookupArguments& arguments, const Layout& layout,
 void TableLookup::Accept(std::span<const uint32_t> meanings,
                          std::span<const std::byte* const> rows) {
   // No two rows of a share have the same meaning, so ranges of them write to different places.
-  ForRowRanges(rows.size(), plan_.row_bytes(), [&](size_t begin, size_t end) {
+  ParallelFor(rows.size(), plan_.row_bytes(), [&](size_t begin, size_t end) {
     Place(meanings.subspan(begin, end - begin), rows.subspan(begin, end - begin));
   });
 }

@@ -42,7 +42,7 @@ absl::Status MergedRows::Write(std::span<const uint32_t> which, std::byte* out) 
   const size_t block_rows = std::max<size_t>(kBlockFloats / dim_, 1);
   const size_t row_bytes = dim_ * sizeof(float);
   std::atomic<bool> finite = true;
-  ForRowRanges(which.size(), row_bytes, [&](size_t begin, size_t end) {
+  ParallelFor(which.size(), row_bytes, [&](size_t begin, size_t end) {
     for (; begin < end; begin += block_rows) {
       const auto block = which.subspan(begin, std::min(block_rows, end - begin));
       std::byte* const sums = out + begin * row_bytes;

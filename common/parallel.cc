@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <atomic>
 #include <memory>
+#include <new>
 
 #include "common/exhaustion.h"
 #include "common/work_queue.h"
@@ -11,7 +12,8 @@ namespace embank {
 namespace {
 
 constexpr size_t kRangeBytes = size_t{64} << 10;
-constexpr size_t kRangesPerThread = 6;  // Less work than this is not worth a wake-up.
+constexpr size_t kBytesPerThread = size_t{384}
+                                   << 10;  // Less work than this is not worth a wake-up.
 
 size_t MostHelpers() {
   static const size_t helpers = std::min<size_t>(UsableCores() - 1, 3);
@@ -32,11 +34,16 @@ struct Job {
   size_t range;
   std::atomic<size_t> taken = 0;
   std::atomic<size_t> done = 0;
+  std::atomic<bool> out_of_memory = false;
 
   void Run() {
     for (size_t begin = 0; (begin = taken.fetch_add(range)) < count;) {
       const size_t end = std::min(begin + range, count);
-      work(begin, end);
+      try {
+        work(begin, end);
+      } catch (const std::bad_alloc&) {
+        out_of_memory = true;
+      }
       if ((done += end - begin) == count) done.notify_all();
     }
   }
@@ -44,13 +51,13 @@ struct Job {
 
 }  // namespace
 
-void ForRowRanges(size_t count, size_t row_bytes, absl::FunctionRef<void(size_t, size_t)> work) {
-  const size_t range = std::max<size_t>(kRangeBytes / row_bytes, 1);
-  const size_t threads = std::min(count / range / kRangesPerThread, 1 + MostHelpers());
+void ParallelFor(size_t count, size_t item_bytes, absl::FunctionRef<void(size_t, size_t)> work) {
+  const size_t threads = std::min(count * item_bytes / kBytesPerThread, 1 + MostHelpers());
   if (threads <= 1) {
     work(0, count);
     return;
   }
+  const size_t range = std::max<size_t>(kRangeBytes / item_bytes, 1);
   const std::shared_ptr<Job> job(new Job{work, count, range});
   // If no helper can be had, the caller does it all.
   CatchExhaustion("", [&] {
@@ -59,6 +66,7 @@ void ForRowRanges(size_t count, size_t row_bytes, absl::FunctionRef<void(size_t,
   }).IgnoreError();
   job->Run();
   for (size_t done = 0; (done = job->done) < count;) job->done.wait(done);
+  if (job->out_of_memory) throw std::bad_alloc();
 }
 
 }  // namespace embank

@@ -6,10 +6,10 @@
 
 namespace embank {
 
-// Calls `work(begin, end)` on ranges that together cover `count` rows of `row_bytes` each. If that
-// is a lot of bytes, a few process-wide helper threads take some of the ranges: copying rows is
-// bound by how many cache misses one core can have in flight. The caller takes ranges too, so it
-// never waits for a helper to start. `work` must not throw.
-void ForRowRanges(size_t count, size_t row_bytes, absl::FunctionRef<void(size_t, size_t)> work);
+// Calls `work(begin, end)` on ranges that together cover `count` items of `item_bytes` each. If
+// that is a lot of bytes, a few process-wide helper threads take some of the ranges: copying rows
+// is bound by how many cache misses one core can have in flight. The caller takes ranges too, so it
+// never waits for a helper to start. `work` may throw only std::bad_alloc.
+void ParallelFor(size_t count, size_t item_bytes, absl::FunctionRef<void(size_t, size_t)> work);
 
 }  // namespace embank

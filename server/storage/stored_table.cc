@@ -9,6 +9,7 @@
 
 #include "common/atomic_max.h"
 #include "common/batch_checks.h"
+#include "common/parallel.h"
 #include "common/status_macros.h"
 #include "server/kernels/cpu/kernels.h"
 
@@ -98,18 +99,25 @@ std::byte* StoredTable::Record(const Selection& selection, size_t i) const {
   return index_.Record(selection.partitions_[i], partitioner_.Slot(selection.ids_[i]));
 }
 
-// Calls kernel(records, begin) for each stripe, where `begin` is an index into the selection.
+// Calls work(stripe) for each stripe that has selected IDs; on several cores, if there are many.
+template <typename Work>
+void StoredTable::ForStripesInParallel(const Selection& selection, Work work) const {
+  const size_t stripe_bytes = selection.ids_.size() * format_.weight_bytes / kStripes;
+  ParallelFor(kStripes, stripe_bytes, [&](size_t begin, size_t end) {
+    for (size_t stripe = begin; stripe < end; ++stripe) {
+      if (selection.CountIn(stripe) > 0) work(stripe);
+    }
+  });
+}
+
+// Calls kernel(records, begin), where `begin` is an index into the selection.
 template <typename Kernel>
-void StoredTable::Read(const Selection& selection, Kernel kernel) const {
-  std::vector<std::byte*> records;
-  for (size_t stripe = 0; stripe < kStripes; ++stripe) {
-    const size_t begin = selection.starts_[stripe];
-    records.resize(selection.starts_[stripe + 1] - begin);
-    if (records.empty()) continue;
-    std::shared_lock lock(stripes_[stripe]);
-    for (size_t i = 0; i < records.size(); ++i) records[i] = Record(selection, begin + i);
-    kernel(records, begin);
-  }
+void StoredTable::ReadStripe(const Selection& selection, size_t stripe, Kernel kernel) const {
+  const size_t begin = selection.starts_[stripe];
+  std::vector<std::byte*> records(selection.CountIn(stripe));
+  std::shared_lock lock(stripes_[stripe]);
+  for (size_t i = 0; i < records.size(); ++i) records[i] = Record(selection, begin + i);
+  kernel(records, begin);
 }
 
 void StoredTable::Lookup(const Selection& selection, std::byte* out) const {
@@ -117,8 +125,10 @@ void StoredTable::Lookup(const Selection& selection, std::byte* out) const {
   for (size_t i = 0; i < rows.size(); ++i) {
     rows[i] = out + selection.positions_[i] * format_.dim * sizeof(float);
   }
-  Read(selection, [&](cpu::Records records, size_t begin) {
-    cpu::Gather(format_, records, Stretch(rows, begin, records.size()));
+  ForStripesInParallel(selection, [&](size_t stripe) {
+    ReadStripe(selection, stripe, [&](cpu::Records records, size_t begin) {
+      cpu::Gather(format_, records, Stretch(rows, begin, records.size()));
+    });
   });
 }
 
@@ -130,10 +140,13 @@ void StoredTable::Pool(const Selection& selection, std::span<const uint32_t> bag
   }
   std::vector<float> ordered_scales(scales.size());
   for (size_t i = 0; i < scales.size(); ++i) ordered_scales[i] = scales[selection.positions_[i]];
-  Read(selection, [&](cpu::Records records, size_t begin) {
-    cpu::Accumulate(format_, records, Stretch(ordered_scales, begin, records.size()),
-                    Stretch(sums, begin, records.size()));
-  });
+  // In turn, because every stripe adds to the same sums.
+  for (size_t stripe = 0; stripe < kStripes; ++stripe) {
+    ReadStripe(selection, stripe, [&](cpu::Records records, size_t begin) {
+      cpu::Accumulate(format_, records, Stretch(ordered_scales, begin, records.size()),
+                      Stretch(sums, begin, records.size()));
+    });
+  }
 }
 
 // Calls kernel(records, rows, ids) for each stripe, on the partitions that have not seen `write`.
@@ -142,22 +155,15 @@ template <typename Kernel>
 void StoredTable::Write(const Selection& selection, std::span<const std::byte* const> rows,
                         WriteId write, Kernel kernel) {
   std::vector<uint64_t*> marks(partitions_.size());  // This writer's, found on first use.
-  std::vector<uint64_t*> stripe_marks;
-  std::vector<std::byte*> records;
-  std::vector<const std::byte*> ordered_rows;
-  std::vector<int64_t> ids;
-  for (size_t stripe = 0; stripe < kStripes; ++stripe) {
-    const size_t begin = selection.starts_[stripe];
-    const size_t end = selection.starts_[stripe + 1];
-    if (begin == end) continue;
-    records.resize(end - begin);
-    ordered_rows.resize(end - begin);
-    ids.resize(end - begin);
-    stripe_marks.clear();
+  ForStripesInParallel(selection, [&](size_t stripe) {
+    std::vector<uint64_t*> stripe_marks;
+    std::vector<std::byte*> records(selection.CountIn(stripe));
+    std::vector<const std::byte*> ordered_rows(records.size());
+    std::vector<int64_t> ids(records.size());
 
     std::lock_guard lock(stripes_[stripe]);
     size_t count = 0;
-    for (size_t i = begin; i < end; ++i) {
+    for (size_t i = selection.starts_[stripe]; i < selection.starts_[stripe + 1]; ++i) {
       const uint32_t partition = selection.partitions_[i];
       if (marks[partition] == nullptr) {
         const auto [entry, is_new] = partitions_[partition].marks.try_emplace(write.writer, 0);
@@ -171,16 +177,15 @@ void StoredTable::Write(const Selection& selection, std::span<const std::byte* c
     }
     kernel(Stretch(records, 0, count), Stretch(ordered_rows, 0, count), Stretch(ids, 0, count));
     for (uint64_t* mark : stripe_marks) *mark = std::max(*mark, write.sequence);
-  }
+  });
 }
 
 void StoredTable::Update(const Selection& selection, std::span<const std::byte* const> gradients,
                          int64_t step, double lr, WriteId write) {
   const UpdateRule rule = MakeUpdateRule(spec_.optimizer, lr, step);
-  std::vector<uint64_t> keys;
   Write(selection, gradients, write,
         [&](cpu::Records records, cpu::InRows rows, std::span<const int64_t> ids) {
-          keys.resize(spec_.dtype == DType::kBFloat16 ? ids.size() : 0);
+          std::vector<uint64_t> keys(spec_.dtype == DType::kBFloat16 ? ids.size() : 0);
           for (size_t i = 0; i < keys.size(); ++i) keys[i] = RoundingKey(*spec_.seed, ids[i], step);
           cpu::Update(format_, rule, records, rows, keys);
         });

@@ -27,7 +27,7 @@ struct WriteId {
 
 // One shard's share of a table. Thread-safe.
 //
-// Its partitions share a few reader-writer locks, called stripes. An operation holds one at a time,
+// Its partitions share a few reader-writer locks, called stripes. A thread holds one at a time,
 // for one kernel call, so concurrent requests overlap and each row is read or written whole.
 class StoredTable {
  public:
@@ -37,6 +37,8 @@ class StoredTable {
   class Selection {
    private:
     friend class StoredTable;
+    size_t CountIn(size_t stripe) const { return starts_[stripe + 1] - starts_[stripe]; }
+
     std::vector<int64_t> ids_;
     std::vector<uint32_t> partitions_;
     std::vector<uint32_t> positions_;  // In the caller's list of IDs.
@@ -57,8 +59,8 @@ class StoredTable {
   int64_t stored_rows() const { return stored_rows_; }
   int64_t step() const { return step_; }  // The highest that an update has carried.
 
-  // Fails if an ID is out of range or in another shard's partition. Nothing below can fail, so a
-  // request that selects for all its tables first is applied whole or not at all.
+  // Fails if an ID is out of range or in another shard's partition. Nothing below refuses
+  // anything, so a request that selects for all its tables first is refused whole or not at all.
   absl::StatusOr<Selection> Select(std::span<const int64_t> ids) const;
 
   // Writes a float32 row to `out` for each selected ID, in the caller's order.
@@ -87,8 +89,10 @@ class StoredTable {
   size_t StripeOf(uint32_t partition) const { return partition * kStripes >> partition_bits_; }
   std::byte* Record(const Selection& selection, size_t i) const;
 
+  template <typename Work>
+  void ForStripesInParallel(const Selection& selection, Work work) const;
   template <typename Kernel>
-  void Read(const Selection& selection, Kernel kernel) const;
+  void ReadStripe(const Selection& selection, size_t stripe, Kernel kernel) const;
   template <typename Kernel>
   void Write(const Selection& selection, std::span<const std::byte* const> rows, WriteId write,
              Kernel kernel);

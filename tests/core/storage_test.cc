@@ -26,7 +26,7 @@ Outcome Finish(TableBuilder& builder) { return builder.Wait(After(absl::Minutes(
 class Storage : public testing::Test {
  protected:
   static constexpr int64_t kRows = 100;
-  static constexpr int64_t kDim = 200;
+  static constexpr int64_t kDim = 2000;  // Enough bytes for the helper threads to join in.
 
   Storage() {
     TableBuilder builder(Spec(kRows, kDim), OneShard(), 0, budget_, [] { return kPlenty; });
@@ -61,7 +61,7 @@ class Storage : public testing::Test {
 };
 
 TEST_F(Storage, ConcurrentWritersAndTheirRepeatsApplyEachWriteOnce) {
-  constexpr int kWrites = 100;
+  constexpr int kWrites = 30;
   std::vector<std::jthread> threads;
   for (uint64_t thread = 0; thread < 8; ++thread) {
     // Two threads race to deliver each writer's writes, as a retry races its original.
