@@ -1,7 +1,7 @@
 // The workload of bench/workload.py, through the C++ client.
 #include <algorithm>
 #include <cmath>
-#include <functional>
+#include <csignal>
 #include <iostream>
 #include <optional>
 #include <random>
@@ -19,6 +19,7 @@
 #include "common/exhaustion.h"
 #include "common/random_id.h"
 #include "common/status_macros.h"
+#include "common/text.h"
 
 namespace embank::cli {
 namespace {
@@ -26,6 +27,14 @@ namespace {
 constexpr double kLearningRate = 0.05;
 constexpr double kZipfExponent = 1.05;
 constexpr uint64_t kScatter = 2654435761;  // A prime: spreads the hot ranks over the whole table.
+
+// Ctrl-C stops the benchmark between batches, so that it can still drop its table.
+volatile std::sig_atomic_t interrupted = 0;
+
+void StopAtNextBatch(int signal) {
+  interrupted = 1;
+  std::signal(signal, SIG_DFL);
+}
 
 struct Result {
   std::string operation;
@@ -65,6 +74,7 @@ absl::Status Measure(const Table& table, const BenchFlags& flags, std::vector<Re
     for (const std::string distribution : {"uniform", "zipf"}) {
       std::vector<double> ms;
       for (const std::vector<int64_t>& ids : MakeBatches(distribution, flags, random)) {
+        if (interrupted != 0) return absl::CancelledError("interrupted");
         const Deadline start = Clock::now();
         EMBANK_RETURN_IF_ERROR(table.Lookup(ids, absl::MakeSpan(rows)));
         if (operation == "step") EMBANK_RETURN_IF_ERROR(table.Update(ids, gradients));
@@ -108,15 +118,17 @@ absl::StatusOr<int> Bench(const BenchFlags& flags) {
     addresses = shards.emplace(std::move(started)).addresses();
   }
   EMBANK_ASSIGN_OR_RETURN(const Client client, Client::Connect(addresses));
+  std::signal(SIGINT, StopAtNextBatch);
+  std::signal(SIGTERM, StopAtNextBatch);
   EMBANK_ASSIGN_OR_RETURN(
       const Table table,
       client.CreateTable({.name = absl::StrFormat("bench-%08x", RandomId() >> 32),
                           .rows = flags.rows,
                           .dim = flags.dim,
                           .optimizer = Adagrad{.lr = kLearningRate}}));
-  std::cerr << absl::StrFormat("table %s: %d x %d float32, Adagrad; %d shards; %d IDs a batch\n",
-                               table.name(), flags.rows, flags.dim, client.addresses().size(),
-                               flags.batch);
+  std::cerr << absl::StrFormat(
+      "table %s: %d x %d float32, Adagrad; %s; %s a batch\n", table.name(), flags.rows, flags.dim,
+      Plural(std::ssize(client.addresses()), "shard"), Plural(flags.batch, "ID"));
   std::vector<Result> results;
   absl::Status status =
       CatchExhaustion("the benchmark", [&] { return Measure(table, flags, results); });

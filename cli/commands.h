@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,7 +47,7 @@ absl::StatusOr<int> Local(const LocalFlags& flags);
 struct StatusFlags {
   std::string cluster;
   bool wait = false;
-  double timeout_seconds = 30;
+  std::optional<double> timeout_seconds;
   bool json = false;
 };
 absl::StatusOr<int> Status(const StatusFlags& flags);

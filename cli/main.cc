@@ -2,6 +2,7 @@
 #include <algorithm>
 #include <iostream>
 #include <limits>
+#include <stdexcept>
 #include <string>
 
 #include <CLI/CLI.hpp>
@@ -11,6 +12,7 @@
 #include "cli/commands.h"
 #include "cli/units.h"
 #include "common/address.h"
+#include "common/text.h"
 
 namespace embank::cli {
 namespace {
@@ -65,6 +67,7 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
 
 CLI::App* AddLocal(CLI::App& app, LocalFlags& flags) {
   CLI::App* local = app.add_subcommand("local", "Run a cluster on this machine");
+  local->allow_extras();  // So that Run can explain them.
   AddCount(*local, "--shards", flags.shards, "How many shards")->required();
   AddShardFlags(*local, flags.shard);
   local->add_flag("--json", flags.json, "Print the shards' addresses and process IDs as JSON");
@@ -78,10 +81,10 @@ CLI::App* AddStatus(CLI::App& app, StatusFlags& flags) {
   CLI::App* status = app.add_subcommand("status", "Show a cluster's shards and tables");
   AddCluster(*status, flags.cluster);
   status->add_flag("--wait", flags.wait, "Wait for every shard, and fail unless all are usable");
-  status->add_option("--timeout", flags.timeout_seconds, "The longest to wait")
-      ->type_name("SECONDS")
-      ->capture_default_str()
-      ->check(CLI::Range(0.001, 1e7).description(""));
+  status
+      ->add_option("--timeout", flags.timeout_seconds,
+                   "How long a shard has to answer (default: 2, or 30 with --wait)")
+      ->type_name("SECONDS");
   status->add_flag("--json", flags.json, "Print JSON");
   return status->footer("Example:\n  embank status --cluster ps0:7070,ps1:7070 --wait");
 }
@@ -129,6 +132,11 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   }
 
   if (*serve) return Serve(serve_flags);
+  if (*local && !local->remaining().empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quote(local->remaining().front()),
+                     " is not a flag of `local`; a command to run goes after `--`"));
+  }
   if (*local) return Local(local_flags);
   if (*status) return Status(status_flags);
   if (*bench) return Bench(bench_flags);
@@ -141,6 +149,7 @@ absl::StatusOr<int> Run(int argc, char** argv) {
 
 int main(int argc, char** argv) try {
   const absl::StatusOr<int> result = embank::cli::Run(argc, argv);
+  if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
   if (result.ok()) return *result;
   std::cerr << "embank: " << result.status().message() << '\n';
   return absl::IsInvalidArgument(result.status()) ? embank::cli::kWrongUsage : embank::cli::kFailed;

@@ -1,8 +1,10 @@
 #include <algorithm>
+#include <functional>
 #include <iostream>
-#include <thread>
+#include <utility>
 
 #include <absl/strings/str_cat.h>
+#include <absl/time/clock.h>
 #include <embank/cluster_status.h>
 #include <nlohmann/json.hpp>
 
@@ -88,17 +90,19 @@ absl::StatusOr<int> Status(const StatusFlags& flags) {
     return absl::InvalidArgumentError(
         absl::StrCat("which shards? Give --cluster HOST:PORT,... or set ", kClusterVariable));
   }
-  const absl::Duration timeout = absl::Seconds(flags.timeout_seconds);
-  const Deadline deadline = After(timeout);
+  const double seconds = flags.timeout_seconds.value_or(flags.wait ? 30 : 2);
+  if (!(seconds > 0)) return absl::InvalidArgumentError("--timeout must be above zero");
+  const Deadline deadline = After(absl::Seconds(seconds));
   ClusterStatus status;
   const auto all = [&](auto test) {
     return std::all_of(status.shards.begin(), status.shards.end(), test);
   };
+  constexpr absl::Duration kPause = absl::Milliseconds(100);
   while (true) {
-    EMBANK_ASSIGN_OR_RETURN(status,
-                            GetClusterStatus(addresses, std::min(timeout, absl::Seconds(2))));
-    if (!flags.wait || all(Settled) || Clock::now() >= deadline) break;
-    std::this_thread::sleep_for(std::chrono::milliseconds(100));
+    EMBANK_ASSIGN_OR_RETURN(status, GetClusterStatus(addresses, Until(deadline)));
+    // A last look with hardly any time left would find even healthy shards silent.
+    if (!flags.wait || all(Settled) || Until(deadline) < 4 * kPause) break;
+    absl::SleepFor(kPause);
   }
   flags.json ? PrintJson(status) : PrintText(status);
 

@@ -63,8 +63,8 @@ absl::StatusOr<int64_t> ParseSize(absl::string_view text, int64_t total) {
     const long double bytes = std::round(quantity->number * multiplier.value_or(0));
     if (bytes >= 1 && bytes < kTooLarge) return static_cast<int64_t>(bytes);
   }
-  return absl::InvalidArgumentError(
-      absl::StrCat(Quote(text), " is not a size above zero; write it like 12GB, 12GiB or 80%"));
+  return absl::InvalidArgumentError(absl::StrCat(
+      Quote(text), " is not a size; write it like 12GB, 12GiB or 80%, above 0 and at most 100%"));
 }
 
 }  // namespace embank

@@ -4,6 +4,7 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "client/maybe_applied.h"
 #include "common/outcome.h"
 
 namespace embank::internal {
@@ -26,7 +27,7 @@ absl::Status CallQueue::Run(uint64_t number, const std::function<absl::Status()>
   std::unique_lock lock(mutex_);
   if (number <= doomed_through_) {
     return {failure_.code(),
-            absl::StrCat("not sent, because an earlier call failed: ", failure_.message())};
+            absl::StrCat("not sent, because an earlier call failed: ", CauseOf(failure_))};
   }
   lock.unlock();
   absl::Status status = call();

@@ -47,8 +47,7 @@ absl::StatusOr<Client> Client::Connect(const std::vector<std::string>& addresses
     return absl::InvalidArgumentError("the timeout must be above zero, not " +
                                       absl::FormatDuration(options.timeout));
   }
-  auto connection = std::make_shared<internal::Connection>(addresses, options);
-  EMBANK_RETURN_IF_ERROR(connection->Join());
+  EMBANK_ASSIGN_OR_RETURN(auto connection, internal::Connection::Open(addresses, options));
   return Client(std::move(connection));
 }
 
@@ -73,13 +72,13 @@ std::vector<std::string> Client::addresses() const {
 absl::StatusOr<Table> Client::CreateTable(const TableSpec& spec, CreateOptions options) const {
   EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
   EMBANK_ASSIGN_OR_RETURN(const TableReport table, internal::CreateTable(*cluster, spec, options));
-  return connection_->Adopt(table);
+  return connection_->Adopt(*cluster, table);
 }
 
 absl::StatusOr<Table> Client::OpenTable(const std::string& name) const {
   EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
   EMBANK_ASSIGN_OR_RETURN(const TableReport table, internal::FindTable(*cluster, name));
-  return connection_->Adopt(table);
+  return connection_->Adopt(*cluster, table);
 }
 
 absl::StatusOr<std::vector<Table>> Client::ListTables() const {
@@ -87,7 +86,7 @@ absl::StatusOr<std::vector<Table>> Client::ListTables() const {
   EMBANK_ASSIGN_OR_RETURN(const std::vector<TableReport> reports, internal::ListTables(*cluster));
   std::vector<Table> tables;
   tables.reserve(reports.size());
-  for (const TableReport& report : reports) tables.push_back(connection_->Adopt(report));
+  for (const TableReport& report : reports) tables.push_back(connection_->Adopt(*cluster, report));
   return tables;
 }
 
@@ -114,7 +113,11 @@ Pending Client::UpdateManyAsync(absl::Span<const UpdateItem> items) const {
   return connection_->WriteAsync(AllArguments(*connection_, items), Merge::kSum);
 }
 
-absl::Status Client::Reconnect() const { return connection_->Join(); }
+// With every member asked, one that restarted cannot be mistaken for a cluster waiting to form.
+absl::Status Client::Reconnect() const {
+  EMBANK_RETURN_IF_ERROR(connection_->cluster().status());
+  return connection_->Join(addresses());
+}
 
 void Client::Close() const { connection_->Close(); }
 

@@ -8,6 +8,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "client/control_call.h"
+#include "client/fork_guard.h"
 #include "common/address.h"
 #include "common/deadline.h"
 #include "common/status_macros.h"
@@ -99,6 +100,7 @@ absl::Status Form(const Endpoints& listed, const Reports& reports, absl::Duratio
 }  // namespace
 
 absl::StatusOr<Endpoints> MakeEndpoints(const std::vector<std::string>& addresses) {
+  EMBANK_RETURN_IF_ERROR(CheckNotForked());
   if (addresses.empty()) return absl::InvalidArgumentError("no shard addresses were given");
   Endpoints endpoints;
   for (const std::string& address : addresses) {

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "client/batch_plan.h"
+#include "client/fork_guard.h"
 #include "client/lookup.h"
 #include "client/write.h"
 #include "common/atomic_max.h"
@@ -23,13 +24,20 @@ void TeachMallocToKeepReplyBuffers() {
 
 }  // namespace
 
-Connection::Connection(std::vector<std::string> addresses, ClientOptions options)
-    : addresses_(std::move(addresses)), options_(options) {
+absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(
+    const std::vector<std::string>& addresses, ClientOptions options) {
   TeachMallocToKeepReplyBuffers();
+  // A forked child leaks it, because destroying it would join threads and close the parent's
+  // sockets.
+  std::shared_ptr<Connection> connection(new Connection(options), [](Connection* unused) {
+    if (CheckNotForked().ok()) delete unused;
+  });
+  EMBANK_RETURN_IF_ERROR(connection->Join(addresses));
+  return connection;
 }
 
-absl::Status Connection::Join() {
-  EMBANK_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(addresses_, options_.timeout));
+absl::Status Connection::Join(const std::vector<std::string>& addresses) {
+  EMBANK_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(addresses, options_.timeout));
   auto joined = std::make_shared<const Cluster>(std::move(cluster));
   std::lock_guard lock(mutex_);
   cluster_.swap(joined);
@@ -37,6 +45,7 @@ absl::Status Connection::Join() {
 }
 
 void Connection::Close() {
+  if (!CheckNotForked().ok()) return;
   writes_.WaitUntilEmpty();
   lookups_.WaitUntilEmpty();
   std::shared_ptr<const Cluster> none;
@@ -45,17 +54,19 @@ void Connection::Close() {
 }
 
 absl::StatusOr<std::shared_ptr<const Cluster>> Connection::cluster() const {
+  EMBANK_RETURN_IF_ERROR(CheckNotForked());
   std::lock_guard lock(mutex_);
   if (!cluster_) return absl::FailedPreconditionError("the client has been closed");
   return cluster_;
 }
 
-Table Connection::Adopt(const TableReport& report) {
+Table Connection::Adopt(const Cluster& cluster, const TableReport& report) {
   std::lock_guard lock(mutex_);
   std::shared_ptr<TableState> state = tables_[report.entry.id].lock();
   if (!state) {
     absl::erase_if(tables_, [](const auto& entry) { return entry.second.expired(); });
-    tables_[report.entry.id] = state = std::make_shared<TableState>(report.entry);
+    tables_[report.entry.id] = state =
+        std::make_shared<TableState>(report.entry, cluster.layout.generation);
   }
   RaiseTo(state->step, report.step);
   state->stored_rows = report.stored_rows;
@@ -64,11 +75,17 @@ Table Connection::Adopt(const TableReport& report) {
 
 absl::Status Connection::Lookup(std::span<const LookupArguments> lookups) {
   EMBANK_ASSIGN_OR_RETURN(const auto current, cluster());
+  for (const LookupArguments& lookup : lookups) {
+    EMBANK_RETURN_IF_ERROR(lookup.target.table->CheckIsIn(current->layout));
+  }
   return RunLookups(*current, lookups, options_.pool_on_shards);
 }
 
 absl::Status Connection::Write(std::span<const WriteArguments> writes, Merge merge) {
   EMBANK_ASSIGN_OR_RETURN(const auto current, cluster());
+  for (const WriteArguments& write : writes) {
+    EMBANK_RETURN_IF_ERROR(write.target.table->CheckIsIn(current->layout));
+  }
   return RunWrites(*current, writes, merge, writers_);
 }
 
@@ -87,7 +104,7 @@ Pending Connection::WriteAsync(absl::StatusOr<std::vector<WriteArguments>> write
 Pending Connection::Start(CallQueue& queue, std::function<absl::Status()> call) {
   auto state = std::make_unique<PendingState>();
   state->connection = shared_from_this();
-  state->result = queue.Add(std::move(call));
+  if (CheckNotForked().ok()) state->result = queue.Add(std::move(call));
   return Pending(std::move(state));
 }
 

@@ -22,15 +22,16 @@ namespace embank::internal {
 // What a Client, its copies and its tables share. Thread-safe.
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
-  Connection(std::vector<std::string> addresses, ClientOptions options);
+  static absl::StatusOr<std::shared_ptr<Connection>> Open(const std::vector<std::string>& addresses,
+                                                          ClientOptions options);
 
-  // Finds or forms the cluster. Until this has succeeded, and after Close, cluster() fails.
-  absl::Status Join();
+  // Finds or forms the cluster at `addresses`, and uses it from now on.
+  absl::Status Join(const std::vector<std::string>& addresses);
   void Close();
   absl::StatusOr<std::shared_ptr<const Cluster>> cluster() const;
 
   // A handle on the table, brought up to date with `report`.
-  Table Adopt(const TableReport& report);
+  Table Adopt(const Cluster& cluster, const TableReport& report);
 
   absl::Status Lookup(std::span<const LookupArguments> lookups);
   absl::Status Write(std::span<const WriteArguments> writes, Merge merge);
@@ -40,9 +41,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Pending WriteAsync(absl::StatusOr<std::vector<WriteArguments>> writes, Merge merge);
 
  private:
+  explicit Connection(ClientOptions options) : options_(options) {}
+
   Pending Start(CallQueue& queue, std::function<absl::Status()> call);
 
-  const std::vector<std::string> addresses_;
   const ClientOptions options_;
   WriterPool writers_;
 

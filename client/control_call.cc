@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <thread>
+#include <utility>
 
 #include <absl/strings/str_cat.h>
 
@@ -17,6 +18,7 @@ Outcome RunControlCall(wire::Endpoint& endpoint, const char* method, const wire:
                        absl::Duration timeout) {
   Deadline deadline = After(timeout);
   Outcome last;
+  bool heard = false;
   do {
     const Deadline next_call = After(absl::Milliseconds(20));
     wire::Call call{&endpoint, request};
@@ -29,7 +31,7 @@ Outcome RunControlCall(wire::Endpoint& endpoint, const char* method, const wire:
 
     const Outcome outcome = wire::FromProto(reply.outcome());
     if (outcome.done) return outcome;
-    if (outcome.progress != last.progress) deadline = After(timeout);
+    if (std::exchange(heard, true) && outcome.progress > last.progress) deadline = After(timeout);
     last = outcome;
     std::this_thread::sleep_until(std::min(next_call, deadline));
   } while (Clock::now() < deadline);

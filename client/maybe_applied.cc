@@ -13,8 +13,13 @@ bool MaybeApplied(const absl::Status& status) { return status.GetPayload(kPayloa
 
 absl::Status internal::MarkMaybeApplied(const absl::Status& failure, const char* consequence) {
   absl::Status marked(failure.code(), absl::StrCat(failure.message(), "; ", consequence));
-  marked.SetPayload(kPayload, absl::Cord("yes"));
+  marked.SetPayload(kPayload, absl::Cord());
   return marked;
+}
+
+std::string internal::CauseOf(const absl::Status& failure) {
+  const absl::string_view message = failure.message();
+  return std::string(MaybeApplied(failure) ? message.substr(0, message.rfind("; ")) : message);
 }
 
 }  // namespace embank

@@ -4,7 +4,9 @@
 #include <embank/pending.h>
 
 #include "client/call_queue.h"
+#include "client/fork_guard.h"
 #include "common/deadline.h"
+#include "common/status_macros.h"
 
 namespace embank {
 
@@ -18,7 +20,7 @@ Pending& Pending::operator=(Pending&& other) noexcept {
 }
 
 Pending::~Pending() {
-  if (!state_ || state_->seen) return;
+  if (!state_ || state_->seen || !internal::CheckNotForked().ok()) return;
   const absl::Status status = Wait();
   if (status.ok()) return;
   std::fprintf(stderr, "embank: a background call failed and nobody waited for it: %s\n",
@@ -27,12 +29,14 @@ Pending::~Pending() {
 
 absl::Status Pending::Wait() {
   if (!state_) return absl::OkStatus();
+  EMBANK_RETURN_IF_ERROR(internal::CheckNotForked());
   state_->seen = true;
   return state_->result.get();
 }
 
 bool Pending::WaitFor(absl::Duration timeout) const {
-  return !state_ || state_->result.wait_until(After(timeout)) == std::future_status::ready;
+  return !state_ || !internal::CheckNotForked().ok() ||
+         state_->result.wait_until(After(timeout)) == std::future_status::ready;
 }
 
 }  // namespace embank

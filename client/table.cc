@@ -25,11 +25,12 @@ int64_t Table::stored_rows() const { return state_->stored_rows; }
 
 absl::Status Table::Refresh() const {
   EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
+  EMBANK_RETURN_IF_ERROR(state_->CheckIsIn(cluster->layout));
   EMBANK_ASSIGN_OR_RETURN(const TableReport report, internal::FindTable(*cluster, name()));
   if (report.entry.id != state_->entry.id) {
     return AboutTable(name(), absl::NotFoundError("it was replaced, so open it again"));
   }
-  connection_->Adopt(report);
+  connection_->Adopt(*cluster, report);
   return absl::OkStatus();
 }
 

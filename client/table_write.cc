@@ -64,22 +64,29 @@ absl::StatusOr<std::unique_ptr<TableWrite>> TableWrite::Prepare(
   return write;
 }
 
+absl::Status TableWrite::AboutInput(size_t index, const absl::Status& status) const {
+  if (status.ok() || inputs_.size() == 1) return status;
+  return About(absl::StrCat("item ", index + 1, " of its ", inputs_.size()), status);
+}
+
 absl::Status TableWrite::CheckArguments() {
   const double table_lr = LearningRate(table().entry.spec.optimizer);
   lr_ = inputs_.front()->lr.value_or(table_lr);
   int64_t ids = 0;
   int64_t rows = 0;
-  for (const WriteArguments* input : inputs_) {
-    EMBANK_RETURN_IF_ERROR(input->target.Check(
-        merge_ == Merge::kSum ? "the gradients" : "the values", input->values.size()));
-    const double lr = input->lr.value_or(table_lr);
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const WriteArguments& input = *inputs_[i];
+    EMBANK_RETURN_IF_ERROR(
+        AboutInput(i, input.target.Check(merge_ == Merge::kSum ? "the gradients" : "the values",
+                                         input.values.size())));
+    const double lr = input.lr.value_or(table_lr);
     EMBANK_RETURN_IF_ERROR(ValidateLearningRate(lr));
     if (lr != lr_) {
       return absl::InvalidArgumentError(
           absl::StrCat("one step cannot have two learning rates, ", lr_, " and ", lr));
     }
-    ids += std::ssize(input->target.ids);
-    rows += std::ssize(input->values) / table().entry.spec.dim;
+    ids += std::ssize(input.target.ids);
+    rows += std::ssize(input.values) / table().entry.spec.dim;
   }
   if (std::max(ids, rows) > kMaxBatchIds) {
     return absl::InvalidArgumentError(
@@ -90,11 +97,13 @@ absl::Status TableWrite::CheckArguments() {
 
 absl::Status TableWrite::CheckEveryRowIsFinite() const {
   std::span<const std::byte* const> rest = rows_;
-  for (const WriteArguments* input : inputs_) {
-    const size_t count = input->values.size() / table().dim();
-    EMBANK_RETURN_IF_ERROR(
+  for (size_t i = 0; i < inputs_.size(); ++i) {
+    const Target& target = inputs_[i]->target;
+    const size_t count = inputs_[i]->values.size() / table().dim();
+    EMBANK_RETURN_IF_ERROR(AboutInput(
+        i,
         CheckFinite(rest.first(count), table().dim(), merge_ == Merge::kSum ? "gradient" : "value",
-                    input->target.bags ? std::span<const int64_t>() : input->target.ids));
+                    target.bags ? std::span<const int64_t>() : target.ids)));
     rest = rest.subspan(count);
   }
   return absl::OkStatus();

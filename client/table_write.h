@@ -33,6 +33,7 @@ class TableWrite {
  private:
   TableWrite(std::vector<const WriteArguments*> inputs, Merge merge);
 
+  absl::Status AboutInput(size_t index, const absl::Status& status) const;
   absl::Status CheckArguments();
   absl::Status CheckEveryRowIsFinite() const;
   void Concatenate();

@@ -58,6 +58,13 @@ class WriteCall {
 
   bool maybe_applied() const { return unrefused_calls_ > 0; }
 
+  // For an update that no shard applied. A number that another update has built on stays used.
+  void GiveBackSteps() {
+    for (size_t i = 0; i < steps_.size(); ++i) {
+      tables_[i]->step.compare_exchange_strong(steps_[i], steps_[i] - 1);
+    }
+  }
+
  private:
   // A request that lacks only its numbers.
   struct Draft {
@@ -140,8 +147,11 @@ absl::Status RunWrites(const Cluster& cluster, std::span<const WriteArguments> w
                        WriterPool& writers) {
   WriteCall call(cluster, writes, merge);
   absl::Status status = CatchExhaustion("the client", [&] { return call.Run(writers); });
-  if (status.ok() || !call.maybe_applied()) return status;
-  return MarkMaybeApplied(status, "the write may have reached some shards");
+  if (status.ok()) return status;
+  if (call.maybe_applied())
+    return MarkMaybeApplied(status, "the write may have reached some shards");
+  call.GiveBackSteps();
+  return status;
 }
 
 }  // namespace embank::internal

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <absl/strings/str_cat.h>
+#include <embank/limits.h>
 #include <google/protobuf/io/coded_stream.h>
 #include <google/protobuf/message_lite.h>
 
@@ -16,9 +17,6 @@ namespace {
 using google::protobuf::io::CodedOutputStream;
 
 enum WireType : uint64_t { kVarint = 0, kFixed64 = 1, kLengthDelimited = 2, kFixed32 = 5 };
-
-// Several times the largest catalog. Parsing can take 50 times a header's size in memory.
-constexpr size_t kMaxHeaderBytes = size_t{2} << 20;
 
 // Reads a varint, and appends its bytes to `copy`.
 std::optional<uint64_t> ReadVarint(ArrayReader& in, std::string& copy) {
@@ -148,7 +146,9 @@ absl::StatusOr<Arrays> Decode(const Message& message, google::protobuf::MessageL
       rest.resize(field_start);
       continue;
     }
-    if (rest.size() + *size > kMaxHeaderBytes) return malformed("over 2 MiB besides its arrays");
+    // Parsing can take 50 times a header's size in memory.
+    if (rest.size() + *size > kMaxRequestHeaderBytes)
+      return malformed("over 2 MiB besides its arrays");
     rest.resize(rest.size() + *size);
     in.CopyTo(rest.data() + rest.size() - *size, *size);
   }

@@ -49,6 +49,11 @@ class Builder {
     }
     for (int32_t& word : corpus_.text) word = word == kBreak ? kBreak : rank[word];
     std::erase(corpus_.text, kRare);
+    const auto both_words = [](int32_t a, int32_t b) { return a != kBreak && b != kBreak; };
+    if (std::adjacent_find(corpus_.text.begin(), corpus_.text.end(), both_words) ==
+        corpus_.text.end()) {
+      throw std::runtime_error("no line of the text has two words, so no word has a context");
+    }
     return std::move(corpus_);
   }
 

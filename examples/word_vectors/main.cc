@@ -73,6 +73,15 @@ std::vector<std::string> Queries(const Flags& flags, const Corpus& corpus) {
 }
 
 void Run(const Flags& flags) {
+  if (!flags.output.empty() && !flags.save_text.empty() &&
+      std::filesystem::weakly_canonical(std::filesystem::absolute(flags.output)) ==
+          std::filesystem::weakly_canonical(std::filesystem::absolute(flags.save_text))) {
+    throw std::runtime_error("--output and --save-text name the same file");
+  }
+  for (const std::string& query : flags.queries) {
+    if (SplitWords(query).empty())
+      throw std::runtime_error("--query " + query + " has no word in it");
+  }
   CheckWritable(flags.output, flags);
   CheckWritable(flags.save_text, flags);
   std::vector<Analogy> analogies;

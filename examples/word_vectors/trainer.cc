@@ -48,6 +48,11 @@ struct Batch {
   std::vector<float> centres, centre_gradients, outputs, output_gradients;
 };
 
+struct Loss {
+  double sum = 0;
+  size_t contexts = 0;
+};
+
 class Sampler {
  public:
   explicit Sampler(const Corpus& corpus) : corpus_(corpus) {
@@ -123,20 +128,19 @@ class Sampler {
   std::uniform_real_distribution<double> uniform_;
 };
 
-// Logistic regression: does this output word occur near this centre? Returns the mean loss for a
-// context word and its negatives, estimated from the first centre of each group.
-VECTORIZED double ComputeGradients(Batch& batch) {
+// Logistic regression: does this output word occur near this centre? The loss is that of the first
+// centre of each group.
+VECTORIZED Loss ComputeGradients(Batch& batch) {
   batch.centre_gradients.assign(batch.centres.size(), 0);
   batch.output_gradients.assign(batch.outputs.size(), 0);
-  double loss = 0;
-  size_t scored = 0;
+  Loss loss;
   size_t next_output = 0;
   size_t negatives = 0;
   for (size_t c = 0; c < batch.context_counts.size(); ++c) {
     const size_t contexts = batch.context_counts[c];
     if (c % kGroup == 0) {
       negatives = std::exchange(next_output, next_output + kNegatives);
-      scored += contexts;
+      loss.contexts += contexts;
     }
     const float negative_weight = kNegativesPerContext * static_cast<float>(contexts) / kNegatives;
     for (size_t i = 0; i < contexts + kNegatives; ++i) {
@@ -149,19 +153,19 @@ VECTORIZED double ComputeGradients(Batch& batch) {
       AddScaled(&batch.centre_gradients[c * kDim], error, output);
       AddScaled(&batch.output_gradients[o * kDim], error, centre);
       if (c % kGroup == 0) {
-        loss -= near ? std::log(p + 1e-7) : negative_weight * std::log(1 + 1e-7 - p);
+        loss.sum -= near ? std::log(p + 1e-7) : negative_weight * std::log(1 + 1e-7 - p);
       }
     }
   }
-  return loss / static_cast<double>(std::max<size_t>(scored, 1));
+  return loss;
 }
 
 // One round trip fetches the batch's rows from both tables, and one sends their gradients back.
-double Step(const embank::Client& client, const Model& model, Batch& batch, double rate_left) {
+Loss Step(const embank::Client& client, const Model& model, Batch& batch, double rate_left) {
   const embank::Bags mean{.offsets = batch.offsets, .mode = embank::BagMode::kMean};
   Check(client.LookupMany({{model.input, batch.input_ids, absl::MakeSpan(batch.centres), mean},
                            {model.output, batch.output_ids, absl::MakeSpan(batch.outputs)}}));
-  const double loss = ComputeGradients(batch);
+  const Loss loss = ComputeGradients(batch);
   // As in fastText, each row of a bag takes the whole gradient, and not its share of the mean.
   const embank::Bags sum{.offsets = batch.offsets, .mode = embank::BagMode::kSum};
   Check(client.UpdateMany(
@@ -171,19 +175,18 @@ double Step(const embank::Client& client, const Model& model, Batch& batch, doub
 }
 
 Model CreateModel(const embank::Client& client, int64_t words) {
-  const embank::Adagrad optimizer{.initial_accumulator_value = kFirstAccumulator};
-  return {Check(client.CreateTable({.name = "word_vectors/input",
-                                    .rows = words + kNgramRows,
-                                    .dim = kDim,
-                                    .init = embank::Uniform{-1.0 / kDim, 1.0 / kDim},
-                                    .optimizer = optimizer},
-                                   {.replace = true})),
-          Check(client.CreateTable({.name = "word_vectors/output",
-                                    .rows = words,
-                                    .dim = kDim,
-                                    .init = embank::Constant{0},
-                                    .optimizer = optimizer},
-                                   {.replace = true}))};
+  const auto create = [&](const std::string& name, int64_t rows, const embank::Initializer& init) {
+    client.DropTable(name).IgnoreError();  // An earlier run's, if there is one.
+    return Check(client.CreateTable(
+        {.name = name,
+         .rows = rows,
+         .dim = kDim,
+         .init = init,
+         .optimizer = embank::Adagrad{.initial_accumulator_value = kFirstAccumulator}}));
+  };
+  return {
+      create("word_vectors/input", words + kNgramRows, embank::Uniform{-1.0 / kDim, 1.0 / kDim}),
+      create("word_vectors/output", words, embank::Constant{0})};
 }
 
 class Progress {
@@ -191,12 +194,15 @@ class Progress {
   explicit Progress(double total_words) : total_words_(total_words) {}
 
   // Rewrites one line on a terminal, and otherwise prints one for each tenth.
-  void Show(double done, double loss) {
+  void Show(double done, Loss loss) {
     std::lock_guard lock(mutex_);
+    loss_ = {loss_.sum + loss.sum, loss_.contexts + loss.contexts};
     const int percent = static_cast<int>(100 * done);
     if (percent < std::min(shown_ + (terminal_ ? 1 : 10), 100) || shown_ == 100) return;
     shown_ = percent;
-    absl::FPrintF(stderr, "  %3d%%  loss %.3f  %6.0fk words/s%s", percent, loss,
+    const double mean_loss = loss_.sum / static_cast<double>(std::max<size_t>(loss_.contexts, 1));
+    loss_ = {};
+    absl::FPrintF(stderr, "  %3d%%  loss %.3f  %6.0fk words/s%s", percent, mean_loss,
                   done * total_words_ / absl::ToDoubleMilliseconds(absl::Now() - start_),
                   terminal_ && percent < 100 ? "\r" : "\n");
   }
@@ -207,6 +213,7 @@ class Progress {
   const absl::Time start_ = absl::Now();
   std::mutex mutex_;
   int shown_ = 0;
+  Loss loss_;  // Since the last line.
 };
 
 }  // namespace

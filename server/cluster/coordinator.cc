@@ -41,11 +41,6 @@ const TableEntry* FindByName(const Catalog& catalog, const std::string& name) {
   return nullptr;
 }
 
-Outcome Busy() {
-  return Outcome::Waiting(
-      absl::DeadlineExceededError("the coordinator is busy with another operation"));
-}
-
 }  // namespace
 
 Coordinator::Coordinator(Shard& shard, Peers& peers, Options options)
@@ -116,7 +111,7 @@ template <typename Operation>
 Outcome Coordinator::Exclusively(Deadline deadline, Operation operation) {
   // On the system clock, because GCC 12's ThreadSanitizer does not see a wait on the steady one.
   std::unique_lock lock(mutex_, absl::ToChronoTime(absl::Now() + Until(deadline)));
-  if (!lock) return Busy();
+  if (!lock) return Unfinished();
   if (!catalog_) return Outcome::Done(absl::FailedPreconditionError("not the coordinator"));
   return operation();
 }
@@ -124,17 +119,14 @@ Outcome Coordinator::Exclusively(Deadline deadline, Operation operation) {
 Outcome Coordinator::CreateTable(const TableEntry& table, IfExists if_exists, Deadline deadline) {
   return Exclusively(deadline, [&] {
     if (const std::optional<absl::Status> result = Recall(table.id)) return Outcome::Done(*result);
-    if (catalog_->pending && catalog_->pending->id != table.id) {
-      return Outcome::Waiting(
-          pending_outcome_.status.ok() ? Busy().status : pending_outcome_.status,
-          pending_outcome_.progress);
-    }
+    if (catalog_->pending && catalog_->pending->id != table.id) return Unfinished();
     if (!catalog_->pending) {
       if (const std::optional<absl::Status> result = SettleWithoutBuilding(table, if_exists)) {
         Remember(table.id, *result);
         return Outcome::Done(*result);
       }
       catalog_->pending = table;
+      pending_rows_ = 0;
       ++catalog_->version;
     }
     return Build(table, deadline);
@@ -164,9 +156,13 @@ std::optional<absl::Status> Coordinator::SettleWithoutBuilding(const TableEntry&
 }
 
 Outcome Coordinator::Build(const TableEntry& table, Deadline deadline) {
-  Outcome outcome = pending_outcome_ = Publish(*catalog_, AtLeastBriefly(deadline));
+  Outcome outcome = Publish(*catalog_, AtLeastBriefly(deadline));
   pending_expiry_ = After(options_.abandon_after);
-  if (!outcome.done) return outcome;
+  // While a shard is missing, what the others build brings no caller closer to the end.
+  if (outcome.status.ok() && std::exchange(pending_rows_, outcome.progress) != outcome.progress) {
+    ++progress_;
+  }
+  if (!outcome.done) return Unfinished();
 
   const TableEntry built = *std::exchange(catalog_->pending, std::nullopt);
   const TableEntry* replaced = FindByName(*catalog_, built.spec.name);
@@ -216,11 +212,17 @@ Outcome Coordinator::DropTable(uint64_t table_id, Deadline deadline) {
       ++catalog_->version;
     }
     // Waits for every shard to have the catalog, but not for another client's pending table.
-    const Outcome outcome = Publish(*catalog_, AtLeastBriefly(deadline));
-    std::lock_guard lock(repair_mutex_);
+    Publish(*catalog_, AtLeastBriefly(deadline));
+    std::unique_lock lock(repair_mutex_);
     if (delivered_version_ == catalog_->version) return Outcome::Done();
-    return Outcome::Waiting(outcome.status);
+    lock.unlock();
+    return Unfinished();
   });
+}
+
+Outcome Coordinator::Unfinished() {
+  std::lock_guard lock(repair_mutex_);
+  return Outcome::Waiting(obstacle_, progress_);
 }
 
 void Coordinator::AbandonPending() {
@@ -246,9 +248,11 @@ Outcome Coordinator::Publish(const Catalog& catalog, Deadline deadline) {
   others.erase(others.begin() + catalog.layout.coordinator);
   const absl::Status adopted = shard_.Adopt(catalog);
   std::vector<absl::StatusOr<Outcome>> outcomes = peers_.Sync(others, catalog, Until(deadline));
-  const bool delivered = std::none_of(outcomes.begin(), outcomes.end(), [](const auto& outcome) {
-    return IsTransient(outcome.status());
-  });
+  absl::Status obstacle;
+  for (const absl::StatusOr<Outcome>& outcome : outcomes) {
+    if (IsTransient(outcome.status())) obstacle.Update(outcome.status());
+  }
+  const bool delivered = obstacle.ok();
   // Once another shard has failed, waiting for this one's build would be wasted.
   const Outcome remote = Combine(outcomes);
   const Deadline local_deadline = remote.status.ok() ? deadline : Clock::now();
@@ -256,6 +260,7 @@ Outcome Coordinator::Publish(const Catalog& catalog, Deadline deadline) {
                   adopted.ok() ? shard_.WaitForBuild(local_deadline) : Outcome::Done(adopted));
 
   std::lock_guard lock(repair_mutex_);
+  obstacle_ = obstacle;
   if (delivered) delivered_version_ = std::max(delivered_version_, catalog.version);
   if (!delivered || catalog.pending) {
     repair_wanted_ = true;

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <condition_variable>
 #include <cstdint>
 #include <deque>
@@ -61,24 +62,29 @@ class Coordinator {
 
   // Hands `catalog` to every shard, and combines their outcomes. Needs no lock.
   Outcome Publish(const Catalog& catalog, Deadline deadline);
+  Outcome Unfinished();  // What to tell a caller who must ask again.
   void RepairUntilStopped();
 
   Shard& shard_;
   Peers& peers_;
   const Options options_;
 
+  // Rises when any table's creation advances, so that callers waiting their turn keep waiting.
+  std::atomic<uint64_t> progress_ = 0;
+
   std::timed_mutex mutex_;  // Guards the next four. Held for a whole call.
   std::optional<Catalog> catalog_;
   Deadline pending_expiry_ = {};
-  Outcome pending_outcome_;
+  uint64_t pending_rows_ = 0;  // Initialized so far.
   // How recent creations ended, so that a late repeat gets the same answer and builds nothing.
   std::deque<std::pair<uint64_t, absl::Status>> results_;
 
-  std::mutex repair_mutex_;  // Guards the next three. Taken after mutex_.
-  std::condition_variable repair_wake_;
+  std::mutex repair_mutex_;         // Guards the next four. Taken after mutex_.
+  absl::Status obstacle_;           // Why the last catalog sent did not reach every shard.
   bool repair_wanted_ = false;      // A table is pending, or a shard may lack the latest catalog.
   uint64_t delivered_version_ = 0;  // The latest that every shard has or will never take.
   bool stopping_ = false;
+  std::condition_variable repair_wake_;
   std::thread repair_thread_;
 };
 

@@ -21,8 +21,8 @@ constexpr int64_t kSpareBytes = kMostThreads * kChunkBytes;
 
 std::string Format(int64_t bytes) { return FormatBytes(static_cast<double>(bytes)); }
 
-// Ways to make a table fit, where each of `shards` shards has `free` bytes.
-std::string Advice(const TableSpec& spec, size_t shards, int64_t free) {
+// The ways to make a table fit, of which each of `shards` shards has `rows` rows and `free` bytes.
+std::string Advice(const TableSpec& spec, size_t shards, int64_t rows, int64_t free) {
   std::string advice = "raise --memory-limit";
   const double needed = std::ceil(TableBytes(spec) / std::max(static_cast<double>(free), 1.0));
   if (needed <= kDefaultPartitions) {
@@ -31,10 +31,10 @@ std::string Advice(const TableSpec& spec, size_t shards, int64_t free) {
   }
   TableSpec smaller = spec;
   smaller.dtype = DType::kBFloat16;
-  if (RecordBytes(smaller) < RecordBytes(spec)) absl::StrAppend(&advice, ", use bfloat16");
+  if (rows <= free / RecordBytes(smaller)) absl::StrAppend(&advice, ", use bfloat16");
   smaller = spec;
   smaller.optimizer = RowWiseAdagrad{};
-  if (RecordBytes(smaller) < RecordBytes(spec)) absl::StrAppend(&advice, ", use RowWiseAdagrad");
+  if (rows <= free / RecordBytes(smaller)) absl::StrAppend(&advice, ", use RowWiseAdagrad");
   return absl::StrCat(advice, " or make the table smaller");
 }
 
@@ -73,9 +73,9 @@ absl::Status TableBuilder::Start(const TableSpec& spec, const Layout& layout, ui
 
   const int64_t free = std::max<int64_t>(budget.limit() - budget.used(), 0);
   if (bytes > static_cast<double>(free)) {
-    return absl::ResourceExhaustedError(absl::StrCat(need_, ", which has ", Format(free), " of ",
-                                                     Format(budget.limit()), " free; ",
-                                                     Advice(spec, layout.members.size(), free)));
+    return absl::ResourceExhaustedError(
+        absl::StrCat(need_, ", which has ", Format(free), " of ", Format(budget.limit()), " free; ",
+                     Advice(spec, layout.members.size(), rows, free)));
   }
   EMBANK_RETURN_IF_ERROR(CheckAvailable(rows * record_bytes));
   auto table = StoredTable::Allocate(spec, partitioner, partitions, budget);

@@ -199,6 +199,8 @@ TEST_F(Calls, BadInputForOneTableLeavesAllUnchanged) {
                "two learning rates");
   EXPECT_ERROR(client_.UpdateMany({{a, {0}, {1}}, {foreign, {0}, {1}}}), kInvalidArgument,
                "another client");
+  EXPECT_ERROR(client_.UpdateMany({{a, {0}, {1}}, {a, {1}, {NAN}}}), kInvalidArgument,
+               "item 2 of its 2: gradient NaN at position 0");
   EXPECT_ERROR(a.Assign({0, 0}, {NAN, 1}), kInvalidArgument, "position 0");
   EXPECT_THAT(AllRows(a), Each(0));
   EXPECT_EQ(a.step(), 0);
@@ -251,6 +253,7 @@ TEST_F(Calls, CloseFinishesBackgroundCallsAndRefusesLaterOnes) {
   EXPECT_OK(call.Wait());
   EXPECT_ERROR(table.Update(id, one), kFailedPrecondition, "closed");
   EXPECT_ERROR(client_.ListTables(), kFailedPrecondition, "closed");
+  EXPECT_ERROR(client_.Reconnect(), kFailedPrecondition, "closed");
 }
 
 }  // namespace

@@ -52,7 +52,9 @@ TEST(Usage, MistakesExitWith2AndNameTheCause) {
   ExpectFailure({"local"}, 2, "--shards");
   ExpectFailure({"local", "--shards", "0"}, 2, "--shards");
   ExpectFailure({"local", "--shards", "3", "--partitions", "2"}, 2, "cannot share");
+  ExpectFailure({"local", "--shards", "1", "./train"}, 2, "after `--`");
   ExpectFailure({"status"}, 2, "EMBANK_CLUSTER");
+  ExpectFailure({"status", "--cluster", "localhost:1", "--timeout", "nan"}, 2, "--timeout");
   ExpectFailure({"bench", "--rows", "1.5"}, 2, "not a count");
 }
 
@@ -134,7 +136,7 @@ TEST(Status, WorksOnABrokenCluster) {
   const json status = Status(cluster[2].address());
   EXPECT_THAT(States(status), ElementsAre("unreachable", "lost", "ready"));
   EXPECT_EQ(status["tables"][0]["stored_rows"], 85);
-  ExpectFailure({"status", "--cluster", cluster[2].address(), "--wait", "--timeout", "0.2"}, 1,
+  ExpectFailure({"status", "--cluster", cluster[2].address(), "--wait", "--timeout", "1"}, 1,
                 "not every shard is ready");
   ExpectFailure({"status", "--cluster", cluster[0].address()}, 1, "no shard answered");
 }
@@ -196,6 +198,17 @@ TEST(Bench, ReportsEachOperationAndLeavesTheClusterAsItWas) {
   }
   EXPECT_THAT(figures, ElementsAre("lookup uniform", "lookup zipf", "step uniform", "step zipf"));
   EXPECT_THAT(cluster.MemoryUsed(), ElementsAre(0, 0));
+}
+
+TEST(Bench, DropsItsTableWhenInterrupted) {
+  TestCluster cluster(1);
+  Process bench = Must(Process::Start({EMBANK_BINARY, "bench", "--cluster", cluster[0].address(),
+                                       "--rows", "1k", "--batch", "1", "--steps", "100k"},
+                                      {}));
+  ASSERT_TRUE(Eventually([&] { return cluster.MemoryUsed()[0] > 0; }));
+  bench.Signal(SIGINT);
+  EXPECT_EQ(bench.Wait(absl::Seconds(30)), 1);
+  EXPECT_THAT(cluster.MemoryUsed(), ElementsAre(0));
 }
 
 }  // namespace

@@ -1,4 +1,9 @@
 // Shards that die, freeze and come back blank.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <thread>
+
 #include <absl/time/clock.h>
 
 #include "tests/support/test_cluster.h"
@@ -119,6 +124,7 @@ TEST_P(MemberFailure, QueuedBackgroundCallsDoNotEachWaitOutTheTimeout) {
   });
   EXPECT_ERROR(last, kDeadlineExceeded, "not sent", named_);
   EXPECT_FALSE(MaybeApplied(last));
+  EXPECT_THAT(std::string(last.message()), testing::Not(testing::HasSubstr("may have")));
 }
 
 TEST_P(MemberFailure, AfterEveryShardRestartsReconnectFindsANewCluster) {
@@ -129,7 +135,46 @@ TEST_P(MemberFailure, AfterEveryShardRestartsReconnectFindsANewCluster) {
   EXPECT_ERROR(Lookup(), kDataLoss, "lost its rows");
   ASSERT_OK(client_.Reconnect());
   EXPECT_TRUE(Must(client_.ListTables()).empty());
-  EXPECT_ERROR(Lookup(), kNotFound, "table \"t\"");
+  EXPECT_ERROR(Lookup(), kDataLoss, "table \"t\"");
+}
+
+TEST_P(MemberFailure, ReconnectThroughTheOneRestartedShardDoesNotFormANewCluster) {
+  const Client client = Must(Client::Connect({victim_.address()}));
+  victim_.Kill();
+  victim_.Start();
+  ASSERT_OK(client.Reconnect());
+  EXPECT_ERROR(client.CreateTable(Counter("t", 1000, 1), {.exist_ok = true}), kDataLoss, named_);
+}
+
+TEST_P(MemberFailure, ManyCreatorsAllHearOfAFrozenShardByTheDeadline) {
+  victim_.Freeze();
+  std::vector<std::jthread> creators(12);
+  for (std::jthread& creator : creators) {
+    creator = std::jthread(
+        [&] { EXPECT_ERROR(ByTheDeadline([&] { return Create(); }), kDeadlineExceeded, named_); });
+  }
+}
+
+TEST(ForkedChild, FailsAtOnceAndLeavesTheParentsWritesIntact) {
+  const TestCluster cluster(1);
+  std::optional<Table> table = Must(cluster.Connect().CreateTable(Counter("t", 1, 1)));
+  const Ids id = {0};
+  const Floats one = {1};
+  ASSERT_OK(table->UpdateAsync(id, one).Wait());
+  const pid_t child = fork();
+  if (child == 0) {
+    alarm(20);
+    const bool refused = absl::IsFailedPrecondition(table->Update(id, one)) &&
+                         absl::IsFailedPrecondition(table->UpdateAsync(id, one).Wait()) &&
+                         absl::IsFailedPrecondition(Client::Connect(cluster.addresses()).status());
+    table.reset();
+    _exit(refused ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+  ASSERT_OK(table->Update(id, one));
+  EXPECT_THAT(AllRows(*table), Each(-2));
 }
 
 TEST(FrozenShard, AnUpdateTooLargeForTheSocketStillEndsByTheDeadline) {

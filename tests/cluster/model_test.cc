@@ -92,6 +92,7 @@ class RandomRun {
                             : table_.LookupBagsAsync(batch.ids, *batch.bags, span).Wait());
     ASSERT_THAT(out, testing::Pointwise(testing::FloatNear(exact_bags_ ? 0 : 1e-4),
                                         model_.LookupBags(batch.ids, *batch.bags)));
+    history_.insert(history_.end(), out.begin(), out.end());
   }
 
   void Assign() {
@@ -158,7 +159,7 @@ class RandomRun {
   std::mt19937_64 random_;
 };
 
-// Every value that every kind of table held after every operation.
+// Every value that every kind of table held after every operation, and every pooled bag.
 Floats History(int shards, const Words& flags, bool pool_on_shards) {
   const TestCluster cluster(shards, flags);
   const Client client = cluster.Connect({.pool_on_shards = pool_on_shards});
@@ -192,19 +193,22 @@ TEST(Model, MatchesWithTheSameBitsOnAnyNumberOfShards) {
 }
 
 TEST(Model, MatchesWithTheSameBitsOnEverySimdTarget) {
-  const Floats best = History(1, {}, false);
+  const std::array best = {History(2, {}, false), History(2, {}, true)};
   const Words targets = SimdTargets();
   for (const std::string& target : targets) {
     ASSERT_OK(UseSimdTarget(target));
     ASSERT_EQ(ActiveSimdTarget(), target);
-    EXPECT_TRUE(SameBits(History(2, {"--simd", target}, true), best)) << target;
+    for (const bool pool_on_shards : {false, true}) {
+      EXPECT_TRUE(SameBits(History(2, {"--simd", target}, pool_on_shards), best[pool_on_shards]))
+          << target;
+    }
   }
   ASSERT_OK(UseSimdTarget(targets.front()));
 }
 
 TEST(Model, MatchesWithTheSameBitsOnAnyNumberOfPartitions) {
-  EXPECT_TRUE(SameBits(History(3, {"--partitions", "4"}, true),
-                       History(2, {"--partitions", "16384"}, true)));
+  EXPECT_TRUE(SameBits(History(3, {"--partitions", "4"}, false),
+                       History(2, {"--partitions", "16384"}, false)));
 }
 
 }  // namespace

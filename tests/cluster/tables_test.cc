@@ -72,6 +72,7 @@ TEST_F(Tables, DropFreesTheMemoryAndTheName) {
   const absl::Status late = old.Update(Range(768), Floats(3072, 1));
   EXPECT_ERROR(late, kNotFound, "table \"b\"", "dropped");
   EXPECT_FALSE(MaybeApplied(late));
+  EXPECT_EQ(old.step(), 0);
   EXPECT_ERROR(old.Refresh(), kNotFound, "replaced");
   EXPECT_THAT(AllRows(fresh), Each(0));
 }
@@ -96,7 +97,8 @@ TEST_F(Tables, OneTooBigIsRefusedWithTheSizesAndTheShardsLiveOn) {
   // 85 or 86 partitions of 1,024 rows of 512 bytes.
   const auto big = client_.CreateTable({.name = "big", .rows = 262'144, .dim = 64});
   EXPECT_ERROR(big, kResourceExhausted, "table \"big\" needs 4",
-               " MiB on shard 127.0.0.1:", "of 10 MiB free", "use 13 shards");
+               " MiB on shard 127.0.0.1:", "of 10 MiB free",
+               "use 13 shards or make the table smaller");
   EXPECT_ERROR(client_.CreateTable(
                    {.name = "big", .rows = std::numeric_limits<int64_t>::max(), .dim = kMaxDim}),
                kResourceExhausted, "EiB");

@@ -90,9 +90,9 @@ TEST_F(WordVectors, SplitsAnyScriptAndPutsTheMostFrequentFirst) {
 
 TEST_F(WordVectors, ReadsTextAsWindowsSavesIt) {
   const Words words = {"one", "café"};
-  EXPECT_EQ(Vocabulary("\uFEFFone\r\ncafé"), words);
-  EXPECT_EQ(Vocabulary(std::string("\xff\xfeo\0n\0e\0\r\0\n\0c\0a\0f\0\xe9\0", 20)), words);
-  EXPECT_EQ(Vocabulary("one\r\ncaf\xe9"), words);
+  EXPECT_EQ(Vocabulary("\uFEFFone\r\ncafé one"), words);
+  EXPECT_EQ(Vocabulary(std::string("\xff\xfeo\0n\0e\0 \0c\0a\0f\0\xe9\0\r\0\n\0", 22)), words);
+  EXPECT_EQ(Vocabulary("one\r\ncaf\xe9 one"), words);
   EXPECT_THAT(result_.err, HasSubstr("text:2: not UTF-8"));
 }
 
@@ -114,6 +114,9 @@ TEST_F(WordVectors, BadFilesAreRefusedByNameAndAnOldOutputSurvives) {
               HasSubstr("not text"));
   EXPECT_THAT(error({"--corpus", scratch_.Write("cut.gz", "\x1f\x8b\x08")}),
               HasSubstr("end of file"));
+  EXPECT_THAT(error({"--corpus", scratch_.Write("list", "a\nb\n"), "--min-count", "1"}),
+              HasSubstr("no word has a context"));
+  EXPECT_THAT(error({"--output", old, "--save-text", old}), HasSubstr("the same file"));
   EXPECT_EQ(std::filesystem::file_size(old), 8);
 }
 

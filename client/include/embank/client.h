@@ -62,6 +62,8 @@ struct UpdateItem {
 
 // A connection to a cluster. Cheap to copy and safe across threads. It lasts until Close(), or as
 // long as any copy, Table or Pending that came from it.
+//
+// In a child forked after the first Connect, every call fails at once with FAILED_PRECONDITION.
 class Client {
  public:
   // Addresses are HOST:PORT. If the shards are blank, waits for all of them and forms a cluster.
@@ -84,8 +86,8 @@ class Client {
   // In order of name.
   absl::StatusOr<std::vector<Table>> ListTables() const;
 
-  // Frees the table's memory. Calls on its handles then fail with NOT_FOUND, even if a new table
-  // takes its name.
+  // Frees the table's memory. Calls that name its rows then fail with NOT_FOUND, even if a new
+  // table takes its name.
   absl::Status DropTable(const std::string& name) const;
 
   // Several lookups in one round trip.
@@ -97,7 +99,7 @@ class Client {
   absl::Status UpdateMany(absl::Span<const UpdateItem> items) const;
   Pending UpdateManyAsync(absl::Span<const UpdateItem> items) const;
 
-  // Connects to the same addresses again, for instance after every shard was restarted.
+  // Connects to all the cluster's shards again. If every one has restarted, forms a new cluster.
   absl::Status Reconnect() const;
 
   // Waits for background calls and closes the connections. Later calls, on tables too, fail with

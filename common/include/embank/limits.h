@@ -18,5 +18,6 @@ inline constexpr int64_t kMaxBatchIds = (int64_t{1} << 31) - 1;
 inline constexpr int64_t kMaxRequestBytes = int64_t{64} << 20;
 inline constexpr int64_t kMaxRequestIds = int64_t{1} << 20;
 inline constexpr int64_t kMaxRequestParts = 1'024;
+inline constexpr int64_t kMaxRequestHeaderBytes = int64_t{2} << 20;  // All but its arrays.
 
 }  // namespace embank
