@@ -29,9 +29,11 @@ def score(vectors: KeyedVectors) -> list[float]:
 
 def run_embank(embank: Path, text: Path, output: Path) -> list[float]:
     """Timed as a whole: starting the shards, reading, training and writing both files."""
-    trainer = [embank.with_name("word_vectors"), "--output", output, "--save-text", text]
+    trainer = [str(embank.with_name("word_vectors")), f"--output={output}", f"--save-text={text}"]
     start = time.perf_counter()
-    subprocess.run([embank, "local", "--shards", "3", "--", *trainer], check=True, stdout=sys.stderr)
+    subprocess.run(
+        [embank, "local", "--shards", "3", "--", *trainer], check=True, stdout=sys.stderr
+    )
     seconds = time.perf_counter() - start
     return [seconds, *score(KeyedVectors.load_word2vec_format(output))]
 

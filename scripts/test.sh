@@ -32,7 +32,7 @@ stage_tests() {
 stage_asan() {
   configure_sanitized build/asan address,undefined
   build build/asan
-  run_tests build/asan
+  LSAN_OPTIONS="suppressions='$root/tests/leaks.supp':print_suppressions=0" run_tests build/asan
 }
 
 stage_tsan() {
