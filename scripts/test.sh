@@ -60,7 +60,7 @@ stage_lint() {
   configure_release
   build build embank_proto
   sources '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy-14 -p build --quiet 2>&1 |
-    sed '/^[0-9]* warnings\? generated\.$/d'
+    sed --unbuffered '/^[0-9]* warnings\? generated\.$/d'
 }
 
 stages=("$@")
