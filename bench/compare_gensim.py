@@ -4,6 +4,7 @@ Both are scored by gensim, on the analogy and similarity sets that it ships.
 """
 
 import argparse
+import random
 import statistics
 import subprocess
 import sys
@@ -45,6 +46,7 @@ def run_gensim(**corpus: object) -> list[float]:
         **corpus,
         sg=1,
         vector_size=64,
+        alpha=0.05,  # fastText's own rate, which scores better here than gensim's default.
         window=5,
         negative=5,
         min_count=5,
@@ -66,7 +68,11 @@ def main() -> None:
         text, output = Path(directory, "text.txt"), Path(directory, "vectors.txt")
         for _ in range(args.rounds):
             results["embank"].append(run_embank(args.embank, text, output))
-            sentences = [line.split() for line in text.read_text().splitlines()]
+            # embank's trainer shuffles, and a dictionary in order costs gensim 10 points or more.
+            lines = text.read_text().splitlines()
+            random.Random(0).shuffle(lines)
+            text.write_text("\n".join(lines))
+            sentences = [line.split() for line in lines]
             results["gensim, from lists"].append(run_gensim(sentences=sentences))
             results["gensim, from a file"].append(run_gensim(corpus_file=str(text)))
     print("| trainer | seconds | analogies | WordSim-353 | SimLex-999 |")

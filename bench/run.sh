@@ -15,6 +15,5 @@ case $peer in
     ;;
 esac
 build_programs
-python_environment "$root/build/peers" "$root/bench/requirements.txt"
-exec "$root/build/peers/bin/python" "$root/bench/compare_$peer.py" \
-  --embank "$root/build/bin/embank" "${@:2}"
+configure_with_python
+exec "$venv/bin/python" "$root/bench/compare_$peer.py" --embank "$root/build/bin/embank" "${@:2}"

@@ -38,6 +38,7 @@ absl::StatusOr<int> Serve(const ServeFlags& flags);
 
 struct LocalFlags {
   int shards = 0;
+  int parent = 0;
   bool json = false;
   ShardFlags shard;
   std::vector<std::string> command;

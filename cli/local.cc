@@ -1,10 +1,13 @@
 #include <pthread.h>
+#include <sys/prctl.h>
+#include <unistd.h>
 
 #include <csignal>
 #include <cstdlib>
 #include <iostream>
 #include <optional>
 
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <nlohmann/json.hpp>
 
@@ -26,6 +29,15 @@ sigset_t BlockSignals() {
   return signals;
 }
 
+// Asks for a SIGCHLD whenever a parent thread ends, which wakes Supervise to see whether the whole
+// process has.
+absl::Status WatchParent(int parent) {
+  prctl(PR_SET_PDEATHSIG, SIGCHLD);
+  if (getppid() == parent) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("--parent: process ", parent, " did not start this one, or has ended"));
+}
+
 void Announce(LocalShards& shards, const LocalFlags& flags) {
   if (flags.json) {
     nlohmann::ordered_json report = {{"addresses", shards.addresses()}};
@@ -40,12 +52,14 @@ void Announce(LocalShards& shards, const LocalFlags& flags) {
 
 // Runs until the command ends or, without one, until told to stop. If a shard dies the others stay
 // up, so that clients can say which one is missing.
-int Supervise(LocalShards& shards, std::optional<Process>& command, const sigset_t& signals) {
+int Supervise(LocalShards& shards, std::optional<Process>& command, const sigset_t& signals,
+              int parent) {
   std::vector<bool> ended(shards.processes().size());
   size_t running = ended.size();
   while (command || running > 0) {
     siginfo_t received{};
     if (sigwaitinfo(&signals, &received) < 0) continue;
+    if (parent != 0 && getppid() != parent) return kFailed;
     if (received.si_signo != SIGCHLD) {
       if (!command) return running == ended.size() ? kDone : kFailed;
       // The terminal's Ctrl-C has reached the command already.
@@ -71,6 +85,7 @@ int Supervise(LocalShards& shards, std::optional<Process>& command, const sigset
 
 absl::StatusOr<int> Local(const LocalFlags& flags) {
   const sigset_t signals = BlockSignals();
+  if (flags.parent != 0) EMBANK_RETURN_IF_ERROR(WatchParent(flags.parent));
   EMBANK_ASSIGN_OR_RETURN(LocalShards shards, LocalShards::Start(flags.shards, flags.shard));
   Announce(shards, flags);
   std::optional<Process> command;
@@ -78,7 +93,7 @@ absl::StatusOr<int> Local(const LocalFlags& flags) {
     setenv(kClusterVariable, absl::StrJoin(shards.addresses(), ",").c_str(), 1);
     EMBANK_ASSIGN_OR_RETURN(command, Process::Start(flags.command, {}));
   }
-  return Supervise(shards, command, signals);
+  return Supervise(shards, command, signals, flags.parent);
 }
 
 }  // namespace embank::cli

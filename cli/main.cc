@@ -70,6 +70,8 @@ CLI::App* AddLocal(CLI::App& app, LocalFlags& flags) {
   local->allow_extras();  // So that Run can explain them.
   AddCount(*local, "--shards", flags.shards, "How many shards")->required();
   AddShardFlags(*local, flags.shard);
+  AddCount(*local, "--parent", flags.parent, "The process that starts this one; stop when it ends")
+      ->type_name("PID");
   local->add_flag("--json", flags.json, "Print the shards' addresses and process IDs as JSON");
   return local->footer(
       "After `--` comes a command to run with EMBANK_CLUSTER set. The shards stop when it ends,\n"

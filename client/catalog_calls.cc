@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <absl/strings/str_cat.h>
+#include <embank/interrupt.h>
 
 #include "client/control_call.h"
 #include "client/maybe_applied.h"
@@ -53,6 +54,7 @@ absl::StatusOr<TableReport> Find(const Cluster& cluster, const Endpoints& shards
 // Settles a creation that ran into `obstacle`. It is OK if the table was finished just in time.
 absl::Status CancelCreation(const Cluster& cluster, v1::CreateTableRequest request,
                             const absl::Status& obstacle) {
+  const InterruptScope even_if_interrupted([] { return false; });
   request.set_cancel(true);
   request.set_wait_ms(0);
   const Outcome outcome = RunControlCall(cluster.coordinator(), wire::kCreateTable,

@@ -120,7 +120,7 @@ Reports Probe(const Endpoints& endpoints, absl::Duration timeout) {
   for (const wire::Call& call : calls) {
     v1::DescribeReply reply;
     absl::Status status = wire::DecodeReply(call, reply).status();
-    if (!status.ok() && !IsTransient(status)) {
+    if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status)) {
       status = absl::FailedPreconditionError(absl::StrCat(call.endpoint->address(),
                                                           " does not answer like an embank shard (",
                                                           status.ToString(), ")"));

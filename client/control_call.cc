@@ -29,7 +29,7 @@ Outcome RunControlCall(wire::Endpoint& endpoint, const char* method, const wire:
     if (absl::IsDeadlineExceeded(status) && !last.status.ok()) return last;
     if (!status.ok()) return call.refused ? Outcome::Done(status) : Outcome::Waiting(status);
 
-    const Outcome outcome = wire::FromProto(reply.outcome());
+    Outcome outcome = wire::FromProto(reply.outcome());
     if (outcome.done) return outcome;
     if (std::exchange(heard, true) && outcome.progress > last.progress) deadline = After(timeout);
     last = outcome;

@@ -19,6 +19,8 @@ Table::Table(std::shared_ptr<internal::Connection> connection,
 
 const TableSpec& Table::spec() const { return state_->entry.spec; }
 
+uint64_t Table::id() const { return state_->entry.id; }
+
 int64_t Table::step() const { return state_->step; }
 
 int64_t Table::stored_rows() const { return state_->stored_rows; }

@@ -32,7 +32,7 @@ void SumGroupsLoop(const RowGroups& groups, std::span<const uint32_t> which, siz
       if (i + prefetcher.distance() < end) prefetcher.Ahead(groups.rows, i);
       const std::byte* const row = groups.rows[i];
       const float scale = scale_of(i);
-      if (i == begin) {
+      if (i == begin) {  // NOLINT(bugprone-branch-clone): it cannot see into `omp simd`.
 #pragma omp simd
         for (size_t c = 0; c < dim; ++c) Store(out, c, scale * Load<float>(row, c));
       } else {

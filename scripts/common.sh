@@ -61,12 +61,25 @@ build_programs() {
   build "$root/build" embank_cli word_vectors
 }
 
-# python_environment DIRECTORY REQUIREMENTS_FILE: makes a virtual environment, or updates it.
-python_environment() {
-  cmp -s "$2" "$1/requirements.txt" && return
-  install_packages python3 python3-venv
-  say "Installing the Python packages in ${2#"$root/"}"
-  python3 -m venv "$1"
-  "$1/bin/python" -m pip install --quiet --requirement "$2" >&2
-  cp "$2" "$1/requirements.txt"
+# install_python_packages DIRECTORY REQUIREMENTS_FILE: makes a virtual environment, or adds to it.
+install_python_packages() {
+  local name=${2#"$root/"}
+  local installed=$1/${name//\//-}
+  cmp -s "$2" "$installed" && return
+  install_packages python3 python3-dev python3-venv
+  say "Installing the Python packages in $name"
+  [[ -x $1/bin/python ]] || python3 -m venv "$1"
+  "$1/bin/python" -m pip install --quiet --no-compile --requirement "$2" >&2
+  cp "$2" "$installed"
+}
+
+venv=$root/build/venv
+
+# configure_with_python CMAKE_OPTION...: makes $venv, whose `import embank` finds what build/ builds.
+configure_with_python() {
+  install_python_packages "$venv" "$root/scripts/requirements.txt"
+  local site
+  site=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
+  echo "$root/build/python" >"$site/embank.pth"
+  configure "$root/build" -DEMBANK_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$venv/bin/python" "$@"
 }

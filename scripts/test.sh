@@ -1,14 +1,17 @@
 #!/usr/bin/env bash
 # Installs what is missing, and runs every check or only the stages named.
 #
-#   tests  the whole suite, on an optimized build
-#   asan   the same under AddressSanitizer and UndefinedBehaviorSanitizer
-#   tsan   storage and the coordinator under ThreadSanitizer
-#   lint   clang-format, clang-tidy, ruff, mypy and shellcheck
+#   tests    the C++ suite, on an optimized build
+#   python   the Python suite, with PyTorch, Keras, the examples and the docs' snippets
+#   package  pip install, and the wheel
+#   asan     the C++ suite under AddressSanitizer and UndefinedBehaviorSanitizer
+#   tsan     storage and the coordinator under ThreadSanitizer
+#   lint     clang-format, clang-tidy, ruff, mypy and shellcheck
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/common.sh"
 cd "$root"
+export CCACHE_BASEDIR=$root # Lets a build of a copy, in the package stage, use what this one compiled.
 
 run_tests() {
   local directory=$1
@@ -16,7 +19,7 @@ run_tests() {
   ctest --test-dir "$directory" --parallel "$(nproc)" --output-on-failure --no-tests=error "$@"
 }
 
-configure_release() { configure build -DEMBANK_BUILD_TESTS=ON -DEMBANK_WERROR=ON; }
+configure_release() { configure_with_python -DEMBANK_BUILD_TESTS=ON -DEMBANK_WERROR=ON; }
 
 configure_sanitized() {
   configure "$1" "-DEMBANK_SANITIZE=$2" -DCMAKE_BUILD_TYPE=Release \
@@ -27,6 +30,17 @@ stage_tests() {
   configure_release
   build build
   run_tests build
+}
+
+stage_python() {
+  configure_release
+  build build embank_python
+  "$venv/bin/python" -m pytest --quiet
+}
+
+stage_package() {
+  configure_release
+  tests/package/check_python.sh "$venv/bin/python"
 }
 
 stage_asan() {
@@ -51,23 +65,22 @@ sources() {
 
 stage_lint() {
   install_packages clang-format-14 clang-tidy-14 shellcheck
-  python_environment build/lint scripts/lint-requirements.txt
+  configure_release
   { sources '*.cc' && sources '*.h'; } | xargs -0 clang-format-14 --dry-run --Werror
   sources '*.sh' | xargs -0 shellcheck --external-sources .ci/run
-  build/lint/bin/ruff format --check
-  build/lint/bin/ruff check
-  build/lint/bin/mypy
-  configure_release
+  "$venv/bin/ruff" format --check
+  "$venv/bin/ruff" check
+  "$venv/bin/mypy"
   build build embank_proto
   sources '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy-14 -p build --quiet 2>&1 |
     sed --unbuffered '/^[0-9]* warnings\? generated\.$/d'
 }
 
 stages=("$@")
-((${#stages[@]} > 0)) || stages=(tests asan tsan lint)
+((${#stages[@]} > 0)) || stages=(tests python package asan tsan lint)
 for stage in "${stages[@]}"; do
   if ! declare -F "stage_$stage" >/dev/null; then
-    echo "usage: $0 [tests] [asan] [tsan] [lint]" >&2
+    echo "usage: $0 [tests] [python] [package] [asan] [tsan] [lint]" >&2
     exit 2
   fi
 done

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <absl/strings/str_cat.h>
+#include <embank/interrupt.h>
 #include <grpc/support/time.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
@@ -103,8 +104,8 @@ class FanOut {
   ~FanOut() { Abandon(std::move(in_flight_)); }
 
   void Run() {
-    while (unfinished_ > 0 && Clock::now() < deadline_) {
-      const Deadline wake = StartDueAttempts();
+    while (unfinished_ > 0 && Clock::now() < deadline_ && !InterruptScope::Interrupted()) {
+      const Deadline wake = std::min(StartDueAttempts(), Clock::now() + InterruptScope::kInterval);
       void* tag = nullptr;
       bool ok = false;
       if (in_flight_->queue.AsyncNext(&tag, &ok, ToGrpc(wake)) ==
@@ -208,11 +209,15 @@ class FanOut {
     // A recent failure counts even if the timeout caught the next attempt in flight.
     const bool unreachable = !state.failure.empty() &&
                              absl::FromChrono(Clock::now() - state.failed_at) < 2 * kLongestBackoff;
-    call.reply =
-        unreachable
-            ? absl::UnavailableError(
-                  absl::StrCat(ShardName(call), " cannot be reached: ", state.failure))
-            : absl::DeadlineExceededError(absl::StrCat(ShardName(call), " did not answer in time"));
+    if (InterruptScope::Interrupted()) {
+      call.reply = absl::CancelledError("interrupted while calling " + ShardName(call));
+      call.refused = state.attempts == 0;
+    } else if (unreachable) {
+      call.reply = absl::UnavailableError(
+          absl::StrCat(ShardName(call), " cannot be reached: ", state.failure));
+    } else {
+      call.reply = absl::DeadlineExceededError(ShardName(call) + " did not answer in time");
+    }
     state.finished = true;
     --unfinished_;
   }

@@ -20,7 +20,7 @@ struct Call {
 
   // Set by CallAll. An error names the shard.
   absl::StatusOr<Message> reply = absl::UnknownError("not called");
-  bool refused = false;  // The shard said no to the only attempt, so the call had no effect.
+  bool refused = false;  // It had no effect: it was not sent, or its only attempt got a no.
 };
 
 enum class Retry { kUntilTimeout, kNever };
@@ -37,7 +37,7 @@ struct CallOptions {
 // A call whose connection fails is made again. One that stays unanswered is also made again, on a
 // new connection, while the earlier attempts go on; the first answer counts. So `method` must be
 // safe to repeat. At the timeout, the error is UNAVAILABLE if the shard could not be reached and
-// DEADLINE_EXCEEDED if it did not answer.
+// DEADLINE_EXCEEDED if it did not answer. An InterruptScope ends the calls with CANCELLED.
 void CallAll(const char* method, std::span<Call> calls, const CallOptions& options);
 
 // OK if every call succeeded. Otherwise a lasting error, if there is one, before a transient one.

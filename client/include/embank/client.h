@@ -1,9 +1,8 @@
 // The embank client. This is the only header that a trainer needs.
 //
 //   absl::StatusOr<embank::Client> client = embank::Client::Connect({"ps0:7070", "ps1:7070"});
-//   absl::StatusOr<embank::Table> words = client->CreateTable(
-//       {.name = "words", .rows = 20'000'000, .dim = 64, .optimizer = embank::Adagrad{.lr =
-//       0.05}});
+//   absl::StatusOr<embank::Table> words =
+//       client->CreateTable({.name = "words", .rows = 20'000'000, .dim = 64});
 //   absl::Status status = words->Lookup(ids, absl::MakeSpan(rows));
 //   status = words->Update(ids, gradients);
 //
@@ -22,6 +21,7 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 #include <absl/types/span.h>
+#include <embank/interrupt.h>
 #include <embank/limits.h>
 #include <embank/pending.h>
 #include <embank/table.h>

@@ -46,6 +46,9 @@ class Table {
   int64_t rows() const { return spec().rows; }
   int64_t dim() const { return spec().dim; }
 
+  // The same for all handles on this table. One that later takes its name has another.
+  uint64_t id() const;
+
   // The number of updates, and the number of rows that take memory, as far as this client has
   // heard. Refresh asks the shards.
   int64_t step() const;

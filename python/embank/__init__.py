@@ -1,0 +1,91 @@
+"""Embedding tables that live on shard servers.
+
+    with embank.LocalCluster(shards=3) as cluster:
+        client = embank.connect(cluster.addresses)
+        table = client.create_table("words", rows=20_000_000, dim=64)
+        rows = table.lookup(ids)
+        table.update(ids, gradients)
+
+`embank.torch` and `embank.keras` make a table a layer. Each imports its framework when first used.
+"""
+
+import importlib
+from typing import TYPE_CHECKING
+
+from embank import _native
+from embank._batches import Bags
+from embank._client import Client, connect
+from embank._errors import (
+    AlreadyExistsError,
+    DataLossError,
+    DeadlineError,
+    Error,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    InvalidTypeError,
+    NotFoundError,
+    OutOfMemoryError,
+    OutOfRangeError,
+    PermissionDeniedError,
+    StaleClientError,
+    UnavailableError,
+)
+from embank._local import LocalCluster
+from embank._pending import Pending
+from embank._specs import (
+    SGD,
+    Adagrad,
+    Constant,
+    Normal,
+    RowWiseAdagrad,
+    SparseAdam,
+    TableSpec,
+    Uniform,
+)
+from embank._table import Table
+
+__version__ = _native.version
+
+__all__ = [
+    "SGD",
+    "Adagrad",
+    "AlreadyExistsError",
+    "Bags",
+    "Client",
+    "Constant",
+    "DataLossError",
+    "DeadlineError",
+    "Error",
+    "FailedPreconditionError",
+    "InvalidArgumentError",
+    "InvalidTypeError",
+    "LocalCluster",
+    "Normal",
+    "NotFoundError",
+    "OutOfMemoryError",
+    "OutOfRangeError",
+    "Pending",
+    "PermissionDeniedError",
+    "RowWiseAdagrad",
+    "SparseAdam",
+    "StaleClientError",
+    "Table",
+    "TableSpec",
+    "UnavailableError",
+    "Uniform",
+    "connect",
+]
+
+# Tracebacks and pickles then show the public names.
+for _name in __all__:
+    globals()[_name].__module__ = __name__
+
+if TYPE_CHECKING:
+    from embank import keras as keras
+    from embank import torch as torch
+else:
+
+    def __getattr__(name: str) -> object:
+        if name in ("keras", "torch"):
+            return importlib.import_module(f"embank.{name}")
+        raise AttributeError(f"module 'embank' has no attribute {name!r}")

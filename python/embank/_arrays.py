@@ -1,0 +1,91 @@
+"""Turns what users pass into int64 and float32 arrays in C order, copying only if it must."""
+
+import sys
+from typing import Any, TypeAlias
+
+import numpy as np
+from numpy.typing import NDArray
+
+from embank._errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
+from embank._specs import TableSpec, about
+
+Ids: TypeAlias = NDArray[np.int64]
+Floats: TypeAlias = NDArray[np.float32]
+# A number, nested lists, a NumPy array, or anything with `__dlpack__` or `__array__`.
+ArrayLike: TypeAlias = Any
+
+_INT64 = np.dtype(np.int64)
+_FLOAT32 = np.dtype(np.float32)
+
+
+def as_ids(value: ArrayLike, spec: TableSpec, noun: str = "ID") -> Ids:
+    """`value` as int64, in its own shape. Offsets take this way too, under another `noun`."""
+    if type(value) is np.ndarray and value.dtype is _INT64 and value.flags.carray:
+        return value
+    array = _as_array(value, spec, f"{noun}s")
+    if array.dtype.kind not in "iu" and array.size > 0:
+        # NumPy makes floats or objects of Python integers that no one type holds.
+        exact = np.array(value, dtype=object) if isinstance(value, int | list | tuple) else array
+        if exact.dtype != object or not all(_is_integer(item) for item in exact.flat):
+            raise InvalidTypeError(about(spec.name, f"{noun}s must be integers, not {array.dtype}"))
+        array = exact
+    if array.dtype in (np.uint64, object):
+        wide = np.flatnonzero((array >= 2**63) | (array < -(2**63)))
+        if wide.size > 0:
+            problem = f"{noun} {array.flat[wide[0]]} at position {wide[0]} is out of range"
+            if noun != "ID":
+                raise InvalidArgumentError(about(spec.name, problem))
+            raise OutOfRangeError(about(spec.name, f"{problem} [0, {spec.rows})"))
+    return np.require(array, _INT64, ("C", "A", "E"))
+
+
+def as_floats(value: ArrayLike, shape: tuple[int, ...], spec: TableSpec, noun: str) -> Floats:
+    """`value` as float32. It must have exactly `shape`: a transposed array is not guessed at."""
+    array: NDArray[Any] = value
+    if not (type(value) is np.ndarray and value.dtype is _FLOAT32 and value.flags.carray):
+        array = _as_array(value, spec, noun)
+        # The second test admits the narrow floats that NumPy does not know as such.
+        if array.dtype.kind not in "fiu" and "float" not in array.dtype.name:
+            raise InvalidTypeError(about(spec.name, f"{noun} must be floats, not {array.dtype}"))
+        with np.errstate(over="ignore"):  # The client names the value that became infinite.
+            array = np.require(array, _FLOAT32, ("C", "A", "E"))
+    if array.shape != shape and not (array.size == 0 and 0 in shape):
+        raise InvalidArgumentError(
+            about(spec.name, f"expected {noun} of shape {shape}, but got {array.shape}")
+        )
+    return array
+
+
+def as_output(out: Floats | None, shape: tuple[int, ...], spec: TableSpec) -> Floats:
+    if out is None:
+        return np.empty(shape, _FLOAT32)
+    usable = isinstance(out, np.ndarray) and out.dtype == _FLOAT32 and out.flags.carray
+    if not usable or out.shape != shape:
+        problem = f"out must be a writable float32 NumPy array of shape {shape}, in C order"
+        raise InvalidArgumentError(about(spec.name, problem))
+    return out
+
+
+def _is_integer(item: object) -> bool:
+    return isinstance(item, int | np.integer) and not isinstance(item, bool)
+
+
+def _as_array(value: ArrayLike, spec: TableSpec, noun: str) -> NDArray[Any]:
+    torch = sys.modules.get("torch")
+    try:
+        if torch is not None and isinstance(value, torch.Tensor):
+            value = value.detach().cpu().resolve_neg()
+            if value.is_floating_point() and value.element_size() < 4:
+                value = value.float()
+        if hasattr(value, "__dlpack__") and not isinstance(value, np.ndarray):
+            try:
+                return np.from_dlpack(value)
+            except Exception:  # Each library has its own way to refuse a type or a device.
+                if not hasattr(value, "__array__"):
+                    raise
+        if np.ma.is_masked(value):
+            raise ValueError("some of them are masked")
+        return np.asarray(value)
+    except (BufferError, RuntimeError, TypeError, ValueError) as error:
+        problem = f"cannot read the {noun} as an array: {error}"
+        raise InvalidArgumentError(about(spec.name, problem)) from error

@@ -1,0 +1,113 @@
+"""One table's part in a call, from the user's arguments to the extension's."""
+
+from dataclasses import KW_ONLY, dataclass
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from embank import _native
+from embank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids, as_output
+from embank._errors import InvalidArgumentError, InvalidTypeError
+from embank._specs import TableSpec, about
+
+BagMode: TypeAlias = Literal["sum", "mean"]
+_BagArrays: TypeAlias = tuple[Ids, bool, Floats | None, bool] | None
+Lookup: TypeAlias = tuple[_native.Table, Ids, _BagArrays, Floats]
+Update: TypeAlias = tuple[_native.Table, Ids, _BagArrays, Floats, float | None]
+
+
+@dataclass(frozen=True, eq=False)
+class Bags:
+    """IDs that are pooled into a row for each bag, as in `torch.nn.EmbeddingBag`.
+
+    It stands in place of the IDs in `Client.lookup_many`, `update_many` and the async calls.
+
+    Attributes:
+        ids: One-dimensional; or without offsets two-dimensional, with a bag in each row.
+        offsets: Each bag's first position, starting at 0. An empty bag pools to zeros.
+        mode: "sum" or "mean".
+        per_sample_weights: A factor for each ID, with "sum" only.
+        include_last_offset: Whether `offsets` ends with the number of IDs.
+    """
+
+    ids: ArrayLike
+    offsets: ArrayLike | None
+    mode: BagMode
+    _: KW_ONLY
+    per_sample_weights: ArrayLike | None = None
+    include_last_offset: bool = False
+
+
+def lookup_item(
+    table: _native.Table, spec: TableSpec, batch: ArrayLike | Bags, out: Floats | None = None
+) -> Lookup:
+    ids, bags, shape = _read(batch, spec)
+    return table, ids, bags, as_output(out, shape, spec)
+
+
+def update_item(
+    table: _native.Table,
+    spec: TableSpec,
+    batch: ArrayLike | Bags,
+    gradients: ArrayLike,
+    lr: float | None,
+) -> Update:
+    ids, bags, shape = _read(batch, spec)
+    try:
+        rate = None if lr is None else float(lr)
+    except (TypeError, ValueError):
+        raise InvalidTypeError(about(spec.name, f"lr must be a number, not {lr!r}")) from None
+    return table, ids, bags, as_floats(gradients, shape, spec, "gradients"), rate
+
+
+def copy_lookup(item: Lookup) -> Lookup:
+    """The same with inputs of its own, which the caller cannot change under a background call."""
+    table, ids, bags, out = item
+    return table, ids.copy(), _copy_bags(bags), out
+
+
+def copy_update(item: Update) -> Update:
+    table, ids, bags, gradients, lr = item
+    return table, ids.copy(), _copy_bags(bags), gradients.copy(), lr
+
+
+def _copy_bags(bags: _BagArrays) -> _BagArrays:
+    if bags is None:
+        return None
+    offsets, mean, weights, include_last_offset = bags
+    return offsets.copy(), mean, None if weights is None else weights.copy(), include_last_offset
+
+
+def _read(batch: ArrayLike | Bags, spec: TableSpec) -> tuple[Ids, _BagArrays, tuple[int, ...]]:
+    """The IDs, the bags, and the shape of the rows that go with them."""
+    if not isinstance(batch, Bags):
+        ids = as_ids(batch, spec)
+        return ids, None, (*ids.shape, spec.dim)
+
+    if batch.mode not in ("sum", "mean"):
+        problem = f'mode must be "sum" or "mean", not {batch.mode!r}'
+        raise InvalidArgumentError(about(spec.name, problem))
+    ids = as_ids(batch.ids, spec)
+    offsets, include_last = bag_offsets(ids, batch.offsets, batch.include_last_offset, spec)
+    weights = batch.per_sample_weights
+    if weights is not None:
+        weights = as_floats(weights, ids.shape, spec, "per_sample_weights")
+    count = max(len(offsets) - include_last, 0)
+    return ids, (offsets, batch.mode == "mean", weights, include_last), (count, spec.dim)
+
+
+def bag_offsets(
+    ids: Ids, offsets: ArrayLike | None, include_last_offset: bool, spec: TableSpec
+) -> tuple[Ids, bool]:
+    """Offsets for either form of bags, and whether they include the last."""
+    if offsets is None and ids.ndim == 2:
+        return np.arange(len(ids), dtype=np.int64) * ids.shape[1], False
+    starts = None if offsets is None else as_ids(offsets, spec, "offset")
+    if starts is None or starts.ndim != 1 or ids.ndim != 1:
+        got = "no offsets" if starts is None else f"offsets of shape {starts.shape}"
+        problem = (
+            "bags take 1-D IDs with 1-D offsets, or 2-D IDs with none; "
+            f"got IDs of shape {ids.shape} and {got}"
+        )
+        raise InvalidArgumentError(about(spec.name, problem))
+    return starts, bool(include_last_offset)

@@ -1,0 +1,252 @@
+"""The connection to a cluster."""
+
+import numbers
+import os
+import threading
+import uuid
+import weakref
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, get_args
+
+from embank import _native, _specs
+from embank._arrays import ArrayLike, Floats
+from embank._batches import Bags, Lookup, Update, copy_lookup, copy_update, lookup_item, update_item
+from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from embank._pending import Abandoned, Pending
+from embank._specs import Adagrad, DType, Initializer, Normal, Optimizer, TableSpec, checked_name
+from embank._table import Table
+
+Transport: TypeAlias = Literal["auto", "grpc"]
+LookupItem: TypeAlias = tuple[Table, ArrayLike | Bags]
+UpdateItem: TypeAlias = (
+    tuple[Table, ArrayLike | Bags, ArrayLike]
+    | tuple[Table, ArrayLike | Bags, ArrayLike, float | None]
+)
+
+
+@dataclass(frozen=True)
+class _Reference:
+    """What a pickle holds of a client."""
+
+    token: str  # Lets all that is unpickled from one client share a connection.
+    addresses: tuple[str, ...]
+    options: dict[str, Any]
+
+
+_PICKLE_FORMAT = 1
+_clients: weakref.WeakValueDictionary[str, "Client"] = weakref.WeakValueDictionary()
+
+
+def connect(
+    addresses: str | Iterable[str] | None = None,
+    timeout: float = 30.0,
+    transport: Transport = "auto",
+    *,
+    pool_on_shards: bool = True,
+) -> "Client":
+    """Connects to a cluster, or forms one if all the shards are blank.
+
+    Args:
+        addresses: HOST:PORT for each shard, as a list or separated by commas. By default, the
+            variable EMBANK_CLUSTER. Once a cluster has formed, any live member is enough.
+        timeout: How many seconds a call may go without progress. Within it, lost connections and
+            replies are retried.
+        transport: "auto" takes the fastest way to each shard, and "grpc" always takes gRPC.
+        pool_on_shards: Lets the shards pool bags when that moves fewer bytes. A pooled row's last
+            bits then depend on the number of shards.
+    """
+    if not isinstance(timeout, numbers.Real) or not timeout > 0:
+        raise InvalidArgumentError(f"timeout must be a number of seconds above 0, not {timeout!r}")
+    if transport not in get_args(Transport):
+        raise InvalidArgumentError(f'transport must be "auto" or "grpc", not {transport!r}')
+    options = {"timeout": float(timeout), "pool_on_shards": bool(pool_on_shards)}
+    client = Client(_Reference(uuid.uuid4().hex, _read_addresses(addresses), options))
+    client._handle()
+    return client
+
+
+def _read_addresses(addresses: str | Iterable[str] | None) -> tuple[str, ...]:
+    if addresses is None:
+        addresses = os.environ.get("EMBANK_CLUSTER")
+    if addresses is None:
+        raise InvalidArgumentError(
+            "no addresses were given and EMBANK_CLUSTER is not set; give the shards' addresses, "
+            "run this under `embank local`, or start an embank.LocalCluster"
+        )
+    if isinstance(addresses, str):
+        addresses = [part.strip() for part in addresses.split(",") if part.strip()]
+    listed = tuple(addresses) if isinstance(addresses, Iterable) else (addresses,)
+    for address in listed:
+        if not isinstance(address, str) or not address.isascii():
+            raise InvalidTypeError(f'an address is a str such as "ps0:7070", not {address!r}')
+    return listed
+
+
+def _unpickle(version: int, token: str, addresses: tuple[str, ...], options: Any) -> "Client":
+    if version > _PICKLE_FORMAT:
+        raise FailedPreconditionError("this client was pickled by a newer embank; upgrade this one")
+    return _clients.get(token) or Client(_Reference(token, addresses, options))
+
+
+class Client:
+    """A connection to a cluster, from `embank.connect`. A `with` block closes it.
+
+    It is safe across threads, and its calls release the GIL. It pickles as the shards' addresses,
+    and connects again when first used in a spawned process. In a forked one, calls fail.
+    """
+
+    def __init__(self, reference: _Reference) -> None:
+        self._reference = reference
+        self._connected: _native.Client | None = None
+        self._closed = False
+        self._connecting = threading.RLock()
+        self._abandoned = Abandoned()
+        weakref.finalize(self, self._abandoned.finish)
+        _clients[reference.token] = self
+
+    @property
+    def addresses(self) -> list[str]:
+        """The addresses of all the cluster's shards."""
+        return list(self._reference.addresses)
+
+    def create_table(
+        self,
+        name: str,
+        rows: int,
+        dim: int,
+        *,
+        dtype: DType = "float32",
+        init: Initializer = Normal(),
+        optimizer: Optimizer = Adagrad(),
+        seed: int | None = None,
+        exist_ok: bool = False,
+        replace: bool = False,
+    ) -> Table:
+        """Creates a table on every shard or on none. If it does not fit, raises `MemoryError`.
+
+        Args:
+            name: Any text without control characters.
+            rows: IDs run from 0 to `rows - 1`.
+            dim: The number of weights in a row.
+            dtype: "float32" or "bfloat16", for the stored weights.
+            init: How rows start.
+            optimizer: What the shards apply to a gradient.
+            seed: For first values and bfloat16's rounding. By default, a hash of the name.
+            exist_ok: If the name is taken by a table with the same settings, opens that.
+            replace: If the name is taken, drops that table once the new one is whole.
+        """
+        spec = _specs.to_native(TableSpec(name, rows, dim, dtype, init, optimizer, seed))
+        return self._wrap(self._handle().create_table(spec, bool(exist_ok), bool(replace)))
+
+    def table(self, name: str) -> Table:
+        """Opens a table, or raises `KeyError`."""
+        return self._wrap(self._handle().open_table(checked_name(name)))
+
+    def tables(self) -> list[Table]:
+        """All the cluster's tables, in order of name."""
+        return [self._wrap(table) for table in self._handle().list_tables()]
+
+    def drop_table(self, name: str) -> None:
+        """Frees a table's memory. Its handles then raise `KeyError`."""
+        self._handle().drop_table(checked_name(name))
+
+    def lookup_many(self, items: Iterable[LookupItem]) -> list[Floats]:
+        """Looks up each `(table, ids)` in one round trip. `Bags` may stand for the IDs."""
+        lookups = self._lookups(items)
+        self._handle().lookup(lookups)
+        return [lookup[3] for lookup in lookups]
+
+    def update_many(self, items: Iterable[UpdateItem], *, lr: float | None = None) -> None:
+        """Applies each `(table, ids, gradients)` in one round trip. `Bags` may stand for the IDs.
+
+        Bad input in one item leaves all the tables unchanged. Items that share a table make one
+        step. A fourth element is that item's rate, in place of `lr` or the table's.
+        """
+        self._handle().update(self._updates(items, lr))
+
+    def lookup_many_async(self, items: Iterable[LookupItem]) -> Pending[list[Floats]]:
+        """`lookup_many` in the background."""
+        lookups = [copy_lookup(lookup) for lookup in self._lookups(items)]
+        return Pending(self._handle().lookup_async(lookups), [item[3] for item in lookups], None)
+
+    def update_many_async(
+        self, items: Iterable[UpdateItem], *, lr: float | None = None
+    ) -> Pending[None]:
+        """`update_many` in the background. The arguments are copied, and may be reused at once."""
+        updates = [copy_update(update) for update in self._updates(items, lr)]
+        return Pending(self._handle().update_async(updates), None, self._abandoned)
+
+    def reconnect(self) -> None:
+        """Connects to all the shards again. If every one has restarted, forms a new cluster."""
+        self._handle().reconnect()
+
+    def close(self) -> None:
+        """Waits for background calls and closes the connections. Later calls fail."""
+        try:
+            self._abandoned.check(leave_running=0)
+        finally:
+            self._closed = True
+            if _clients.get(self._reference.token) is self:
+                del _clients[self._reference.token]
+        if self._connected is not None:
+            self._connected.close()
+
+    def __enter__(self) -> "Client":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<embank.Client of {','.join(self.addresses)}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        reference = self._reference
+        return _unpickle, (_PICKLE_FORMAT, reference.token, reference.addresses, reference.options)
+
+    def __deepcopy__(self, memo: object) -> "Client":
+        return self
+
+    def _handle(self) -> _native.Client:
+        """The way in for every call, so this is where a background failure comes out."""
+        if self._closed:
+            raise FailedPreconditionError("the client has been closed")
+        if self._abandoned.calls:
+            self._abandoned.check()
+        return self._connected or self._connect()
+
+    def _connect(self) -> _native.Client:
+        with self._connecting:
+            if self._connected is None:
+                token, options = self._reference.token, self._reference.options
+                self._connected = _native.connect(
+                    self.addresses, options["timeout"], options["pool_on_shards"]
+                )
+                self._reference = _Reference(token, tuple(self._connected.addresses), options)
+            return self._connected
+
+    def _wrap(self, table: _native.Table) -> Table:
+        return Table(self, _specs.from_native(table.spec), table.id, table)
+
+    def _lookups(self, items: Iterable[LookupItem]) -> list[Lookup]:
+        return [
+            lookup_item(table._handle(), table.spec, ids)
+            for table, ids in _checked_items(items, (2,), "(table, ids)")
+        ]
+
+    def _updates(self, items: Iterable[UpdateItem], lr: float | None) -> list[Update]:
+        return [
+            update_item(table._handle(), table.spec, ids, gradients, rate[0] if rate else lr)
+            for table, ids, gradients, *rate in _checked_items(
+                items, (3, 4), "(table, ids, gradients)"
+            )
+        ]
+
+
+def _checked_items(items: Iterable[Any], sizes: tuple[int, ...], form: str) -> list[Sequence[Any]]:
+    listed = list(items)
+    for position, item in enumerate(listed):
+        if not (isinstance(item, tuple | list) and len(item) in sizes and type(item[0]) is Table):
+            raise InvalidTypeError(f"expected a list of {form}, but item {position} is not one")
+    return listed

@@ -1,0 +1,105 @@
+"""Shards on this machine."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+import weakref
+from typing import IO
+
+from embank._command import BINARY
+from embank._errors import FailedPreconditionError, InvalidArgumentError
+
+_WRONG_USAGE = 2
+
+
+class LocalCluster:
+    """Starts shards on this machine, through `embank local`.
+
+    They stop at `close()` or the end of a `with` block, and otherwise with this process, even if
+    it is killed. Ctrl-C does not reach them, so interrupting a notebook's cell keeps the tables.
+
+    Args:
+        shards: How many.
+        memory_limit: For each shard, in bytes or as "12GB", "12GiB" or "20%". By default they
+            share the machine's memory equally.
+        device: Where the rows are held.
+        partitions: Of the cluster, a power of two; 256 by default.
+
+    Attributes:
+        addresses: The shards' addresses, for `embank.connect`.
+        pids: Their process IDs, in the same order.
+    """
+
+    def __init__(
+        self,
+        shards: int = 1,
+        *,
+        memory_limit: int | str | None = None,
+        device: str = "cpu",
+        partitions: int | None = None,
+    ) -> None:
+        flags = {
+            "shards": shards,
+            "memory-limit": memory_limit,
+            "device": device,
+            "partitions": partitions,
+            "parent": os.getpid(),
+        }
+        command = [str(BINARY), "local", "--json"]
+        command += [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
+        launcher = subprocess.Popen(
+            command,
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            text=True,
+            errors="replace",
+            start_new_session=True,
+        )
+        assert launcher.stdout and launcher.stderr
+        # Not tied to this object's life: `connect(LocalCluster(2).addresses)` must keep its shards.
+        self._stop = weakref.finalize(sys.modules[__name__], _stop, launcher, os.getpid())
+        try:
+            with launcher.stdout:
+                announcement = launcher.stdout.readline()
+            if not announcement:
+                with launcher.stderr:
+                    reason = launcher.stderr.read().split("Run with --help")[0].strip()
+                usage = launcher.wait() == _WRONG_USAGE
+                kind = InvalidArgumentError if usage else FailedPreconditionError
+                raise kind(f"the shards did not start: {reason.removeprefix('embank: ')}")
+        except BaseException:
+            self.close()
+            raise
+        threading.Thread(target=_relay, args=(launcher.stderr,), daemon=True).start()
+        report = json.loads(announcement)
+        self.addresses: list[str] = report["addresses"]
+        self.pids: list[int] = report["pids"]
+
+    def close(self) -> None:
+        """Stops the shards, whose rows are then lost."""
+        self._stop()
+
+    def __enter__(self) -> "LocalCluster":
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<embank.LocalCluster at {','.join(self.addresses)}>"
+
+
+def _stop(launcher: "subprocess.Popen[str]", owner: int) -> None:
+    if os.getpid() == owner:  # A forked child leaves its parent's shards alone.
+        launcher.terminate()
+        launcher.wait()
+
+
+def _relay(errors: IO[str]) -> None:
+    """Through `sys.stderr`, a notebook also shows that a shard has died."""
+    with errors:
+        for line in errors:
+            print(line, end="", file=sys.stderr)

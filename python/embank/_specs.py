@@ -1,0 +1,160 @@
+"""How a table's rows start and how they are trained."""
+
+import dataclasses
+import json
+import operator
+from dataclasses import dataclass
+from typing import Any, Literal, TypeAlias, get_args
+
+from embank import _native
+from embank._errors import InvalidArgumentError, InvalidTypeError
+
+
+@dataclass(frozen=True)
+class Normal:
+    """First values from a normal distribution."""
+
+    std: float = 0.01
+    mean: float = 0.0
+
+
+@dataclass(frozen=True)
+class Uniform:
+    """First values from `low` up to, but not including, `high`."""
+
+    low: float = 0.0
+    high: float = 1.0
+
+
+@dataclass(frozen=True)
+class Constant:
+    """The same first value everywhere."""
+
+    value: float = 0.0
+
+
+@dataclass(frozen=True)
+class SGD:
+    """As `torch.optim.SGD`, without momentum. It keeps no state."""
+
+    lr: float = 1e-3
+
+
+@dataclass(frozen=True)
+class Adagrad:
+    """As `torch.optim.Adagrad`. It keeps a float of state for each weight."""
+
+    lr: float = 1e-2
+    eps: float = 1e-10
+    initial_accumulator_value: float = 0.0
+
+
+@dataclass(frozen=True)
+class RowWiseAdagrad:
+    """As FBGEMM's row-wise Adagrad. It keeps a float of state for each row."""
+
+    lr: float = 1e-2
+    eps: float = 1e-8
+
+
+@dataclass(frozen=True)
+class SparseAdam:
+    """As `torch.optim.SparseAdam`, after decoupled decay. It keeps two floats for each weight."""
+
+    lr: float = 1e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+
+
+Initializer: TypeAlias = Normal | Uniform | Constant
+Optimizer: TypeAlias = SGD | Adagrad | RowWiseAdagrad | SparseAdam
+DType: TypeAlias = Literal["float32", "bfloat16"]
+
+
+def about(name: str, problem: str) -> str:
+    """A message about a table, in the form that the C++ client gives its own."""
+    return f"table {json.dumps(name, ensure_ascii=False)}: {problem}"
+
+
+def checked_name(name: str) -> str:
+    if not isinstance(name, str):
+        raise InvalidTypeError(f"a table's name is a str, not {name!r}")
+    try:
+        name.encode()
+    except UnicodeEncodeError:
+        raise InvalidArgumentError(f"the table name {name!r} is not valid text") from None
+    return name
+
+
+@dataclass(frozen=True)
+class TableSpec:
+    """All that is fixed when a table is created. See `Client.create_table`."""
+
+    name: str
+    rows: int
+    dim: int
+    dtype: DType
+    init: Initializer
+    optimizer: Optimizer
+    seed: int | None
+
+
+def from_native(spec: _native.TableSpec) -> TableSpec:
+    dtype: DType = "float32" if spec.dtype == _native.DType.float32 else "bfloat16"
+    init, optimizer = _part_from_native(spec.init), _part_from_native(spec.optimizer)
+    return TableSpec(spec.name, spec.rows, spec.dim, dtype, init, optimizer, spec.seed)
+
+
+def to_native(spec: TableSpec) -> _native.TableSpec:
+    """Checks the types. The C++ client checks the values."""
+    native = _native.TableSpec()
+    native.name = checked_name(spec.name)
+    native.rows = _whole_number(spec, "rows", -(2**63), 2**63)
+    native.dim = _whole_number(spec, "dim", -(2**63), 2**63)
+    native.seed = None if spec.seed is None else _whole_number(spec, "seed", 0, 2**64)
+    # NumPy's and PyTorch's own names for the two types will do.
+    dtype = getattr(spec.dtype, "__name__", str(spec.dtype)).removeprefix("torch.")
+    if dtype not in get_args(DType):
+        problem = f'dtype must be "float32" or "bfloat16", not {spec.dtype!r}'
+        raise InvalidArgumentError(about(spec.name, problem))
+    native.dtype = _native.DType[dtype]
+    native.init = _part_to_native(spec, "init", get_args(Initializer))
+    native.optimizer = _part_to_native(spec, "optimizer", get_args(Optimizer))
+    return native
+
+
+def _whole_number(spec: TableSpec, setting: str, lowest: int, end: int) -> int:
+    value = getattr(spec, setting)
+    try:
+        number = int(value) if isinstance(value, float) and value.is_integer() else value
+        number = operator.index(number)
+    except TypeError:
+        problem = f"{setting} must be a whole number, not {value!r}"
+        raise InvalidTypeError(about(spec.name, problem)) from None
+    if not lowest <= number < end:
+        raise InvalidArgumentError(about(spec.name, f"{setting} {number} is out of range"))
+    return number
+
+
+def _part_to_native(spec: TableSpec, setting: str, kinds: tuple[type, ...]) -> object:
+    part = getattr(spec, setting)
+    if type(part) not in kinds:
+        choices = ", ".join(f"embank.{kind.__name__}(...)" for kind in kinds)
+        raise InvalidTypeError(
+            about(spec.name, f"{setting} must be one of {choices}, not {part!r}")
+        )
+    native = getattr(_native, type(part).__name__)()
+    for field, value in vars(part).items():
+        try:
+            setattr(native, field, value)
+        except TypeError:
+            problem = f"{type(part).__name__} cannot have {field}={value!r}"
+            raise InvalidTypeError(about(spec.name, problem)) from None
+    return native
+
+
+def _part_from_native(native: object) -> Any:
+    kind = globals()[type(native).__name__]
+    values = (getattr(native, field.name) for field in dataclasses.fields(kind))
+    return kind(*(tuple(value) if isinstance(value, list) else value for value in values))

@@ -1,0 +1,224 @@
+"""The handle on one table."""
+
+from typing import TYPE_CHECKING, Any, NoReturn
+
+import numpy as np
+
+from embank import _native
+from embank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids
+from embank._batches import BagMode, Bags, copy_lookup, lookup_item, update_item
+from embank._errors import InvalidTypeError, NotFoundError, OutOfRangeError
+from embank._pending import Pending
+from embank._specs import DType, Optimizer, TableSpec, about
+
+if TYPE_CHECKING:
+    from embank._client import Client
+
+
+class Table:
+    """A table on the shards, from `Client.create_table` or `Client.table`.
+
+    IDs may be lists or arrays of any integer type and shape, in any order and with repeats. Rows
+    go in as any float type and come out as float32. A call with bad input changes nothing.
+
+    It is safe across threads. Copying or pickling it gives another handle on the same rows.
+
+    Attributes:
+        client: The client that it calls through.
+        spec: The settings that it was created with.
+    """
+
+    def __init__(
+        self, client: "Client", spec: TableSpec, table_id: int, native: _native.Table | None = None
+    ) -> None:
+        self.client = client
+        self.spec = spec
+        self._id = table_id
+        self._opened = native  # An unpickled handle opens the table when first used.
+
+    @property
+    def name(self) -> str:
+        """Its name in the cluster."""
+        return self.spec.name
+
+    @property
+    def rows(self) -> int:
+        """The number of rows. IDs run from 0 to `rows - 1`."""
+        return self.spec.rows
+
+    @property
+    def dim(self) -> int:
+        """The number of weights in a row."""
+        return self.spec.dim
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """`(rows, dim)`."""
+        return self.rows, self.dim
+
+    @property
+    def dtype(self) -> DType:
+        """How the shards store the weights."""
+        return self.spec.dtype
+
+    @property
+    def optimizer(self) -> Optimizer:
+        """What the shards apply to a gradient."""
+        return self.spec.optimizer
+
+    @property
+    def step(self) -> int:
+        """The number of updates so far. This asks the shards."""
+        return self._refreshed().step
+
+    @property
+    def stored_rows(self) -> int:
+        """The number of rows that take memory. This asks the shards."""
+        return self._refreshed().stored_rows
+
+    def lookup(self, ids: ArrayLike | Bags, *, out: Floats | None = None) -> Floats:
+        """Returns the rows of `ids`, in the shape `ids.shape + (dim,)`, in `out` if given.
+
+        It sees every write that was acknowledged before it began.
+        """
+        item = lookup_item(self._handle(), self.spec, ids, out)
+        self.client._handle().lookup([item])
+        return item[3]
+
+    def update(
+        self, ids: ArrayLike | Bags, gradients: ArrayLike, *, lr: float | None = None
+    ) -> None:
+        """Takes one optimizer step, after summing the gradients of each repeated ID.
+
+        `gradients` has the shape that `lookup(ids)` returns. `lr` replaces the table's rate for
+        this step.
+        """
+        self.client._handle().update([update_item(self._handle(), self.spec, ids, gradients, lr)])
+
+    def assign(self, ids: ArrayLike, values: ArrayLike) -> None:
+        """Overwrites rows. Optimizer state and the step stay; a repeated ID takes its last row."""
+        _native.assign(*self._assignment(ids, values))
+
+    def lookup_bags(
+        self,
+        ids: ArrayLike,
+        offsets: ArrayLike | None,
+        mode: BagMode,
+        *,
+        per_sample_weights: ArrayLike | None = None,
+        include_last_offset: bool = False,
+    ) -> Floats:
+        """Returns a pooled row for each bag. `Bags` explains the arguments."""
+        return self.lookup(
+            Bags(
+                ids,
+                offsets,
+                mode,
+                per_sample_weights=per_sample_weights,
+                include_last_offset=include_last_offset,
+            )
+        )
+
+    def update_bags(
+        self,
+        ids: ArrayLike,
+        offsets: ArrayLike | None,
+        gradients: ArrayLike,
+        mode: BagMode,
+        *,
+        per_sample_weights: ArrayLike | None = None,
+        include_last_offset: bool = False,
+        lr: float | None = None,
+    ) -> None:
+        """Takes one optimizer step, given the gradient of each row that `lookup_bags` returned."""
+        bags = Bags(
+            ids,
+            offsets,
+            mode,
+            per_sample_weights=per_sample_weights,
+            include_last_offset=include_last_offset,
+        )
+        self.update(bags, gradients, lr=lr)
+
+    def lookup_async(self, ids: ArrayLike | Bags) -> Pending[Floats]:
+        """`lookup` in the background."""
+        item = copy_lookup(lookup_item(self._handle(), self.spec, ids))
+        return Pending(self.client._handle().lookup_async([item]), item[3], None)
+
+    def update_async(
+        self, ids: ArrayLike | Bags, gradients: ArrayLike, *, lr: float | None = None
+    ) -> Pending[None]:
+        """`update` in the background. The arguments are copied, and may be reused at once."""
+        return self.client.update_many_async([(self, ids, gradients)], lr=lr)
+
+    def assign_async(self, ids: ArrayLike, values: ArrayLike) -> Pending[None]:
+        """`assign` in the background. The arguments are copied, and may be reused at once."""
+        table, id_array, value_array = self._assignment(ids, values)
+        call = _native.assign_async(table, id_array.copy(), value_array.copy())
+        return Pending(call, None, self.client._abandoned)
+
+    def __getitem__(self, index: ArrayLike | slice) -> Floats:
+        """`lookup`, which here also takes a slice. No ID counts from the end."""
+        return self.lookup(self._ids_of(index))
+
+    def __setitem__(self, index: ArrayLike | slice, values: ArrayLike) -> None:
+        """`assign`, which here also takes a slice, and one number for all the weights."""
+        ids = as_ids(self._ids_of(index), self.spec)
+        self.assign(ids, np.full((*ids.shape, self.dim), values) if np.isscalar(values) else values)
+
+    def __len__(self) -> int:
+        return self.rows
+
+    def __iter__(self) -> NoReturn:
+        problem = "iterating would make a call for each row; take slices, such as table[:1000]"
+        raise InvalidTypeError(about(self.name, problem))
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Table) and self._id == other._id
+
+    def __hash__(self) -> int:
+        return hash(self._id)
+
+    def __repr__(self) -> str:
+        return f"<embank.Table {self.name!r}: {self.rows} x {self.dim} {self.dtype}>"
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return Table, (self.client, self.spec, self._id)
+
+    def __deepcopy__(self, memo: object) -> "Table":
+        return self
+
+    def _handle(self) -> _native.Table:
+        if self._opened is None:
+            opened = self.client._handle().open_table(self.name)
+            if opened.id != self._id:
+                raise NotFoundError(about(self.name, "it was replaced, so open it again"))
+            self._opened = opened
+        return self._opened
+
+    def _refreshed(self) -> _native.Table:
+        self.client._handle()
+        self._handle().refresh()
+        return self._handle()
+
+    def _assignment(self, ids: ArrayLike, values: ArrayLike) -> tuple[_native.Table, Ids, Floats]:
+        self.client._handle()
+        id_array = as_ids(ids, self.spec)
+        shape = (*id_array.shape, self.dim)
+        return self._handle(), id_array, as_floats(values, shape, self.spec, "values")
+
+    def _ids_of(self, index: ArrayLike | slice) -> ArrayLike:
+        if isinstance(index, tuple):
+            problem = "an index picks whole rows; write table[ids][..., columns], or a list of IDs"
+            raise InvalidTypeError(about(self.name, problem))
+        if not isinstance(index, slice):
+            return index
+        try:
+            ids = range(self.rows)[index]
+        except (TypeError, ValueError) as error:
+            raise InvalidTypeError(about(self.name, str(error))) from None
+        for bound in (index.start, index.stop):
+            if bound is not None and bound < 0:
+                problem = f"slice bound {bound} is out of range [0, {self.rows}]"
+                raise OutOfRangeError(about(self.name, problem))
+        return np.arange(ids.start, ids.stop, ids.step, dtype=np.int64)

@@ -1,0 +1,17 @@
+"""Tables as PyTorch modules.
+
+    model.words = embank.torch.Embedding(table)
+    sparse = embank.torch.Optimizer(model)
+    loss.backward(); dense.step(); sparse.step(); sparse.zero_grad()
+
+A table stands where a `Parameter` would: `backward()` gathers its gradient, and `Optimizer.step()`
+sends that to the shards, which apply the optimizer that the table was created with.
+"""
+
+from embank.torch._modules import Embedding, EmbeddingBag, EmbeddingBagCollection
+from embank.torch._optimizer import Optimizer, clip_grad_norm_
+
+__all__ = ["Embedding", "EmbeddingBag", "EmbeddingBagCollection", "Optimizer", "clip_grad_norm_"]
+
+for _name in __all__:
+    globals()[_name].__module__ = __name__

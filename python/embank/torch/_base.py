@@ -1,0 +1,166 @@
+"""What the modules share: a table in the place of a weight."""
+
+import operator
+from collections.abc import Callable
+from typing import Any, NoReturn, TypeVar
+
+import torch
+
+from embank._arrays import ArrayLike
+from embank._client import Client
+from embank._errors import InvalidArgumentError, InvalidTypeError
+from embank._specs import Adagrad, Constant, DType, Optimizer, TableSpec, about
+from embank._table import Table
+from embank.torch._gradient import gradient_of
+
+Self = TypeVar("Self", bound="TableModule")
+
+_UPLOAD_FLOATS = 1 << 22
+
+
+class RemoteWeight:
+    """Stands where `nn.Embedding` has its weight, for the uses that need no rows.
+
+    Attributes:
+        shape: The table's.
+        dtype: Of the module's output. `module.half()` and `module.to(dtype)` change it.
+        requires_grad: Set it to False to freeze the module.
+    """
+
+    def __init__(self, shape: tuple[int, int], requires_grad: bool) -> None:
+        self.shape = torch.Size(shape)
+        self.dtype = torch.float32
+        self.requires_grad = requires_grad
+
+    def requires_grad_(self, requires_grad: bool = True) -> "RemoteWeight":
+        self.requires_grad = requires_grad
+        return self
+
+    def __getattr__(self, name: str) -> NoReturn:
+        raise AttributeError(
+            f"the weight has no {name!r}, because its rows are on the shards; read them with "
+            "module.table[ids], and write them with module.table.assign(ids, values)"
+        )
+
+    def __setattr__(self, name: str, value: object) -> None:
+        if name not in ("shape", "dtype", "requires_grad"):  # `weight.data = ...` would be lost.
+            self.__getattr__(name)
+        super().__setattr__(name, value)
+
+
+class TableModule(torch.nn.Module):
+    """The base of `Embedding` and `EmbeddingBag`. It has no parameters and no state of its own."""
+
+    def __init__(self, table: Table, padding_idx: int | None, freeze: bool) -> None:
+        super().__init__()
+        if not isinstance(table, Table):
+            raise InvalidTypeError(f"expected a table from client.create_table, not {table!r}")
+        if padding_idx is not None:
+            if not -table.rows <= operator.index(padding_idx) < table.rows:
+                problem = f"padding_idx {padding_idx} is not one of its {table.rows} rows"
+                raise InvalidArgumentError(about(table.name, problem))
+            padding_idx = operator.index(padding_idx) % table.rows
+        self.table = table
+        self.padding_idx = padding_idx
+        self.num_embeddings, self.embedding_dim = table.shape
+        self._weight = RemoteWeight(table.shape, not freeze)
+        self._gradient = gradient_of(table)
+
+    @classmethod
+    def from_pretrained(
+        cls: type[Self],
+        embeddings: ArrayLike,
+        client: Client,
+        name: str,
+        *,
+        freeze: bool = True,
+        optimizer: Optimizer = Adagrad(),
+        dtype: DType = "float32",
+        replace: bool = False,
+        **options: Any,
+    ) -> Self:
+        """Creates the table `name` from a 2-D tensor or array, and returns a module over it.
+
+        As in PyTorch, the module is frozen unless `freeze` is False. `optimizer`, `dtype` and
+        `replace` are those of `Client.create_table`, and the other options are the module's.
+        """
+        _check_weights(name, embeddings)
+        rows, dim = embeddings.shape
+        # A module over no table tries the options, while an old table can still be spared.
+        spec = TableSpec(name, rows, dim, dtype, Constant(), optimizer, None)
+        cls(Table(client, spec, 0), freeze=freeze, **options)
+        table = client.create_table(
+            name, rows, dim, dtype=dtype, init=Constant(), optimizer=optimizer, replace=replace
+        )
+        try:
+            _upload(table, embeddings)
+        except BaseException:
+            client.drop_table(name)
+            raise
+        return cls(table, freeze=freeze, **options)
+
+    @property
+    def weight(self) -> RemoteWeight:
+        """Has the weight's `shape`, `dtype` and `requires_grad`, but not its rows."""
+        return self._weight
+
+    def requires_grad_(self: Self, requires_grad: bool = True) -> Self:
+        """Freezes or thaws this module. Called on a parent, it reaches only parameters."""
+        self.weight.requires_grad = requires_grad
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Discards the table's gradient. Called on a parent, it reaches only parameters."""
+        self._gradient.clear()
+
+    def extra_repr(self) -> str:
+        padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
+        return f"{self.table.name!r}, {self.num_embeddings}, {self.embedding_dim}{padding}"
+
+    def __getstate__(self) -> dict[str, Any]:
+        state: dict[str, Any] = super().__getstate__()
+        return {key: value for key, value in state.items() if key != "_gradient"}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__({**state, "_gradient": gradient_of(state["table"])})
+
+    def _apply(
+        self: Self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True
+    ) -> Self:
+        self.weight.dtype = fn(torch.empty(0, dtype=self.weight.dtype)).dtype
+        return self
+
+    def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
+        """The weight in an `nn.Embedding`'s state goes into the table."""
+        others = dict(state_dict)
+        weights = others.pop(prefix + "weight", None)
+        if weights is not None:
+            _check_weights(self.table.name, weights)
+            if tuple(weights.shape) != self.table.shape:
+                problem = f"it is {self.table.shape}, but {prefix}weight is {tuple(weights.shape)}"
+                raise InvalidArgumentError(about(self.table.name, problem))
+            _upload(self.table, weights)
+        super()._load_from_state_dict(others, prefix, *rest)
+
+
+def _stretches(weights: ArrayLike) -> list[slice]:
+    rows, dim = weights.shape
+    size = max(_UPLOAD_FLOATS // max(dim, 1), 1)
+    return [slice(start, start + size) for start in range(0, rows, size)]
+
+
+def _check_weights(name: str, weights: ArrayLike) -> None:
+    """All of them, before the first is sent."""
+    if len(getattr(weights, "shape", ())) != 2:
+        raise InvalidArgumentError(about(name, "the weights must be a 2-D tensor or array"))
+    for stretch in _stretches(weights):
+        part = weights[stretch]
+        values = part.detach() if isinstance(part, torch.Tensor) else torch.tensor(part.copy())
+        for row, column in (~values.float().isfinite()).nonzero()[:1].tolist():
+            problem = f"weight {values[row, column]} in row {stretch.start + row} is not finite"
+            raise InvalidArgumentError(about(name, problem))
+
+
+def _upload(table: Table, weights: ArrayLike) -> None:
+    for stretch in _stretches(weights):
+        table[stretch] = weights[stretch]

@@ -1,0 +1,94 @@
+"""A table's gradient, in the form that PyTorch's scalers, schedulers and clipping work on."""
+
+import threading
+import warnings
+import weakref
+
+import torch
+
+from embank._arrays import Ids
+from embank._gradients import Piece, sum_by_id
+from embank._specs import about
+from embank._table import Table
+
+_by_table: weakref.WeakValueDictionary[int, "TableGradient"] = weakref.WeakValueDictionary()
+_registering = threading.Lock()
+
+
+def gradient_of(table: Table) -> "TableGradient":
+    """The one that all modules over `table` share, as tied modules share a `Parameter`."""
+    with _registering:
+        found = _by_table.get(table._id)
+        if found is None:
+            found = _by_table[table._id] = TableGradient(table.name, table.dim)
+        return found
+
+
+class TableGradient:
+    """What `backward()` has gathered for a table since the last step.
+
+    Attributes:
+        anchor: An input to every lookup, so that autograd visits the lookups and then, once all
+            have run, this.
+        leaf: What an optimizer holds. Its `.grad` has a row for each distinct ID; with none it is
+            empty, not None, because a GradScaler insists on finding some gradient.
+        optimizers: Those that will send it.
+    """
+
+    def __init__(self, name: str, dim: int) -> None:
+        self._name = name
+        self._dim = dim
+        self._lock = threading.Lock()  # Guards the next two, and the leaf.
+        self._pieces: list[Piece] = []
+        self._ids: Ids | None = None  # None until it is used.
+        self.optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
+        with torch.inference_mode(False):
+            self._zero = torch.zeros((), dtype=torch.float32, device="cpu")
+            self.anchor = self._zero.clone().requires_grad_()
+            self.leaf = self._zero.new_empty(0, dim).requires_grad_()
+        this = weakref.proxy(self)  # A lookup keeps it alive until the backward pass is over.
+        self.anchor.register_post_accumulate_grad_hook(lambda _: this._merge())
+        self.clear()
+
+    def add(self, piece: Piece) -> None:
+        """Called in the backward pass, for each lookup."""
+        with self._lock:
+            self._pieces.append(piece)
+
+    def take(self) -> Piece | None:
+        """The gradient, which is then cleared. None if no backward pass has reached the table."""
+        with self._lock:
+            summed = self._summed()
+        self.clear()
+        return summed
+
+    def clear(self) -> None:
+        with self._lock:
+            self._pieces, self._ids = [], None
+            self._show(self._zero.new_empty(0, self._dim))
+
+    def _summed(self) -> Piece | None:
+        if self._ids is None or self.leaf.grad is None:
+            return None
+        return Piece(self._ids, self.leaf.grad.detach().contiguous().numpy())
+
+    def _show(self, gradient: torch.Tensor) -> None:
+        self.leaf.grad = None
+        self.leaf.data = self._zero.expand(gradient.shape)  # `.grad` must have the leaf's shape.
+        self.leaf.grad = gradient
+
+    def _merge(self) -> None:
+        with self._lock:
+            pieces, self._pieces = self._pieces, []
+            if not pieces:
+                return
+            earlier = self._summed()
+            summed = sum_by_id(pieces if earlier is None else [earlier, *pieces], self._dim)
+            self._ids = summed.ids
+            self._show(torch.from_numpy(summed.gradients))
+        if earlier is not None and not self.optimizers:
+            problem = (
+                "it gets gradients, but nothing will send them, so it is not being trained; "
+                "step an embank.torch.Optimizer(model), or freeze the module"
+            )
+            warnings.warn(about(self._name, problem), stacklevel=1)

@@ -1,0 +1,157 @@
+"""The modules."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any, TypeAlias, get_args
+
+import torch
+from torch import Tensor
+
+from embank._errors import InvalidArgumentError, InvalidTypeError, NotFoundError
+from embank._specs import about
+from embank._table import Table
+from embank.torch._base import TableModule
+from embank.torch._eager import never_compiled
+from embank.torch._fetch import fetch
+from embank.torch._requests import Mode, Request, bags_request, rows_request
+
+# The arguments of one module's forward pass.
+Feature: TypeAlias = Tensor | tuple[Tensor | None, ...]
+
+
+class Embedding(TableModule):
+    """`torch.nn.Embedding(sparse=True)` over a table. `Optimizer` trains it.
+
+    The output is on the device of the IDs, and only the batch's distinct rows are copied there.
+    The module's `state_dict()` is empty, and a copy of it shares the table.
+
+    Args:
+        table: From `Client.create_table` or `Client.table`.
+        padding_idx: A row that gets no gradient. It reads as what the table holds, which
+            `table[padding_idx] = 0` makes zeros.
+        freeze: Whether to leave the table as it is.
+    """
+
+    def __init__(
+        self, table: Table, padding_idx: int | None = None, *, freeze: bool = False
+    ) -> None:
+        super().__init__(table, padding_idx, freeze)
+
+    @never_compiled
+    def forward(self, input: Tensor) -> Tensor:
+        """Returns a row for each ID, in the shape `input.shape + (dim,)`."""
+        return fetch([(self, self._request(input))])[0]
+
+    def _request(self, input: Tensor) -> Request:
+        return rows_request(self.table.spec, input, self.padding_idx)
+
+
+class EmbeddingBag(TableModule):
+    """`torch.nn.EmbeddingBag` over a table. See also `Embedding`.
+
+    Args:
+        table: From `Client.create_table` or `Client.table`.
+        mode: "sum", "mean" or "max".
+        padding_idx: An ID that is left out of its bag, and so of a mean.
+        include_last_offset: Whether `offsets` ends with the number of IDs.
+        freeze: Whether to leave the table as it is.
+    """
+
+    def __init__(
+        self,
+        table: Table,
+        mode: Mode = "mean",
+        *,
+        padding_idx: int | None = None,
+        include_last_offset: bool = False,
+        freeze: bool = False,
+    ) -> None:
+        super().__init__(table, padding_idx, freeze)
+        if mode not in get_args(Mode):
+            problem = f'mode must be "sum", "mean" or "max", not {mode!r}'
+            raise InvalidArgumentError(about(table.name, problem))
+        self.mode = mode
+        self.include_last_offset = include_last_offset
+
+    @never_compiled
+    def forward(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Tensor:
+        """Returns a row for each bag: of 1-D IDs cut at `offsets`, or each row of 2-D IDs."""
+        return fetch([(self, self._request(input, offsets, per_sample_weights))])[0]
+
+    def extra_repr(self) -> str:
+        return f"{super().extra_repr()}, mode={self.mode!r}"
+
+    def _request(
+        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+    ) -> Request:
+        return bags_request(
+            self.table.spec,
+            input,
+            offsets,
+            per_sample_weights,
+            self.mode,
+            self.include_last_offset,
+            self.padding_idx,
+        )
+
+
+class EmbeddingBagCollection(torch.nn.Module):
+    """Many features, looked up in one round trip.
+
+    Args:
+        features: For each feature's name, a table, an `EmbeddingBag` or an `Embedding`; or a list
+            of tables, whose names are then the features'. Features may share a table.
+        mode: For those that are given as tables.
+    """
+
+    def __init__(
+        self,
+        features: Mapping[str, Table | Embedding | EmbeddingBag] | Iterable[Table],
+        mode: Mode = "mean",
+    ) -> None:
+        super().__init__()
+        if not isinstance(features, Mapping):
+            tables = list(features)
+            if not all(isinstance(table, Table) for table in tables):
+                raise InvalidTypeError("expected a list of tables, or a dict of features by name")
+            features = {table.name: table for table in tables}
+        self._members = {
+            name: one if isinstance(one, Embedding | EmbeddingBag) else EmbeddingBag(one, mode)
+            for name, one in features.items()
+        }
+        # Not a ModuleDict, which refuses names such as "items" and "user.id".
+        self.members = torch.nn.ModuleList(self._members.values())
+
+    def __getitem__(self, name: str) -> Embedding | EmbeddingBag:
+        """The module of one feature."""
+        if name not in self._members:
+            raise NotFoundError(f"there is no feature {name!r}, only {list(self._members)}")
+        return self._members[name]
+
+    @never_compiled
+    def forward(self, features: Mapping[str, Feature]) -> dict[str, Tensor]:
+        """Returns the rows of each feature given, by name.
+
+        A feature is 2-D IDs, `(ids, offsets)` or `(ids, offsets, per_sample_weights)`.
+        """
+        return dict(zip(features, fetch(self._uses(features)), strict=True))
+
+    def requires_grad_(self, requires_grad: bool = True) -> "EmbeddingBagCollection":
+        """Freezes or thaws all the features."""
+        for member in self._members.values():
+            member.requires_grad_(requires_grad)
+        return self
+
+    def zero_grad(self, set_to_none: bool = True) -> None:
+        """Discards the gradients of all the tables."""
+        for member in self._members.values():
+            member.zero_grad()
+
+    def _uses(self, features: Mapping[str, Feature]) -> list[tuple[TableModule, Request]]:
+        uses: list[tuple[TableModule, Request]] = []
+        for name, feature in features.items():
+            # A DataLoader turns tuples into lists.
+            arguments: Any = feature if isinstance(feature, tuple | list) else (feature,)
+            uses.append((self[name], self[name]._request(*arguments)))
+        return uses

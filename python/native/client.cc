@@ -1,0 +1,54 @@
+// Connecting, and the calls on the catalog.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <string>
+#include <vector>
+
+#include <embank/client.h>
+
+#include "python/native/bindings.h"
+#include "python/native/waiting.h"
+
+namespace embank::python {
+namespace {
+
+Client Connect(const std::vector<std::string>& addresses, double timeout, bool pool_on_shards) {
+  const ClientOptions options{.timeout = absl::Seconds(timeout), .pool_on_shards = pool_on_shards};
+  return CallForValue([&] { return Client::Connect(addresses, options); });
+}
+
+Table CreateTable(const Client& client, const TableSpec& spec, bool exist_ok, bool replace) {
+  return CallForValue(
+      [&] { return client.CreateTable(spec, {.exist_ok = exist_ok, .replace = replace}); });
+}
+
+}  // namespace
+
+nb::class_<Client> BindClient(nb::module_& module) {
+  module.def("connect", Connect);
+  nb::class_<Table>(module, "Table")
+      .def_prop_ro("id", &Table::id)
+      .def_prop_ro("spec", &Table::spec, nb::rv_policy::copy)
+      .def_prop_ro("step", &Table::step)
+      .def_prop_ro("stored_rows", &Table::stored_rows)
+      .def("refresh", [](const Table& table) { Call([&] { return table.Refresh(); }); });
+  return nb::class_<Client>(module, "Client")
+      .def_prop_ro("addresses", &Client::addresses)
+      .def("create_table", CreateTable)
+      .def("open_table",
+           [](const Client& client, const std::string& name) {
+             return CallForValue([&] { return client.OpenTable(name); });
+           })
+      .def("list_tables",
+           [](const Client& client) { return CallForValue([&] { return client.ListTables(); }); })
+      .def("drop_table",
+           [](const Client& client, const std::string& name) {
+             Call([&] { return client.DropTable(name); });
+           })
+      .def("reconnect", [](const Client& client) { Call([&] { return client.Reconnect(); }); })
+      .def("close", [](const Client& client) { WithoutGil([&] { client.Close(); }); });
+}
+
+}  // namespace embank::python

@@ -1,0 +1,125 @@
+// The calls that move rows, in the foreground and the background.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <optional>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <embank/client.h>
+
+#include "common/deadline.h"
+#include "python/native/bindings.h"
+#include "python/native/waiting.h"
+
+namespace embank::python {
+namespace {
+
+using Ids = Array<const int64_t>;
+using Values = Array<const float>;
+// Offsets, whether the mode is mean, per-sample weights, include_last_offset.
+using BagArrays = std::optional<std::tuple<Ids, bool, std::optional<Values>, bool>>;
+using Lookups = std::vector<std::tuple<Table, Ids, BagArrays, Array<float>>>;
+using Updates = std::vector<std::tuple<Table, Ids, BagArrays, Values, std::optional<double>>>;
+
+std::optional<Bags> ToBags(const BagArrays& arrays) {
+  if (!arrays) return std::nullopt;
+  const auto& [offsets, mean, weights, include_last_offset] = *arrays;
+  return Bags{SpanOf(offsets), mean ? BagMode::kMean : BagMode::kSum,
+              weights ? SpanOf(*weights) : absl::Span<const float>(), include_last_offset};
+}
+
+std::vector<LookupItem> ToItems(const Lookups& lookups) {
+  std::vector<LookupItem> items;
+  items.reserve(lookups.size());
+  for (const auto& [table, ids, bags, out] : lookups) {
+    items.push_back({table, SpanOf(ids), SpanOf(out), ToBags(bags)});
+  }
+  return items;
+}
+
+std::vector<UpdateItem> ToItems(const Updates& updates) {
+  std::vector<UpdateItem> items;
+  items.reserve(updates.size());
+  for (const auto& [table, ids, bags, gradients, lr] : updates) {
+    items.push_back({table, SpanOf(ids), SpanOf(gradients), ToBags(bags), lr});
+  }
+  return items;
+}
+
+// A Pending with the arrays that it uses.
+class BackgroundCall {
+ public:
+  BackgroundCall(Pending pending, Lookups lookups, Updates updates)
+      : lookups_(std::move(lookups)), updates_(std::move(updates)), pending_(std::move(pending)) {}
+  BackgroundCall(BackgroundCall&&) = default;
+
+  // Reporting a failure is left to the Python side.
+  ~BackgroundCall() {
+    if (!pending_.WaitFor(absl::ZeroDuration())) {
+      WithoutGil([&] { pending_.WaitFor(absl::InfiniteDuration()); });
+    }
+    pending_.Wait().IgnoreError();
+  }
+
+  bool WaitFor(double seconds) const {
+    bool ended = pending_.WaitFor(absl::ZeroDuration());
+    if (ended || seconds <= 0) return ended;
+    const Deadline deadline = After(absl::Seconds(seconds));
+    Call([&] {
+      while (!ended && Clock::now() < deadline && !InterruptScope::Interrupted()) {
+        ended = pending_.WaitFor(
+            std::min(Until(deadline), absl::FromChrono(InterruptScope::kInterval)));
+      }
+      return absl::OkStatus();
+    });
+    return ended;
+  }
+
+  // For a call that has ended.
+  void RaiseFailure() {
+    absl::Status status = pending_.Wait();
+    if (!status.ok()) Call([&] { return status; });
+  }
+
+ private:
+  Lookups lookups_;
+  Updates updates_;
+  Pending pending_;
+};
+
+}  // namespace
+
+void BindRows(nb::module_& module, nb::class_<Client>& client) {
+  nb::class_<BackgroundCall>(module, "BackgroundCall")
+      .def("wait_for", &BackgroundCall::WaitFor)
+      .def("raise_failure", &BackgroundCall::RaiseFailure);
+  client
+      .def("lookup",
+           [](const Client& self, const Lookups& lookups) {
+             Call([&] { return self.LookupMany(ToItems(lookups)); });
+           })
+      .def("update",
+           [](const Client& self, const Updates& updates) {
+             Call([&] { return self.UpdateMany(ToItems(updates)); });
+           })
+      .def("lookup_async",
+           [](const Client& self, const Lookups& lookups) {
+             return BackgroundCall(self.LookupManyAsync(ToItems(lookups)), lookups, {});
+           })
+      .def("update_async", [](const Client& self, const Updates& updates) {
+        return BackgroundCall(self.UpdateManyAsync(ToItems(updates)), {}, updates);
+      });
+  module.def("assign", [](const Table& table, const Ids& ids, const Values& values) {
+    Call([&] { return table.Assign(SpanOf(ids), SpanOf(values)); });
+  });
+  module.def("assign_async", [](const Table& table, const Ids& ids, const Values& values) {
+    return BackgroundCall(table.AssignAsync(SpanOf(ids), SpanOf(values)), {},
+                          {{table, ids, std::nullopt, values, std::nullopt}});
+  });
+}
+
+}  // namespace embank::python

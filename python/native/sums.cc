@@ -1,0 +1,122 @@
+// What the framework layers do to a batch before it goes to the client.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/tuple.h>
+#include <nanobind/stl/vector.h>
+
+#include <algorithm>
+#include <numeric>
+#include <optional>
+#include <stdexcept>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include <embank/limits.h>
+
+#include "common/buffer.h"
+#include "common/dedup.h"
+#include "common/parallel.h"
+#include "common/row_ops.h"
+#include "python/native/bindings.h"
+#include "python/native/waiting.h"
+
+namespace embank::python {
+namespace {
+
+using Ids = Array<const int64_t>;
+using Values = Array<const float>;
+// IDs; gradients; which gradient each ID takes, if not the one at its position; a factor for each.
+using Piece = std::tuple<Ids, Values, std::optional<Ids>, std::optional<Values>>;
+
+// A NumPy array over memory that `owner` holds.
+template <typename T, typename Owner>
+nb::object ToNumpy(T* data, std::initializer_list<size_t> shape, Owner owner) {
+  const nb::capsule keeper(new Owner(std::move(owner)),
+                           [](void* kept) noexcept { delete static_cast<Owner*>(kept); });
+  return nb::cast(nb::ndarray<nb::numpy, T>(data, shape, keeper));
+}
+
+template <typename T>
+nb::object ToNumpy(std::vector<T> items) {
+  const size_t size = items.size();
+  items.reserve(1);
+  T* const data = items.data();
+  return ToNumpy(data, {size}, std::move(items));
+}
+
+void CheckCount(size_t ids) {
+  if (ids > kMaxBatchIds) throw std::invalid_argument("a step takes fewer than 2^31 IDs");
+}
+
+nb::tuple Distinct(const Ids& ids) {
+  CheckCount(ids.size());
+  Deduped deduped;
+  WithoutGil([&] { deduped = Dedup(SpanOf(ids)); });
+  return nb::make_tuple(
+      ToNumpy(std::move(deduped.ids)),
+      ToNumpy(std::vector<int64_t>(deduped.inverse.begin(), deduped.inverse.end())));
+}
+
+// The pieces end to end, with an entry for each position.
+struct Joined {
+  std::vector<int64_t> ids;
+  std::vector<const std::byte*> rows;
+  std::vector<float> scales;  // Empty if no piece has any.
+
+  void Append(const Piece& piece, size_t dim) {
+    const auto& [piece_ids, gradients, sources, factors] = piece;
+    const size_t count = piece_ids.size();
+    if ((sources && sources->size() != count) || (factors && factors->size() != count)) {
+      throw std::invalid_argument("a piece's arrays differ in length");
+    }
+    const size_t first = ids.size();
+    ids.insert(ids.end(), piece_ids.data(), piece_ids.data() + count);
+    rows.resize(ids.size());
+    const size_t gradient_rows = gradients.size() / dim;
+    for (size_t i = 0; i < count; ++i) {
+      const size_t source = sources ? sources->data()[i] : i;
+      if (source >= gradient_rows) throw std::invalid_argument("an ID has no gradient");
+      rows[first + i] = reinterpret_cast<const std::byte*>(gradients.data() + source * dim);
+    }
+    if (factors || !scales.empty()) scales.resize(ids.size(), 1.0F);
+    if (factors) std::copy_n(factors->data(), count, scales.begin() + first);
+  }
+};
+
+// Unlike the client, this lets NaN and infinity through, for a loss scaler to find.
+nb::tuple SumById(const std::vector<Piece>& pieces, size_t dim) {
+  if (dim == 0) throw std::invalid_argument("dim must be above 0");
+  const size_t row_bytes = dim * sizeof(float);
+  Deduped deduped;
+  Buffer sums;
+  WithoutGil([&] {
+    Joined joined;
+    for (const Piece& piece : pieces) joined.Append(piece, dim);
+    CheckCount(joined.ids.size());
+    deduped = Dedup(joined.ids);
+    const Repeats repeats = GroupRepeats(deduped);
+    std::vector<const std::byte*> rows(joined.rows.size());
+    std::vector<float> scales(joined.scales.size());
+    for (size_t i = 0; i < rows.size(); ++i) rows[i] = joined.rows[repeats.positions[i]];
+    for (size_t i = 0; i < scales.size(); ++i) scales[i] = joined.scales[repeats.positions[i]];
+    std::vector<uint32_t> all(deduped.ids.size());
+    std::iota(all.begin(), all.end(), 0);
+    sums = AllocateBuffer(all.size() * row_bytes);
+    ParallelFor(all.size(), row_bytes, [&](size_t begin, size_t end) {
+      SumGroups({repeats.starts, rows, scales}, std::span(all).subspan(begin, end - begin), dim,
+                sums.get() + begin * row_bytes);
+    });
+  });
+  const nb::object values =
+      ToNumpy(reinterpret_cast<float*>(sums.get()), {deduped.ids.size(), dim}, sums);
+  return nb::make_tuple(ToNumpy(std::move(deduped.ids)), values);
+}
+
+}  // namespace
+
+void BindSums(nb::module_& module) {
+  module.def("distinct", Distinct);
+  module.def("sum_by_id", SumById);
+}
+
+}  // namespace embank::python

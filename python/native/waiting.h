@@ -1,0 +1,28 @@
+// How a call leaves the interpreter and comes back to it.
+#pragma once
+
+#include <utility>
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+namespace embank::python {
+
+// Runs `work` without the GIL.
+void WithoutGil(absl::FunctionRef<void()> work);
+
+// Runs `call` without the GIL, and raises its error. Python's signal handlers run while it waits;
+// if one raises, the call is broken off and that exception is raised.
+void Call(absl::FunctionRef<absl::Status()> call);
+
+template <typename Function>
+auto CallForValue(Function call) {
+  decltype(call()) result;
+  Call([&] {
+    result = call();
+    return result.status();
+  });
+  return *std::move(result);
+}
+
+}  // namespace embank::python

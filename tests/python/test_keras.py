@@ -1,0 +1,173 @@
+"""embank.keras.Embedding beside keras.layers.Embedding."""
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from numpy.testing import assert_allclose
+
+import embank
+import embank.keras
+
+ROWS, DIM, RATE = 30, 4, 0.25
+RNG = np.random.default_rng(0)
+X = RNG.integers(0, ROWS, (64, 5))
+X[:, 3:] *= RNG.integers(0, 2, (64, 2))
+X[:, 0] |= 1
+Y = RNG.standard_normal((64, 1)).astype(np.float32)
+
+
+def model_over(layer):
+    """It calls the layer twice."""
+    keras.utils.set_random_seed(1)
+    ids = keras.Input((5,), dtype="int64")
+    pool = keras.layers.GlobalAveragePooling1D()
+    hidden = keras.ops.tanh(pool(layer(ids))) + layer(ids[:, 0])
+    head = keras.layers.Dense(1, kernel_initializer=keras.initializers.GlorotUniform(2))
+    return keras.Model(ids, head(hidden))
+
+
+def twins(client, **options):
+    table = client.create_table("k", ROWS, DIM, init=embank.Normal(1), optimizer=embank.SGD(RATE))
+    local = keras.layers.Embedding(ROWS, DIM, weights=table[:], **options)
+    return table, local, model_over(embank.keras.Embedding(table, **options)), model_over(local)
+
+
+@pytest.mark.parametrize("mask_zero", [False, True])
+@pytest.mark.parametrize("options", [{}, {"run_eagerly": True}, {"steps_per_execution": 3}])
+def test_fit_matches_a_local_layer(client, mask_zero, options):
+    table, local, *models = twins(client, mask_zero=mask_zero)
+    before, losses = table[:], []
+    for model in models:
+        model.compile(keras.optimizers.SGD(RATE), "mse", **options)
+        losses.append(model.fit(X, Y, 8, epochs=2, shuffle=False, verbose=0).history["loss"])
+    assert_allclose(*losses, atol=1e-5)
+    assert_allclose(*(model.predict(X, verbose=0) for model in models), atol=1e-5)
+    models[0].evaluate(X, Y, verbose=0)
+    assert_allclose(table[:], local.get_weights()[0], atol=1e-5)
+    assert np.array_equal(table[0], before[0]) == mask_zero
+    assert table.step == 16
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+@pytest.mark.parametrize("by_hand", [False, True])
+def test_a_tape_loop_matches_a_local_layer(client, wrap, by_hand):
+    table, local, *models = twins(client)
+    for model in models:
+        optimizer = keras.optimizers.SGD(RATE)
+
+        @wrap
+        def step(x, y, model=model, optimizer=optimizer):
+            with tf.GradientTape() as tape:
+                loss = tf.reduce_mean((model(x) - y) ** 2)
+            variables = model.trainable_variables
+            pairs = list(zip(tape.gradient(loss, variables), variables, strict=True))
+            if not by_hand:
+                optimizer.apply_gradients(pairs)
+            for gradient, variable in pairs if by_hand else []:
+                variable.assign_sub(RATE * tf.convert_to_tensor(gradient))
+
+        for start in range(0, 64, 8):
+            step(X[start : start + 8], Y[start : start + 8])
+    assert_allclose(table[:], local.get_weights()[0], atol=1e-5)
+    assert table.step == 8
+
+
+def descend(layers, optimizer=None, apply=True):
+    with tf.GradientTape() as tape:
+        loss = sum(tf.reduce_sum(layer(tf.constant([3]))) for layer in layers)
+    variables = [variable for layer in layers for variable in layer.trainable_variables]
+    gradients = tape.gradient(loss, variables)
+    if apply:
+        (optimizer or keras.optimizers.Adam(9.0)).apply(gradients, variables)
+
+
+@pytest.mark.parametrize("graph", [False, True])
+def test_two_calls_and_two_layers_make_one_summed_update(client, graph):
+    table = client.create_table("k", 5, 1, init=embank.Constant(0), optimizer=embank.Adagrad(lr=1))
+    layers, optimizer = [embank.keras.Embedding(table) for _ in range(2)], keras.optimizers.SGD(9.0)
+    (tf.function if graph else lambda function: function)(lambda: descend(layers, optimizer))()
+    assert (table[3], table.step) == (-1, 1)
+
+
+def test_gradients_wait_for_an_optimizer(table):
+    layer = embank.keras.Embedding(table)
+    descend([layer], apply=False)
+    layer.discard_gradients()
+    descend([layer], apply=False)
+    assert table.step == 0
+    descend([layer])
+    assert (table[3][0], table.step) == (1, 1)
+
+
+def test_the_rate_is_a_number_a_variable_or_a_schedule(table):
+    layer, optimizer = embank.keras.Embedding(table, learning_rate=0.5), keras.optimizers.SGD()
+    step = tf.function(lambda: descend([layer], optimizer))
+    step()
+    layer.learning_rate = tf.Variable(0.25)
+    step()
+    layer.learning_rate = keras.optimizers.schedules.ExponentialDecay(0.5, 1, 0.5)
+    step()
+    assert table[3][0] == 3 - 0.5 - 0.25 - 0.125
+    assert len(layer.weights) == 1
+
+
+@pytest.mark.parametrize("when", ["built", "later"])
+def test_a_layer_that_is_not_trainable_leaves_the_table(table, when):
+    model = model_over(embank.keras.Embedding(table, trainable=when == "later"))
+    if when == "later":
+        next(layer for layer in model.layers if hasattr(layer, "table")).trainable = False
+    model.compile("sgd", "mse")
+    model.fit(X, Y, verbose=0)
+    assert table.step == 0 and len(model.trainable_variables) == 2
+
+
+def test_a_saved_model_holds_a_reference_and_trains_on(table, tmp_path):
+    model = model_over(embank.keras.Embedding(table, mask_zero=True, learning_rate=0.5))
+    model.compile("adam", "mse")
+    model.fit(X, Y, batch_size=64, verbose=0)
+    model.save(tmp_path / "model.keras")
+    table[:] = 0.25
+    loaded = keras.saving.load_model(tmp_path / "model.keras")
+    assert_allclose(loaded(X), model(X))
+    loaded.fit(X, Y, batch_size=64, verbose=0)
+    assert table.step == 2
+
+
+def test_ids_as_keras_hands_them_over(client):
+    table = client.create_table("k", 2**24 + 2, 1, dtype="bfloat16", optimizer=embank.SGD())
+    layer = embank.keras.Embedding(table)
+    assert_allclose(keras.Sequential([layer]).predict(X, verbose=0), table[X])
+    assert layer(tf.ragged.constant([[1, 2], [], [3]])).to_list()[2] == table[[3]].tolist()
+    assert layer(np.array([2**24 + 1], np.int32)) == table[[2**24 + 1]]
+    for inexact in (2**24 + 1, 0.5):
+        with pytest.raises(TypeError, match='dtype="int64"'):
+            layer(np.array([inexact], np.float32))
+    with pytest.raises(IndexError, match="ID -1"):
+        layer(np.array([-1]))
+
+
+def test_mixed_bfloat16_trains(table):
+    layer = embank.keras.Embedding(table, dtype="mixed_bfloat16")
+    assert layer(np.array([3])).dtype == tf.bfloat16
+    descend([layer])
+    assert table[3][0] == 2
+
+
+def test_what_cannot_work_is_refused(table, tmp_path):
+    model = model_over(embank.keras.Embedding(table))
+    with pytest.raises(Exception, match="XLA cannot"):  # AutoGraph changes its class.
+        tf.function(model, jit_compile=True)(X)
+    with pytest.warns(match="jit_compile"):
+        model.compile("sgd", "mse", jit_compile=True)
+    with pytest.raises(embank.Error, match="SavedModel"):
+        model.export(tmp_path / "exported", verbose=False)
+    for optimizer, message in [
+        (keras.optimizers.LossScaleOptimizer(keras.optimizers.SGD()), "loss scaling"),
+        (keras.optimizers.SGD(loss_scale_factor=8.0), "loss scaling"),
+        (keras.optimizers.SGD(gradient_accumulation_steps=2), "accumulation"),
+    ]:
+        model.compile(optimizer, "mse")
+        with pytest.raises(embank.Error, match=message):
+            model.fit(X, Y, verbose=0)
+    assert table.step == 0
