@@ -1,0 +1,111 @@
+"""Reads who rated what from a ratings file, for recommender.py."""
+
+import csv
+import gzip
+import math
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import datetime, timezone
+from pathlib import Path
+
+import numpy as np
+from numpy.typing import NDArray
+
+_COLUMNS = {
+    "user": re.compile("user|customer"),
+    "item": re.compile("movie|item|product|book"),
+    "time": re.compile("time|date"),
+}
+
+
+@dataclass
+class Ratings:
+    """Each pair of a user and an item once, oldest first. Both are numbered from 0."""
+
+    users: NDArray[np.int64]
+    items: NDArray[np.int64]
+
+
+def read_ratings(path: Path) -> Ratings:
+    """Takes lines of user, item, rating and time, with `::`, commas, tabs or the like between.
+
+    A header may name the columns in another order. Without times, the file's order counts. Users
+    and items may be any text. Raises ValueError, naming the line, for what it cannot read.
+    """
+    rows = list(_rows(path))
+    if not rows:
+        raise ValueError(f"{path} has no ratings")
+    width = len(rows[0][1])
+    columns = _read_header(rows[0][1])
+    if columns:
+        del rows[0]
+    else:
+        columns = {"user": 0, "item": 1} | ({"time": 3} if width > 3 else {})
+
+    events = []
+    for line, fields in rows:
+        try:
+            if len(fields) != width or not all(fields[column] for column in columns.values()):
+                raise ValueError(f"expected {width} fields, as in the first line, not {fields}")
+            time = _read_time(fields[columns["time"]]) if "time" in columns else 0.0
+        except ValueError as error:
+            raise ValueError(f"{path}, line {line}: {error}") from None
+        events.append((time, fields[columns["user"]], fields[columns["item"]]))
+    events.sort(key=lambda event: event[0])
+    pairs = dict.fromkeys((user, item) for _, user, item in events)
+    return Ratings(_number([user for user, _ in pairs]), _number([item for _, item in pairs]))
+
+
+def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
+    data = path.read_bytes()
+    if data.startswith(b"\x1f\x8b"):
+        data = gzip.decompress(data)
+    encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
+    lines = re.split("\r\n|\r|\n", data.decode(encoding, errors="surrogateescape"))
+    filled = [(n, line) for n, line in enumerate(lines, 1) if line.strip(" \t,;|\x1a")]
+    filled = [(n, line) for n, line in filled if not line.startswith(("#", "sep="))]
+    if not filled:
+        return
+    first = filled[0][1]
+    separator = next((mark for mark in ("::", "\t", ";", "|", ",") if mark in first), None)
+    for number, line in filled:
+        if separator in ("::", None):
+            fields = line.split(separator)
+        else:
+            fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        if len(fields) < 2:
+            raise ValueError(f"{path}, line {number}: expected a user and an item, not {line!r}")
+        yield number, [field.strip() for field in fields]
+
+
+def _read_header(fields: list[str]) -> dict[str, int]:
+    """Where each column is, or nothing if this line is a rating."""
+    if any(re.fullmatch(r"[-+\d.,]+", field) for field in fields):
+        return {}
+    columns = {}
+    for column, pattern in _COLUMNS.items():
+        named = [i for i, field in enumerate(fields) if pattern.search(field.lower())]
+        if named:
+            columns[column] = min(named, key=lambda i: not fields[i].lower().endswith("id"))
+    if "user" not in columns or "item" not in columns:
+        raise ValueError(f"the header {fields} needs columns such as userId and movieId")
+    return columns
+
+
+def _read_time(text: str) -> float:
+    try:
+        if math.isfinite(seconds := float(text)):
+            return seconds
+    except ValueError:
+        pass
+    try:
+        moment = datetime.fromisoformat(text.replace("Z", "+00:00"))
+    except ValueError:
+        raise ValueError(f"the time {text!r} is neither seconds nor like 2024-01-31") from None
+    return moment.replace(tzinfo=moment.tzinfo or timezone.utc).timestamp()
+
+
+def _number(names: list[str]) -> NDArray[np.int64]:
+    numbers: dict[str, int] = {}
+    return np.array([numbers.setdefault(name, len(numbers)) for name in names], dtype=np.int64)

@@ -1,0 +1,75 @@
+import gzip
+import re
+import runpy
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from conftest import ROOT
+
+read_ratings = runpy.run_path(ROOT / "examples/ratings.py")["read_ratings"]
+
+
+def run(example, *arguments):
+    command = [sys.executable, ROOT / "examples" / example, *arguments]
+    return subprocess.run(command, capture_output=True, text=True)
+
+
+def test_the_recommender_beats_popularity_and_follows_nn_embedding(tmp_path):
+    rng = np.random.default_rng(0)
+    lines = ["userId,movieId,rating,timestamp"]
+    for user in range(600):  # Each keeps to one of 10 tastes, of 15 items.
+        items = 15 * (user % 10) + rng.permutation(15)[:8]
+        lines += [f"{user},{item},4.5,{time}" for time, item in enumerate(items)]
+    path = tmp_path / "my ratings.csv"
+    path.write_text("\n".join(lines))
+    ours, theirs = (
+        run("recommender.py", path, "--batch=128", *how) for how in ([], ["--in-process"])
+    )
+    losses = [list(map(float, re.findall(r"loss (\S+)", one.stdout))) for one in (ours, theirs)]
+    assert len(losses[0]) == 4, ours.stderr
+    assert losses[0] == pytest.approx(losses[1], abs=1e-3)
+    towers, popular = re.search(r"towers (\S+), most popular (\S+)", ours.stdout).groups()
+    assert float(towers) > 0.9 and float(popular) < 0.2
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        b"7::0104::8::30\n7::tt1::8::10\n9::0104::1::20\n7::0104::2::40\n",
+        b"7\t0104\t8\t30\r\n7\ttt1\t8\t10\r\n\r\n9\t0104\t1\t20",
+        b'\xef\xbb\xbfuserId,movieId,rating,timestamp\n7,"0104",4.5,30\n7,tt1,4,10\n9,0104,1,20\n,,,\n',
+        "Date;Item ID;Rating;User\n2024-03-01;é;4,5;7\n2024-01-01;e;4;7\n2024-02-01;é;1;9".encode(
+            "utf-16"
+        ),
+        gzip.compress(b"7 1\n9 104\n7 104\n"),
+    ],
+)
+def test_ratings_in_the_forms_that_people_have(tmp_path, data):
+    (tmp_path / "ratings").write_bytes(data)
+    ratings = read_ratings(tmp_path / "ratings")
+    assert (ratings.users.tolist(), ratings.items.tolist()) == ([0, 1, 0], [0, 1, 1])
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("", "no ratings"),
+        ("1,2,3,4\n1,2,3\n", "line 2: expected 4 fields"),
+        ("1,2,3,4\n\n1,2,3,01/02/2024\n", "line 3: the time '01/02/2024'"),
+        ("a,b,c\n1,2,3\n", "needs columns such as userId"),
+    ],
+)
+def test_a_bad_ratings_file_is_explained(tmp_path, text, message):
+    (tmp_path / "ratings").write_text(text)
+    with pytest.raises(ValueError, match=message):
+        read_ratings(tmp_path / "ratings")
+
+
+def test_the_keras_example_learns_in_over_2_million_rows():
+    result = run("keras_text.py")
+    assert result.returncode == 0, result.stderr
+    rows, auc = re.search(r"(\d+) rows; held-out AUC (\S+)", result.stdout).groups()
+    assert int(rows) > 2_000_000 and float(auc) > 0.85
