@@ -15,5 +15,5 @@ case $peer in
     ;;
 esac
 build_programs
-configure_with_python
+configure_with_python -DEMBANK_BUILD_EXAMPLES=ON
 exec "$venv/bin/python" "$root/bench/compare_$peer.py" --embank "$root/build/bin/embank" "${@:2}"

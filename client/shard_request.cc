@@ -20,9 +20,8 @@ void WriteArray(const ShardRequest& request, std::vector<T> Share::*array, wire:
 
 std::vector<ShardRequest> RoutePiece(const Piece& piece, std::span<const BatchPlan* const> plans,
                                      const Layout& layout, EmptyCuts empty_cuts) {
-  std::vector<ShardRequest> requests;
-  for (size_t member = 0; member < layout.members.size(); ++member)
-    requests.push_back({member, {}});
+  std::vector<ShardRequest> requests(layout.members.size());
+  for (size_t member = 0; member < requests.size(); ++member) requests[member].member = member;
   for (const Cut& cut : piece) {
     if (cut.begin == cut.end && empty_cuts == EmptyCuts::kSendToOneShard) {
       requests[layout.owners[0]].parts.push_back({cut.plan, {}});

@@ -12,8 +12,8 @@ namespace embank {
 namespace {
 
 constexpr size_t kRangeBytes = size_t{64} << 10;
-constexpr size_t kBytesPerThread = size_t{384}
-                                   << 10;  // Less work than this is not worth a wake-up.
+// Less work than this is not worth a wake-up.
+constexpr size_t kBytesPerThread = size_t{384} << 10;
 
 size_t MostHelpers() {
   static const size_t helpers = std::min<size_t>(UsableCores() - 1, 3);
@@ -44,7 +44,7 @@ struct Job {
       } catch (const std::bad_alloc&) {
         out_of_memory = true;
       }
-      if ((done += end - begin) == count) done.notify_all();
+      if (done.fetch_add(end - begin) + (end - begin) == count) done.notify_all();
     }
   }
 };

@@ -64,7 +64,8 @@ sources() {
 }
 
 stage_lint() {
-  install_packages clang-format-14 clang-tidy-14 shellcheck
+  # From version 22, clang-tidy skips system headers, which makes it four times faster here.
+  install_packages clang-format-14 clang-tidy-22 shellcheck
   configure_release
   { sources '*.cc' && sources '*.h'; } | xargs -0 clang-format-14 --dry-run --Werror
   sources '*.sh' | xargs -0 shellcheck --external-sources .ci/run
@@ -72,7 +73,7 @@ stage_lint() {
   "$venv/bin/ruff" check
   "$venv/bin/mypy"
   build build embank_proto
-  sources '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy-14 -p build --quiet 2>&1 |
+  sources '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet 2>&1 |
     sed --unbuffered '/^[0-9]* warnings\? generated\.$/d'
 }
 

@@ -129,7 +129,7 @@ def _distinct(
     """A request for each row once, where each ID stands in it, and where the padding does."""
     _check_range(spec, ids)
     distinct, positions = _native.distinct(ids)
-    found = np.flatnonzero(distinct == padding) if padding is not None else []
+    found = np.flatnonzero(distinct == (-1 if padding is None else padding))
     on_device = torch.from_numpy(positions.reshape(ids.shape)).to(device)
     return _plain(distinct, padding), on_device, int(found[0]) if len(found) else None
 
