@@ -1,19 +1,32 @@
 #!/usr/bin/env bash
-# Installs a peer, builds embank, and measures the two in turn. Further arguments go to the
-# comparison; try --help.
+# Installs the peers, builds embank, and runs one benchmark. Further arguments go to it; try --help.
+#
+#   compare       embank and every peer in turn, on one workload (the default)
+#   features      many tables, bags, bfloat16 on the wire, creating a table
+#   growth        the time for an ID as rows, batch, dim, shards and clients grow; idling; memory
+#   overlap       how much of a slow link's wait hides behind compute
+#   word_vectors  the demo beside gensim
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../scripts/common.sh"
 
-peer=${1:-}
-case $peer in
-  tensorflow) ;;
-  gensim) install_packages dict-gcide dict-wn ;;
+name=compare
+if [[ ${1:--} != -* ]]; then
+  name=$1
+  shift
+fi
+case $name in
+  compare) install_packages redis-server ;;
+  features | growth | overlap) ;;
+  word_vectors) install_packages dict-gcide dict-wn ;;
   *)
-    echo "usage: $0 tensorflow|gensim [ARGUMENT...]" >&2
+    sed -n '2,/^set/s/^# \?//p' "$0" >&2
     exit 2
     ;;
 esac
 build_programs
 configure_with_python -DEMBANK_BUILD_EXAMPLES=ON
-exec "$venv/bin/python" "$root/bench/compare_$peer.py" --embank "$root/build/bin/embank" "${@:2}"
+install_python_packages "$venv" "$root/bench/requirements.txt"
+build "$root/build" embank_python bare_kernels
+export PYTHONPATH=$root/bench
+exec "$venv/bin/python" "$root/bench/$name.py" "$@"

@@ -60,6 +60,8 @@ struct BenchFlags {
   int64_t dim = 64;
   int64_t batch = 16'384;
   int64_t steps = 100;
+  double compute_ms = 0;
+  std::string transport = "auto";
   bool json = false;
 };
 absl::StatusOr<int> Bench(const BenchFlags& flags);

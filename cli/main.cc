@@ -99,6 +99,14 @@ CLI::App* AddBench(CLI::App& app, BenchFlags& flags) {
   AddCount(*bench, "--dim", flags.dim, "Floats in a row", kMaxDim);
   AddCount(*bench, "--batch", flags.batch, "IDs in a batch", kMaxBatchIds);
   AddCount(*bench, "--steps", flags.steps, "Batches for each figure", kMaxBatchIds);
+  bench
+      ->add_option("--compute", flags.compute_ms,
+                   "Keep a core busy this long in each step, and time overlapped steps too")
+      ->type_name("MS")
+      ->check(CLI::Range(0.0, 60'000.0).description(""));
+  bench->add_option("--transport", flags.transport, "auto takes shared memory where it can")
+      ->check(CLI::IsMember({"auto", "grpc"}))
+      ->capture_default_str();
   bench->add_flag("--json", flags.json, "Print a line of JSON for each figure");
   bench->callback([bench, &flags] {
     if (bench->count("--shards") > 0) flags.cluster.clear();

@@ -1,6 +1,6 @@
 embank_library(embank_client
   arguments.cc batch_plan.cc call_queue.cc catalog_calls.cc client.cc cluster.cc cluster_status.cc
-  connection.cc control_call.cc fork_guard.cc lookup.cc maybe_applied.cc pending.cc
+  connection.cc control_call.cc fork_guard.cc lookup.cc maybe_applied.cc pending.cc pipeline.cc
   shard_request.cc table.cc table_lookup.cc table_write.cc write.cc)
 target_include_directories(embank_client
   PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")

@@ -69,6 +69,16 @@ std::vector<std::string> Client::addresses() const {
   return addresses;
 }
 
+std::vector<std::string> Client::transports() const {
+  std::vector<std::string> transports;
+  if (const auto cluster = connection_->cluster(); cluster.ok()) {
+    for (const auto& endpoint : (*cluster)->endpoints) {
+      transports.emplace_back(endpoint->LeaseChannel() ? "shm" : "grpc");
+    }
+  }
+  return transports;
+}
+
 absl::StatusOr<Table> Client::CreateTable(const TableSpec& spec, CreateOptions options) const {
   EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
   EMBANK_ASSIGN_OR_RETURN(const TableReport table, internal::CreateTable(*cluster, spec, options));
@@ -102,6 +112,10 @@ absl::Status Client::LookupMany(absl::Span<const LookupItem> items) const {
 
 Pending Client::LookupManyAsync(absl::Span<const LookupItem> items) const {
   return connection_->LookupAsync(AllArguments(*connection_, items));
+}
+
+Pending Client::PrefetchMany(absl::Span<const LookupItem> items) const {
+  return connection_->Prefetch(AllArguments(*connection_, items));
 }
 
 absl::Status Client::UpdateMany(absl::Span<const UpdateItem> items) const {

@@ -38,6 +38,9 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(
 
 absl::Status Connection::Join(const std::vector<std::string>& addresses) {
   EMBANK_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(addresses, options_.timeout));
+  for (size_t i = 0; options_.transport == Transport::kAuto && i < cluster.endpoints.size(); ++i) {
+    cluster.endpoints[i]->TrySharedMemory(cluster.layout.members[i].instance);
+  }
   auto joined = std::make_shared<const Cluster>(std::move(cluster));
   std::lock_guard lock(mutex_);
   cluster_.swap(joined);
@@ -78,7 +81,7 @@ absl::Status Connection::Lookup(std::span<const LookupArguments> lookups) {
   for (const LookupArguments& lookup : lookups) {
     EMBANK_RETURN_IF_ERROR(lookup.target.table->CheckIsIn(current->layout));
   }
-  return RunLookups(*current, lookups, options_.pool_on_shards);
+  return RunLookups(*current, lookups, options_);
 }
 
 absl::Status Connection::Write(std::span<const WriteArguments> writes, Merge merge) {
@@ -86,11 +89,17 @@ absl::Status Connection::Write(std::span<const WriteArguments> writes, Merge mer
   for (const WriteArguments& write : writes) {
     EMBANK_RETURN_IF_ERROR(write.target.table->CheckIsIn(current->layout));
   }
-  return RunWrites(*current, writes, merge, writers_);
+  return RunWrites(*current, writes, merge, options_, writers_);
 }
 
 Pending Connection::LookupAsync(absl::StatusOr<std::vector<LookupArguments>> lookups) {
   return Start(lookups_, [this, lookups = std::move(lookups)] {
+    return lookups.ok() ? Lookup(*lookups) : lookups.status();
+  });
+}
+
+Pending Connection::Prefetch(absl::StatusOr<std::vector<LookupArguments>> lookups) {
+  return Start(writes_, [this, lookups = std::move(lookups)] {
     return lookups.ok() ? Lookup(*lookups) : lookups.status();
   });
 }

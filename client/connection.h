@@ -38,6 +38,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // If the arguments are an error, that is the result.
   Pending LookupAsync(absl::StatusOr<std::vector<LookupArguments>> lookups);
+  Pending Prefetch(absl::StatusOr<std::vector<LookupArguments>> lookups);
   Pending WriteAsync(absl::StatusOr<std::vector<WriteArguments>> writes, Merge merge);
 
  private:
@@ -53,7 +54,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   absl::flat_hash_map<uint64_t, std::weak_ptr<TableState>> tables_;
 
   CallQueue lookups_{8};
-  CallQueue writes_{1};  // One thread keeps them in order.
+  CallQueue writes_{1};  // One thread keeps them, and prefetches, in order.
 };
 
 // The way in to a Table's private parts, for the client's own code.

@@ -3,6 +3,7 @@
 #include <span>
 
 #include <absl/status/status.h>
+#include <embank/client.h>
 
 #include "client/arguments.h"
 #include "client/cluster.h"
@@ -11,6 +12,6 @@ namespace embank::internal {
 
 // Checks and runs the lookups together, in one round trip unless they are very large.
 absl::Status RunLookups(const Cluster& cluster, std::span<const LookupArguments> lookups,
-                        bool pool_on_shards);
+                        const ClientOptions& options);
 
 }  // namespace embank::internal

@@ -2,10 +2,15 @@
 
 #include <utility>
 
+#include <embank/limits.h>
+
 #include "common/atomic_max.h"
+#include "common/wire/local_protocol.h"
 
 namespace embank::internal {
 namespace {
+
+static_assert(kPieceBytes + kMaxRequestHeaderBytes < wire::local::kBufferBytes);
 
 template <typename T>
 void WriteArray(const ShardRequest& request, std::vector<T> Share::*array, wire::Field field,

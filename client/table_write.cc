@@ -42,7 +42,7 @@ TableWrite::TableWrite(std::vector<const WriteArguments*> inputs, Merge merge)
     : inputs_(std::move(inputs)), merge_(merge) {}
 
 absl::StatusOr<std::unique_ptr<TableWrite>> TableWrite::Prepare(
-    std::vector<const WriteArguments*> inputs, Merge merge, const Layout& layout) {
+    std::vector<const WriteArguments*> inputs, Merge merge, const Layout& layout, bool may_pool) {
   std::unique_ptr<TableWrite> write(new TableWrite(std::move(inputs), merge));
   EMBANK_RETURN_IF_ERROR(write->CheckArguments());
   write->Concatenate();
@@ -55,7 +55,7 @@ absl::StatusOr<std::unique_ptr<TableWrite>> TableWrite::Prepare(
 
   const BatchPlan& plan = write->plan_.emplace(
       Batch{write->ids_, write->table().row_bytes(), write->bags_, write->scales_}, layout,
-      write->ShardsMayExpandBags());
+      may_pool && write->ShardsMayExpandBags());
   if (plan.pooled()) return write;
   std::vector<const std::byte*> bag_rows(write->bags_.size());
   for (size_t i = 0; i < bag_rows.size(); ++i) bag_rows[i] = write->rows_[write->bags_[i]];

@@ -21,7 +21,7 @@ class TableWrite {
   // Checks `inputs`, which are all for one table and outlive the result, and treats them as one
   // batch. Only Fill finds a bad gradient of a plain update.
   static absl::StatusOr<std::unique_ptr<TableWrite>> Prepare(
-      std::vector<const WriteArguments*> inputs, Merge merge, const Layout& layout);
+      std::vector<const WriteArguments*> inputs, Merge merge, const Layout& layout, bool may_pool);
 
   TableState& table() const { return *inputs_.front()->target.table; }
   const BatchPlan& plan() const { return *plan_; }

@@ -11,9 +11,12 @@
 #include "client/shard_request.h"
 #include "client/table_write.h"
 #include "common/exhaustion.h"
+#include "common/parallel.h"
 #include "common/status_macros.h"
 #include "common/wire/call.h"
+#include "common/wire/convert.h"
 #include "common/wire/methods.h"
+#include "common/wire/values.h"
 
 namespace embank::internal {
 namespace {
@@ -32,8 +35,14 @@ std::vector<std::vector<const WriteArguments*>> GroupByTable(std::span<const Wri
 
 class WriteCall {
  public:
-  WriteCall(const Cluster& cluster, std::span<const WriteArguments> all, Merge merge)
-      : cluster_(cluster), all_(all), merge_(merge) {}
+  WriteCall(const Cluster& cluster, std::span<const WriteArguments> all, Merge merge,
+            const ClientOptions& options)
+      : cluster_(cluster),
+        all_(all),
+        merge_(merge),
+        dtype_(is_update() ? options.wire_dtype : DType::kFloat32),
+        // Rounded before they are summed, a bag's gradients would give other bits.
+        may_pool_(dtype_ == DType::kFloat32 || options.pool_on_shards) {}
 
   absl::Status Run(WriterPool& writers) {
     EMBANK_RETURN_IF_ERROR(Prepare());
@@ -69,8 +78,9 @@ class WriteCall {
   // A request that lacks only its numbers.
   struct Draft {
     ShardRequest request;
+    std::shared_ptr<wire::LocalChannel> channel;
     v1::WriteRequest header = {};
-    wire::MessageWriter message = {};
+    wire::MessageWriter message{channel};
   };
 
   bool is_update() const { return merge_ == Merge::kSum; }
@@ -78,7 +88,7 @@ class WriteCall {
   absl::Status Prepare() {
     for (std::vector<const WriteArguments*>& inputs : GroupByTable(all_)) {
       TableState& table = *inputs.front()->target.table;
-      auto write = TableWrite::Prepare(std::move(inputs), merge_, cluster_.layout);
+      auto write = TableWrite::Prepare(std::move(inputs), merge_, cluster_.layout, may_pool_);
       EMBANK_RETURN_IF_ERROR(AboutTable(table.entry.spec.name, write.status()));
       plans_.push_back(&writes_.emplace_back(*std::move(write))->plan());
       tables_.push_back(&table);
@@ -90,33 +100,51 @@ class WriteCall {
     // An empty update is still a step, and one shard must remember it.
     const EmptyCuts empty_cuts = is_update() ? EmptyCuts::kSendToOneShard : EmptyCuts::kSkip;
     std::vector<Draft> drafts;
+    std::vector<std::pair<const ShardRequest::Part*, std::byte*>> targets;
+    size_t bytes = 0;
     for (ShardRequest& request : RoutePiece(piece, plans_, cluster_.layout, empty_cuts)) {
-      Draft& draft = drafts.emplace_back(Draft{std::move(request)});
+      auto channel = cluster_.endpoints[request.member]->LeaseChannel();
+      Draft& draft = drafts.emplace_back(Draft{std::move(request), std::move(channel)});
       EncodeParts(draft.request, tables_, *draft.header.mutable_parts(), draft.message);
-      wire::ArrayWriter values =
-          draft.message.AddArray(wire::Field::kValues, draft.request.value_bytes);
-      for (const auto& [plan, share] : draft.request.parts) {
-        std::byte* const out = values.Reserve(share.rows.size() * plans_[plan]->row_bytes());
-        EMBANK_RETURN_IF_ERROR(
-            AboutTable(tables_[plan]->entry.spec.name, writes_[plan]->Fill(share.rows, out)));
+      bytes += draft.request.value_bytes;
+      wire::ArrayWriter values = draft.message.AddArray(
+          wire::Field::kValues, wire::WireBytes(draft.request.value_bytes, dtype_));
+      for (const ShardRequest::Part& part : draft.request.parts) {
+        targets.emplace_back(&part, values.Reserve(wire::WireBytes(FloatBytes(part), dtype_)));
       }
     }
+    EMBANK_RETURN_IF_ERROR(ParallelTry(targets.size(), bytes, [&](size_t i) {
+      return FillPart(*targets[i].first, targets[i].second);
+    }));
     return drafts;
+  }
+
+  size_t FloatBytes(const ShardRequest::Part& part) const {
+    return part.share.rows.size() * plans_[part.plan]->row_bytes();
+  }
+
+  absl::Status FillPart(const ShardRequest::Part& part, std::byte* out) const {
+    const auto fill = [&](std::byte* floats) {
+      return writes_[part.plan]->Fill(part.share.rows, floats);
+    };
+    return AboutTable(tables_[part.plan]->entry.spec.name,
+                      wire::WriteValues(out, FloatBytes(part), dtype_, fill));
   }
 
   absl::Status Send(std::vector<Draft> drafts, WriterPool::Lease& writer) {
     const uint64_t sequence = writer.NextSequence();
     std::vector<wire::Call> calls;
-    for (auto& [request, header, message] : drafts) {
+    for (auto& [request, channel, header, message] : drafts) {
       header.set_generation(cluster_.layout.generation);
       header.set_writer(writer.id());
       header.set_sequence(sequence);
+      header.set_values_dtype(wire::ToProto(dtype_));
       for (int i = 0; is_update() && i < header.parts_size(); ++i) {
         header.mutable_parts(i)->set_step(steps_[request.parts[i].plan]);
         header.mutable_parts(i)->set_lr(writes_[request.parts[i].plan]->lr());
       }
-      calls.push_back(
-          {cluster_.endpoints[request.member].get(), std::move(message).Finish(header)});
+      calls.push_back({cluster_.endpoints[request.member].get(), std::move(message).Finish(header),
+                       0, std::move(channel)});
     }
     unrefused_calls_ += calls.size();
     wire::CallAll(is_update() ? wire::kUpdate : wire::kAssign, calls,
@@ -133,6 +161,8 @@ class WriteCall {
   const Cluster& cluster_;
   const std::span<const WriteArguments> all_;
   const Merge merge_;
+  const DType dtype_;
+  const bool may_pool_;
   // These four have an entry for each table.
   std::vector<std::unique_ptr<TableWrite>> writes_;
   std::vector<const BatchPlan*> plans_;
@@ -144,8 +174,8 @@ class WriteCall {
 }  // namespace
 
 absl::Status RunWrites(const Cluster& cluster, std::span<const WriteArguments> writes, Merge merge,
-                       WriterPool& writers) {
-  WriteCall call(cluster, writes, merge);
+                       const ClientOptions& options, WriterPool& writers) {
+  WriteCall call(cluster, writes, merge, options);
   absl::Status status = CatchExhaustion("the client", [&] { return call.Run(writers); });
   if (status.ok()) return status;
   if (call.maybe_applied())

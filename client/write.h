@@ -3,6 +3,7 @@
 #include <span>
 
 #include <absl/status/status.h>
+#include <embank/client.h>
 
 #include "client/arguments.h"
 #include "client/cluster.h"
@@ -14,6 +15,6 @@ namespace embank::internal {
 // Checks all the writes and then sends them together: as updates for Merge::kSum, as assignments
 // for Merge::kKeepLast.
 absl::Status RunWrites(const Cluster& cluster, std::span<const WriteArguments> writes, Merge merge,
-                       WriterPool& writers);
+                       const ClientOptions& options, WriterPool& writers);
 
 }  // namespace embank::internal

@@ -13,5 +13,7 @@ target_link_libraries(embank_common
          absl::statusor absl::str_format absl::strings absl::time Threads::Threads
   PRIVATE hwy::hwy)
 
-embank_library(embank_wire wire/call.cc wire/convert.cc wire/endpoint.cc wire/message.cc)
+embank_library(embank_wire
+  wire/call.cc wire/convert.cc wire/endpoint.cc wire/grpc_calls.cc wire/local_calls.cc
+  wire/local_channel.cc wire/local_protocol.cc wire/message.cc wire/values.cc)
 target_link_libraries(embank_wire PUBLIC embank_common embank_proto gRPC::grpc++)

@@ -26,6 +26,13 @@ class MergedRows {
   // Writes the rows of the distinct IDs `which` to `out`. Fails if one of them is not finite.
   absl::Status Write(std::span<const uint32_t> which, std::byte* out) const;
 
+  // The row of a distinct ID where it lies in the batch, or null if it takes arithmetic.
+  const std::byte* Unchanged(size_t distinct) const {
+    const size_t first = repeats_.starts[distinct];
+    const bool alone = repeats_.starts[distinct + 1] == first + 1;
+    return alone && (scales_.empty() || scales_[first] == 1) ? rows_[first] : nullptr;
+  }
+
  private:
   std::span<const int64_t> ids_;
   size_t dim_;

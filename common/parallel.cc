@@ -4,6 +4,7 @@
 #include <atomic>
 #include <memory>
 #include <new>
+#include <vector>
 
 #include "common/exhaustion.h"
 #include "common/work_queue.h"
@@ -67,6 +68,18 @@ void ParallelFor(size_t count, size_t item_bytes, absl::FunctionRef<void(size_t,
   job->Run();
   for (size_t done = 0; (done = job->done) < count;) job->done.wait(done);
   if (job->out_of_memory) throw std::bad_alloc();
+}
+
+absl::Status ParallelTry(size_t count, size_t total_bytes,
+                         absl::FunctionRef<absl::Status(size_t)> task) {
+  if (count <= 1) return count == 0 ? absl::OkStatus() : task(0);
+  std::vector<absl::Status> results(count);
+  ParallelFor(count, total_bytes / count, [&](size_t begin, size_t end) {
+    for (size_t i = begin; i < end; ++i) results[i] = task(i);
+  });
+  absl::Status first;
+  for (const absl::Status& result : results) first.Update(result);
+  return first;
 }
 
 }  // namespace embank

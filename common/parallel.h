@@ -3,6 +3,7 @@
 #include <cstddef>
 
 #include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
 
 namespace embank {
 
@@ -11,5 +12,10 @@ namespace embank {
 // is bound by how many cache misses one core can have in flight. The caller takes ranges too, so it
 // never waits for a helper to start. `work` may throw only std::bad_alloc.
 void ParallelFor(size_t count, size_t item_bytes, absl::FunctionRef<void(size_t, size_t)> work);
+
+// The same for `count` tasks that move `total_bytes` in all. Returns the first one's error; the
+// tasks after it may have run.
+absl::Status ParallelTry(size_t count, size_t total_bytes,
+                         absl::FunctionRef<absl::Status(size_t)> task);
 
 }  // namespace embank

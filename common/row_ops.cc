@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 
+#include "common/bfloat16.h"
 #include "common/portable.h"
 #include "common/prefetch.h"
 
@@ -56,6 +57,19 @@ void AddRowsLoop(std::span<const std::byte* const> rows, std::span<const uint32_
   }
 }
 
+void WidenRowsLoop(std::span<const std::byte* const> rows, size_t dim, std::byte* out) {
+  for (const std::byte* const row : rows) {
+#pragma omp simd
+    for (size_t c = 0; c < dim; ++c) Store(out, c, FromBFloat16(Load<uint16_t>(row, c)));
+    out += dim * sizeof(float);
+  }
+}
+
+void NarrowLoop(const std::byte* floats, size_t count, std::byte* out) {
+#pragma omp simd
+  for (size_t i = 0; i < count; ++i) Store(out, i, ToBFloat16(Load<float>(floats, i)));
+}
+
 // Without their signs, floats order like their bits, and infinity and NaN come last.
 float MaxMagnitudeLoop(const std::byte* values, size_t count) {
   int32_t largest = 0;
@@ -74,6 +88,8 @@ namespace embank {
 
 HWY_EXPORT(SumGroupsLoop);
 HWY_EXPORT(AddRowsLoop);
+HWY_EXPORT(WidenRowsLoop);
+HWY_EXPORT(NarrowLoop);
 HWY_EXPORT(MaxMagnitudeLoop);
 
 void SumGroups(const RowGroups& groups, std::span<const uint32_t> which, size_t dim,
@@ -84,6 +100,14 @@ void SumGroups(const RowGroups& groups, std::span<const uint32_t> which, size_t 
 void AddRows(std::span<const std::byte* const> rows, std::span<const uint32_t> targets, size_t dim,
              std::byte* out) {
   HWY_DYNAMIC_DISPATCH(AddRowsLoop)(rows, targets, dim, out);
+}
+
+void WidenRows(std::span<const std::byte* const> rows, size_t dim, std::byte* out) {
+  HWY_DYNAMIC_DISPATCH(WidenRowsLoop)(rows, dim, out);
+}
+
+void NarrowFloats(const std::byte* floats, size_t count, std::byte* out) {
+  HWY_DYNAMIC_DISPATCH(NarrowLoop)(floats, count, out);
 }
 
 float MaxMagnitude(const std::byte* values, size_t count) {

@@ -25,6 +25,12 @@ void SumGroups(const RowGroups& groups, std::span<const uint32_t> which, size_t 
 void AddRows(std::span<const std::byte* const> rows, std::span<const uint32_t> targets, size_t dim,
              std::byte* out);
 
+// Writes `rows`, of `dim` bfloat16 each, to consecutive float32 rows of `out`.
+void WidenRows(std::span<const std::byte* const> rows, size_t dim, std::byte* out);
+
+// Rounds `count` floats to the nearest bfloat16.
+void NarrowFloats(const std::byte* floats, size_t count, std::byte* out);
+
 // The largest absolute value among `count` floats. It is NaN or infinite if any of them is.
 float MaxMagnitude(const std::byte* values, size_t count);
 

@@ -33,6 +33,7 @@ stage_tests() {
 }
 
 stage_python() {
+  install_packages iproute2
   configure_release
   build build embank_python
   "$venv/bin/python" -m pytest --quiet

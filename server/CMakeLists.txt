@@ -12,5 +12,5 @@ target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)
 
 embank_library(embank_rpc
   rpc/control_handlers.cc rpc/data_handlers.cc rpc/grpc_peers.cc rpc/listen_address.cc
-  rpc/request_parts.cc rpc/server.cc)
+  rpc/local_server.cc rpc/request_parts.cc rpc/server.cc)
 target_link_libraries(embank_rpc PUBLIC embank_cluster PRIVATE embank_wire)

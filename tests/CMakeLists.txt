@@ -36,7 +36,8 @@ embank_tests(core SOURCES coordinator_test.cc storage_test.cc LIBRARIES embank_c
 # Real shard processes and real sockets.
 embank_tests(cluster
   SOURCES calls_test.cc cli_test.cc exactly_once_test.cc failures_test.cc formation_test.cc
-          golden_test.cc large_test.cc model_test.cc raw_requests_test.cc tables_test.cc
+          golden_test.cc large_test.cc model_test.cc pipeline_test.cc raw_requests_test.cc
+          shared_memory_test.cc tables_test.cc wire_dtype_test.cc
   LIBRARIES embank_storage embank_test_cluster embank_wire nlohmann_json::nlohmann_json)
 target_compile_definitions(cluster_tests
   PRIVATE EMBANK_GOLDEN="${CMAKE_CURRENT_SOURCE_DIR}/golden/golden.json")

@@ -19,7 +19,7 @@ forbid() {
 rpc='grpc|google/protobuf|embank/v1/|common/wire/'
 forbid 'server/|cli/' client
 forbid "server/|cli/|client/|grpc|google/protobuf" python/native
-forbid 'client/|cli/|embank/(client|table|pending|cluster_status)\.h' server common common/wire/*
+forbid 'client/|cli/|embank/(client|table|pending|pipeline|cluster_status)\.h' server common common/wire/*
 forbid "server/|$rpc" common
 forbid "$rpc|server/rpc/" server/kernels server/storage server/cluster
 forbid 'server/cluster/' server/kernels server/storage

@@ -17,9 +17,11 @@ struct Call {
   Endpoint* endpoint = nullptr;
   Message request = {};
   size_t reply_bytes = 0;  // Roughly. A larger exchange is given longer before it is repeated.
+  std::shared_ptr<LocalChannel> channel = {};  // If set, `request` was written into it.
 
   // Set by CallAll. An error names the shard.
   absl::StatusOr<Message> reply = absl::UnknownError("not called");
+  int attempts = 0;
   bool refused = false;  // It had no effect: it was not sent, or its only attempt got a no.
 };
 
@@ -33,6 +35,8 @@ struct CallOptions {
 };
 
 // Makes all the calls at once, and returns when each has a reply or an error.
+//
+// A call that has a channel goes through it, and over gRPC if that breaks.
 //
 // A call whose connection fails is made again. One that stays unanswered is also made again, on a
 // new connection, while the earlier attempts go on; the first answer counts. So `method` must be

@@ -94,6 +94,14 @@ static_assert(static_cast<int>(DType::kBFloat16) == v1::TableSpec::BFLOAT16);
 
 }  // namespace
 
+v1::TableSpec::DType ToProto(DType dtype) { return static_cast<v1::TableSpec::DType>(dtype); }
+
+absl::StatusOr<DType> FromProto(v1::TableSpec::DType proto) {
+  if (v1::TableSpec::DType_IsValid(proto)) return static_cast<DType>(proto);
+  return absl::InvalidArgumentError(
+      absl::StrCat("there is no dtype number ", static_cast<int>(proto)));
+}
+
 v1::Member ToProto(const Member& member) {
   v1::Member proto;
   proto.set_address(member.address);
@@ -116,7 +124,7 @@ v1::TableEntry ToProto(const TableEntry& entry) {
   spec.set_name(entry.spec.name);
   spec.set_rows(entry.spec.rows);
   spec.set_dim(entry.spec.dim);
-  spec.set_dtype(static_cast<v1::TableSpec::DType>(entry.spec.dtype));
+  spec.set_dtype(ToProto(entry.spec.dtype));
   spec.set_seed(entry.spec.seed.value_or(0));
   SetInitializer(entry.spec.init, spec);
   SetOptimizer(entry.spec.optimizer, spec);

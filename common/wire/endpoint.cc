@@ -4,6 +4,7 @@
 #include <grpcpp/create_channel.h>
 #include <grpcpp/security/credentials.h>
 
+#include "common/address.h"
 #include "common/wire/grpc_types.h"
 
 namespace embank::wire {
@@ -27,6 +28,11 @@ std::shared_ptr<grpc::Channel> Endpoint::channel() {
 void Endpoint::Distrust(const std::shared_ptr<grpc::Channel>& suspect) {
   std::lock_guard lock(mutex_);
   if (channel_ == suspect) channel_.reset();
+}
+
+void Endpoint::TrySharedMemory(uint64_t instance) {
+  local_ =
+      std::make_shared<LocalChannels>(local::SocketName(instance, ParseHostPort(address_)->port));
 }
 
 }  // namespace embank::wire

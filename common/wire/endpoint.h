@@ -1,9 +1,12 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <mutex>
 #include <string>
 #include <utility>
+
+#include "common/wire/local_channel.h"
 
 namespace grpc {
 class Channel;
@@ -25,8 +28,16 @@ class Endpoint {
   // That escapes both a connection that died silently and gRPC's own long reconnection backoff.
   void Distrust(const std::shared_ptr<grpc::Channel>& suspect);
 
+  // Lets LeaseChannel look for the shard with this instance on this host. Call it before the
+  // endpoint is shared among threads.
+  void TrySharedMemory(uint64_t instance);
+
+  // Null if the call must go over gRPC.
+  std::shared_ptr<LocalChannel> LeaseChannel() const { return local_ ? local_->Lease() : nullptr; }
+
  private:
   const std::string address_;
+  std::shared_ptr<LocalChannels> local_;
   std::mutex mutex_;  // Guards channel_.
   std::shared_ptr<grpc::Channel> channel_;
 };

@@ -68,7 +68,8 @@ size_t TotalSize(const std::vector<Bytes>& fragments) {
 size_t Message::size() const { return TotalSize(fragments); }
 
 std::byte* MessageWriter::AddFragment(size_t bytes) {
-  std::byte* const start = buffers_.emplace_back(AllocateBuffer(bytes)).get();
+  std::byte* start = arena_ ? arena_->Take(bytes) : nullptr;
+  if (start == nullptr) start = buffers_.emplace_back(AllocateBuffer(bytes)).get();
   fragments_.emplace_back(start, bytes);
   return start;
 }
@@ -85,6 +86,8 @@ ArrayWriter MessageWriter::AddArray(Field field, size_t bytes) {
 Message MessageWriter::Finish(const google::protobuf::MessageLite& header) && {
   header.SerializeWithCachedSizesToArray(
       reinterpret_cast<uint8_t*>(AddFragment(header.ByteSizeLong())));
+  if (buffers_.empty()) return {std::move(fragments_), std::move(arena_)};
+  buffers_.emplace_back(arena_, nullptr);
   return {std::move(fragments_), std::make_shared<std::vector<Buffer>>(std::move(buffers_))};
 }
 

@@ -1,16 +1,18 @@
-// Protobuf messages whose arrays bypass protobuf: they are written straight into the buffers that
-// gRPC sends, and read where gRPC received them.
+// Protobuf messages whose arrays bypass protobuf: they are written straight into shared memory or
+// the buffers that gRPC sends, and read where they arrive.
 #pragma once
 
 #include <cstddef>
 #include <cstring>
 #include <memory>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <absl/status/statusor.h>
 
 #include "common/buffer.h"
+#include "common/wire/arena.h"
 
 namespace google::protobuf {
 class MessageLite;
@@ -54,6 +56,9 @@ class ArrayWriter {
 
 class MessageWriter {
  public:
+  MessageWriter() = default;
+  // Writes into `arena`, unless that is null, for as long as it has room.
+  explicit MessageWriter(std::shared_ptr<Arena> arena) : arena_(std::move(arena)) {}
   // The array must be filled before the message is sent.
   ArrayWriter AddArray(Field field, size_t bytes);
 
@@ -63,6 +68,7 @@ class MessageWriter {
  private:
   std::byte* AddFragment(size_t bytes);
 
+  std::shared_ptr<Arena> arena_;
   std::vector<Bytes> fragments_;
   std::vector<Buffer> buffers_;
 };

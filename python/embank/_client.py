@@ -1,5 +1,6 @@
 """The connection to a cluster."""
 
+import math
 import numbers
 import os
 import threading
@@ -44,6 +45,7 @@ def connect(
     transport: Transport = "auto",
     *,
     pool_on_shards: bool = True,
+    wire_dtype: DType = "float32",
 ) -> "Client":
     """Connects to a cluster, or forms one if all the shards are blank.
 
@@ -52,15 +54,26 @@ def connect(
             variable EMBANK_CLUSTER. Once a cluster has formed, any live member is enough.
         timeout: How many seconds a call may go without progress. Within it, lost connections and
             replies are retried.
-        transport: "auto" takes the fastest way to each shard, and "grpc" always takes gRPC.
+        transport: "auto" takes shared memory to shards on this host and gRPC to the others;
+            "grpc" always takes gRPC. The bits are the same.
         pool_on_shards: Lets the shards pool bags when that moves fewer bytes. A pooled row's last
             bits then depend on the number of shards.
+        wire_dtype: "bfloat16" halves the bytes of lookups and updates, by rounding rows and summed
+            gradients to the nearest on the way. Assignments stay exact.
     """
     if not isinstance(timeout, numbers.Real) or not timeout > 0:
         raise InvalidArgumentError(f"timeout must be a number of seconds above 0, not {timeout!r}")
     if transport not in get_args(Transport):
         raise InvalidArgumentError(f'transport must be "auto" or "grpc", not {transport!r}')
-    options = {"timeout": float(timeout), "pool_on_shards": bool(pool_on_shards)}
+    if _specs.dtype_name(wire_dtype) not in get_args(DType):
+        problem = f'wire_dtype must be "float32" or "bfloat16", not {wire_dtype!r}'
+        raise InvalidArgumentError(problem)
+    options = {
+        "timeout": float(timeout),
+        "pool_on_shards": bool(pool_on_shards),
+        "transport": transport,
+        "wire_dtype": _specs.dtype_name(wire_dtype),
+    }
     client = Client(_Reference(uuid.uuid4().hex, _read_addresses(addresses), options))
     client._handle()
     return client
@@ -109,6 +122,11 @@ class Client:
     def addresses(self) -> list[str]:
         """The addresses of all the cluster's shards."""
         return list(self._reference.addresses)
+
+    @property
+    def transports(self) -> list[str]:
+        """How rows would travel to each shard right now: "shm", for shared memory, or "grpc"."""
+        return self._handle().transports
 
     def create_table(
         self,
@@ -170,12 +188,24 @@ class Client:
         lookups = [copy_lookup(lookup) for lookup in self._lookups(items)]
         return Pending(self._handle().lookup_async(lookups), [item[3] for item in lookups], None)
 
+    def prefetch_many(self, items: Iterable[LookupItem]) -> Pending[list[Floats]]:
+        """A background lookup that takes its turn among this client's background writes.
+
+        It sees all that were started before it, and none that are started after.
+        """
+        lookups = [copy_lookup(lookup) for lookup in self._lookups(items)]
+        return Pending(self._handle().prefetch(lookups), [item[3] for item in lookups], None)
+
     def update_many_async(
         self, items: Iterable[UpdateItem], *, lr: float | None = None
     ) -> Pending[None]:
         """`update_many` in the background. The arguments are copied, and may be reused at once."""
-        updates = [copy_update(update) for update in self._updates(items, lr)]
-        return Pending(self._handle().update_async(updates), None, self._abandoned)
+        return self._start([copy_update(update) for update in self._updates(items, lr)])
+
+    def flush(self) -> None:
+        """Waits for all background writes, and raises a failure that nobody else will hear of."""
+        self._handle().prefetch([]).wait_for(math.inf)
+        self._abandoned.check(leave_running=0)
 
     def reconnect(self) -> None:
         """Connects to all the shards again. If every one has restarted, forms a new cluster."""
@@ -221,10 +251,17 @@ class Client:
             if self._connected is None:
                 token, options = self._reference.token, self._reference.options
                 self._connected = _native.connect(
-                    self.addresses, options["timeout"], options["pool_on_shards"]
+                    self.addresses,
+                    options["timeout"],
+                    options["pool_on_shards"],
+                    options["transport"] == "grpc",
+                    _native.DType[options["wire_dtype"]],
                 )
                 self._reference = _Reference(token, tuple(self._connected.addresses), options)
             return self._connected
+
+    def _start(self, updates: list[Update]) -> Pending[None]:
+        return Pending(self._handle().update_async(updates), None, self._abandoned)
 
     def _wrap(self, table: _native.Table) -> Table:
         return Table(self, _specs.from_native(table.spec), table.id, table)

@@ -100,6 +100,11 @@ class TableSpec:
     seed: int | None
 
 
+def dtype_name(dtype: object) -> str:
+    """NumPy's and PyTorch's own names for the two types will do."""
+    return getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+
+
 def from_native(spec: _native.TableSpec) -> TableSpec:
     dtype: DType = "float32" if spec.dtype == _native.DType.float32 else "bfloat16"
     init, optimizer = _part_from_native(spec.init), _part_from_native(spec.optimizer)
@@ -113,12 +118,10 @@ def to_native(spec: TableSpec) -> _native.TableSpec:
     native.rows = _whole_number(spec, "rows", -(2**63), 2**63)
     native.dim = _whole_number(spec, "dim", -(2**63), 2**63)
     native.seed = None if spec.seed is None else _whole_number(spec, "seed", 0, 2**64)
-    # NumPy's and PyTorch's own names for the two types will do.
-    dtype = getattr(spec.dtype, "__name__", str(spec.dtype)).removeprefix("torch.")
-    if dtype not in get_args(DType):
+    if dtype_name(spec.dtype) not in get_args(DType):
         problem = f'dtype must be "float32" or "bfloat16", not {spec.dtype!r}'
         raise InvalidArgumentError(about(spec.name, problem))
-    native.dtype = _native.DType[dtype]
+    native.dtype = _native.DType[dtype_name(spec.dtype)]
     native.init = _part_to_native(spec, "init", get_args(Initializer))
     native.optimizer = _part_to_native(spec, "optimizer", get_args(Optimizer))
     return native

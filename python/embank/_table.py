@@ -145,6 +145,11 @@ class Table:
         item = copy_lookup(lookup_item(self._handle(), self.spec, ids))
         return Pending(self.client._handle().lookup_async([item]), item[3], None)
 
+    def prefetch(self, ids: ArrayLike | Bags) -> Pending[Floats]:
+        """`lookup` in the background, in its turn among this client's background writes."""
+        item = copy_lookup(lookup_item(self._handle(), self.spec, ids))
+        return Pending(self.client._handle().prefetch([item]), item[3], None)
+
     def update_async(
         self, ids: ArrayLike | Bags, gradients: ArrayLike, *, lr: float | None = None
     ) -> Pending[None]:

@@ -14,8 +14,12 @@
 namespace embank::python {
 namespace {
 
-Client Connect(const std::vector<std::string>& addresses, double timeout, bool pool_on_shards) {
-  const ClientOptions options{.timeout = absl::Seconds(timeout), .pool_on_shards = pool_on_shards};
+Client Connect(const std::vector<std::string>& addresses, double timeout, bool pool_on_shards,
+               bool grpc_only, DType wire_dtype) {
+  const ClientOptions options{.timeout = absl::Seconds(timeout),
+                              .pool_on_shards = pool_on_shards,
+                              .transport = grpc_only ? Transport::kGrpc : Transport::kAuto,
+                              .wire_dtype = wire_dtype};
   return CallForValue([&] { return Client::Connect(addresses, options); });
 }
 
@@ -36,6 +40,7 @@ nb::class_<Client> BindClient(nb::module_& module) {
       .def("refresh", [](const Table& table) { Call([&] { return table.Refresh(); }); });
   return nb::class_<Client>(module, "Client")
       .def_prop_ro("addresses", &Client::addresses)
+      .def_prop_ro("transports", &Client::transports)
       .def("create_table", CreateTable)
       .def("open_table",
            [](const Client& client, const std::string& name) {

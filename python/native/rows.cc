@@ -110,6 +110,10 @@ void BindRows(nb::module_& module, nb::class_<Client>& client) {
            [](const Client& self, const Lookups& lookups) {
              return BackgroundCall(self.LookupManyAsync(ToItems(lookups)), lookups, {});
            })
+      .def("prefetch",
+           [](const Client& self, const Lookups& lookups) {
+             return BackgroundCall(self.PrefetchMany(ToItems(lookups)), lookups, {});
+           })
       .def("update_async", [](const Client& self, const Updates& updates) {
         return BackgroundCall(self.UpdateManyAsync(ToItems(updates)), {}, updates);
       });

@@ -9,6 +9,7 @@
 #include <cstdint>
 #include <variant>
 
+#include "common/bfloat16.h"
 #include "common/portable.h"
 #include "server/kernels/random.h"
 
@@ -30,12 +31,11 @@ struct BFloat16Weights {
   static constexpr size_t kBytes = 2;
 
   EMBANK_FORMULA static float Read(const std::byte* row, size_t c) {
-    return BitCast<float>(uint32_t{Load<uint16_t>(row, c)} << 16);
+    return FromBFloat16(Load<uint16_t>(row, c));
   }
 
-  // Rounds to the nearest, ties to even.
   EMBANK_FORMULA static void Write(std::byte* row, size_t c, float value) {
-    Store(row, c, Truncate(value, 0x7fff + (BitCast<uint32_t>(value) >> 16 & 1)));
+    Store(row, c, ToBFloat16(value));
   }
 
   // Rounds up or down at random, so that the expected result is `value`. The gradient joins the key
@@ -43,14 +43,7 @@ struct BFloat16Weights {
   EMBANK_FORMULA static void WriteUpdated(std::byte* row, size_t c, float value, uint64_t key,
                                           float gradient) {
     const uint32_t bits = RandomBits(key, static_cast<uint32_t>(c)) ^ BitCast<uint32_t>(gradient);
-    Store(row, c, Truncate(value, Mix32(bits) >> 16));
-  }
-
- private:
-  // Adds `nudge` to the bits that are dropped, unless that would round a number up to infinity.
-  EMBANK_FORMULA static uint16_t Truncate(float value, uint32_t nudge) {
-    const auto bits = BitCast<uint32_t>(value);
-    return static_cast<uint16_t>(((bits & 0x7fffffff) < 0x7f7f0000 ? bits + nudge : bits) >> 16);
+    Store(row, c, ToBFloat16(value, Mix32(bits) >> 16));
   }
 };
 

@@ -25,15 +25,16 @@ wire::Message Encode(const Outcome& outcome) {
 
 }  // namespace
 
-Reply HandleDescribe(Services services, const wire::Message& message) {
+Reply HandleDescribe(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::DescribeRequest>(message));
   if (request.generation() != 0) {
     EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
   }
-  return wire::Encode(wire::ToProto(services.shard.Report(request.table_name())));
+  return wire::MessageWriter(services.reply_memory)
+      .Finish(wire::ToProto(services.shard.Report(request.table_name())));
 }
 
-Reply HandleForm(Services services, const wire::Message& message) {
+Reply HandleForm(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::FormRequest>(message));
   EMBANK_ASSIGN_OR_RETURN(std::vector<Member> members, wire::FromProto(request.members()));
   EMBANK_RETURN_IF_ERROR(ValidatePartitionCount(request.partitions()));
@@ -41,7 +42,7 @@ Reply HandleForm(Services services, const wire::Message& message) {
       services.coordinator.Form(std::move(members), request.partitions(), DeadlineOf(request)));
 }
 
-Reply HandleCreateTable(Services services, const wire::Message& message) {
+Reply HandleCreateTable(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::CreateTableRequest>(message));
   EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
   EMBANK_ASSIGN_OR_RETURN(const TableEntry table, wire::FromProto(request.table()));
@@ -57,13 +58,13 @@ Reply HandleCreateTable(Services services, const wire::Message& message) {
   return Encode(services.coordinator.CreateTable(table, if_exists, DeadlineOf(request)));
 }
 
-Reply HandleDropTable(Services services, const wire::Message& message) {
+Reply HandleDropTable(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::DropTableRequest>(message));
   EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
   return Encode(services.coordinator.DropTable(request.table_id(), DeadlineOf(request)));
 }
 
-Reply HandleClaim(Services services, const wire::Message& message) {
+Reply HandleClaim(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::ClaimRequest>(message));
   EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance()));
   if (request.release()) {
@@ -74,7 +75,7 @@ Reply HandleClaim(Services services, const wire::Message& message) {
   return wire::Encode(v1::ClaimReply());
 }
 
-Reply HandleSync(Services services, const wire::Message& message) {
+Reply HandleSync(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::SyncRequest>(message));
   const Deadline deadline = DeadlineOf(request);
   EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance()));

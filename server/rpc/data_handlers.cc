@@ -1,5 +1,4 @@
 #include <cstring>
-#include <numeric>
 #include <utility>
 
 #include <absl/container/flat_hash_set.h>
@@ -8,9 +7,12 @@
 #include "common/batch_checks.h"
 #include "common/buffer.h"
 #include "common/merged_rows.h"
+#include "common/parallel.h"
 #include "common/spec.h"
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "common/wire/convert.h"
+#include "common/wire/values.h"
 #include "server/rpc/handlers.h"
 #include "server/rpc/request_parts.h"
 
@@ -22,8 +24,8 @@ constexpr int64_t kHighestStep = int64_t{1} << 62;  // Leaves clients room to co
 // A part of a write that has passed every check: distinct IDs, with a finite row for each.
 struct CheckedWrite {
   StoredTable::Selection selection;
-  std::vector<const std::byte*> rows;
-  Buffer merged;  // Holds the rows, unless they are still in the request.
+  wire::ValueRows values;
+  Buffer merged;  // Holds the rows that are sums or products.
 };
 
 absl::Status CheckSettings(const v1::Part& proto, Merge merge) {
@@ -38,104 +40,134 @@ absl::Status CheckSettings(const v1::Part& proto, Merge merge) {
   return ValidateLearningRate(proto.lr());
 }
 
-absl::StatusOr<CheckedWrite> CheckWrite(const v1::Part& proto, const RequestPart& part,
-                                        wire::ArrayReader& values, Merge merge) {
+// Gives `write` a row for each distinct ID, in place of one for each ID or bag.
+absl::Status MergeRows(const RequestPart& part, const Deduped& deduped, Merge merge,
+                       CheckedWrite& write) {
+  std::vector<const std::byte*>& rows = write.values.rows;
+  if (part.has_bags) {
+    std::vector<const std::byte*> bag_rows(part.ids.size());
+    for (size_t i = 0; i < bag_rows.size(); ++i) bag_rows[i] = rows[part.bags[i]];
+    rows = std::move(bag_rows);
+  }
+  if (part.weights.empty() && deduped.ids.size() == part.ids.size()) return absl::OkStatus();
+
+  const MergedRows merged(deduped, rows, part.weights, part.dim(), merge);
+  rows.resize(deduped.ids.size());
+  std::vector<uint32_t> computed;
+  for (uint32_t i = 0; i < rows.size(); ++i) {
+    rows[i] = merged.Unchanged(i);
+    if (rows[i] == nullptr) computed.push_back(i);
+  }
+  write.merged = AllocateBuffer(computed.size() * part.row_bytes());
+  for (size_t i = 0; i < computed.size(); ++i) {
+    rows[computed[i]] = write.merged.get() + i * part.row_bytes();
+  }
+  return merged.Write(computed, write.merged.get());
+}
+
+absl::Status CheckWrite(const v1::Part& proto, const RequestPart& part, Merge merge,
+                        CheckedWrite& write) {
   EMBANK_RETURN_IF_ERROR(CheckSettings(proto, merge));
-  CheckedWrite write;
-  write.rows = values.Rows(part.value_rows, part.row_bytes());
-  EMBANK_RETURN_IF_ERROR(CheckFinite(write.rows, part.dim(),
+  EMBANK_RETURN_IF_ERROR(CheckFinite(write.values.rows, part.dim(),
                                      merge == Merge::kSum ? "gradient" : "value",
                                      part.has_bags ? std::span<const int64_t>() : part.ids));
   const Deduped deduped = Dedup(part.ids);
   absl::StatusOr<StoredTable::Selection> selection = part.table->Select(deduped.ids);
   if (!selection.ok()) return part.table->Select(part.ids).status();  // With the true position.
   write.selection = *std::move(selection);
-  if (!part.has_bags && deduped.ids.size() == part.ids.size()) return write;
-
-  if (part.has_bags) {
-    std::vector<const std::byte*> bag_rows(part.ids.size());
-    for (size_t i = 0; i < bag_rows.size(); ++i) bag_rows[i] = write.rows[part.bags[i]];
-    write.rows = std::move(bag_rows);
-  }
-  std::vector<uint32_t> all(deduped.ids.size());
-  std::iota(all.begin(), all.end(), 0);
-  write.merged = AllocateBuffer(all.size() * part.row_bytes());
-  EMBANK_RETURN_IF_ERROR(MergedRows(deduped, write.rows, part.weights, part.dim(), merge)
-                             .Write(all, write.merged.get()));
-  write.rows.resize(all.size());
-  for (uint32_t i : all) write.rows[i] = write.merged.get() + i * part.row_bytes();
-  return write;
+  return MergeRows(part, deduped, merge, write);
 }
 
-Reply HandleWrite(const Shard& shard, const wire::Message& message, Merge merge) {
+// Calls `work` with the index of each part, and returns the first error.
+absl::Status ForEachPart(const std::vector<RequestPart>& parts,
+                         absl::FunctionRef<absl::Status(int)> work) {
+  return ParallelTry(parts.size(), ValueBytes(parts), [&](size_t i) {
+    return AboutTable(parts[i].table->spec().name, work(static_cast<int>(i)));
+  });
+}
+
+Reply HandleWrite(const Services& services, const wire::Message& message, Merge merge) {
   v1::WriteRequest request;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
+  EMBANK_ASSIGN_OR_RETURN(const DType dtype, wire::FromProto(request.values_dtype()));
   EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
-                          ReadParts(shard, request.generation(), request.parts(), arrays));
-  EMBANK_RETURN_IF_ERROR(CheckArraySize("values", arrays.values, ValueBytes(parts)));
+                          ReadParts(services.shard, request.generation(), request.parts(), arrays));
+  EMBANK_RETURN_IF_ERROR(
+      CheckArraySize("values", arrays.values, wire::WireBytes(ValueBytes(parts), dtype)));
   const WriteId id{request.writer(), request.sequence()};
   if (id.writer == 0 || id.sequence == 0) {
     return absl::InvalidArgumentError("a write needs a writer and a sequence, neither of them 0");
   }
 
-  std::vector<CheckedWrite> writes;
-  absl::flat_hash_set<uint64_t> tables;
-  for (int i = 0; i < request.parts_size(); ++i) {
-    absl::StatusOr<CheckedWrite> write =
-        tables.insert(request.parts(i).table_id()).second
-            ? CheckWrite(request.parts(i), parts[i], arrays.values, merge)
-            : absl::InvalidArgumentError("a write may have only one part for a table");
-    EMBANK_RETURN_IF_ERROR(AboutTable(parts[i].table->spec().name, write.status()));
-    writes.push_back(*std::move(write));
+  std::vector<CheckedWrite> writes(parts.size());
+  absl::flat_hash_set<const StoredTable*> tables;
+  for (size_t i = 0; i < parts.size(); ++i) {
+    if (!tables.insert(parts[i].table.get()).second) {
+      return AboutTable(parts[i].table->spec().name,
+                        absl::InvalidArgumentError("a write may have only one part for a table"));
+    }
+    writes[i].values = wire::ReadValues(arrays.values, parts[i].value_rows, parts[i].dim(), dtype);
   }
+  EMBANK_RETURN_IF_ERROR(ForEachPart(
+      parts, [&](int i) { return CheckWrite(request.parts(i), parts[i], merge, writes[i]); }));
 
-  v1::WriteReply reply;
-  for (int i = 0; i < request.parts_size(); ++i) {
+  EMBANK_RETURN_IF_ERROR(ForEachPart(parts, [&](int i) {
     const v1::Part& proto = request.parts(i);
     StoredTable& table = *parts[i].table;
     if (merge == Merge::kSum) {
       const double lr = proto.has_lr() ? proto.lr() : LearningRate(table.spec().optimizer);
-      table.Update(writes[i].selection, writes[i].rows, proto.step(), lr, id);
+      table.Update(writes[i].selection, writes[i].values.rows, proto.step(), lr, id);
     } else {
-      table.Assign(writes[i].selection, writes[i].rows, id);
+      table.Assign(writes[i].selection, writes[i].values.rows, id);
     }
-    reply.add_steps(table.step());
+    return absl::OkStatus();
+  }));
+  v1::WriteReply reply;
+  for (const RequestPart& part : parts) reply.add_steps(part.table->step());
+  return wire::MessageWriter(services.reply_memory).Finish(reply);
+}
+
+absl::Status LookUpPart(const RequestPart& part, std::byte* out) {
+  EMBANK_ASSIGN_OR_RETURN(const StoredTable::Selection selection, part.table->Select(part.ids));
+  if (part.has_bags) {
+    memset(out, 0, part.value_bytes());
+    part.table->Pool(selection, part.bags, part.weights, out);
+  } else {
+    part.table->Lookup(selection, out);
   }
-  return wire::Encode(reply);
+  return absl::OkStatus();
 }
 
 }  // namespace
 
-Reply HandleLookup(Services services, const wire::Message& message) {
+Reply HandleLookup(const Services& services, const wire::Message& message) {
   v1::LookupRequest request;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
+  EMBANK_ASSIGN_OR_RETURN(const DType dtype, wire::FromProto(request.values_dtype()));
   EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
                           ReadParts(services.shard, request.generation(), request.parts(), arrays));
-  v1::LookupReply reply;
-  wire::MessageWriter writer;
-  wire::ArrayWriter values = writer.AddArray(wire::Field::kValues, ValueBytes(parts));
-  for (const RequestPart& part : parts) {
-    const absl::StatusOr<StoredTable::Selection> selection = part.table->Select(part.ids);
-    EMBANK_RETURN_IF_ERROR(AboutTable(part.table->spec().name, selection.status()));
-    const size_t bytes = part.value_rows * part.row_bytes();
-    std::byte* const out = values.Reserve(bytes);
-    if (part.has_bags) {
-      memset(out, 0, bytes);
-      part.table->Pool(*selection, part.bags, part.weights, out);
-    } else {
-      part.table->Lookup(*selection, out);
-    }
-    reply.add_steps(part.table->step());
+  wire::MessageWriter writer(services.reply_memory);
+  wire::ArrayWriter values =
+      writer.AddArray(wire::Field::kValues, wire::WireBytes(ValueBytes(parts), dtype));
+  std::vector<std::byte*> outs(parts.size());
+  for (size_t i = 0; i < parts.size(); ++i) {
+    outs[i] = values.Reserve(wire::WireBytes(parts[i].value_bytes(), dtype));
   }
+  EMBANK_RETURN_IF_ERROR(ForEachPart(parts, [&](int i) {
+    return wire::WriteValues(outs[i], parts[i].value_bytes(), dtype,
+                             [&](std::byte* out) { return LookUpPart(parts[i], out); });
+  }));
+  v1::LookupReply reply;
+  for (const RequestPart& part : parts) reply.add_steps(part.table->step());
   return std::move(writer).Finish(reply);
 }
 
-Reply HandleUpdate(Services services, const wire::Message& message) {
-  return HandleWrite(services.shard, message, Merge::kSum);
+Reply HandleUpdate(const Services& services, const wire::Message& message) {
+  return HandleWrite(services, message, Merge::kSum);
 }
 
-Reply HandleAssign(Services services, const wire::Message& message) {
-  return HandleWrite(services.shard, message, Merge::kKeepLast);
+Reply HandleAssign(const Services& services, const wire::Message& message) {
+  return HandleWrite(services, message, Merge::kKeepLast);
 }
 
 }  // namespace embank

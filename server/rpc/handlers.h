@@ -12,19 +12,20 @@ namespace embank {
 struct Services {
   Shard& shard;
   Coordinator& coordinator;
+  std::shared_ptr<wire::Arena> reply_memory = {};  // Where the reply should go, if anywhere.
 };
 
 using Reply = absl::StatusOr<wire::Message>;
 
-Reply HandleLookup(Services services, const wire::Message& message);
-Reply HandleUpdate(Services services, const wire::Message& message);
-Reply HandleAssign(Services services, const wire::Message& message);
+Reply HandleLookup(const Services& services, const wire::Message& message);
+Reply HandleUpdate(const Services& services, const wire::Message& message);
+Reply HandleAssign(const Services& services, const wire::Message& message);
 
-Reply HandleDescribe(Services services, const wire::Message& message);
-Reply HandleForm(Services services, const wire::Message& message);
-Reply HandleCreateTable(Services services, const wire::Message& message);
-Reply HandleDropTable(Services services, const wire::Message& message);
-Reply HandleClaim(Services services, const wire::Message& message);
-Reply HandleSync(Services services, const wire::Message& message);
+Reply HandleDescribe(const Services& services, const wire::Message& message);
+Reply HandleForm(const Services& services, const wire::Message& message);
+Reply HandleCreateTable(const Services& services, const wire::Message& message);
+Reply HandleDropTable(const Services& services, const wire::Message& message);
+Reply HandleClaim(const Services& services, const wire::Message& message);
+Reply HandleSync(const Services& services, const wire::Message& message);
 
 }  // namespace embank

@@ -82,7 +82,7 @@ absl::StatusOr<std::vector<RequestPart>> ReadParts(
 
 size_t ValueBytes(const std::vector<RequestPart>& parts) {
   size_t bytes = 0;
-  for (const RequestPart& part : parts) bytes += part.value_rows * part.row_bytes();
+  for (const RequestPart& part : parts) bytes += part.value_bytes();
   return bytes;
 }
 

@@ -23,6 +23,7 @@ struct RequestPart {
 
   size_t dim() const { return table->spec().dim; }
   size_t row_bytes() const { return dim() * sizeof(float); }
+  size_t value_bytes() const { return value_rows * row_bytes(); }  // In float32.
 };
 
 // Finds each part's table, checks the sizes, offsets and weights, and consumes all of `arrays` but

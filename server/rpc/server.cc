@@ -1,9 +1,9 @@
 #include "server/rpc/server.h"
 
 #include <algorithm>
-#include <array>
 #include <condition_variable>
 #include <mutex>
+#include <optional>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -19,43 +19,16 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "common/wire/grpc_types.h"
-#include "common/wire/methods.h"
+#include "common/wire/local_protocol.h"
 #include "common/work_queue.h"
 #include "server/rpc/grpc_peers.h"
 #include "server/rpc/handlers.h"
 #include "server/rpc/listen_address.h"
+#include "server/rpc/local_server.h"
+#include "server/rpc/methods.h"
 
 namespace embank {
 namespace {
-
-// Where a handler runs. Data calls stay on the thread that read them, which saves a wake-up and
-// finds the request in cache. Calls that wait go to other threads, and the coordinator's are kept
-// apart because they wait for calls of the other kind.
-enum class Lane { kInline, kFromCoordinator, kCoordinator };
-
-struct Method {
-  const char* path;
-  Reply (*handle)(Services, const wire::Message&);
-  Lane lane;
-};
-
-constexpr std::array kMethods = {
-    Method{wire::kLookup, HandleLookup, Lane::kInline},
-    Method{wire::kUpdate, HandleUpdate, Lane::kInline},
-    Method{wire::kAssign, HandleAssign, Lane::kInline},
-    Method{wire::kDescribe, HandleDescribe, Lane::kInline},
-    Method{wire::kClaim, HandleClaim, Lane::kFromCoordinator},
-    Method{wire::kSync, HandleSync, Lane::kFromCoordinator},
-    Method{wire::kForm, HandleForm, Lane::kCoordinator},
-    Method{wire::kCreateTable, HandleCreateTable, Lane::kCoordinator},
-    Method{wire::kDropTable, HandleDropTable, Lane::kCoordinator},
-};
-
-const Method* FindMethod(const std::string& path) {
-  const auto* found = std::find_if(kMethods.begin(), kMethods.end(),
-                                   [&](const Method& method) { return path == method.path; });
-  return found == kMethods.end() ? nullptr : found;
-}
 
 // One call, from its arrival to its reply. It has one operation under way at a time, and is that
 // operation's tag.
@@ -76,6 +49,7 @@ class Server::Impl {
   explicit Impl(ShardOptions options) : shard_(std::move(options)) {}
 
   ~Impl() {
+    local_.reset();
     if (server_) {
       server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
       // Nothing may be started on a queue that has been shut down.
@@ -100,6 +74,8 @@ class Server::Impl {
     server_ = builder.BuildAndStart();
     if (!server_) return absl::FailedPreconditionError("cannot listen on " + address.ToString());
 
+    local_.emplace(wire::local::SocketName(shard_.instance(), port_),
+                   Services{shard_, coordinator_});
     for (size_t i = std::clamp<size_t>(UsableCores(), 2, 32); i > 0; --i) {
       AwaitCall();
       pollers_.emplace_back([this] { Poll(); });
@@ -192,6 +168,7 @@ class Server::Impl {
   GrpcPeers peers_;
   Coordinator coordinator_{shard_, peers_, {}};
 
+  std::optional<LocalServer> local_;
   grpc::AsyncGenericService service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::Server> server_;

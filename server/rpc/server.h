@@ -9,7 +9,7 @@
 
 namespace embank {
 
-// A shard that answers gRPC calls until it is destroyed.
+// A shard that answers calls, over gRPC and through shared memory, until it is destroyed.
 class Server {
  public:
   // `address` comes from ResolveListenAddress. Port 0 picks a free one.

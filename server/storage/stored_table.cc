@@ -16,7 +16,7 @@
 namespace embank {
 namespace {
 
-constexpr int64_t kBytesPerMark = 32;  // A pair of words in a hash map that is about half full.
+constexpr int64_t kBytesPerWriter = 80;  // Its entry in a hash map that is about half full.
 
 // The stretch of `items` that goes with a kernel call; an empty list stays empty.
 template <typename T>
@@ -32,13 +32,13 @@ StoredTable::StoredTable(const TableSpec& spec, Partitioner partitioner, MemoryB
       partitioner_(partitioner),
       partition_bits_(std::countr_zero(partitioner.partitions())),
       reservation_(budget),
-      partitions_(partitioner.partitions()) {}
+      is_here_(partitioner.partitions()) {}
 
 absl::StatusOr<std::unique_ptr<StoredTable>> StoredTable::Allocate(
     const TableSpec& spec, Partitioner partitioner, std::span<const uint32_t> partitions,
     MemoryBudget& budget) {
   std::unique_ptr<StoredTable> table(new StoredTable(spec, partitioner, budget));
-  for (uint32_t partition : partitions) table->partitions_[partition].here = true;
+  for (uint32_t partition : partitions) table->is_here_[partition] = 1;
   table->stored_rows_ = DenseIndex::CountRows(partitioner, partitions, spec.rows);
   const size_t record_bytes = table->format_.record_bytes;
   int64_t bytes = 0;
@@ -72,7 +72,7 @@ absl::StatusOr<StoredTable::Selection> StoredTable::Select(std::span<const int64
   std::vector<uint32_t> partition_of(ids.size());
   for (size_t position = 0; position < ids.size(); ++position) {
     const uint32_t partition = partitioner_.Partition(ids[position]);
-    if (!partitions_[partition].here) {
+    if (is_here_[partition] == 0) {
       return absl::FailedPreconditionError(absl::StrCat("ID ", ids[position], " at position ",
                                                         position, " is in partition ", partition,
                                                         ", which another shard holds"));
@@ -115,7 +115,7 @@ template <typename Kernel>
 void StoredTable::ReadStripe(const Selection& selection, size_t stripe, Kernel kernel) const {
   const size_t begin = selection.starts_[stripe];
   std::vector<std::byte*> records(selection.CountIn(stripe));
-  std::shared_lock lock(stripes_[stripe]);
+  std::shared_lock lock(stripes_[stripe].lock);
   for (size_t i = 0; i < records.size(); ++i) records[i] = Record(selection, begin + i);
   kernel(records, begin);
 }
@@ -149,34 +149,43 @@ void StoredTable::Pool(const Selection& selection, std::span<const uint32_t> bag
   }
 }
 
+// Needs the stripe's lock. Their number is a power of two, and a partition's is at its low bits.
+std::span<uint64_t> StoredTable::MarksOf(uint64_t writer, Stripe& stripe) {
+  std::vector<uint64_t>& marks = stripe.marks[writer];
+  if (marks.empty()) {
+    marks.resize(std::max<size_t>(partitioner_.partitions() / kStripes, 1));
+    reservation_.ForceGrow(kBytesPerWriter + std::ssize(marks) * int64_t{sizeof(uint64_t)});
+  }
+  return marks;
+}
+
 // Calls kernel(records, rows, ids) for each stripe, on the partitions that have not seen `write`.
 // Those are marked only afterwards, so running out of memory midway leaves the marks true.
 template <typename Kernel>
 void StoredTable::Write(const Selection& selection, std::span<const std::byte* const> rows,
                         WriteId write, Kernel kernel) {
-  std::vector<uint64_t*> marks(partitions_.size());  // This writer's, found on first use.
+  std::vector<std::byte*> records(rows.size());
+  std::vector<const std::byte*> ordered_rows(rows.size());
+  std::vector<int64_t> ids(rows.size());
   ForStripesInParallel(selection, [&](size_t stripe) {
-    std::vector<uint64_t*> stripe_marks;
-    std::vector<std::byte*> records(selection.CountIn(stripe));
-    std::vector<const std::byte*> ordered_rows(records.size());
-    std::vector<int64_t> ids(records.size());
-
-    std::lock_guard lock(stripes_[stripe]);
-    size_t count = 0;
-    for (size_t i = selection.starts_[stripe]; i < selection.starts_[stripe + 1]; ++i) {
-      const uint32_t partition = selection.partitions_[i];
-      if (marks[partition] == nullptr) {
-        const auto [entry, is_new] = partitions_[partition].marks.try_emplace(write.writer, 0);
-        if (is_new) reservation_.ForceGrow(kBytesPerMark);
-        marks[partition] = stripe_marks.emplace_back(&entry->second);
-      }
-      if (*marks[partition] >= write.sequence) continue;
-      records[count] = Record(selection, i);
-      ordered_rows[count] = rows[selection.positions_[i]];
-      ids[count++] = selection.ids_[i];
+    const size_t begin = selection.starts_[stripe];
+    const size_t end = selection.starts_[stripe + 1];
+    std::lock_guard lock(stripes_[stripe].lock);
+    const std::span<uint64_t> marks = MarksOf(write.writer, stripes_[stripe]);
+    const auto mark = [&](size_t i) -> uint64_t& {
+      return marks[selection.partitions_[i] & (marks.size() - 1)];
+    };
+    size_t next = begin;
+    for (size_t i = begin; i < end; ++i) {
+      if (mark(i) >= write.sequence) continue;
+      records[next] = Record(selection, i);
+      ordered_rows[next] = rows[selection.positions_[i]];
+      ids[next++] = selection.ids_[i];
     }
-    kernel(Stretch(records, 0, count), Stretch(ordered_rows, 0, count), Stretch(ids, 0, count));
-    for (uint64_t* mark : stripe_marks) *mark = std::max(*mark, write.sequence);
+    const size_t count = next - begin;
+    kernel(Stretch(records, begin, count), Stretch(ordered_rows, begin, count),
+           Stretch(ids, begin, count));
+    for (size_t i = begin; i < end; ++i) mark(i) = std::max(mark(i), write.sequence);
   });
 }
 

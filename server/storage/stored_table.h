@@ -78,16 +78,18 @@ class StoredTable {
   void Assign(const Selection& selection, std::span<const std::byte* const> values, WriteId write);
 
  private:
-  struct PartitionState {
-    bool here = false;
-    // Each writer's last sequence. Guarded by the partition's stripe, as are its records.
-    absl::flat_hash_map<uint64_t, uint64_t> marks;
+  // A run of consecutive partitions. The lock guards their records and their marks.
+  struct Stripe {
+    mutable std::shared_mutex lock;
+    // For each writer, its last sequence in each of the partitions.
+    absl::flat_hash_map<uint64_t, std::vector<uint64_t>> marks;
   };
 
   StoredTable(const TableSpec& spec, Partitioner partitioner, MemoryBudget& budget);
 
   size_t StripeOf(uint32_t partition) const { return partition * kStripes >> partition_bits_; }
   std::byte* Record(const Selection& selection, size_t i) const;
+  std::span<uint64_t> MarksOf(uint64_t writer, Stripe& stripe);
 
   template <typename Work>
   void ForStripesInParallel(const Selection& selection, Work work) const;
@@ -104,8 +106,8 @@ class StoredTable {
   Reservation reservation_;  // Before index_, so that it is given back after the memory is.
   DenseIndex index_;
   int64_t stored_rows_ = 0;
-  std::vector<PartitionState> partitions_;
-  mutable std::array<std::shared_mutex, kStripes> stripes_;
+  std::vector<uint8_t> is_here_;  // By partition.
+  std::array<Stripe, kStripes> stripes_;
   std::atomic<int64_t> step_ = 0;
 };
 

@@ -87,8 +87,10 @@ TEST(Threads, AddingToTheSameRowsLosesNothingAndTearsNoRow) {
   std::vector<std::jthread> threads;
   threads.reserve(kThreads);
   for (int i = 0; i < kThreads; ++i) {
-    // Half of them share a client, and half have their own.
-    threads.emplace_back(train, i % 2 == 0 ? shared : Must(cluster.Connect().OpenTable("t")));
+    // Half of them share a client, and half have their own, over gRPC.
+    threads.emplace_back(
+        train, i % 2 == 0 ? shared
+                          : Must(cluster.Connect({.transport = Transport::kGrpc}).OpenTable("t")));
   }
   threads.clear();
   EXPECT_EQ(AllRows(shared), Floats(kRows * kDim, kThreads * kUpdates));

@@ -25,8 +25,18 @@ auto ByTheDeadline(Call call) {
   return result;
 }
 
-// The parameter says whether the victim is the coordinator.
-class Failure : public testing::TestWithParam<bool> {
+// Whether the victim is the coordinator, and how the client reaches it.
+using Setting = std::tuple<bool, Transport>;
+
+std::string NameOf(const testing::TestParamInfo<Setting>& info) {
+  const auto [coordinator, transport] = info.param;
+  return std::string(coordinator ? "Coordinator" : "Member") +
+         (transport == Transport::kGrpc ? "OverGrpc" : "");
+}
+
+auto Transports() { return testing::Values(Transport::kAuto, Transport::kGrpc); }
+
+class Failure : public testing::TestWithParam<Setting> {
  protected:
   absl::Status Lookup() { return table_.Lookup(ids_, absl::MakeSpan(rows_)); }
   absl::Status Update() { return table_.Update(ids_, ones_); }
@@ -34,19 +44,20 @@ class Failure : public testing::TestWithParam<bool> {
 
   TestCluster cluster_{3};
   Table created_ = Must(cluster_.Connect().CreateTable(Counter("t", 1000, 1)));
-  Client client_ = cluster_.Connect({.timeout = kTimeout});
+  Client client_ = cluster_.Connect({.timeout = kTimeout, .transport = std::get<1>(GetParam())});
   Table table_ = Must(client_.OpenTable("t"));
-  TestShard& victim_ = cluster_[(cluster_.CoordinatorIndex() + (GetParam() ? 0 : 1)) % 3];
+  TestShard& victim_ =
+      cluster_[(cluster_.CoordinatorIndex() + (std::get<0>(GetParam()) ? 0 : 1)) % 3];
   const std::string named_ = "shard " + victim_.address();
   const Ids ids_ = Range(1000);
   const Floats ones_ = Floats(1000, 1);
   Floats rows_ = Floats(1000);
 };
 
-INSTANTIATE_TEST_SUITE_P(Of, Failure, testing::Bool(),
-                         [](const auto& info) { return info.param ? "Coordinator" : "Member"; });
+INSTANTIATE_TEST_SUITE_P(Of, Failure, testing::Combine(testing::Bool(), Transports()), NameOf);
 
 TEST_P(Failure, AKilledShardIsNamedByTheDeadline) {
+  ASSERT_OK(Lookup());
   victim_.Kill();
   const absl::Status lookup = ByTheDeadline([&] { return Lookup(); });
   EXPECT_ERROR(lookup, kUnavailable, "table \"t\"", named_);
@@ -67,7 +78,22 @@ TEST_P(Failure, AFrozenShardIsNamedByTheDeadlineAndServesAgainWhenThawed) {
   EXPECT_THAT(AllRows(table_), Each(testing::AnyOf(-1, -2)));
 }
 
+TEST_P(Failure, AnInterruptScopeEndsACallThatWaits) {
+  const Table patient =
+      Must(cluster_.Connect({.timeout = absl::Hours(1), .transport = std::get<1>(GetParam())})
+               .OpenTable("t"));
+  victim_.Freeze();
+  int asked = 0;
+  const InterruptScope scope([&] { return ++asked == 3; });
+  const absl::Status status = patient.Update(ids_, ones_);
+  EXPECT_ERROR(status, kCancelled, named_);
+  EXPECT_TRUE(MaybeApplied(status));
+  EXPECT_FALSE(MaybeApplied(patient.Update(ids_, ones_)));
+  EXPECT_EQ(asked, 3);
+}
+
 TEST_P(Failure, AShardThatRestartedBlankGivesDataLoss) {
+  ASSERT_OK(Lookup());
   victim_.Kill();
   victim_.Start();
   EXPECT_ERROR(Lookup(), kDataLoss, named_, "lost its rows");
@@ -92,7 +118,8 @@ TEST_P(Failure, AnyLiveMemberIsEnoughToConnect) {
 }
 
 class MemberFailure : public Failure {};
-INSTANTIATE_TEST_SUITE_P(Of, MemberFailure, testing::Values(false));
+INSTANTIATE_TEST_SUITE_P(Of, MemberFailure, testing::Values(Setting{false, Transport::kAuto}),
+                         NameOf);
 
 TEST_P(MemberFailure, ACreationThatMeetsAFrozenShardLeavesNothingBehind) {
   const std::vector<int64_t> before = cluster_.MemoryUsed();
@@ -180,7 +207,8 @@ TEST(ForkedChild, FailsAtOnceAndLeavesTheParentsWritesIntact) {
 TEST(FrozenShard, AnUpdateTooLargeForTheSocketStillEndsByTheDeadline) {
   TestCluster cluster(1);
   ASSERT_OK(cluster.Connect().CreateTable(Counter("t", 4000, 1000)));
-  const Table table = Must(cluster.Connect({.timeout = kTimeout}).OpenTable("t"));
+  const Table table =
+      Must(cluster.Connect({.timeout = kTimeout, .transport = Transport::kGrpc}).OpenTable("t"));
   const Floats ones(4'000'000, 1);
   // These widen HTTP/2's window until the socket is what blocks.
   for (int i = 0; i < 20; ++i) table.Update(Range(4000), ones).IgnoreError();

@@ -12,15 +12,22 @@ using testing::Each;
 
 bool MachineHas(int64_t bytes) { return Must(ReadHostMemory()).available > bytes; }
 
-TEST(Large, A300MegabyteUpdateIsOneOptimizerStep) {
+using LargeCalls = testing::TestWithParam<Transport>;
+INSTANTIATE_TEST_SUITE_P(On, LargeCalls, testing::Values(Transport::kAuto, Transport::kGrpc),
+                         [](const auto& info) {
+                           return info.param == Transport::kGrpc ? "Grpc" : "SharedMemory";
+                         });
+
+TEST_P(LargeCalls, A300MegabyteUpdateIsOneOptimizerStep) {
   constexpr int64_t kRows = 600'000;
   constexpr int64_t kDim = 128;
   const TestCluster cluster(2);
-  const Table table = Must(cluster.Connect().CreateTable({.name = "t",
-                                                          .rows = kRows,
-                                                          .dim = kDim,
-                                                          .init = Constant{0},
-                                                          .optimizer = SparseAdam{.lr = 1}}));
+  const Table table = Must(cluster.Connect({.transport = GetParam()})
+                               .CreateTable({.name = "t",
+                                             .rows = kRows,
+                                             .dim = kDim,
+                                             .init = Constant{0},
+                                             .optimizer = SparseAdam{.lr = 1}}));
   // Adam's first step is -lr times the gradient's sign. A piece sent as a second step would be 26%
   // shorter, and ID 0, which is at both ends, would move twice.
   Ids ids = Range(kRows);
@@ -77,12 +84,12 @@ struct Shape {
   int64_t row_bytes;  // With Adagrad's state.
 };
 
-TEST(Large, AShardsResidentMemoryIsCloseToItsRowsAndState) {
+TEST_P(LargeCalls, AShardsResidentMemoryIsCloseToItsRowsAndState) {
 #ifdef __SANITIZE_ADDRESS__
   GTEST_SKIP() << "AddressSanitizer holds on to freed memory";
 #endif
   TestCluster cluster(1);
-  const Client client = cluster.Connect();
+  const Client client = cluster.Connect({.transport = GetParam()});
   for (const Shape& shape :
        {Shape{1'000'000, 64, DType::kFloat32, 512}, Shape{60'000'000, 1, DType::kFloat32, 8},
         Shape{80'000'000, 1, DType::kBFloat16, 6}}) {

@@ -160,9 +160,11 @@ class RandomRun {
 };
 
 // Every value that every kind of table held after every operation, and every pooled bag.
-Floats History(int shards, const Words& flags, bool pool_on_shards) {
+Floats History(int shards, const Words& flags, bool pool_on_shards,
+               Transport transport = Transport::kAuto) {
   const TestCluster cluster(shards, flags);
-  const Client client = cluster.Connect({.pool_on_shards = pool_on_shards});
+  const Client client = cluster.Connect({.pool_on_shards = pool_on_shards, .transport = transport});
+  EXPECT_THAT(client.transports(), testing::Each(transport == Transport::kAuto ? "shm" : "grpc"));
   const std::array<Initializer, 3> initializers = {Normal{0.5}, Uniform{-1, 2}, Constant{0.3}};
   const std::array<Optimizer, 4> optimizers = {
       SGD{.lr = 0.01}, Adagrad{.lr = 0.1, .initial_accumulator_value = 0.5},
@@ -189,6 +191,13 @@ TEST(Model, MatchesWithTheSameBitsOnAnyNumberOfShards) {
   const Floats one = History(1, {}, false);
   for (const int shards : {2, 3, 5}) {
     EXPECT_TRUE(SameBits(History(shards, {}, false), one)) << shards << " shards";
+  }
+}
+
+TEST(Model, MatchesWithTheSameBitsOnEitherTransport) {
+  for (const bool pool_on_shards : {false, true}) {
+    EXPECT_TRUE(
+        SameBits(History(2, {}, pool_on_shards, Transport::kGrpc), History(2, {}, pool_on_shards)));
   }
 }
 

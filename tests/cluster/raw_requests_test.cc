@@ -134,6 +134,8 @@ TEST_F(Raw, WrongLengthsAndOverflowingSizesAreRefused) {
 TEST_F(Raw, BadContentsAreRefused) {
   EXPECT_REFUSED(request.set_generation(0), kInvalidArgument, "generation");
   EXPECT_REFUSED(request.set_generation(1), kDataLoss, "lost its rows");
+  EXPECT_REFUSED(request.set_values_dtype(static_cast<v1::TableSpec::DType>(2)), kInvalidArgument,
+                 "dtype");
   EXPECT_REFUSED(request.set_writer(0), kInvalidArgument, "writer");
   EXPECT_REFUSED(request.set_sequence(0), kInvalidArgument, "sequence");
   EXPECT_REFUSED(part.set_table_id(1), kNotFound, "no such table");

@@ -51,6 +51,7 @@ class TestShard {
   void Freeze();
   void Thaw();
 
+  pid_t pid() const { return process_->pid(); }
   int64_t ResidentBytes() const;
 
  private:

@@ -1,4 +1,5 @@
-// The embank client. This is the only header that a trainer needs.
+// The embank client. This is the only header that a trainer needs; embank/pipeline.h adds
+// overlap.
 //
 //   absl::StatusOr<embank::Client> client = embank::Client::Connect({"ps0:7070", "ps1:7070"});
 //   absl::StatusOr<embank::Table> words =
@@ -29,12 +30,21 @@
 
 namespace embank {
 
+enum class Transport {
+  kAuto,  // Shared memory to shards on this host, and gRPC to the others. The bits are the same.
+  kGrpc,
+};
+
 struct ClientOptions {
   // How long a call may go without progress. Within it, lost connections and replies are retried.
   absl::Duration timeout = absl::Seconds(30);
   // Lets the shards pool bags when that moves fewer bytes. The order of the sum, and so its last
   // bits, then depend on the number of shards.
   bool pool_on_shards = true;
+  Transport transport = Transport::kAuto;
+  // kBFloat16 halves the bytes of lookups and updates. Rows, and gradients once they are summed,
+  // are then rounded to the nearest bfloat16 on the way, on every transport. Assign stays exact.
+  DType wire_dtype = DType::kFloat32;
 };
 
 // What CreateTable does if the name is taken. By default it fails with ALREADY_EXISTS.
@@ -77,6 +87,9 @@ class Client {
   // The addresses of all the cluster's shards. Empty after Close().
   std::vector<std::string> addresses() const;
 
+  // How rows would travel to each of them right now: "shm", for shared memory, or "grpc".
+  std::vector<std::string> transports() const;
+
   // Creates the table on every shard or on none. RESOURCE_EXHAUSTED if a shard has no room for it.
   absl::StatusOr<Table> CreateTable(const TableSpec& spec, CreateOptions options = {}) const;
 
@@ -93,6 +106,10 @@ class Client {
   // Several lookups in one round trip.
   absl::Status LookupMany(absl::Span<const LookupItem> items) const;
   Pending LookupManyAsync(absl::Span<const LookupItem> items) const;
+
+  // A background lookup that takes its turn among this client's background writes: it sees all
+  // that were started before it, and none that are started after.
+  Pending PrefetchMany(absl::Span<const LookupItem> items) const;
 
   // Several updates in one round trip. Bad input in one leaves all the tables unchanged. Items that
   // share a table make one step, with their gradients summed, and must agree on the rate.

@@ -12,6 +12,7 @@ from embank._errors import InvalidArgumentError, InvalidTypeError
 from embank._specs import Adagrad, Constant, DType, Optimizer, TableSpec, about
 from embank._table import Table
 from embank.torch._gradient import gradient_of
+from embank.torch._prefetched import Prefetched
 
 Self = TypeVar("Self", bound="TableModule")
 
@@ -65,6 +66,7 @@ class TableModule(torch.nn.Module):
         self.num_embeddings, self.embedding_dim = table.shape
         self._weight = RemoteWeight(table.shape, not freeze)
         self._gradient = gradient_of(table)
+        self._prefetched = Prefetched()
 
     @classmethod
     def from_pretrained(
@@ -119,10 +121,11 @@ class TableModule(torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()
-        return {key: value for key, value in state.items() if key != "_gradient"}
+        return {key: state[key] for key in state if key not in ("_gradient", "_prefetched")}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        super().__setstate__({**state, "_gradient": gradient_of(state["table"])})
+        own = {"_gradient": gradient_of(state["table"]), "_prefetched": Prefetched()}
+        super().__setstate__({**state, **own})
 
     def _apply(
         self: Self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True
@@ -139,6 +142,8 @@ class TableModule(torch.nn.Module):
             if tuple(weights.shape) != self.table.shape:
                 problem = f"it is {self.table.shape}, but {prefix}weight is {tuple(weights.shape)}"
                 raise InvalidArgumentError(about(self.table.name, problem))
+            self._prefetched.clear()
+            self.table.client.flush()
             _upload(self.table, weights)
         super()._load_from_state_dict(others, prefix, *rest)
 

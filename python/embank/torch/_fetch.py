@@ -1,15 +1,19 @@
 """The step of autograd's graph that crosses to the shards."""
 
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Iterable, Sequence
+from typing import Any, TypeAlias
 
 import torch
 
 from embank._arrays import Floats
-from embank._client import Client
+from embank._client import Client, LookupItem
+from embank._errors import InvalidArgumentError
 from embank.torch._base import TableModule
 from embank.torch._gradient import TableGradient
+from embank.torch._prefetched import Prefetch
 from embank.torch._requests import Request
+
+Use: TypeAlias = tuple[TableModule, Request]
 
 
 class _Rows(torch.autograd.Function):
@@ -29,16 +33,44 @@ class _Rows(torch.autograd.Function):
         return gradients.new_zeros(()), None, None, None
 
 
-def fetch(uses: Sequence[tuple[TableModule, Request]]) -> list[torch.Tensor]:
-    """Each module's output, from one round trip for each client."""
-    by_client: dict[Client, list[int]] = {}
-    for index, (module, _) in enumerate(uses):
-        by_client.setdefault(module.table.client, []).append(index)
+def fetch(uses: Sequence[Use]) -> list[torch.Tensor]:
+    """Each module's output. What was not prefetched takes one round trip for each client."""
     answers: dict[int, Floats] = {}
-    for client, indices in by_client.items():
-        items = [(uses[index][0].table, uses[index][1].batch) for index in indices]
-        answers.update(zip(indices, client.lookup_many(items), strict=True))
+    for index, (module, request) in enumerate(uses):
+        ahead = module._prefetched.take(request.batch, module._gradient.steps)
+        if ahead is not None:
+            answers[index] = ahead.rows()
+            module.table.client._handle()  # Raises the failure of an update that ran before it.
+    missing = [index for index in range(len(uses)) if index not in answers]
+    for client, indices in _by_client(uses, missing).items():
+        if client._abandoned.calls:
+            client.flush()
+        answers.update(zip(indices, client.lookup_many(_items(uses, indices)), strict=True))
     return [_output(*use, answers[index]) for index, use in enumerate(uses)]
+
+
+def prefetch(uses: Sequence[Use], max_staleness: int) -> None:
+    """Starts the lookups that `fetch` would make."""
+    if not isinstance(max_staleness, int) or max_staleness < 0:
+        problem = f"max_staleness must be a whole number of steps, not {max_staleness!r}"
+        raise InvalidArgumentError(problem)
+    for client, indices in _by_client(uses, range(len(uses))).items():
+        call = client.prefetch_many(_items(uses, indices))
+        for place, index in enumerate(indices):
+            module, request = uses[index]
+            last_step = module._gradient.steps + max_staleness
+            module._prefetched.add(Prefetch(request.batch, call, place, last_step))
+
+
+def _by_client(uses: Sequence[Use], indices: Iterable[int]) -> dict[Client, list[int]]:
+    by_client: dict[Client, list[int]] = {}
+    for index in indices:
+        by_client.setdefault(uses[index][0].table.client, []).append(index)
+    return by_client
+
+
+def _items(uses: Sequence[Use], indices: list[int]) -> list[LookupItem]:
+    return [(uses[index][0].table, uses[index][1].batch) for index in indices]
 
 
 def _output(module: TableModule, request: Request, answer: Floats) -> torch.Tensor:

@@ -33,6 +33,7 @@ class TableGradient:
         leaf: What an optimizer holds. Its `.grad` has a row for each distinct ID; with none it is
             empty, not None, because a GradScaler insists on finding some gradient.
         optimizers: Those that will send it.
+        steps: How many times one has.
     """
 
     def __init__(self, name: str, dim: int) -> None:
@@ -42,6 +43,7 @@ class TableGradient:
         self._pieces: list[Piece] = []
         self._ids: Ids | None = None  # None until it is used.
         self.optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
+        self.steps = 0
         with torch.inference_mode(False):
             self._zero = torch.zeros((), dtype=torch.float32, device="cpu")
             self.anchor = self._zero.clone().requires_grad_()

@@ -11,7 +11,7 @@ from embank._specs import about
 from embank._table import Table
 from embank.torch._base import TableModule
 from embank.torch._eager import never_compiled
-from embank.torch._fetch import fetch
+from embank.torch._fetch import Use, fetch, prefetch
 from embank.torch._requests import Mode, Request, bags_request, rows_request
 
 # The arguments of one module's forward pass.
@@ -41,7 +41,16 @@ class Embedding(TableModule):
         """Returns a row for each ID, in the shape `input.shape + (dim,)`."""
         return fetch([(self, self._request(input))])[0]
 
-    def _request(self, input: Tensor) -> Request:
+    @never_compiled
+    def prefetch(self, input: Tensor, *, max_staleness: int = 1) -> None:
+        """Starts looking up, in the background, what a later `forward` with equal IDs will need.
+
+        The rows miss the optimizer steps taken between the two calls. If those are more than
+        `max_staleness`, `forward` looks them up again.
+        """
+        prefetch([(self, self._request(input))], max_staleness)
+
+    def _request(self, input: Tensor, *, ahead: bool = False) -> Request:
         return rows_request(self.table.spec, input, self.padding_idx)
 
 
@@ -71,6 +80,7 @@ class EmbeddingBag(TableModule):
             raise InvalidArgumentError(about(table.name, problem))
         self.mode = mode
         self.include_last_offset = include_last_offset
+        self._trains_weights = False  # As of the last forward pass.
 
     @never_compiled
     def forward(
@@ -79,12 +89,33 @@ class EmbeddingBag(TableModule):
         """Returns a row for each bag: of 1-D IDs cut at `offsets`, or each row of 2-D IDs."""
         return fetch([(self, self._request(input, offsets, per_sample_weights))])[0]
 
+    @never_compiled
+    def prefetch(
+        self,
+        input: Tensor,
+        offsets: Tensor | None = None,
+        per_sample_weights: Tensor | None = None,
+        *,
+        max_staleness: int = 1,
+    ) -> None:
+        """As `Embedding.prefetch`. Leave out weights that the model has yet to compute."""
+        request = self._request(input, offsets, per_sample_weights, ahead=True)
+        prefetch([(self, request)], max_staleness)
+
     def extra_repr(self) -> str:
         return f"{super().extra_repr()}, mode={self.mode!r}"
 
     def _request(
-        self, input: Tensor, offsets: Tensor | None = None, per_sample_weights: Tensor | None = None
+        self,
+        input: Tensor,
+        offsets: Tensor | None = None,
+        per_sample_weights: Tensor | None = None,
+        *,
+        ahead: bool = False,
     ) -> Request:
+        learnt = getattr(per_sample_weights, "requires_grad", False) and torch.is_grad_enabled()
+        if not ahead:
+            self._trains_weights = learnt
         return bags_request(
             self.table.spec,
             input,
@@ -93,6 +124,7 @@ class EmbeddingBag(TableModule):
             self.mode,
             self.include_last_offset,
             self.padding_idx,
+            needs_rows=learnt or self._trains_weights,
         )
 
 
@@ -135,7 +167,12 @@ class EmbeddingBagCollection(torch.nn.Module):
 
         A feature is 2-D IDs, `(ids, offsets)` or `(ids, offsets, per_sample_weights)`.
         """
-        return dict(zip(features, fetch(self._uses(features)), strict=True))
+        return dict(zip(features, fetch(self._uses(features, ahead=False)), strict=True))
+
+    @never_compiled
+    def prefetch(self, features: Mapping[str, Feature], *, max_staleness: int = 1) -> None:
+        """As `Embedding.prefetch`, for all the features given, in one round trip."""
+        prefetch(self._uses(features, ahead=True), max_staleness)
 
     def requires_grad_(self, requires_grad: bool = True) -> "EmbeddingBagCollection":
         """Freezes or thaws all the features."""
@@ -148,10 +185,10 @@ class EmbeddingBagCollection(torch.nn.Module):
         for member in self._members.values():
             member.zero_grad()
 
-    def _uses(self, features: Mapping[str, Feature]) -> list[tuple[TableModule, Request]]:
-        uses: list[tuple[TableModule, Request]] = []
+    def _uses(self, features: Mapping[str, Feature], *, ahead: bool) -> list[Use]:
+        uses: list[Use] = []
         for name, feature in features.items():
             # A DataLoader turns tuples into lists.
             arguments: Any = feature if isinstance(feature, tuple | list) else (feature,)
-            uses.append((self[name], self[name]._request(*arguments)))
+            uses.append((self[name], self[name]._request(*arguments, ahead=ahead)))
         return uses

@@ -42,13 +42,24 @@ class Optimizer(torch.optim.Optimizer):
         lr: A rate for all the tables, in place of their own.
         synchronous: Under `torch.distributed` with several ranks this must be False, which says
             that each rank's update may be applied as it arrives, and is not averaged.
+        background: Makes `step()` return before the shards have answered. A failure is then raised
+            by the client's next call. A forward pass that was not prefetched waits for the steps
+            before it.
     """
 
     _step_supports_amp_scaling = True  # GradScaler then sets found_inf and grad_scale on this.
 
-    def __init__(self, model: Model, lr: float | None = None, *, synchronous: bool = True) -> None:
+    def __init__(
+        self,
+        model: Model,
+        lr: float | None = None,
+        *,
+        synchronous: bool = True,
+        background: bool = False,
+    ) -> None:
         self._tables = _tables_of(_modules_of(model))
         self._synchronous = synchronous
+        self._background = background
         if not self._tables:
             raise InvalidArgumentError("the model has no embank.torch module in it")
         self._check_ranks()
@@ -73,20 +84,29 @@ class Optimizer(torch.optim.Optimizer):
         with torch.enable_grad():
             loss = None if closure is None else closure()
         self._check_ranks()
-        taken = [(table, gradient.take()) for gradient, table in self._tables.items()]
+        taken = [(table, gradient, gradient.take()) for gradient, table in self._tables.items()]
         if getattr(self, "found_inf", False):
             return loss
         scale = getattr(self, "grad_scale", None)
         by_client: dict[Client, list[UpdateItem]] = {}
-        for (table, piece), group in zip(taken, self.param_groups, strict=True):
+        for (table, gradient, piece), group in zip(taken, self.param_groups, strict=True):
             if piece is None:
                 continue
+            gradient.steps += 1
             gradients = piece.gradients if scale is None else piece.gradients * (1 / float(scale))
             item = (table, piece.ids, gradients, float(group["lr"]))
             by_client.setdefault(table.client, []).append(item)
         for client, items in by_client.items():
-            client.update_many(items)
+            if self._background:  # The arrays are ours alone, so they need no copy.
+                client._start(client._updates(items, None))
+            else:
+                client.update_many(items)
         return loss
+
+    def flush(self) -> None:
+        """Waits until the shards have applied every background step, or raises its failure."""
+        for client in {table.client for table in self._tables.values()}:
+            client.flush()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
         """Discards the gradients that no step has used."""

@@ -48,7 +48,9 @@ def bags_request(
     mode: Mode,
     include_last_offset: bool,
     padding: int | None,
+    needs_rows: bool,
 ) -> Request:
+    """`needs_rows` says that the weights get a gradient, which takes each ID's row."""
     ids = _read_ids(spec, input)
     bounds = _bounds(spec, ids.size, *bag_offsets(ids, offsets, include_last_offset, spec))
     factors = None
@@ -58,8 +60,7 @@ def bags_request(
         factors = as_floats(weights, ids.shape, spec, "per_sample_weights").reshape(-1)
     ids = ids.reshape(-1)
 
-    # A weight's gradient needs its ID's row, and a scaler must get to see a weight that overflowed.
-    needs_rows = weights is not None and weights.requires_grad and torch.is_grad_enabled()
+    # A scaler must get to see a weight that overflowed.
     finite = factors is None or np.isfinite(factors).all()
     if is_on_host(input) and mode != "max" and not needs_rows and finite:
         return _pooled(spec, ids, bounds, factors, mode, padding)

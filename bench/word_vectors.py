@@ -16,6 +16,8 @@ from pathlib import Path
 from gensim.models import FastText, KeyedVectors
 from gensim.test.utils import datapath
 
+from workload import BUILD
+
 
 def score(vectors: KeyedVectors) -> list[float]:
     analogies = vectors.evaluate_word_analogies(
@@ -60,14 +62,13 @@ def run_gensim(**corpus: object) -> list[float]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--embank", type=Path, required=True, help="with word_vectors beside it")
     parser.add_argument("--rounds", type=int, default=3)
     args = parser.parse_args()
     results: dict[str, list[list[float]]] = defaultdict(list)
     with tempfile.TemporaryDirectory() as directory:
         text, output = Path(directory, "text.txt"), Path(directory, "vectors.txt")
         for _ in range(args.rounds):
-            results["embank"].append(run_embank(args.embank, text, output))
+            results["embank"].append(run_embank(BUILD / "bin/embank", text, output))
             # embank's trainer shuffles, and a dictionary in order costs gensim 10 points or more.
             lines = text.read_text().splitlines()
             random.Random(0).shuffle(lines)

@@ -1,0 +1,66 @@
+// Calls between a client and a shard on one host, through shared memory.
+//
+// A *channel* is a Unix socket and a buffer. The client connects, and passes the buffer as a memfd
+// whose size is sealed. For each call it writes the request into the buffer and sends a Packet that
+// says where; the shard writes the reply behind the request and answers with another. Requests and
+// replies are those of proto/embank/v1/shard.proto.
+//
+// The socket's name is abstract and the buffer has none, so both vanish with the two processes.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <string>
+
+#include <absl/strings/string_view.h>
+
+#include "common/descriptor.h"
+#include "common/pages.h"
+#include "common/wire/message.h"
+
+namespace embank::wire::local {
+
+// Room for the largest request that the client makes, with its reply. Only the pages that calls
+// have touched take memory.
+inline constexpr size_t kBufferBytes = size_t{20} << 20;
+
+// The instance makes a shard on another host, or in another network namespace, impossible to find.
+// The port does the same for one that the client reaches through a proxy. The first number is the
+// version of this protocol.
+std::string SocketName(uint64_t instance, int port);
+
+// These give an empty result on any failure, after which gRPC takes over.
+Descriptor Listen(const std::string& name);
+Descriptor Connect(const std::string& name);  // Its calls never block.
+bool SendDescriptor(const Descriptor& socket, const Descriptor& file);
+Pages SendNewBuffer(const Descriptor& socket);
+Pages ReceiveBuffer(const Descriptor& socket);  // Refuses one that could fault when it is used.
+
+struct Packet {
+  struct Fragment {
+    uint32_t offset;
+    uint32_t size;
+  };
+
+  uint32_t code = 0;  // In a reply, the status code.
+  uint32_t fragment_count = 0;
+  std::array<Fragment, 15> fragments = {};
+  std::array<char, 896> text = {};  // The method's path, or an error's message. NUL ends it early.
+
+  void SetText(absl::string_view whole);  // Cuts what does not fit.
+  absl::string_view Text() const;
+
+  // False unless all of `message` is in `buffer`.
+  bool PointTo(const Message& message, const Pages& buffer);
+  // Nothing unless all the fragments are within `buffer`. The result has no owner.
+  std::optional<Message> Open(const Pages& buffer) const;
+};
+
+bool Send(const Descriptor& socket, const Packet& packet);
+// Nothing if the other side has gone, or sent something else.
+std::optional<Packet> Receive(const Descriptor& socket);
+
+}  // namespace embank::wire::local

@@ -1,0 +1,43 @@
+// Which handler answers each call, and where it runs.
+#pragma once
+
+#include <algorithm>
+#include <array>
+
+#include <absl/strings/string_view.h>
+
+#include "common/wire/methods.h"
+#include "server/rpc/handlers.h"
+
+namespace embank {
+
+// Where a handler runs. Data calls stay on the thread that read them, which saves a wake-up and
+// finds the request in cache. Calls that wait go to other threads, and the coordinator's are kept
+// apart because they wait for calls of the other kind.
+enum class Lane { kInline, kFromCoordinator, kCoordinator };
+
+struct Method {
+  const char* path;
+  Reply (*handle)(const Services&, const wire::Message&);
+  Lane lane;
+};
+
+inline constexpr std::array kMethods = {
+    Method{wire::kLookup, HandleLookup, Lane::kInline},
+    Method{wire::kUpdate, HandleUpdate, Lane::kInline},
+    Method{wire::kAssign, HandleAssign, Lane::kInline},
+    Method{wire::kDescribe, HandleDescribe, Lane::kInline},
+    Method{wire::kClaim, HandleClaim, Lane::kFromCoordinator},
+    Method{wire::kSync, HandleSync, Lane::kFromCoordinator},
+    Method{wire::kForm, HandleForm, Lane::kCoordinator},
+    Method{wire::kCreateTable, HandleCreateTable, Lane::kCoordinator},
+    Method{wire::kDropTable, HandleDropTable, Lane::kCoordinator},
+};
+
+inline const Method* FindMethod(absl::string_view path) {
+  const auto* found = std::find_if(kMethods.begin(), kMethods.end(),
+                                   [&](const Method& method) { return path == method.path; });
+  return found == kMethods.end() ? nullptr : found;
+}
+
+}  // namespace embank
