@@ -23,12 +23,13 @@ SCRIPTS = {
     "bare_kernels": {"bare-kernels": "bare kernels, one thread"},
 }
 LABELS = {system: label for systems in SCRIPTS.values() for system, label in systems.items()}
-SERVERS = ("tensorflow-ps", "torch-rpc", "redis")
+SERVERS = ("tensorflow-ps", "torch-rpc")
 RATIOS = [
-    ("embank-shm", "the fastest server", SERVERS),
-    ("embank-grpc", "the fastest server", SERVERS),
+    ("embank-shm", "the faster parameter server", SERVERS),
+    ("embank-grpc", "the faster parameter server", SERVERS),
     ("embank-shm", "nn.Embedding", ("torch-local",)),
     ("embank-torch", "nn.Embedding", ("torch-local",)),
+    ("embank-shm", "Redis", ("redis",)),
     ("embank-shm", "FBGEMM", ("fbgemm",)),
 ]
 

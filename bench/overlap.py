@@ -60,7 +60,7 @@ def main() -> None:
     parser = workload.make_parser(__doc__)
     parser.set_defaults(rows=2_000_000, batch=[1024])
     parser.add_argument("--delay", type=float, default=2.0, help="in ms, each way")
-    parser.add_argument("--width", type=int, default=512, help="of PyTorch's two dense layers")
+    parser.add_argument("--width", type=int, default=256, help="of PyTorch's two dense layers")
     parser.add_argument("--compute", type=float, default=15.0, help="in ms, for C++")
     args = parser.parse_args()
     with embank.LocalCluster(args.shards) as cluster, ExitStack() as links:

@@ -32,37 +32,72 @@ size_t LikelyShare(size_t count, const Layout& layout) {
   return std::min(count, count / layout.members.size() * 5 / 4 + 16);
 }
 
+bool IsRoutedFor(const DistinctIds& distinct, const Layout& layout) {
+  return distinct.shares.size() == layout.members.size() && distinct.owners == layout.owners;
+}
+
+std::vector<Share> RouteRows(const Deduped& deduped, size_t begin, size_t end,
+                             const Layout& layout) {
+  const Partitioner partitioner = layout.partitioner();
+  const std::span<const int64_t> ids = std::span(deduped.ids).subspan(begin, end - begin);
+  // Each ID's member and its place there. Short loops without growing vectors run twice as fast.
+  std::vector<uint32_t> members(ids.size());
+  std::vector<uint32_t> places(ids.size());
+  std::vector<uint32_t> counts(layout.members.size());
+  for (size_t i = 0; i < ids.size(); ++i) members[i] = layout.owners[partitioner.Partition(ids[i])];
+  for (size_t i = 0; i < ids.size(); ++i) places[i] = counts[members[i]]++;
+  std::vector<Share> shares(counts.size());
+  for (size_t member = 0; member < shares.size(); ++member) {
+    shares[member].ids.resize(counts[member]);
+    shares[member].rows.resize(counts[member]);
+  }
+  for (size_t i = 0; i < ids.size(); ++i) {
+    shares[members[i]].ids[places[i]] = ids[i];
+    shares[members[i]].rows[places[i]] = static_cast<uint32_t>(begin + i);
+  }
+  return shares;
+}
+
 }  // namespace
 
-BatchPlan::BatchPlan(const Batch& batch, const Layout& layout, bool may_pool) : batch_(batch) {
+std::shared_ptr<const DistinctIds> RecentIds::Plan(std::span<const int64_t> ids,
+                                                   const Layout& layout) {
+  std::unique_lock lock(mutex_);
+  std::shared_ptr<const DistinctIds> latest = latest_;
+  lock.unlock();
+  if (latest && std::equal(ids.begin(), ids.end(), latest->ids.begin(), latest->ids.end()) &&
+      IsRoutedFor(*latest, layout)) {
+    return latest;
+  }
+  latest.reset();
+  const auto planned = std::make_shared<DistinctIds>();
+  planned->deduped = Dedup(ids);
+  planned->repeats = GroupRepeats(planned->deduped);
+  if (ids.size() > kPieceIds) return planned;  // Too much to keep.
+  planned->ids.assign(ids.begin(), ids.end());
+  planned->owners = layout.owners;
+  planned->shares = RouteRows(planned->deduped, 0, planned->deduped.ids.size(), layout);
+  lock.lock();
+  latest_ = planned;
+  return planned;
+}
+
+BatchPlan::BatchPlan(const Batch& batch, const Layout& layout, bool may_pool, RecentIds& recent)
+    : batch_(batch) {
   const size_t break_even =
       may_pool && !batch.bags.empty() ? BreakEvenIds(batch, layout) : batch.ids.size();
   // With long bags the start of the batch settles it, and a pooled plan needs no dedup of the rest.
-  pooled_ = 3 * break_even < batch.ids.size() &&
-            Dedup(batch.ids.first(2 * break_even)).ids.size() > break_even;
-  if (pooled_) return;
-  deduped_ = Dedup(batch.ids);
-  pooled_ = deduped_.ids.size() > break_even;
+  if (3 * break_even < batch.ids.size() &&
+      Dedup(batch.ids.first(2 * break_even)).ids.size() > break_even)
+    return;
+  distinct_ = recent.Plan(batch.ids, layout);
+  if (deduped().ids.size() > break_even) distinct_.reset();
 }
 
 std::vector<Share> BatchPlan::Route(size_t begin, size_t end, const Layout& layout) const {
-  return pooled_ ? RouteBags(begin, end, layout) : RouteRows(begin, end, layout);
-}
-
-std::vector<Share> BatchPlan::RouteRows(size_t begin, size_t end, const Layout& layout) const {
-  const Partitioner partitioner = layout.partitioner();
-  std::vector<Share> shares(layout.members.size());
-  for (Share& share : shares) {
-    share.ids.reserve(LikelyShare(end - begin, layout));
-    share.rows.reserve(LikelyShare(end - begin, layout));
-  }
-  for (size_t i = begin; i < end; ++i) {
-    const int64_t id = deduped_.ids[i];
-    Share& share = shares[layout.owners[partitioner.Partition(id)]];
-    share.ids.push_back(id);
-    share.rows.push_back(static_cast<uint32_t>(i));
-  }
-  return shares;
+  if (pooled()) return RouteBags(begin, end, layout);
+  const bool known = end - begin == units() && IsRoutedFor(*distinct_, layout);
+  return known ? distinct_->shares : RouteRows(deduped(), begin, end, layout);
 }
 
 std::vector<Share> BatchPlan::RouteBags(size_t begin, size_t end, const Layout& layout) const {

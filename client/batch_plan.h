@@ -3,6 +3,8 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
+#include <mutex>
 #include <span>
 #include <vector>
 
@@ -33,29 +35,49 @@ struct Share {
   std::vector<uint32_t> rows;
 };
 
+// What is worked out from a list of IDs that travels as a row for each distinct ID.
+struct DistinctIds {
+  Deduped deduped;
+  Repeats repeats;
+  // The next three are empty unless it is remembered.
+  std::vector<int64_t> ids = {};
+  std::vector<uint32_t> owners = {};
+  std::vector<Share> shares = {};
+};
+
+// Remembers a table's latest IDs, because an update mostly names those of the lookup before it.
+// Thread-safe.
+class RecentIds {
+ public:
+  std::shared_ptr<const DistinctIds> Plan(std::span<const int64_t> ids, const Layout& layout);
+
+ private:
+  std::mutex mutex_;  // Guards latest_.
+  std::shared_ptr<const DistinctIds> latest_;
+};
+
 // A batch travels as a row for each distinct ID, or pooled: as a row for each bag on each shard.
 class BatchPlan {
  public:
   // Pools if `may_pool` and that is fewer bytes.
-  BatchPlan(const Batch& batch, const Layout& layout, bool may_pool);
+  BatchPlan(const Batch& batch, const Layout& layout, bool may_pool, RecentIds& recent);
 
-  bool pooled() const { return pooled_; }
-  const Deduped& deduped() const { return deduped_; }  // Unless pooled.
+  bool pooled() const { return distinct_ == nullptr; }
+  const Deduped& deduped() const { return distinct_->deduped; }  // Unless pooled.
+  const Repeats& repeats() const { return distinct_->repeats; }  // Unless pooled.
   size_t row_bytes() const { return batch_.row_bytes; }
 
   // The units that the batch can be cut into: positions if pooled, otherwise distinct IDs.
-  size_t units() const { return pooled_ ? batch_.ids.size() : deduped_.ids.size(); }
+  size_t units() const { return pooled() ? batch_.ids.size() : deduped().ids.size(); }
 
   // Each member's share of the units [begin, end).
   std::vector<Share> Route(size_t begin, size_t end, const Layout& layout) const;
 
  private:
-  std::vector<Share> RouteRows(size_t begin, size_t end, const Layout& layout) const;
   std::vector<Share> RouteBags(size_t begin, size_t end, const Layout& layout) const;
 
   Batch batch_;
-  Deduped deduped_;
-  bool pooled_ = false;
+  std::shared_ptr<const DistinctIds> distinct_;
 };
 
 // How many units with rows of this size fit in a piece.

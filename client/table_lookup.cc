@@ -18,13 +18,11 @@ TableLookup::TableLookup(const LookupArguments& arguments, const Layout& layout,
       bags_(target_.bags ? BagOfEachPosition(target_.offsets(), target_.ids.size())
                          : std::vector<uint32_t>()),
       plan_({target_.ids, target_.table->row_bytes(), bags_, target_.weights()}, layout,
-            pool_on_shards) {
+            pool_on_shards, target_.table->recent_ids) {
   if (plan_.pooled()) {
     std::fill(out_.begin(), out_.end(), 0.0F);
   } else if (target_.bags) {
     distinct_rows_ = AllocateBuffer(plan_.units() * plan_.row_bytes());
-  } else {
-    repeats_ = GroupRepeats(plan_.deduped());
   }
 }
 
@@ -47,12 +45,13 @@ void TableLookup::Place(std::span<const uint32_t> meanings,
       memcpy(distinct_rows_.get() + meanings[i] * row_bytes, rows[i], row_bytes);
     }
   } else {
+    const Repeats& repeats = plan_.repeats();
     const RowPrefetcher prefetcher(row_bytes);
     for (size_t i = 0; i < rows.size(); ++i) {
       if (i + prefetcher.distance() < rows.size()) {
-        prefetcher.Fetch(out + repeats_.Of(meanings[i + prefetcher.distance()])[0] * row_bytes);
+        prefetcher.Fetch(out + repeats.Of(meanings[i + prefetcher.distance()])[0] * row_bytes);
       }
-      for (uint32_t position : repeats_.Of(meanings[i])) {
+      for (uint32_t position : repeats.Of(meanings[i])) {
         memcpy(out + position * row_bytes, rows[i], row_bytes);
       }
     }

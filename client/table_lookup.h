@@ -36,7 +36,7 @@ class TableLookup {
   const std::span<float> out_;
   const std::vector<uint32_t> bags_;
   const BatchPlan plan_;
-  Repeats repeats_;       // Without bags.
+
   Buffer distinct_rows_;  // With bags that are pooled here.
 };
 

@@ -5,6 +5,7 @@
 #include <cstdint>
 #include <utility>
 
+#include "client/batch_plan.h"
 #include "common/catalog.h"
 #include "common/text.h"
 
@@ -28,6 +29,7 @@ struct TableState {
   const uint64_t generation;
   std::atomic<int64_t> step = 0;  // The highest that this client has used or heard of.
   std::atomic<int64_t> stored_rows = 0;
+  RecentIds recent_ids;
 };
 
 }  // namespace embank::internal

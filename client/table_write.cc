@@ -55,12 +55,12 @@ absl::StatusOr<std::unique_ptr<TableWrite>> TableWrite::Prepare(
 
   const BatchPlan& plan = write->plan_.emplace(
       Batch{write->ids_, write->table().row_bytes(), write->bags_, write->scales_}, layout,
-      may_pool && write->ShardsMayExpandBags());
+      may_pool && write->ShardsMayExpandBags(), write->table().recent_ids);
   if (plan.pooled()) return write;
   std::vector<const std::byte*> bag_rows(write->bags_.size());
   for (size_t i = 0; i < bag_rows.size(); ++i) bag_rows[i] = write->rows_[write->bags_[i]];
-  write->merged_.emplace(plan.deduped(), bag_rows.empty() ? write->rows_ : bag_rows, write->scales_,
-                         write->table().dim(), merge);
+  write->merged_.emplace(plan.deduped(), plan.repeats(), bag_rows.empty() ? write->rows_ : bag_rows,
+                         write->scales_, write->table().dim(), merge);
   return write;
 }
 

@@ -83,6 +83,13 @@ class WriteCall {
     wire::MessageWriter message{channel};
   };
 
+  // Some of a share's rows, and where they go.
+  struct Block {
+    size_t plan;
+    std::span<const uint32_t> meanings;
+    std::byte* out;
+  };
+
   bool is_update() const { return merge_ == Merge::kSum; }
 
   absl::Status Prepare() {
@@ -100,7 +107,7 @@ class WriteCall {
     // An empty update is still a step, and one shard must remember it.
     const EmptyCuts empty_cuts = is_update() ? EmptyCuts::kSendToOneShard : EmptyCuts::kSkip;
     std::vector<Draft> drafts;
-    std::vector<std::pair<const ShardRequest::Part*, std::byte*>> targets;
+    std::vector<Block> blocks;
     size_t bytes = 0;
     for (ShardRequest& request : RoutePiece(piece, plans_, cluster_.layout, empty_cuts)) {
       auto channel = cluster_.endpoints[request.member]->LeaseChannel();
@@ -109,26 +116,32 @@ class WriteCall {
       bytes += draft.request.value_bytes;
       wire::ArrayWriter values = draft.message.AddArray(
           wire::Field::kValues, wire::WireBytes(draft.request.value_bytes, dtype_));
-      for (const ShardRequest::Part& part : draft.request.parts) {
-        targets.emplace_back(&part, values.Reserve(wire::WireBytes(FloatBytes(part), dtype_)));
-      }
+      for (const ShardRequest::Part& part : draft.request.parts)
+        CutIntoBlocks(part, values, blocks);
     }
-    EMBANK_RETURN_IF_ERROR(ParallelTry(targets.size(), bytes, [&](size_t i) {
-      return FillPart(*targets[i].first, targets[i].second);
-    }));
+    EMBANK_RETURN_IF_ERROR(
+        ParallelTry(blocks.size(), bytes, [&](size_t i) { return FillBlock(blocks[i]); }));
     return drafts;
   }
 
-  size_t FloatBytes(const ShardRequest::Part& part) const {
-    return part.share.rows.size() * plans_[part.plan]->row_bytes();
+  void CutIntoBlocks(const ShardRequest::Part& part, wire::ArrayWriter& values,
+                     std::vector<Block>& blocks) const {
+    const size_t row_bytes = plans_[part.plan]->row_bytes();
+    for (std::span<const uint32_t> rest = part.share.rows; !rest.empty();) {
+      const size_t count = std::min(rest.size(), BlockRows(row_bytes));
+      blocks.push_back({part.plan, rest.first(count),
+                        values.Reserve(wire::WireBytes(count * row_bytes, dtype_))});
+      rest = rest.subspan(count);
+    }
   }
 
-  absl::Status FillPart(const ShardRequest::Part& part, std::byte* out) const {
+  absl::Status FillBlock(const Block& block) const {
     const auto fill = [&](std::byte* floats) {
-      return writes_[part.plan]->Fill(part.share.rows, floats);
+      return writes_[block.plan]->Fill(block.meanings, floats);
     };
-    return AboutTable(tables_[part.plan]->entry.spec.name,
-                      wire::WriteValues(out, FloatBytes(part), dtype_, fill));
+    const size_t bytes = block.meanings.size() * plans_[block.plan]->row_bytes();
+    return AboutTable(tables_[block.plan]->entry.spec.name,
+                      wire::WriteValues(block.out, bytes, dtype_, fill));
   }
 
   absl::Status Send(std::vector<Draft> drafts, WriterPool::Lease& writer) {

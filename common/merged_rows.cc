@@ -1,13 +1,10 @@
 #include "common/merged_rows.h"
 
-#include <algorithm>
-#include <atomic>
 #include <cmath>
 #include <numeric>
 
 #include <absl/strings/str_cat.h>
 
-#include "common/parallel.h"
 #include "common/row_ops.h"
 
 namespace embank {
@@ -25,11 +22,13 @@ Repeats LastOfEach(const Deduped& deduped) {
 
 }  // namespace
 
-MergedRows::MergedRows(const Deduped& deduped, std::span<const std::byte* const> rows,
-                       std::span<const float> scales, size_t dim, Merge merge)
+MergedRows::MergedRows(const Deduped& deduped, const Repeats& repeats,
+                       std::span<const std::byte* const> rows, std::span<const float> scales,
+                       size_t dim, Merge merge)
     : ids_(deduped.ids),
       dim_(dim),
-      repeats_(merge == Merge::kSum ? GroupRepeats(deduped) : LastOfEach(deduped)),
+      last_(merge == Merge::kSum ? Repeats() : LastOfEach(deduped)),
+      repeats_(merge == Merge::kSum ? repeats : last_),
       rows_(repeats_.positions.size()),
       scales_(scales.empty() ? 0 : rows_.size()) {
   for (size_t i = 0; i < rows_.size(); ++i) rows_[i] = rows[repeats_.positions[i]];
@@ -37,20 +36,9 @@ MergedRows::MergedRows(const Deduped& deduped, std::span<const std::byte* const>
 }
 
 absl::Status MergedRows::Write(std::span<const uint32_t> which, std::byte* out) const {
-  // Each block is checked while it is still in cache.
-  constexpr size_t kBlockFloats = 16384;
-  const size_t block_rows = std::max<size_t>(kBlockFloats / dim_, 1);
   const size_t row_bytes = dim_ * sizeof(float);
-  std::atomic<bool> finite = true;
-  ParallelFor(which.size(), row_bytes, [&](size_t begin, size_t end) {
-    for (; begin < end; begin += block_rows) {
-      const auto block = which.subspan(begin, std::min(block_rows, end - begin));
-      std::byte* const sums = out + begin * row_bytes;
-      SumGroups({repeats_.starts, rows_, scales_}, block, dim_, sums);
-      if (!std::isfinite(MaxMagnitude(sums, block.size() * dim_))) finite = false;
-    }
-  });
-  if (finite) return absl::OkStatus();
+  SumGroups({repeats_.starts, rows_, scales_}, which, dim_, out);
+  if (std::isfinite(MaxMagnitude(out, which.size() * dim_))) return absl::OkStatus();
 
   size_t bad = 0;
   while (std::isfinite(MaxMagnitude(out + bad * row_bytes, dim_))) ++bad;

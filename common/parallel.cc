@@ -74,8 +74,12 @@ absl::Status ParallelTry(size_t count, size_t total_bytes,
                          absl::FunctionRef<absl::Status(size_t)> task) {
   if (count <= 1) return count == 0 ? absl::OkStatus() : task(0);
   std::vector<absl::Status> results(count);
+  std::atomic<size_t> failed = count;  // The index of some task that has.
   ParallelFor(count, total_bytes / count, [&](size_t begin, size_t end) {
-    for (size_t i = begin; i < end; ++i) results[i] = task(i);
+    for (size_t i = begin; i < end && i < failed; ++i) {
+      results[i] = task(i);
+      if (!results[i].ok()) failed = i;
+    }
   });
   absl::Status first;
   for (const absl::Status& result : results) first.Update(result);

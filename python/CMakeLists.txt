@@ -3,7 +3,7 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(embank_python NB_SUPPRESS_WARNINGS NB_DOMAIN embank
+nanobind_add_module(embank_python NB_SUPPRESS_WARNINGS NOSTRIP NB_DOMAIN embank
   native/client.cc native/module.cc native/rows.cc native/specs.cc native/sums.cc native/waiting.cc)
 target_include_directories(embank_python PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(embank_python PRIVATE EMBANK_VERSION="${PROJECT_VERSION}")

@@ -51,7 +51,8 @@ absl::Status MergeRows(const RequestPart& part, const Deduped& deduped, Merge me
   }
   if (part.weights.empty() && deduped.ids.size() == part.ids.size()) return absl::OkStatus();
 
-  const MergedRows merged(deduped, rows, part.weights, part.dim(), merge);
+  const Repeats repeats = GroupRepeats(deduped);
+  const MergedRows merged(deduped, repeats, rows, part.weights, part.dim(), merge);
   rows.resize(deduped.ids.size());
   std::vector<uint32_t> computed;
   for (uint32_t i = 0; i < rows.size(); ++i) {
@@ -62,7 +63,13 @@ absl::Status MergeRows(const RequestPart& part, const Deduped& deduped, Merge me
   for (size_t i = 0; i < computed.size(); ++i) {
     rows[computed[i]] = write.merged.get() + i * part.row_bytes();
   }
-  return merged.Write(computed, write.merged.get());
+  const size_t block = BlockRows(part.row_bytes());
+  return ParallelTry(
+      (computed.size() + block - 1) / block, computed.size() * part.row_bytes(), [&](size_t i) {
+        const std::span<const uint32_t> rest = std::span(computed).subspan(i * block);
+        return merged.Write(rest.first(std::min(block, rest.size())),
+                            write.merged.get() + i * block * part.row_bytes());
+      });
 }
 
 absl::Status CheckWrite(const v1::Part& proto, const RequestPart& part, Merge merge,

@@ -175,9 +175,10 @@ void StoredTable::Write(const Selection& selection, std::span<const std::byte* c
     const auto mark = [&](size_t i) -> uint64_t& {
       return marks[selection.partitions_[i] & (marks.size() - 1)];
     };
+    const bool all_new = *std::max_element(marks.begin(), marks.end()) < write.sequence;
     size_t next = begin;
     for (size_t i = begin; i < end; ++i) {
-      if (mark(i) >= write.sequence) continue;
+      if (!all_new && mark(i) >= write.sequence) continue;
       records[next] = Record(selection, i);
       ordered_rows[next] = rows[selection.positions_[i]];
       ids[next++] = selection.ids_[i];
@@ -185,7 +186,9 @@ void StoredTable::Write(const Selection& selection, std::span<const std::byte* c
     const size_t count = next - begin;
     kernel(Stretch(records, begin, count), Stretch(ordered_rows, begin, count),
            Stretch(ids, begin, count));
-    for (size_t i = begin; i < end; ++i) mark(i) = std::max(mark(i), write.sequence);
+    for (size_t i = begin; i < end; ++i) {
+      mark(i) = all_new ? write.sequence : std::max(mark(i), write.sequence);
+    }
   });
 }
 

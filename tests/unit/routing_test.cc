@@ -59,7 +59,8 @@ TEST(Routing, ConsecutiveStridedAndZipfRankedIdsLoadShardsWithinATenth) {
   for (const size_t shards : {2, 3, 4, 5, 8}) {
     const Layout layout = LayoutOf(shards);
     for (const auto& [name, ids] : patterns) {
-      const internal::BatchPlan plan({ids, 4}, layout, false);
+      internal::RecentIds recent;
+      const internal::BatchPlan plan({ids, 4}, layout, false, recent);
       std::set<size_t> loads;
       for (const auto& share : plan.Route(0, plan.units(), layout)) loads.insert(share.ids.size());
       EXPECT_LE(*loads.rbegin() * 10, *loads.begin() * 11) << name << " on " << shards << " shards";
@@ -91,12 +92,13 @@ TEST(Pieces, CoverEveryIdOnceWithinTheLimitsAndNameATableOnceEach) {
     const Layout layout = LayoutOf(1);
     Ids ids(600);
     std::iota(ids.begin(), ids.end(), 0);
+    internal::RecentIds recent;
     std::deque<internal::BatchPlan> plans;
     std::vector<const internal::BatchPlan*> pointers;
     for (int count = *rc::gen::inRange(1, 8); count > 0; --count) {
       const internal::Batch batch{{ids.data(), *rc::gen::inRange<size_t>(0, 600)},
                                   size_t{4} << *rc::gen::inRange(10, 17)};
-      pointers.push_back(&plans.emplace_back(batch, layout, false));
+      pointers.push_back(&plans.emplace_back(batch, layout, false, recent));
     }
     std::vector<size_t> covered(plans.size());
     for (const internal::Piece& piece : internal::CutIntoPieces(pointers)) {
@@ -111,6 +113,18 @@ TEST(Pieces, CoverEveryIdOnceWithinTheLimitsAndNameATableOnceEach) {
     }
     for (size_t i = 0; i < plans.size(); ++i) RC_ASSERT(covered[i] == plans[i].units());
   });
+}
+
+TEST(RecentIds, APlanIsReusedOnlyForEqualIdsOnAnEqualLayout) {
+  const Layout one = DealPartitions(1, {{"a:1", 1}}, 0, 16);
+  const Layout two = DealPartitions(1, {{"a:1", 1}, {"b:1", 2}}, 0, 16);
+  internal::RecentIds recent;
+  std::vector<int64_t> ids = {5, 7, 5};
+  const auto first = recent.Plan(ids, one);
+  EXPECT_EQ(recent.Plan(std::vector(ids), one), first);
+  EXPECT_EQ(recent.Plan(ids, two)->shares.size(), 2);
+  ids.back() = 9;
+  EXPECT_EQ(recent.Plan(ids, two)->deduped.ids, ids);
 }
 
 }  // namespace

@@ -79,4 +79,5 @@ def _output(module: TableModule, request: Request, answer: Floats) -> torch.Tens
         rows = _Rows.apply(gradient.anchor, answer, request, gradient)
     else:
         rows = torch.from_numpy(answer)
-    return request.finish(rows).to(module.weight.dtype)
+    output, dtype = request.finish(rows), module.weight.dtype
+    return output if output.dtype is dtype else output.to(dtype)

@@ -47,7 +47,8 @@ class TableGradient:
         with torch.inference_mode(False):
             self._zero = torch.zeros((), dtype=torch.float32, device="cpu")
             self.anchor = self._zero.clone().requires_grad_()
-            self.leaf = self._zero.new_empty(0, dim).requires_grad_()
+            self._empty = self._zero.new_empty(0, dim)
+            self.leaf = self._empty.clone().requires_grad_()
         this = weakref.proxy(self)  # A lookup keeps it alive until the backward pass is over.
         self.anchor.register_post_accumulate_grad_hook(lambda _: this._merge())
         self.clear()
@@ -66,8 +67,10 @@ class TableGradient:
 
     def clear(self) -> None:
         with self._lock:
-            self._pieces, self._ids = [], None
-            self._show(self._zero.new_empty(0, self._dim))
+            self._pieces, used, self._ids = [], self._ids is not None, None
+            if used or self.leaf.grad is None:
+                self.leaf.grad = None
+                self.leaf.data = self.leaf.grad = self._empty
 
     def _summed(self) -> Piece | None:
         if self._ids is None or self.leaf.grad is None:

@@ -28,7 +28,7 @@ class Request:
 
 
 def is_on_host(ids: torch.Tensor) -> bool:
-    return ids.device.type == "cpu"
+    return ids.is_cpu
 
 
 def rows_request(spec: TableSpec, input: torch.Tensor, padding: int | None) -> Request:
@@ -86,7 +86,8 @@ def _read_ids(spec: TableSpec, input: torch.Tensor) -> Ids:
     if not isinstance(input, torch.Tensor):
         problem = f"the input must be a tensor of IDs, not a {type(input).__name__}"
         raise InvalidTypeError(about(spec.name, problem))
-    return as_ids(input, spec)
+    plain = type(input) is torch.Tensor and input.is_cpu and input.dtype is torch.int64
+    return as_ids(input.numpy(force=True) if plain and not input.is_sparse else input, spec)
 
 
 def _check_range(spec: TableSpec, ids: Ids) -> None:
