@@ -136,7 +136,7 @@ finally:
 
 def test_a_shard_in_another_network_namespace_is_called_over_grpc_without_a_word():
     isolated = ["unshare", "--map-root-user", "--net"]
-    veth = ["ip", "link", "add", "a", "type", "veth", "peer", "name", "b"]
+    veth = ["ip", "link", "add", "near", "type", "veth", "peer", "name", "far"]
     if subprocess.run([*isolated, *veth], capture_output=True).returncode != 0:
         pytest.skip("needs network namespaces and veth")
     command = [*isolated, sys.executable, "-c", IN_TWO_NAMESPACES]
