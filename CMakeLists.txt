@@ -12,6 +12,7 @@ set(EMBANK_SANITIZE "" CACHE STRING "Sanitizers to build with, such as address,u
 include(GNUInstallDirs)
 include(cmake/Toolchain.cmake)
 include(cmake/ClientDependencies.cmake)
+include(cmake/Cuda.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(common)

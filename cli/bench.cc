@@ -74,15 +74,15 @@ class Trainer {
       : pipeline_(client),
         table_(std::move(table)),
         compute_(absl::Milliseconds(flags.compute_ms)),
-        rows_(flags.batch * flags.dim),
-        gradients_(rows_.size()) {
+        rows_(client.AllocateOutput(flags.batch * flags.dim)),
+        gradients_(flags.batch * flags.dim) {
     std::mt19937_64 random(1);
     std::normal_distribution<float> normal;
     for (float& gradient : gradients_) gradient = normal(random);
   }
 
   absl::Status Lookup(const Ids& ids, const Ids* /*next*/) {
-    return table_.Lookup(ids, absl::MakeSpan(rows_));
+    return table_.Lookup(ids, {rows_.get(), gradients_.size()});
   }
 
   absl::Status Step(const Ids& ids, const Ids* next) {
@@ -117,7 +117,7 @@ class Trainer {
   Pipeline pipeline_;
   const Table table_;
   const absl::Duration compute_;
-  std::vector<float> rows_;
+  std::shared_ptr<float> rows_;
   std::vector<float> gradients_;
   bool prefetched_ = false;
 };

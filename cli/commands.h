@@ -9,23 +9,16 @@
 
 #include <absl/status/statusor.h>
 
+#include "cli/shard_flags.h"
+
 namespace embank::cli {
 
 inline constexpr int kDone = 0;
 inline constexpr int kFailed = 1;
 inline constexpr int kWrongUsage = 2;
 
-// The flags that `local` hands on to `serve`. Empty or 0 stands for the default.
-struct ShardFlags {
-  std::string device = "cpu";
-  std::string memory_limit;
-  int64_t partitions = 0;
-  std::string simd;
-};
-
-// Checks the flags, and returns the memory limit in bytes for each of `shards` shards that share
-// this machine.
-absl::StatusOr<int64_t> CheckShardFlags(const ShardFlags& flags, int shards);
+// Runs the subcommand that the arguments name, and returns the exit status.
+int Main(int argc, char** argv);
 
 struct ServeFlags {
   std::string listen = "127.0.0.1:7070";
@@ -49,9 +42,30 @@ struct StatusFlags {
   std::string cluster;
   bool wait = false;
   std::optional<double> timeout_seconds;
+  bool watch = false;
+  double interval_seconds = 1;
   bool json = false;
 };
 absl::StatusOr<int> Status(const StatusFlags& flags);
+
+absl::StatusOr<int> Devices(bool json);
+
+// Empty or 0 stands for a flag that was not given.
+struct PlanFlags {
+  int64_t rows = 0;
+  int64_t dim = 0;
+  std::string dtype = "float32";
+  std::string optimizer = "adagrad";
+  int64_t stored_rows = 0;
+  std::string shard_memory;
+  int64_t partitions = 256;
+  std::string trainer_memory;
+  int64_t ids_per_sample = 1;
+  std::string model_bytes_per_sample;
+  std::string model_bytes;
+  bool json = false;
+};
+absl::StatusOr<int> PrintPlan(const PlanFlags& flags);
 
 struct BenchFlags {
   std::string cluster;

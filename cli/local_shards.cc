@@ -1,10 +1,13 @@
 #include "cli/local_shards.h"
 
+#include <array>
 #include <csignal>
 #include <filesystem>
+#include <map>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_split.h>
 #include <absl/strings/strip.h>
 #include <embank/client.h>
 
@@ -15,26 +18,56 @@
 
 namespace embank::cli {
 
+namespace {
+
+// Each shard's --device and --memory-limit. They are dealt over the devices in turn, and by default
+// those on one device share it equally.
+absl::StatusOr<std::vector<std::array<std::string, 2>>> Spread(int count, const ShardFlags& flags) {
+  std::vector<std::optional<int>> devices;
+  for (absl::string_view device : absl::StrSplit(flags.device, ',')) {
+    const auto parsed = ParseDevice(std::string(absl::StripAsciiWhitespace(device)));
+    EMBANK_RETURN_IF_ERROR(About("--device", parsed.status()));
+    devices.push_back(*parsed);
+  }
+  std::map<std::optional<int>, int> sharers;
+  for (int i = 0; i < count; ++i) ++sharers[devices[i % devices.size()]];
+  std::vector<std::array<std::string, 2>> spread;
+  for (int i = 0; i < count; ++i) {
+    const std::optional<int> gpu = devices[i % devices.size()];
+    std::string limit = flags.memory_limit;
+    if (!gpu) {
+      EMBANK_ASSIGN_OR_RETURN(const int64_t bytes, HostMemoryLimit(flags, sharers[gpu]));
+      limit = absl::StrCat(bytes);
+    }
+    if (limit.empty()) limit = absl::StrCat(kDefaultGpuPercent / sharers[gpu], "%");
+    spread.push_back(
+        {gpu ? absl::StrCat("--device=cuda:", *gpu) : "--device=cpu", "--memory-limit=" + limit});
+  }
+  return spread;
+}
+
+}  // namespace
+
 absl::StatusOr<LocalShards> LocalShards::Start(int count, const ShardFlags& flags) {
-  EMBANK_ASSIGN_OR_RETURN(const int64_t memory_limit, CheckShardFlags(flags, count));
+  EMBANK_RETURN_IF_ERROR(CheckShardFlags(flags));
   const int64_t partitions = flags.partitions != 0 ? flags.partitions : kDefaultPartitions;
   if (count > partitions) {
     return absl::InvalidArgumentError(absl::StrCat(
         count, " shards cannot share ", Plural(partitions, "partition"), "; raise --partitions"));
   }
-  std::vector<std::string> command = {std::filesystem::read_symlink("/proc/self/exe"),
-                                      "serve",
-                                      "--quiet",
-                                      "--listen=127.0.0.1:0",
-                                      "--device=" + flags.device,
-                                      absl::StrCat("--memory-limit=", memory_limit),
+  std::vector<std::string> command = {std::filesystem::read_symlink("/proc/self/exe"), "serve",
+                                      "--quiet", "--listen=127.0.0.1:0",
+
                                       absl::StrCat("--partitions=", partitions)};
   if (!flags.simd.empty()) command.push_back("--simd=" + flags.simd);
 
+  EMBANK_ASSIGN_OR_RETURN(const auto spread, Spread(count, flags));
   LocalShards shards;
-  for (int i = 0; i < count; ++i) {
+  for (const auto& own_flags : spread) {
+    std::vector<std::string> whole = command;
+    whole.insert(whole.end(), own_flags.begin(), own_flags.end());
     EMBANK_ASSIGN_OR_RETURN(Process process,
-                            Process::Start(command, {.pipe_stdout = true, .own_group = true}));
+                            Process::Start(whole, {.pipe_stdout = true, .own_group = true}));
     shards.processes_.push_back(std::move(process));
   }
   for (const Process& process : shards.processes_) {

@@ -59,26 +59,37 @@ absl::StatusOr<ListenAddress> CheckAddresses(const ServeFlags& flags) {
   return listen;
 }
 
-}  // namespace
+// Where a shard holds its rows, and how many bytes of them.
+struct Storage {
+  std::unique_ptr<Device> gpu;
+  int64_t memory_limit = 0;
 
-absl::StatusOr<int64_t> CheckShardFlags(const ShardFlags& flags, int shards) {
-  if (flags.device != "cpu") {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "--device: shards hold rows in host memory only; use cpu, not ", Quote(flags.device)));
+  Device& device() const { return gpu ? *gpu : HostDevice(); }
+};
+
+absl::StatusOr<Storage> OpenStorage(const ShardFlags& flags) {
+  const absl::StatusOr<std::optional<int>> index = ParseDevice(flags.device);
+  EMBANK_RETURN_IF_ERROR(About("--device", index.status()));
+  Storage storage;
+  if (const std::optional<int> gpu = *index) {
+    OpenedGpu opened = OpenGpu(*gpu);
+    if (!opened.device)
+      return absl::FailedPreconditionError(
+          absl::StrCat("cannot use cuda:", *gpu, ": ", opened.refusal));
+    storage.gpu = std::move(opened.device);
+    const std::string limit =
+        flags.memory_limit.empty() ? absl::StrCat(kDefaultGpuPercent, "%") : flags.memory_limit;
+    EMBANK_ASSIGN_OR_RETURN(storage.memory_limit, ParseSize(limit, opened.total_bytes));
+  } else {
+    EMBANK_ASSIGN_OR_RETURN(storage.memory_limit, HostMemoryLimit(flags, 1));
   }
-  if (flags.partitions != 0) {
-    EMBANK_RETURN_IF_ERROR(About("--partitions", ValidatePartitionCount(flags.partitions)));
-  }
-  if (!flags.simd.empty()) EMBANK_RETURN_IF_ERROR(About("--simd", UseSimdTarget(flags.simd)));
-  EMBANK_ASSIGN_OR_RETURN(const HostMemory memory, ReadHostMemory());
-  if (flags.memory_limit.empty()) return DefaultMemoryLimit(memory.total, shards);
-  absl::StatusOr<int64_t> limit = ParseSize(flags.memory_limit, memory.total);
-  EMBANK_RETURN_IF_ERROR(About("--memory-limit", limit.status()));
-  return limit;
+  return storage;
 }
 
+}  // namespace
+
 absl::StatusOr<int> Serve(const ServeFlags& flags) {
-  EMBANK_ASSIGN_OR_RETURN(const int64_t memory_limit, CheckShardFlags(flags.shard, 1));
+  EMBANK_RETURN_IF_ERROR(CheckShardFlags(flags.shard));
   EMBANK_ASSIGN_OR_RETURN(ListenAddress listen, CheckAddresses(flags));
   KeepRequestMemory();
   DoNotPreemptOnWaking();
@@ -96,16 +107,19 @@ absl::StatusOr<int> Serve(const ServeFlags& flags) {
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away must not take the tables with it.
 
+  EMBANK_ASSIGN_OR_RETURN(const Storage storage, OpenStorage(flags.shard));
   EMBANK_ASSIGN_OR_RETURN(
       const auto server,
       Server::Start(listen.address,
-                    {.memory_limit = memory_limit,
+                    {.memory_limit = storage.memory_limit,
                      .available_memory = AvailableHostMemory,
                      .advertised_address = flags.advertise,
-                     .wanted_partitions = static_cast<uint32_t>(flags.shard.partitions)}));
+                     .wanted_partitions = static_cast<uint32_t>(flags.shard.partitions),
+                     .device = &storage.device()}));
   listen.address.port = server->port();
-  spdlog::info("blank shard with {} for tables, using {}",
-               FormatBytes(static_cast<double>(memory_limit)), ActiveSimdTarget());
+  spdlog::info("blank shard with {} for tables on {}, using {}",
+               FormatBytes(static_cast<double>(storage.memory_limit)), storage.device().name(),
+               ActiveSimdTarget());
   std::cout << "listening on " << listen.address.ToString() << std::endl;
 
   int received = 0;

@@ -1,5 +1,7 @@
 #include "client/arguments.h"
 
+#include <algorithm>
+
 #include <embank/limits.h>
 
 #include "common/batch_checks.h"
@@ -30,13 +32,21 @@ absl::Status CheckBags(const Bags& bags, size_t id_count) {
   return CheckWeights(bags.per_sample_weights);
 }
 
+absl::Status CheckCount(size_t count) {
+  if (count <= kMaxBatchIds) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("a call takes at most ", kMaxBatchIds, " IDs, and as many bags"));
+}
+
 }  // namespace
 
+absl::Status CheckBatchIds(std::span<const int64_t> ids, const TableState& table) {
+  EMBANK_RETURN_IF_ERROR(CheckCount(ids.size()));
+  return CheckIds(ids, table.entry.spec.rows);
+}
+
 absl::Status Target::Check(const char* name, size_t floats) const {
-  if (std::ssize(ids) > kMaxBatchIds || (bags && std::ssize(bags->offsets) > kMaxBatchIds)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("a call takes at most ", kMaxBatchIds, " IDs, and as many bags"));
-  }
+  EMBANK_RETURN_IF_ERROR(CheckCount(std::max(ids.size(), bags ? bags->offsets.size() : 0)));
   if (bags) EMBANK_RETURN_IF_ERROR(CheckBags(*bags, ids.size()));
   const size_t rows = bags ? offsets().size() : ids.size();
   if (floats != rows * table->dim()) {

@@ -18,6 +18,9 @@
 
 namespace embank::internal {
 
+// Checks their number and their range.
+absl::Status CheckBatchIds(std::span<const int64_t> ids, const TableState& table);
+
 // The rows that a call is about: one for each ID, or one for each bag.
 struct Target {
   std::shared_ptr<TableState> table;

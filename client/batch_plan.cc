@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <limits>
+#include <numeric>
 
 #include <embank/limits.h>
 
@@ -32,6 +33,19 @@ size_t LikelyShare(size_t count, const Layout& layout) {
   return std::min(count, count / layout.members.size() * 5 / 4 + 16);
 }
 
+bool Equal(std::span<const int64_t> a, std::span<const int64_t> b) {
+  return std::equal(a.begin(), a.end(), b.begin(), b.end());
+}
+
+// The plan for the distinct IDs of `all`.
+std::shared_ptr<const DistinctIds> EachOnce(const DistinctIds& all) {
+  std::vector<uint32_t> counting(all.deduped.ids.size() + 1);
+  std::iota(counting.begin(), counting.end(), 0);
+  const std::vector<uint32_t> positions(counting.begin(), counting.end() - 1);
+  return std::make_shared<DistinctIds>(DistinctIds{
+      {all.deduped.ids, positions}, {std::move(counting), positions}, {}, all.owners, all.shares});
+}
+
 bool IsRoutedFor(const DistinctIds& distinct, const Layout& layout) {
   return distinct.shares.size() == layout.members.size() && distinct.owners == layout.owners;
 }
@@ -60,16 +74,23 @@ std::vector<Share> RouteRows(const Deduped& deduped, size_t begin, size_t end,
 
 }  // namespace
 
+std::shared_ptr<const DistinctIds> RecentIds::Latest() {
+  std::lock_guard lock(mutex_);
+  return latest_;
+}
+
+std::shared_ptr<const DistinctIds> RecentIds::Find(std::span<const int64_t> ids) {
+  std::shared_ptr<const DistinctIds> latest = Latest();
+  return latest && Equal(ids, latest->ids) ? latest : nullptr;
+}
+
 std::shared_ptr<const DistinctIds> RecentIds::Plan(std::span<const int64_t> ids,
                                                    const Layout& layout) {
-  std::unique_lock lock(mutex_);
-  std::shared_ptr<const DistinctIds> latest = latest_;
-  lock.unlock();
-  if (latest && std::equal(ids.begin(), ids.end(), latest->ids.begin(), latest->ids.end()) &&
-      IsRoutedFor(*latest, layout)) {
-    return latest;
+  if (std::shared_ptr<const DistinctIds> latest = Latest();
+      latest && IsRoutedFor(*latest, layout)) {
+    if (Equal(ids, latest->ids)) return latest;
+    if (Equal(ids, latest->deduped.ids)) return EachOnce(*latest);
   }
-  latest.reset();
   const auto planned = std::make_shared<DistinctIds>();
   planned->deduped = Dedup(ids);
   planned->repeats = GroupRepeats(planned->deduped);
@@ -77,7 +98,7 @@ std::shared_ptr<const DistinctIds> RecentIds::Plan(std::span<const int64_t> ids,
   planned->ids.assign(ids.begin(), ids.end());
   planned->owners = layout.owners;
   planned->shares = RouteRows(planned->deduped, 0, planned->deduped.ids.size(), layout);
-  lock.lock();
+  std::lock_guard lock(mutex_);
   latest_ = planned;
   return planned;
 }

@@ -45,13 +45,18 @@ struct DistinctIds {
   std::vector<Share> shares = {};
 };
 
-// Remembers a table's latest IDs, because an update mostly names those of the lookup before it.
-// Thread-safe.
+// Remembers a table's latest IDs, because an update mostly names those of the lookup before it, or
+// each of them once. Thread-safe.
 class RecentIds {
  public:
   std::shared_ptr<const DistinctIds> Plan(std::span<const int64_t> ids, const Layout& layout);
 
+  // The latest plan if it is for `ids`, and otherwise null.
+  std::shared_ptr<const DistinctIds> Find(std::span<const int64_t> ids);
+
  private:
+  std::shared_ptr<const DistinctIds> Latest();
+
   std::mutex mutex_;  // Guards latest_.
   std::shared_ptr<const DistinctIds> latest_;
 };

@@ -85,7 +85,7 @@ absl::StatusOr<TableReport> CreateTable(const Cluster& cluster, const TableSpec&
   EMBANK_RETURN_IF_ERROR(outcome.done ? outcome.status
                                       : CancelCreation(cluster, request, outcome.status));
   if (options.exist_ok) return FindTable(cluster, spec.name);
-  return TableReport{.entry = entry, .step = 0, .stored_rows = spec.rows};
+  return TableReport{.entry = entry, .step = 0, .stored_rows = entry.spec.grow ? 0 : spec.rows};
 }
 
 absl::StatusOr<TableReport> FindTable(const Cluster& cluster, const std::string& name) {

@@ -105,6 +105,12 @@ absl::Status Client::DropTable(const std::string& name) const {
   return internal::DropTable(*cluster, name);
 }
 
+std::shared_ptr<float> Client::AllocateOutput(size_t floats) const {
+  if (floats > PTRDIFF_MAX / sizeof(float)) throw std::bad_alloc();
+  const Buffer buffer = connection_->AllocateOutput(floats * sizeof(float));
+  return {buffer, reinterpret_cast<float*>(buffer.get())};
+}
+
 absl::Status Client::LookupMany(absl::Span<const LookupItem> items) const {
   EMBANK_ASSIGN_OR_RETURN(const auto lookups, AllArguments(*connection_, items));
   return connection_->Lookup(lookups);

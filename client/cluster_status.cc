@@ -53,7 +53,13 @@ ShardStatus Judge(const Answer& answer, const Member* member) {
   status.simd = report.simd;
   status.memory_used = report.memory_used;
   status.memory_limit = report.memory_limit;
-  if (member != nullptr && !IsFrom(answer, *member)) {
+  for (const TableReport& table : internal::TableTotals(report, {report})) {
+    status.tables.push_back({table.entry.spec.name, table.stored_rows, table.memory_used});
+  }
+  if (!report.failure.empty()) {
+    status.state = ShardState::kLost;
+    status.problem = absl::StrCat("shard ", answer.address, " ", report.failure);
+  } else if (member != nullptr && !IsFrom(answer, *member)) {
     status.state = ShardState::kLost;
     status.problem = absl::StrCat("shard ", answer.address, " restarted and lost its rows");
   } else if (member != nullptr) {
@@ -84,7 +90,7 @@ void AddMembers(const Layout& layout, std::vector<Answer>& answers, ClusterStatu
   }
   if (ready.empty()) return;
   for (const TableReport& table : internal::TableTotals(ready[catalog_holder], ready)) {
-    status.tables.push_back({table.entry.spec, table.stored_rows, table.step});
+    status.tables.push_back({table.entry.spec, table.stored_rows, table.step, table.memory_used});
   }
 }
 

@@ -52,6 +52,7 @@ void Connection::Close() {
   writes_.WaitUntilEmpty();
   lookups_.WaitUntilEmpty();
   std::shared_ptr<const Cluster> none;
+  outputs_.Release();
   std::lock_guard lock(mutex_);
   cluster_.swap(none);
 }
@@ -61,6 +62,13 @@ absl::StatusOr<std::shared_ptr<const Cluster>> Connection::cluster() const {
   std::lock_guard lock(mutex_);
   if (!cluster_) return absl::FailedPreconditionError("the client has been closed");
   return cluster_;
+}
+
+absl::StatusOr<std::shared_ptr<const Cluster>> Connection::ClusterOf(
+    const TableState& table) const {
+  EMBANK_ASSIGN_OR_RETURN(auto current, cluster());
+  EMBANK_RETURN_IF_ERROR(table.CheckIsIn(current->layout));
+  return current;
 }
 
 Table Connection::Adopt(const Cluster& cluster, const TableReport& report) {
@@ -76,12 +84,19 @@ Table Connection::Adopt(const Cluster& cluster, const TableReport& report) {
   return TableAccess::Make(shared_from_this(), std::move(state));
 }
 
+Buffer Connection::AllocateOutput(size_t bytes) {
+  constexpr size_t kSmallestShared = size_t{32} << 10;  // Less takes longer to place than to copy.
+  const bool shared = bytes >= kSmallestShared && options_.transport == Transport::kAuto &&
+                      options_.wire_dtype == DType::kFloat32 && CheckNotForked().ok();
+  return shared ? outputs_.Allocate(bytes) : AllocateBuffer(bytes);
+}
+
 absl::Status Connection::Lookup(std::span<const LookupArguments> lookups) {
   EMBANK_ASSIGN_OR_RETURN(const auto current, cluster());
   for (const LookupArguments& lookup : lookups) {
     EMBANK_RETURN_IF_ERROR(lookup.target.table->CheckIsIn(current->layout));
   }
-  return RunLookups(*current, lookups, options_);
+  return RunLookups(*current, lookups, options_, outputs_);
 }
 
 absl::Status Connection::Write(std::span<const WriteArguments> writes, Merge merge) {

@@ -30,8 +30,14 @@ class Connection : public std::enable_shared_from_this<Connection> {
   void Close();
   absl::StatusOr<std::shared_ptr<const Cluster>> cluster() const;
 
+  // The same, if the table is in it.
+  absl::StatusOr<std::shared_ptr<const Cluster>> ClusterOf(const TableState& table) const;
+  WriterPool& writers() { return writers_; }
+
   // A handle on the table, brought up to date with `report`.
   Table Adopt(const Cluster& cluster, const TableReport& report);
+
+  Buffer AllocateOutput(size_t bytes);
 
   absl::Status Lookup(std::span<const LookupArguments> lookups);
   absl::Status Write(std::span<const WriteArguments> writes, Merge merge);
@@ -48,6 +54,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   const ClientOptions options_;
   WriterPool writers_;
+  wire::SharedOutputs outputs_;
 
   mutable std::mutex mutex_;  // Guards the next two.
   std::shared_ptr<const Cluster> cluster_;

@@ -7,11 +7,12 @@
 
 #include "client/arguments.h"
 #include "client/cluster.h"
+#include "common/wire/shared_outputs.h"
 
 namespace embank::internal {
 
 // Checks and runs the lookups together, in one round trip unless they are very large.
 absl::Status RunLookups(const Cluster& cluster, std::span<const LookupArguments> lookups,
-                        const ClientOptions& options);
+                        const ClientOptions& options, const wire::SharedOutputs& outputs);
 
 }  // namespace embank::internal

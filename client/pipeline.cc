@@ -19,16 +19,11 @@ struct OwnedCall {
   Pending pending;                      // Last, so that it ends before the buffers go.
 
   template <typename T>
-  absl::Span<T> Allocate(size_t count) {
-    return {reinterpret_cast<T*>(buffers.emplace_back(AllocateBuffer(count * sizeof(T))).get()),
-            count};
-  }
-
-  template <typename T>
   absl::Span<const T> Copy(absl::Span<const T> items) {
-    const absl::Span<T> copy = Allocate<T>(items.size());
-    std::copy(items.begin(), items.end(), copy.begin());
-    return copy;
+    auto* const copy =
+        reinterpret_cast<T*>(buffers.emplace_back(AllocateBuffer(items.size() * sizeof(T))).get());
+    std::copy(items.begin(), items.end(), copy);
+    return {copy, items.size()};
   }
 
   std::optional<Bags> Copy(std::optional<Bags> bags) {
@@ -80,7 +75,10 @@ absl::Status Pipeline::Prefetch(absl::Span<const PrefetchItem> items) {
     OwnedCall call;
     std::vector<LookupItem> lookups;
     for (const PrefetchItem& item : items) {
-      call.rows.push_back(call.Allocate<float>(RowsOf(item) * item.table.dim()));
+      const size_t floats = RowsOf(item) * item.table.dim();
+      const std::shared_ptr<float> out = state_->client.AllocateOutput(floats);
+      call.buffers.emplace_back(out, nullptr);
+      call.rows.emplace_back(out.get(), floats);
       lookups.push_back({item.table, call.Copy(item.ids), call.rows.back(), call.Copy(item.bags)});
     }
     call.pending = state_->client.PrefetchMany(lookups);

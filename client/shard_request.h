@@ -8,7 +8,9 @@
 #include <absl/status/statusor.h>
 
 #include "client/batch_plan.h"
+#include "client/cluster.h"
 #include "client/table_state.h"
+#include "common/wire/call.h"
 #include "common/wire/message.h"
 #include "embank/v1/shard.pb.h"
 
@@ -34,6 +36,19 @@ std::vector<ShardRequest> RoutePiece(const Piece& piece, std::span<const BatchPl
 // Writes all but the values. `tables` goes by plan.
 void EncodeParts(const ShardRequest& request, std::span<TableState* const> tables,
                  google::protobuf::RepeatedPtrField<v1::Part>& parts, wire::MessageWriter& writer);
+
+// A call for a request that has no values. `header` has all its fields but the parts, and
+// add_arrays(writer, is_local) may add to it.
+template <typename Header, typename Extra>
+wire::Call MakeCall(const Cluster& cluster, const ShardRequest& request,
+                    std::span<TableState* const> tables, Header& header, Extra add_arrays) {
+  wire::Endpoint* const endpoint = cluster.endpoints[request.member].get();
+  std::shared_ptr<wire::LocalChannel> channel = endpoint->LeaseChannel();
+  wire::MessageWriter writer(channel);
+  EncodeParts(request, tables, *header.mutable_parts(), writer);
+  add_arrays(writer, channel != nullptr);
+  return {endpoint, std::move(writer).Finish(header), request.value_bytes, std::move(channel)};
+}
 
 // Catches up with the steps that other clients have taken, as given in the reply to `request`.
 void NoteSteps(const ShardRequest& request, std::span<TableState* const> tables,

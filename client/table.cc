@@ -6,6 +6,7 @@
 
 #include "client/catalog_calls.h"
 #include "client/connection.h"
+#include "client/removal.h"
 #include "common/status_macros.h"
 
 namespace embank {
@@ -26,8 +27,7 @@ int64_t Table::step() const { return state_->step; }
 int64_t Table::stored_rows() const { return state_->stored_rows; }
 
 absl::Status Table::Refresh() const {
-  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
-  EMBANK_RETURN_IF_ERROR(state_->CheckIsIn(cluster->layout));
+  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->ClusterOf(*state_));
   EMBANK_ASSIGN_OR_RETURN(const TableReport report, internal::FindTable(*cluster, name()));
   if (report.entry.id != state_->entry.id) {
     return AboutTable(name(), absl::NotFoundError("it was replaced, so open it again"));
@@ -60,6 +60,19 @@ absl::Status Table::UpdateBags(absl::Span<const int64_t> ids, const Bags& bags,
   return connection_->Write(std::array{WriteArguments{{state_, ids, bags}, gradients, options.lr}},
                             Merge::kSum);
 }
+
+absl::StatusOr<int64_t> Table::Delete(absl::Span<const int64_t> ids) const {
+  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->ClusterOf(*state_));
+  return internal::DeleteRows(*cluster, *state_, ids, connection_->writers());
+}
+
+absl::StatusOr<int64_t> Table::Evict(int64_t idle_steps) const {
+  EMBANK_RETURN_IF_ERROR(Refresh());  // Other clients may have taken steps.
+  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->ClusterOf(*state_));
+  return internal::EvictRows(*cluster, *state_, idle_steps, connection_->writers());
+}
+
+Scanner Table::Scan(int64_t batch_size) const { return {connection_, state_, batch_size}; }
 
 Pending Table::LookupAsync(absl::Span<const int64_t> ids, absl::Span<float> out) const {
   return connection_->LookupAsync(std::vector{LookupArguments{{state_, ids}, out}});

@@ -58,7 +58,23 @@ void TableLookup::Place(std::span<const uint32_t> meanings,
   }
 }
 
+void TableLookup::FillRepeats() {
+  const size_t count = target_.ids.size();
+  std::byte* const out = std::as_writable_bytes(out_).data();
+  const size_t row_bytes = plan_.row_bytes();
+  const std::vector<uint32_t>& inverse = plan_.deduped().inverse;
+  const Repeats& repeats = plan_.repeats();
+  if (plan_.units() == count) return;
+  ParallelFor(count, (count - plan_.units()) * row_bytes / count, [&](size_t begin, size_t end) {
+    for (size_t position = begin; position < end; ++position) {
+      const size_t first = repeats.Of(inverse[position])[0];
+      if (first != position) memcpy(out + position * row_bytes, out + first * row_bytes, row_bytes);
+    }
+  });
+}
+
 void TableLookup::Finish() {
+  if (placed_) FillRepeats();
   if (target_.bags && !plan_.pooled()) PoolDistinctRows();
   if (!target_.is_mean()) return;
   const size_t dim = target_.table->dim();

@@ -25,11 +25,20 @@ class TableLookup {
   // Takes the rows that answer a share, whose `rows` are given as `meanings`.
   void Accept(std::span<const uint32_t> meanings, std::span<const std::byte* const> rows);
 
+  // Where in the output, in floats, a shard may itself write the row for a `meaning`. Without bags.
+  size_t PlaceOf(uint32_t meaning) const {
+    return plan_.repeats().Of(meaning)[0] * target_.table->dim();
+  }
+
+  // In place of Accept, when the shard has done that.
+  void AcceptPlaced() { placed_ = true; }
+
   // Call once every share has been accepted.
   void Finish();
 
  private:
   void Place(std::span<const uint32_t> meanings, std::span<const std::byte* const> rows);
+  void FillRepeats();
   void PoolDistinctRows();
 
   const Target& target_;
@@ -38,6 +47,7 @@ class TableLookup {
   const BatchPlan plan_;
 
   Buffer distinct_rows_;  // With bags that are pooled here.
+  bool placed_ = false;
 };
 
 }  // namespace embank::internal

@@ -7,8 +7,8 @@
 
 namespace embank::internal {
 
-// The tables that `catalog_holder` lists, in order of name, each with its stored rows summed and
-// its highest step taken over `shards`.
+// The tables that `catalog_holder` lists, in order of name, each with its stored rows and memory
+// summed and its highest step taken over `shards`.
 inline std::vector<TableReport> TableTotals(const ShardReport& catalog_holder,
                                             const std::vector<ShardReport>& shards) {
   std::vector<TableReport> totals;
@@ -19,6 +19,7 @@ inline std::vector<TableReport> TableTotals(const ShardReport& catalog_holder,
         if (share.entry.id != listed.entry.id) continue;
         total.step = std::max(total.step, share.step);
         total.stored_rows += share.stored_rows;
+        total.memory_used += share.memory_used;
       }
     }
   }

@@ -53,9 +53,8 @@ class WriteCall {
     EMBANK_ASSIGN_OR_RETURN(std::vector<Draft> drafts, Fill(pieces[0]));
     for (size_t i = 1; i < pieces.size(); ++i) EMBANK_RETURN_IF_ERROR(Fill(pieces[i]).status());
 
-    if (is_update()) {
-      for (TableState* table : tables_) steps_.push_back(++table->step);
-    }
+    for (TableState* table : tables_)
+      steps_.push_back(is_update() ? ++table->step : table->step.load());
     WriterPool::Lease writer(writers);
     EMBANK_RETURN_IF_ERROR(Send(std::move(drafts), writer));
     for (size_t i = 1; i < pieces.size(); ++i) {
@@ -69,7 +68,7 @@ class WriteCall {
 
   // For an update that no shard applied. A number that another update has built on stays used.
   void GiveBackSteps() {
-    for (size_t i = 0; i < steps_.size(); ++i) {
+    for (size_t i = 0; is_update() && i < steps_.size(); ++i) {
       tables_[i]->step.compare_exchange_strong(steps_[i], steps_[i] - 1);
     }
   }
@@ -152,9 +151,9 @@ class WriteCall {
       header.set_writer(writer.id());
       header.set_sequence(sequence);
       header.set_values_dtype(wire::ToProto(dtype_));
-      for (int i = 0; is_update() && i < header.parts_size(); ++i) {
+      for (int i = 0; i < header.parts_size(); ++i) {
         header.mutable_parts(i)->set_step(steps_[request.parts[i].plan]);
-        header.mutable_parts(i)->set_lr(writes_[request.parts[i].plan]->lr());
+        if (is_update()) header.mutable_parts(i)->set_lr(writes_[request.parts[i].plan]->lr());
       }
       calls.push_back({cluster_.endpoints[request.member].get(), std::move(message).Finish(header),
                        0, std::move(channel)});

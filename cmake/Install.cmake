@@ -6,6 +6,11 @@ install(TARGETS embank_client embank_wire embank_proto embank_common EXPORT emba
 if(TARGET embank_cli)
   install(TARGETS embank_cli EXPORT embank)
 endif()
+if(TARGET embank_cuda)
+  install(TARGETS embank_cuda EXPORT embank_cuda)
+  install(EXPORT embank_cuda NAMESPACE embank:: FILE embankCudaTargets.cmake
+          DESTINATION "${package_dir}")
+endif()
 install(EXPORT embank NAMESPACE embank:: FILE embankTargets.cmake DESTINATION "${package_dir}")
 install(DIRECTORY client/include/ common/include/ TYPE INCLUDE)
 install(DIRECTORY proto/embank DESTINATION "${CMAKE_INSTALL_DATADIR}/embank/proto")

@@ -4,6 +4,7 @@
 #include <cmath>
 
 #include <absl/strings/str_cat.h>
+#include <embank/table_spec.h>
 
 #include "common/portable.h"
 #include "common/row_ops.h"
@@ -28,6 +29,7 @@ bool AllFinite(std::span<const std::byte* const> rows, size_t dim) {
 }  // namespace
 
 absl::Status CheckIds(std::span<const int64_t> ids, int64_t rows) {
+  if (rows == kAnyKey) return absl::OkStatus();
   const auto bad = std::find_if(ids.begin(), ids.end(), [rows](int64_t id) {
     return static_cast<uint64_t>(id) >= static_cast<uint64_t>(rows);
   });

@@ -29,6 +29,7 @@ struct TableReport {
   TableEntry entry;
   int64_t step = 0;
   int64_t stored_rows = 0;
+  int64_t memory_used = 0;
 };
 
 // What a shard says about itself.
@@ -43,6 +44,7 @@ struct ShardReport {
   int64_t memory_used = 0;
   int64_t memory_limit = 0;
   std::vector<TableReport> tables;
+  std::string failure = {};  // Of its device. If there is one, its rows are lost.
 };
 
 }  // namespace embank

@@ -2,6 +2,7 @@
 
 #include <bit>
 #include <cstdint>
+#include <span>
 
 #include "common/portable.h"
 
@@ -32,6 +33,12 @@ class Partitioner {
   int64_t RowsIn(uint32_t partition, int64_t rows) const {
     const uint64_t full_slots = Slot(rows);
     return static_cast<int64_t>(full_slots) + (Id(partition, full_slots) < rows ? 1 : 0);
+  }
+
+  int64_t RowsIn(std::span<const uint32_t> partitions, int64_t rows) const {
+    int64_t count = 0;
+    for (uint32_t partition : partitions) count += RowsIn(partition, rows);
+    return count;
   }
 
  private:

@@ -68,7 +68,7 @@ absl::Status Check(const SparseAdam& optimizer) {
 }
 
 absl::Status CheckSettings(const TableSpec& spec) {
-  if (spec.rows < 1) {
+  if (spec.rows < 1 && spec.rows != kAnyKey) {
     return absl::InvalidArgumentError(absl::StrCat("rows must be at least 1, not ", spec.rows));
   }
   if (spec.dim < 1 || spec.dim > kMaxDim) {
@@ -77,6 +77,10 @@ absl::Status CheckSettings(const TableSpec& spec) {
   }
   if (spec.dtype != DType::kFloat32 && spec.dtype != DType::kBFloat16) {
     return absl::InvalidArgumentError("dtype must be float32 or bfloat16");
+  }
+  EMBANK_RETURN_IF_ERROR(CheckRange("admit_probability", spec.admit_probability, 0, 1));
+  if (spec.admit_probability != 1 && !spec.grow) {
+    return absl::InvalidArgumentError("admit_probability needs a table that grows; set grow");
   }
   const auto check = [](const auto& choice) { return Check(choice); };
   EMBANK_RETURN_IF_ERROR(std::visit(check, spec.init));
@@ -100,11 +104,29 @@ absl::Status ValidateTableName(const std::string& name) {
 
 absl::Status ValidateLearningRate(double lr) { return CheckRange("lr", lr, 0); }
 
+absl::Status ValidateIdleSteps(int64_t idle_steps) {
+  if (idle_steps >= 0) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("idle_steps must be at least 0, not ", idle_steps));
+}
+
+absl::Status CheckGrows(const TableSpec& spec) {
+  if (spec.grow) return absl::OkStatus();
+  return AboutTable(spec.name,
+                    absl::InvalidArgumentError(
+                        "rows can be removed only from a table that was created with grow set"));
+}
+
 absl::StatusOr<TableSpec> ResolveSpec(TableSpec spec) {
   EMBANK_RETURN_IF_ERROR(ValidateTableName(spec.name));
+  spec.grow = spec.grow || spec.rows == kAnyKey;
   EMBANK_RETURN_IF_ERROR(AboutTable(spec.name, CheckSettings(spec)));
-  if (!spec.seed) spec.seed = XXH64(spec.name.data(), spec.name.size(), 0);
+  if (!spec.seed) spec.seed = HashKey(spec.name);
   return spec;
+}
+
+int64_t HashKey(std::string_view text) {
+  return static_cast<int64_t>(XXH64(text.data(), text.size(), 0));
 }
 
 int64_t WeightBytes(const TableSpec& spec) {
@@ -123,12 +145,15 @@ int64_t RecordBytes(const TableSpec& spec) {
 }
 
 double TableBytes(const TableSpec& spec) {
-  return static_cast<double>(spec.rows) * static_cast<double>(RecordBytes(spec));
+  const double rows = spec.rows == kAnyKey ? 0x1p64 : static_cast<double>(spec.rows);
+  return rows * static_cast<double>(RecordBytes(spec));
 }
 
 double LearningRate(const Optimizer& optimizer) {
   return std::visit([](const auto& choice) { return choice.lr; }, optimizer);
 }
+
+std::string RowsToString(int64_t rows) { return rows == kAnyKey ? "any key" : absl::StrCat(rows); }
 
 std::string ToString(DType dtype) { return dtype == DType::kFloat32 ? "float32" : "bfloat16"; }
 
@@ -172,12 +197,15 @@ std::string DescribeDifference(const TableSpec& actual, const TableSpec& wanted)
   const auto compare = [&](const char* field, const auto& is, const auto& should_be) {
     if (is != should_be) differences.push_back(absl::StrCat(field, " ", is, ", not ", should_be));
   };
-  compare("rows", actual.rows, wanted.rows);
+  compare("rows", RowsToString(actual.rows), RowsToString(wanted.rows));
   compare("dim", actual.dim, wanted.dim);
   compare("dtype", ToString(actual.dtype), ToString(wanted.dtype));
   compare("init", ToString(actual.init), ToString(wanted.init));
   compare("optimizer", ToString(actual.optimizer), ToString(wanted.optimizer));
   compare("seed", actual.seed.value_or(0), wanted.seed.value_or(0));
+  const auto truth = [](bool value) { return std::string(value ? "true" : "false"); };
+  compare("grow", truth(actual.grow), truth(wanted.grow));
+  compare("admit_probability", Exact(actual.admit_probability), Exact(wanted.admit_probability));
   return absl::StrJoin(differences, "; ");
 }
 

@@ -11,8 +11,12 @@ namespace embank {
 
 absl::Status ValidateTableName(const std::string& name);
 absl::Status ValidateLearningRate(double lr);
+absl::Status ValidateIdleSteps(int64_t idle_steps);
 
-// Checks `spec`, and returns it with its seed set.
+// For the calls that remove rows.
+absl::Status CheckGrows(const TableSpec& spec);
+
+// Checks `spec`, and returns it with its seed set, and `grow` if its rows imply that.
 absl::StatusOr<TableSpec> ResolveSpec(TableSpec spec);
 
 // A row is stored as one record: its weights, then its optimizer state, with no padding.
@@ -21,6 +25,7 @@ int64_t RecordBytes(const TableSpec& spec);
 
 double LearningRate(const Optimizer& optimizer);
 
+std::string RowsToString(int64_t rows);
 std::string ToString(DType dtype);
 std::string ToString(const Initializer& init);
 std::string ToString(const Optimizer& optimizer);

@@ -9,6 +9,9 @@ build_packages=(
   libcli11-dev nlohmann-json3-dev libspdlog-dev libxxhash-dev libicu-dev zlib1g-dev
 )
 
+# shellcheck disable=SC2034 # The scripts that source this use it.
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev)
+
 say() { echo "== $*" >&2; }
 
 # install_packages NAME...: installs those of the Debian packages that are missing.

@@ -2,6 +2,7 @@
 # Installs what is missing, and runs every check or only the stages named.
 #
 #   tests    the C++ suite, on an optimized build
+#   cuda     where nvcc is installed: the kernels' machine code, and the scripts for a GPU
 #   python   the Python suite, with PyTorch, Keras, the examples and the docs' snippets
 #   package  pip install, and the wheel
 #   asan     the C++ suite under AddressSanitizer and UndefinedBehaviorSanitizer
@@ -22,7 +23,7 @@ run_tests() {
 configure_release() { configure_with_python -DEMBANK_BUILD_TESTS=ON -DEMBANK_WERROR=ON; }
 
 configure_sanitized() {
-  configure "$1" "-DEMBANK_SANITIZE=$2" -DCMAKE_BUILD_TYPE=Release \
+  configure "$1" "-DEMBANK_SANITIZE=$2" -DEMBANK_CUDA=OFF -DCMAKE_BUILD_TYPE=Release \
     "-DCMAKE_CXX_FLAGS_RELEASE=-O1 -g1 -DNDEBUG -D_GLIBCXX_ASSERTIONS"
 }
 
@@ -30,6 +31,20 @@ stage_tests() {
   configure_release
   build build
   run_tests build
+}
+
+stage_cuda() {
+  configure_release
+  if ! grep -q gpu_tests build/build.ninja; then
+    say "Skipped: nvcc is not installed"
+    return
+  fi
+  build build gpu_tests
+  install_python_packages "$venv" "$root/tests/gpu/requirements.txt"
+  PATH=$(echo "$venv"/lib/python*/site-packages/nvidia/cu13/bin):$PATH \
+    tests/gpu/check_sass.sh build/server/*.cu.o build/client/*.cu.o
+  scripts/gpu-check.sh --build-only
+  scripts/gpu-bundle.sh build/gpu-bundle.tar.gz
 }
 
 stage_python() {
@@ -68,26 +83,26 @@ stage_lint() {
   # From version 22, clang-tidy skips system headers, which makes it four times faster here.
   install_packages clang-format-14 clang-tidy-22 shellcheck
   configure_release
-  { sources '*.cc' && sources '*.h'; } | xargs -0 clang-format-14 --dry-run --Werror
+  { sources '*.cc' && sources '*.h' && sources '*.cu' && sources '*.cuh'; } | xargs -0 clang-format-14 --dry-run --Werror
   sources '*.sh' | xargs -0 shellcheck --external-sources .ci/run
   "$venv/bin/ruff" format --check
   "$venv/bin/ruff" check
   "$venv/bin/mypy"
   build build embank_proto
-  sources '*.cc' | xargs -0 -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet 2>&1 |
+  { sources '*.cc' && sources '*.cu'; } | xargs -0 -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet 2>&1 |
     sed --unbuffered '/^[0-9]* warnings\? generated\.$/d'
 }
 
 stages=("$@")
-((${#stages[@]} > 0)) || stages=(tests python package asan tsan lint)
+((${#stages[@]} > 0)) || stages=(tests cuda python package asan tsan lint)
 for stage in "${stages[@]}"; do
   if ! declare -F "stage_$stage" >/dev/null; then
-    echo "usage: $0 [tests] [python] [package] [asan] [tsan] [lint]" >&2
+    echo "usage: $0 [tests] [cuda] [python] [package] [asan] [tsan] [lint]" >&2
     exit 2
   fi
 done
 
-install_packages "${build_packages[@]}" libgtest-dev libgmock-dev librapidcheck-dev
+install_packages "${build_packages[@]}" "${test_packages[@]}"
 for stage in "${stages[@]}"; do
   say "Stage $stage, at $SECONDS s"
   "stage_$stage"

@@ -3,14 +3,27 @@ find_package(spdlog CONFIG REQUIRED)
 # The first two have no gRPC or protobuf in them, so ThreadSanitizer can check them.
 
 embank_library(embank_storage
-  kernels/cpu/kernels.cc kernels/rules.cc storage/dense_index.cc storage/host_memory.cc
-  storage/stored_table.cc storage/table_builder.cc)
+  kernels/cpu/device.cc kernels/cpu/kernels.cc kernels/rules.cc storage/dense_index.cc
+  storage/growing_index.cc storage/host_memory.cc storage/key_map.cc storage/record_pool.cc
+  storage/stored_table.cc storage/stored_table_writes.cc storage/table_builder.cc)
 target_link_libraries(embank_storage PUBLIC embank_common PRIVATE hwy::hwy)
 
 embank_library(embank_cluster cluster/coordinator.cc cluster/shard.cc)
 target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)
 
 embank_library(embank_rpc
-  rpc/control_handlers.cc rpc/data_handlers.cc rpc/grpc_peers.cc rpc/listen_address.cc
-  rpc/local_server.cc rpc/request_parts.cc rpc/server.cc)
+  rpc/control_handlers.cc rpc/grpc_peers.cc rpc/listen_address.cc rpc/local_server.cc
+  rpc/lookup_handler.cc rpc/request_parts.cc rpc/server.cc rpc/stored_rows_handlers.cc
+  rpc/write_handlers.cc)
 target_link_libraries(embank_rpc PUBLIC embank_cluster PRIVATE embank_wire)
+
+# OpenGpu, for whichever of the two this build is.
+embank_library(embank_no_gpu kernels/cuda/absent.cc)
+target_include_directories(embank_no_gpu PRIVATE "${PROJECT_SOURCE_DIR}/common/include")
+if(EMBANK_WITH_CUDA)
+  embank_library(embank_gpu kernels/cuda/device.cc)
+  target_include_directories(embank_gpu PRIVATE "${PROJECT_SOURCE_DIR}/common/include")
+  embank_cuda_sources(embank_gpu kernels/cuda/kernels.cu)
+else()
+  add_library(embank_gpu ALIAS embank_no_gpu)
+endif()

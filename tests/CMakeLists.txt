@@ -3,21 +3,25 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(rapidcheck CONFIG REQUIRED)
 include(GoogleTest)
 
+add_subdirectory(standin)
+
 add_compile_options(-O0)  # Test code takes longer to optimize than to run.
 
 embank_library(embank_test_matchers support/matchers.cc)
 target_link_libraries(embank_test_matchers PUBLIC embank_common GTest::gmock)
 
 embank_library(embank_test_cluster
-  support/lossy_proxy.cc support/reference_table.cc support/test_cluster.cc)
-target_compile_definitions(embank_test_cluster PUBLIC EMBANK_BINARY="$<TARGET_FILE:embank_cli>")
+  support/lossy_proxy.cc support/random_run.cc support/reference_table.cc support/test_cluster.cc)
 target_link_libraries(embank_test_cluster
   PUBLIC embank_cli_support embank_client embank_test_matchers)
 
 # The test program `name`_tests, whose tests get the label `name`.
 function(embank_tests name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" "SOURCES;LIBRARIES")
-  list(TRANSFORM arg_SOURCES PREPEND "${name}/")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "FOLDER" "SOURCES;LIBRARIES")
+  if(NOT arg_FOLDER)
+    set(arg_FOLDER ${name})
+  endif()
+  list(TRANSFORM arg_SOURCES PREPEND "${arg_FOLDER}/")
   add_executable(${name}_tests ${arg_SOURCES})
   target_include_directories(${name}_tests PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(${name}_tests PRIVATE ${arg_LIBRARIES} embank_test_matchers GTest::gmock_main)
@@ -31,27 +35,46 @@ embank_tests(unit
   LIBRARIES embank_cli_support embank_client embank_storage embank_wire rapidcheck)
 
 # The shard without gRPC: what ThreadSanitizer checks.
-embank_tests(core SOURCES coordinator_test.cc storage_test.cc LIBRARIES embank_cluster)
+embank_tests(core SOURCES coordinator_test.cc storage_test.cc LIBRARIES embank_cluster standin_gpu)
 
 # Real shard processes and real sockets.
 embank_tests(cluster
   SOURCES calls_test.cc cli_test.cc exactly_once_test.cc failures_test.cc formation_test.cc
-          golden_test.cc large_test.cc model_test.cc pipeline_test.cc raw_requests_test.cc
-          shared_memory_test.cc tables_test.cc wire_dtype_test.cc
+          golden_test.cc growing_test.cc large_test.cc model_test.cc pipeline_test.cc
+          raw_requests_test.cc shared_memory_test.cc sizes_test.cc tables_test.cc wire_dtype_test.cc
   LIBRARIES embank_storage embank_test_cluster embank_wire nlohmann_json::nlohmann_json)
 target_compile_definitions(cluster_tests
-  PRIVATE EMBANK_GOLDEN="${CMAKE_CURRENT_SOURCE_DIR}/golden/golden.json")
-add_dependencies(cluster_tests embank_cli)
+  PRIVATE EMBANK_GOLDEN="${CMAKE_CURRENT_SOURCE_DIR}/golden/golden.json"
+          EMBANK_STANDIN_NVML="$<TARGET_FILE_DIR:standin_nvml>")
+add_dependencies(cluster_tests embank_cli standin_nvml)
 # These loop over millions of values.
 set_source_files_properties(
-  cluster/large_test.cc cluster/model_test.cc support/reference_table.cc
+  cluster/large_test.cc support/random_run.cc support/reference_table.cc
   PROPERTIES COMPILE_OPTIONS -O1)
 if(TARGET word_vectors)
   target_sources(cluster_tests PRIVATE cluster/word_vectors_test.cc)
-  set_source_files_properties(cluster/word_vectors_test.cc
-    PROPERTIES COMPILE_DEFINITIONS EMBANK_WORD_VECTORS="$<TARGET_FILE:word_vectors>")
   add_dependencies(cluster_tests word_vectors)
 endif()
+
+# GPU shards and trainers, through the stand-in and for real. Without a GPU the real ones are skipped.
+set(gpu_sources device_rows_test.cc shards_test.cc)
+embank_tests(standin FOLDER gpu SOURCES ${gpu_sources}
+             LIBRARIES embank_test_cluster standin_cuda nlohmann_json::nlohmann_json)
+target_compile_definitions(standin_tests PRIVATE EMBANK_STANDIN)
+add_dependencies(standin_tests embank_cli embank_standin cuda_trainer_standin)
+add_test(NAME StandInGpu.SelfTest COMMAND gpu_self_test_standin)
+if(TARGET cuda_trainer)
+  embank_tests(gpu SOURCES ${gpu_sources}
+               LIBRARIES embank_test_cluster embank::cuda CUDA::cudart_static nlohmann_json::nlohmann_json)
+  add_dependencies(gpu_tests embank_cli cuda_trainer)
+  add_executable(gpu_self_test gpu/self_test.cc)
+  target_include_directories(gpu_self_test PRIVATE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/common/include")
+  target_link_libraries(gpu_self_test PRIVATE embank_gpu)
+  add_test(NAME RealGpu.SelfTest COMMAND gpu_self_test)
+else()
+  add_test(NAME RealGpu.SelfTest COMMAND sh -c "echo 'this build has no GPU code'; exit 77")
+endif()
+set_tests_properties(RealGpu.SelfTest PROPERTIES SKIP_RETURN_CODE 77)
 
 add_test(NAME Includes.FollowTheArchitecture COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check_includes.sh")
 

@@ -19,11 +19,12 @@ forbid() {
 rpc='grpc|google/protobuf|embank/v1/|common/wire/'
 forbid 'server/|cli/' client
 forbid "server/|cli/|client/|grpc|google/protobuf" python/native
-forbid 'client/|cli/|embank/(client|table|pending|pipeline|cluster_status)\.h' server common common/wire/*
+forbid 'client/|cli/|embank/(client|table|pending|pipeline|cluster_status|device_rows)\.h' server common common/wire/*
 forbid "server/|$rpc" common
 forbid "$rpc|server/rpc/" server/kernels server/storage server/cluster
 forbid 'server/cluster/' server/kernels server/storage
 forbid 'server/storage/' server/kernels
+forbid 'absl/|hwy/' server/kernels/cuda server/kernels/device.h common/cuda # For nvcc alone.
 forbid "$rpc|cuda|hwy/|client/|common/" client/include common/include
 forbid 'client/|common/|server/' examples
 exit "$status"

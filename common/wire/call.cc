@@ -19,7 +19,8 @@ std::string ShardName(const Call& call) { return "shard " + call.endpoint->addre
 // The errors that a shard gives before it changes anything.
 bool IsRefusal(const absl::Status& status) {
   return absl::IsInvalidArgument(status) || absl::IsOutOfRange(status) ||
-         absl::IsNotFound(status) || absl::IsFailedPrecondition(status) || absl::IsDataLoss(status);
+         absl::IsNotFound(status) || absl::IsFailedPrecondition(status) ||
+         absl::IsDataLoss(status) || absl::IsResourceExhausted(status);
 }
 
 }  // namespace
@@ -52,7 +53,7 @@ void CallAll(const char* method, std::span<Call> calls, const CallOptions& optio
   for (size_t i = 0; i < calls.size(); ++i) {
     Call& call = calls[i];
     if (call.channel && !InterruptScope::Interrupted() &&
-        call.channel->Send(method, call.request)) {
+        call.channel->Send(method, call.request, options.outputs)) {
       ++call.attempts;
       sent.push_back(i);
     } else {

@@ -32,6 +32,7 @@ struct CallOptions {
   Retry retry = Retry::kUntilTimeout;
   // Runs on the calling thread with each call's index, as soon as that call has succeeded.
   std::function<void(size_t)> on_reply = {};
+  const OutputFile* outputs = nullptr;  // Handed to the shards that are called through channels.
 };
 
 // Makes all the calls at once, and returns when each has a reply or an error.

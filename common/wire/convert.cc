@@ -126,6 +126,8 @@ v1::TableEntry ToProto(const TableEntry& entry) {
   spec.set_dim(entry.spec.dim);
   spec.set_dtype(ToProto(entry.spec.dtype));
   spec.set_seed(entry.spec.seed.value_or(0));
+  spec.set_grow(entry.spec.grow);
+  spec.set_admit_probability(entry.spec.admit_probability);
   SetInitializer(entry.spec.init, spec);
   SetOptimizer(entry.spec.optimizer, spec);
   return proto;
@@ -137,7 +139,10 @@ absl::StatusOr<TableEntry> FromProto(const v1::TableEntry& proto) {
                  .rows = proto.spec().rows(),
                  .dim = proto.spec().dim(),
                  .dtype = static_cast<DType>(proto.spec().dtype()),
-                 .seed = proto.spec().seed()};
+                 .seed = proto.spec().seed(),
+                 .grow = proto.spec().grow()};
+  if (proto.spec().has_admit_probability())
+    spec.admit_probability = proto.spec().admit_probability();
   EMBANK_ASSIGN_OR_RETURN(spec.init, GetInitializer(proto.spec()));
   EMBANK_ASSIGN_OR_RETURN(spec.optimizer, GetOptimizer(proto.spec()));
   EMBANK_ASSIGN_OR_RETURN(spec, ResolveSpec(spec));
@@ -204,7 +209,9 @@ v1::DescribeReply ToProto(const ShardReport& report) {
     *out.mutable_entry() = ToProto(table.entry);
     out.set_step(table.step);
     out.set_stored_rows(table.stored_rows);
+    out.set_memory_used(table.memory_used);
   }
+  proto.set_failure(report.failure);
   return proto;
 }
 
@@ -218,13 +225,15 @@ absl::StatusOr<ShardReport> FromProto(const v1::DescribeReply& proto) {
                      .simd = proto.simd(),
                      .memory_used = proto.memory_used(),
                      .memory_limit = proto.memory_limit(),
-                     .tables = {}};
+                     .tables = {},
+                     .failure = proto.failure()};
   if (proto.has_layout()) {
     EMBANK_ASSIGN_OR_RETURN(report.layout, FromProto(proto.layout()));
   }
   for (const v1::DescribeReply::Table& table : proto.tables()) {
     EMBANK_ASSIGN_OR_RETURN(TableEntry entry, FromProto(table.entry()));
-    report.tables.push_back({std::move(entry), table.step(), table.stored_rows()});
+    report.tables.push_back(
+        {std::move(entry), table.step(), table.stored_rows(), table.memory_used()});
   }
   return report;
 }

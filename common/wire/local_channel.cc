@@ -16,11 +16,15 @@ LocalChannel::LocalChannel(Descriptor socket, Pages buffer)
 // Closing alone would not reach the shard while a forked child holds a copy of the socket.
 LocalChannel::~LocalChannel() { shutdown(socket_.get(), SHUT_RDWR); }
 
-bool LocalChannel::Send(const char* method, const Message& request) {
+bool LocalChannel::Send(const char* method, const Message& request, const OutputFile* outputs) {
   local::Packet packet;
   packet.SetText(method);
   if (!packet.PointTo(request, buffer_)) return false;
-  state_ = local::Send(socket_, packet) ? State::kWaiting : State::kBroken;
+  const bool is_new =
+      outputs != nullptr && std::exchange(outputs_sent_, outputs->id()) != outputs->id();
+  const bool sent =
+      is_new ? local::Send(socket_, packet, outputs->descriptor()) : local::Send(socket_, packet);
+  state_ = sent ? State::kWaiting : State::kBroken;
   return state_ == State::kWaiting;
 }
 

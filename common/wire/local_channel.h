@@ -13,6 +13,7 @@
 #include "common/deadline.h"
 #include "common/wire/arena.h"
 #include "common/wire/local_protocol.h"
+#include "common/wire/shared_outputs.h"
 
 namespace embank::wire {
 
@@ -25,8 +26,8 @@ class LocalChannel : public Arena {
   LocalChannel(const LocalChannel&) = delete;
   LocalChannel& operator=(const LocalChannel&) = delete;
 
-  // False if nothing was sent.
-  bool Send(const char* method, const Message& request);
+  // False if nothing was sent. `outputs` may be null.
+  bool Send(const char* method, const Message& request, const OutputFile* outputs);
 
   // Readable once Receive has something to say.
   int socket() const { return socket_.get(); }
@@ -42,6 +43,7 @@ class LocalChannel : public Arena {
   const Descriptor socket_;
   const Pages buffer_;
   State state_ = State::kIdle;
+  uint64_t outputs_sent_ = 0;  // The ID of the output file that the shard has.
 };
 
 // The channels to one shard: as many as there have been concurrent calls. Thread-safe.

@@ -12,6 +12,7 @@
 #include <algorithm>
 #include <cerrno>
 #include <cstring>
+#include <utility>
 
 #include <absl/strings/str_format.h>
 
@@ -31,17 +32,17 @@ Descriptor OpenSocket(const std::string& name, int flags, Attach attach) {
   return socket;
 }
 
-Pages Map(const Descriptor& file) {
-  void* start = mmap(nullptr, kBufferBytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0);
-  if (start == MAP_FAILED) return {};
-  madvise(start, kBufferBytes, MADV_DONTFORK);  // A forked child must not keep it alive.
-  return Pages(static_cast<std::byte*>(start), Unmap{kBufferBytes});
+Pages MapBuffer(const Descriptor& file) {
+  Pages buffer = MapFile(file, kBufferBytes);
+  if (buffer)
+    madvise(buffer.get(), kBufferBytes, MADV_DONTFORK);  // A forked child must not keep it alive.
+  return buffer;
 }
 
-// One byte, with room for one descriptor. The kernel closes any more that were sent.
-struct Handover {
-  char byte = 0;
-  iovec data{&byte, 1};
+// A packet, with room for one descriptor. The kernel closes any more that were sent.
+struct Envelope {
+  Packet packet;
+  iovec data{&packet, sizeof(packet)};
   alignas(cmsghdr) std::array<char, CMSG_LEN(sizeof(int))> control{};
   msghdr header{nullptr, 0, &data, 1, control.data(), control.size(), 0};
 
@@ -68,48 +69,37 @@ Descriptor Listen(const std::string& name) {
 
 Descriptor Connect(const std::string& name) { return OpenSocket(name, SOCK_NONBLOCK, connect); }
 
-bool SendDescriptor(const Descriptor& socket, const Descriptor& file) {
-  Handover handover;
-  handover.rights()->cmsg_len = handover.control.size();
-  handover.rights()->cmsg_level = SOL_SOCKET;
-  handover.rights()->cmsg_type = SCM_RIGHTS;
-  const int fd = file.get();
-  memcpy(CMSG_DATA(handover.rights()), &fd, sizeof(fd));
-  return sendmsg(socket.get(), &handover.header, MSG_NOSIGNAL) == 1;
+Descriptor CreateFile(size_t bytes) {
+  // Growing a file past this limit raises a signal that ends the process.
+  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < bytes)
+    return Descriptor();
+  Descriptor file(memfd_create("embank", MFD_CLOEXEC | MFD_ALLOW_SEALING));
+  const bool made = file && ftruncate(file.get(), static_cast<off_t>(bytes)) == 0 &&
+                    fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) == 0;
+  return made ? std::move(file) : Descriptor();
+}
+
+Pages MapFile(const Descriptor& file, size_t bytes) {
+  // Touching a page beyond a file's end raises SIGBUS, and so can one of hugetlbfs.
+  const int seals = fcntl(file.get(), F_GET_SEALS);
+  struct stat status {};
+  struct statfs system {};
+  const bool sound = seals >= 0 && (seals & F_SEAL_SHRINK) != 0 &&
+                     fstat(file.get(), &status) == 0 && std::cmp_equal(status.st_size, bytes) &&
+                     fstatfs(file.get(), &system) == 0 && system.f_type == TMPFS_MAGIC;
+  void* start =
+      sound ? mmap(nullptr, bytes, PROT_READ | PROT_WRITE, MAP_SHARED, file.get(), 0) : MAP_FAILED;
+  return start == MAP_FAILED ? Pages() : Pages(static_cast<std::byte*>(start), Unmap{bytes});
 }
 
 Pages SendNewBuffer(const Descriptor& socket) {
-  // Growing a file past this limit raises a signal that ends the process.
-  if (rlimit limit{}; getrlimit(RLIMIT_FSIZE, &limit) != 0 || limit.rlim_cur < kBufferBytes) {
-    return {};
-  }
-  const Descriptor file(memfd_create("embank", MFD_CLOEXEC | MFD_ALLOW_SEALING));
-  if (!file || ftruncate(file.get(), kBufferBytes) != 0 ||
-      fcntl(file.get(), F_ADD_SEALS, F_SEAL_SHRINK | F_SEAL_GROW | F_SEAL_SEAL) != 0) {
-    return {};
-  }
-  return SendDescriptor(socket, file) ? Map(file) : Pages();
+  const Descriptor file = CreateFile(kBufferBytes);
+  return file && Send(socket, Packet(), file) ? MapBuffer(file) : Pages();
 }
 
 Pages ReceiveBuffer(const Descriptor& socket) {
-  Handover handover;
-  if (Uninterrupted([&] { return recvmsg(socket.get(), &handover.header, MSG_CMSG_CLOEXEC); }) <
-          0 ||
-      handover.rights()->cmsg_len != handover.control.size() ||
-      handover.rights()->cmsg_type != SCM_RIGHTS) {
-    return {};
-  }
-  int fd = -1;
-  memcpy(&fd, CMSG_DATA(handover.rights()), sizeof(fd));
-  const Descriptor file(fd);
-  // Touching a page beyond a file's end raises SIGBUS, and so can one of hugetlbfs.
-  const int seals = fcntl(fd, F_GET_SEALS);
-  struct stat status {};
-  struct statfs system {};
-  const bool sound = seals >= 0 && (seals & F_SEAL_SHRINK) != 0 && fstat(fd, &status) == 0 &&
-                     status.st_size == kBufferBytes && fstatfs(fd, &system) == 0 &&
-                     system.f_type == TMPFS_MAGIC;
-  return sound ? Map(file) : Pages();
+  Descriptor file;
+  return Receive(socket, &file) ? MapBuffer(file) : Pages();
 }
 
 void Packet::SetText(absl::string_view whole) {
@@ -143,17 +133,31 @@ std::optional<Message> Packet::Open(const Pages& buffer) const {
   return message;
 }
 
-bool Send(const Descriptor& socket, const Packet& packet) {
+bool Send(const Descriptor& socket, const Packet& packet, const Descriptor& file) {
+  Envelope envelope{packet};
+  envelope.rights()->cmsg_len = envelope.control.size();
+  envelope.rights()->cmsg_level = SOL_SOCKET;
+  envelope.rights()->cmsg_type = SCM_RIGHTS;
+  const int fd = file.get();
+  memcpy(CMSG_DATA(envelope.rights()), &fd, sizeof(fd));
+  if (!file) envelope.header.msg_controllen = 0;
   return Uninterrupted([&] {
-           return send(socket.get(), &packet, sizeof(packet), MSG_NOSIGNAL | MSG_DONTWAIT);
+           return sendmsg(socket.get(), &envelope.header, MSG_NOSIGNAL | MSG_DONTWAIT);
          }) == sizeof(packet);
 }
 
-std::optional<Packet> Receive(const Descriptor& socket) {
-  Packet packet;
-  const ssize_t size =
-      Uninterrupted([&] { return recv(socket.get(), &packet, sizeof(packet), MSG_TRUNC); });
-  return size == sizeof(packet) ? std::optional(packet) : std::nullopt;
+std::optional<Packet> Receive(const Descriptor& socket, Descriptor* file) {
+  Envelope envelope;
+  const ssize_t size = Uninterrupted(
+      [&] { return recvmsg(socket.get(), &envelope.header, MSG_TRUNC | MSG_CMSG_CLOEXEC); });
+  int fd = -1;
+  if (envelope.rights()->cmsg_len == envelope.control.size() &&
+      envelope.rights()->cmsg_type == SCM_RIGHTS) {
+    memcpy(&fd, CMSG_DATA(envelope.rights()), sizeof(fd));
+  }
+  Descriptor received(fd);
+  if (file != nullptr) *file = std::move(received);
+  return size == sizeof(Packet) ? std::optional(envelope.packet) : std::nullopt;
 }
 
 }  // namespace embank::wire::local

@@ -5,7 +5,10 @@
 // says where; the shard writes the reply behind the request and answers with another. Requests and
 // replies are those of proto/embank/v1/shard.proto.
 //
-// The socket's name is abstract and the buffer has none, so both vanish with the two processes.
+// A packet may also bring the client's *output file*, which the channel then keeps. A lookup that
+// asks for it has its rows written there, and not into the reply.
+//
+// The socket's name is abstract and the files have none, so all vanish with the two processes.
 #pragma once
 
 #include <array>
@@ -26,6 +29,8 @@ namespace embank::wire::local {
 // Room for the largest request that the client makes, with its reply. Only the pages that calls
 // have touched take memory.
 inline constexpr size_t kBufferBytes = size_t{20} << 20;
+// Room for the results of two such requests, and some smaller ones.
+inline constexpr size_t kOutputBytes = size_t{40} << 20;
 
 // The instance makes a shard on another host, or in another network namespace, impossible to find.
 // The port does the same for one that the client reaches through a proxy. The first number is the
@@ -35,9 +40,11 @@ std::string SocketName(uint64_t instance, int port);
 // These give an empty result on any failure, after which gRPC takes over.
 Descriptor Listen(const std::string& name);
 Descriptor Connect(const std::string& name);  // Its calls never block.
-bool SendDescriptor(const Descriptor& socket, const Descriptor& file);
+Descriptor CreateFile(size_t bytes);
+Pages MapFile(const Descriptor& file,
+              size_t bytes);  // Refuses one that could fault when it is used.
 Pages SendNewBuffer(const Descriptor& socket);
-Pages ReceiveBuffer(const Descriptor& socket);  // Refuses one that could fault when it is used.
+Pages ReceiveBuffer(const Descriptor& socket);
 
 struct Packet {
   struct Fragment {
@@ -59,8 +66,8 @@ struct Packet {
   std::optional<Message> Open(const Pages& buffer) const;
 };
 
-bool Send(const Descriptor& socket, const Packet& packet);
+bool Send(const Descriptor& socket, const Packet& packet, const Descriptor& file = Descriptor());
 // Nothing if the other side has gone, or sent something else.
-std::optional<Packet> Receive(const Descriptor& socket);
+std::optional<Packet> Receive(const Descriptor& socket, Descriptor* file = nullptr);
 
 }  // namespace embank::wire::local

@@ -49,6 +49,14 @@ std::optional<uint64_t> ReadBodySize(uint64_t tag, ArrayReader& in, std::string&
 
 uint32_t TagOf(Field field) { return static_cast<uint32_t>(field) << 3 | kLengthDelimited; }
 
+size_t PrefixBytes(size_t array_bytes) { return 1 + CodedOutputStream::VarintSize64(array_bytes); }
+
+void WritePrefix(Field field, size_t array_bytes, std::byte* out) {
+  CodedOutputStream::WriteVarint64ToArray(
+      array_bytes,
+      CodedOutputStream::WriteTagToArray(TagOf(field), reinterpret_cast<uint8_t*>(out)));
+}
+
 ArrayReader* ArrayFor(uint64_t tag, Arrays& arrays) {
   if (tag == TagOf(Field::kIds)) return &arrays.ids;
   if (tag == TagOf(Field::kOffsets)) return &arrays.offsets;
@@ -76,11 +84,15 @@ std::byte* MessageWriter::AddFragment(size_t bytes) {
 
 ArrayWriter MessageWriter::AddArray(Field field, size_t bytes) {
   if (bytes == 0) return ArrayWriter(nullptr);
-  auto* prefix =
-      reinterpret_cast<uint8_t*>(AddFragment(1 + CodedOutputStream::VarintSize64(bytes)));
-  CodedOutputStream::WriteVarint64ToArray(bytes,
-                                          CodedOutputStream::WriteTagToArray(TagOf(field), prefix));
+  WritePrefix(field, bytes, AddFragment(PrefixBytes(bytes)));
   return ArrayWriter(AddFragment(bytes));
+}
+
+void MessageWriter::ShortenLastArray(Field field, size_t bytes) {
+  Bytes& prefix = fragments_[fragments_.size() - 2];
+  WritePrefix(field, bytes, const_cast<std::byte*>(prefix.data()));
+  prefix = prefix.first(PrefixBytes(bytes));
+  fragments_.back() = fragments_.back().first(bytes);
 }
 
 Message MessageWriter::Finish(const google::protobuf::MessageLite& header) && {

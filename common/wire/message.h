@@ -3,6 +3,7 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
 #include <cstring>
 #include <memory>
 #include <span>
@@ -31,7 +32,10 @@ struct Message {
 };
 
 // The arrays, by their field numbers.
-enum class Field { kIds = 12, kOffsets = 13, kWeights = 14, kValues = 15 };
+enum class Field { kIds = 12, kOffsets = 13, kWeights = 14, kValues = 15, kPlaces = 15 };
+
+// In a list of places: this row goes into the reply.
+inline constexpr uint32_t kNoPlace = 0xffffffff;
 
 // Fills an array from front to back.
 class ArrayWriter {
@@ -61,6 +65,9 @@ class MessageWriter {
   explicit MessageWriter(std::shared_ptr<Arena> arena) : arena_(std::move(arena)) {}
   // The array must be filled before the message is sent.
   ArrayWriter AddArray(Field field, size_t bytes);
+
+  // Keeps only the first `bytes` of the array that was added last, which was not empty.
+  void ShortenLastArray(Field field, size_t bytes);
 
   // `header` has the message's other fields.
   Message Finish(const google::protobuf::MessageLite& header) &&;
@@ -116,7 +123,7 @@ struct Arrays {
   ArrayReader ids;
   ArrayReader offsets;
   ArrayReader weights;
-  ArrayReader values;
+  ArrayReader values;  // Or places.
 };
 
 // Parses all but the arrays into `header`. The result points into `message`.

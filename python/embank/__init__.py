@@ -30,8 +30,10 @@ from embank._errors import (
     StaleClientError,
     UnavailableError,
 )
+from embank._keys import hash_keys
 from embank._local import LocalCluster
 from embank._pending import Pending
+from embank._sizes import devices, plan
 from embank._specs import (
     SGD,
     Adagrad,
@@ -74,6 +76,9 @@ __all__ = [
     "UnavailableError",
     "Uniform",
     "connect",
+    "devices",
+    "hash_keys",
+    "plan",
 ]
 
 # Tracebacks and pickles then show the public names.

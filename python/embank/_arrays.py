@@ -29,6 +29,8 @@ def as_ids(value: ArrayLike, spec: TableSpec, noun: str = "ID") -> Ids:
         if exact.dtype != object or not all(_is_integer(item) for item in exact.flat):
             raise InvalidTypeError(about(spec.name, f"{noun}s must be integers, not {array.dtype}"))
         array = exact
+    if spec.rows is None and noun == "ID" and array.dtype in (np.uint64, object):
+        return _as_keys(array, spec)
     if array.dtype in (np.uint64, object):
         wide = np.flatnonzero((array >= 2**63) | (array < -(2**63)))
         if wide.size > 0:
@@ -56,14 +58,23 @@ def as_floats(value: ArrayLike, shape: tuple[int, ...], spec: TableSpec, noun: s
     return array
 
 
-def as_output(out: Floats | None, shape: tuple[int, ...], spec: TableSpec) -> Floats:
-    if out is None:
-        return np.empty(shape, _FLOAT32)
+def as_output(out: Floats, shape: tuple[int, ...], spec: TableSpec) -> Floats:
     usable = isinstance(out, np.ndarray) and out.dtype == _FLOAT32 and out.flags.carray
     if not usable or out.shape != shape:
         problem = f"out must be a writable float32 NumPy array of shape {shape}, in C order"
         raise InvalidArgumentError(about(spec.name, problem))
     return out
+
+
+def _as_keys(array: NDArray[Any], spec: TableSpec) -> Ids:
+    """An unsigned integer is the same key as the signed one with its bits."""
+    if array.dtype == object:
+        array = np.array([int(item) for item in array.flat], object).reshape(array.shape)
+        for position in np.flatnonzero((array >= 2**64) | (array < -(2**63)))[:1]:
+            problem = f"ID {array.flat[position]} at position {position} does not fit in 64 bits"
+            raise OutOfRangeError(about(spec.name, problem))
+        array = np.asarray(array % 2**64, np.uint64)
+    return np.require(array, np.uint64, ("C", "A", "E")).view(_INT64)
 
 
 def _is_integer(item: object) -> bool:

@@ -15,6 +15,9 @@ _BagArrays: TypeAlias = tuple[Ids, bool, Floats | None, bool] | None
 Lookup: TypeAlias = tuple[_native.Table, Ids, _BagArrays, Floats]
 Update: TypeAlias = tuple[_native.Table, Ids, _BagArrays, Floats, float | None]
 
+# The sizes of result that shards on this host can write to directly.
+_SHARED_FLOATS = range(1 << 13, 10 << 20)
+
 
 @dataclass(frozen=True, eq=False)
 class Bags:
@@ -39,10 +42,18 @@ class Bags:
 
 
 def lookup_item(
-    table: _native.Table, spec: TableSpec, batch: ArrayLike | Bags, out: Floats | None = None
+    client: _native.Client,
+    table: _native.Table,
+    spec: TableSpec,
+    batch: ArrayLike | Bags,
+    out: Floats | None = None,
 ) -> Lookup:
     ids, bags, shape = _read(batch, spec)
-    return table, ids, bags, as_output(out, shape, spec)
+    if out is not None:
+        return table, ids, bags, as_output(out, shape, spec)
+    if bags is None and ids.size * spec.dim in _SHARED_FLOATS:
+        return table, ids, bags, client.allocate_output(shape)
+    return table, ids, bags, np.empty(shape, np.float32)
 
 
 def update_item(

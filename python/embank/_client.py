@@ -131,7 +131,7 @@ class Client:
     def create_table(
         self,
         name: str,
-        rows: int,
+        rows: int | None,
         dim: int,
         *,
         dtype: DType = "float32",
@@ -140,12 +140,14 @@ class Client:
         seed: int | None = None,
         exist_ok: bool = False,
         replace: bool = False,
+        grow: bool = False,
+        admit_probability: float = 1.0,
     ) -> Table:
         """Creates a table on every shard or on none. If it does not fit, raises `MemoryError`.
 
         Args:
             name: Any text without control characters.
-            rows: IDs run from 0 to `rows - 1`.
+            rows: IDs run from 0 to `rows - 1`. With None, any 64 bits are a key, and it grows.
             dim: The number of weights in a row.
             dtype: "float32" or "bfloat16", for the stored weights.
             init: How rows start.
@@ -153,8 +155,13 @@ class Client:
             seed: For first values and bfloat16's rounding. By default, a hash of the name.
             exist_ok: If the name is taken by a table with the same settings, opens that.
             replace: If the name is taken, drops that table once the new one is whole.
+            grow: Takes memory only for rows that have been written. The others read as their
+                first values.
+            admit_probability: In a table that grows, the share of a row's updates that store it,
+                if it is not stored. The rest are dropped, which keeps rare IDs out.
         """
-        spec = _specs.to_native(TableSpec(name, rows, dim, dtype, init, optimizer, seed))
+        wanted = TableSpec(name, rows, dim, dtype, init, optimizer, seed, grow, admit_probability)
+        spec = _specs.to_native(wanted)
         return self._wrap(self._handle().create_table(spec, bool(exist_ok), bool(replace)))
 
     def table(self, name: str) -> Table:
@@ -268,7 +275,7 @@ class Client:
 
     def _lookups(self, items: Iterable[LookupItem]) -> list[Lookup]:
         return [
-            lookup_item(table._handle(), table.spec, ids)
+            lookup_item(self._handle(), table._handle(), table.spec, ids)
             for table, ids in _checked_items(items, (2,), "(table, ids)")
         ]
 

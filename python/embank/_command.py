@@ -3,10 +3,21 @@
 import os
 import signal
 import sys
+from collections.abc import Mapping
 from pathlib import Path
 from typing import NoReturn
 
 BINARY = Path(__file__).absolute().parent / "bin" / "embank"
+WRONG_USAGE = 2
+
+
+def as_flags(values: Mapping[str, object]) -> list[str]:
+    return [f"--{flag}={value}" for flag, value in values.items() if value is not None]
+
+
+def reason_in(errors: str) -> str:
+    """What the command said on stderr before it failed, for an exception."""
+    return errors.split("Run with --help")[0].strip().replace("embank: ", "")
 
 
 def main() -> NoReturn:

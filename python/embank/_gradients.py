@@ -16,6 +16,9 @@ class Piece(NamedTuple):
     factors: Floats | None = None  # What each ID's is multiplied by.
 
 
-def sum_by_id(pieces: Sequence[Piece], dim: int) -> Piece:
-    """Each ID once, with its gradients added in order, in new arrays. NaN passes through."""
-    return Piece(*_native.sum_by_id([(*piece,) for piece in pieces], dim))
+def sum_by_id(pieces: Sequence[Piece], dim: int, table: _native.Table | None = None) -> Piece:
+    """Each ID once, with its gradients added in order, in new arrays. NaN passes through.
+
+    Given the `table`, it is faster on the IDs of that table's latest call.
+    """
+    return Piece(*_native.sum_by_id([(*piece,) for piece in pieces], dim, table))

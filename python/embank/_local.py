@@ -6,12 +6,11 @@ import subprocess
 import sys
 import threading
 import weakref
+from collections.abc import Sequence
 from typing import IO
 
-from embank._command import BINARY
+from embank._command import BINARY, WRONG_USAGE, as_flags, reason_in
 from embank._errors import FailedPreconditionError, InvalidArgumentError
-
-_WRONG_USAGE = 2
 
 
 class LocalCluster:
@@ -23,8 +22,8 @@ class LocalCluster:
     Args:
         shards: How many.
         memory_limit: For each shard, in bytes or as "12GB", "12GiB" or "20%". By default they
-            share the machine's memory equally.
-        device: Where the rows are held.
+            share the memory of the machine, or of their GPU, equally.
+        device: Where the rows are held: "cpu" or "cuda:N", or a list to deal the shards over.
         partitions: Of the cluster, a power of two; 256 by default.
 
     Attributes:
@@ -37,18 +36,17 @@ class LocalCluster:
         shards: int = 1,
         *,
         memory_limit: int | str | None = None,
-        device: str = "cpu",
+        device: str | Sequence[str] = "cpu",
         partitions: int | None = None,
     ) -> None:
         flags = {
             "shards": shards,
             "memory-limit": memory_limit,
-            "device": device,
+            "device": ",".join(map(str, device)) if isinstance(device, list | tuple) else device,
             "partitions": partitions,
             "parent": os.getpid(),
         }
-        command = [str(BINARY), "local", "--json"]
-        command += [f"--{flag}={value}" for flag, value in flags.items() if value is not None]
+        command = [str(BINARY), "local", "--json", *as_flags(flags)]
         launcher = subprocess.Popen(
             command,
             stdin=subprocess.DEVNULL,
@@ -66,10 +64,10 @@ class LocalCluster:
                 announcement = launcher.stdout.readline()
             if not announcement:
                 with launcher.stderr:
-                    reason = launcher.stderr.read().split("Run with --help")[0].strip()
-                usage = launcher.wait() == _WRONG_USAGE
+                    reason = reason_in(launcher.stderr.read())
+                usage = launcher.wait() == WRONG_USAGE
                 kind = InvalidArgumentError if usage else FailedPreconditionError
-                raise kind(f"the shards did not start: {reason.removeprefix('embank: ')}")
+                raise kind(f"the shards did not start: {reason}")
         except BaseException:
             self.close()
             raise

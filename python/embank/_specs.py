@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import numbers
 import operator
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
@@ -92,12 +93,14 @@ class TableSpec:
     """All that is fixed when a table is created. See `Client.create_table`."""
 
     name: str
-    rows: int
+    rows: int | None
     dim: int
     dtype: DType
     init: Initializer
     optimizer: Optimizer
     seed: int | None
+    grow: bool = False
+    admit_probability: float = 1.0
 
 
 def dtype_name(dtype: object) -> str:
@@ -108,14 +111,22 @@ def dtype_name(dtype: object) -> str:
 def from_native(spec: _native.TableSpec) -> TableSpec:
     dtype: DType = "float32" if spec.dtype == _native.DType.float32 else "bfloat16"
     init, optimizer = _part_from_native(spec.init), _part_from_native(spec.optimizer)
-    return TableSpec(spec.name, spec.rows, spec.dim, dtype, init, optimizer, spec.seed)
+    rows = None if spec.rows == _native.any_key else spec.rows
+    growth = (spec.grow, spec.admit_probability)
+    return TableSpec(spec.name, rows, spec.dim, dtype, init, optimizer, spec.seed, *growth)
 
 
 def to_native(spec: TableSpec) -> _native.TableSpec:
     """Checks the types. The C++ client checks the values."""
     native = _native.TableSpec()
     native.name = checked_name(spec.name)
-    native.rows = _whole_number(spec, "rows", -(2**63), 2**63)
+    any_key = _native.any_key
+    native.rows = any_key if spec.rows is None else _whole_number(spec, "rows", any_key + 1, 2**63)
+    native.grow = bool(spec.grow)
+    if not isinstance(spec.admit_probability, numbers.Real):
+        problem = f"admit_probability must be a number, not {spec.admit_probability!r}"
+        raise InvalidTypeError(about(spec.name, problem))
+    native.admit_probability = float(spec.admit_probability)
     native.dim = _whole_number(spec, "dim", -(2**63), 2**63)
     native.seed = None if spec.seed is None else _whole_number(spec, "seed", 0, 2**64)
     if dtype_name(spec.dtype) not in get_args(DType):

@@ -1,5 +1,7 @@
 """The handle on one table."""
 
+import operator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
@@ -42,8 +44,8 @@ class Table:
         return self.spec.name
 
     @property
-    def rows(self) -> int:
-        """The number of rows. IDs run from 0 to `rows - 1`."""
+    def rows(self) -> int | None:
+        """The number of rows, whose IDs run from 0; or None, if any 64 bits are a key."""
         return self.spec.rows
 
     @property
@@ -52,7 +54,7 @@ class Table:
         return self.spec.dim
 
     @property
-    def shape(self) -> tuple[int, int]:
+    def shape(self) -> tuple[int | None, int]:
         """`(rows, dim)`."""
         return self.rows, self.dim
 
@@ -81,7 +83,7 @@ class Table:
 
         It sees every write that was acknowledged before it began.
         """
-        item = lookup_item(self._handle(), self.spec, ids, out)
+        item = lookup_item(self.client._handle(), self._handle(), self.spec, ids, out)
         self.client._handle().lookup([item])
         return item[3]
 
@@ -140,14 +142,41 @@ class Table:
         )
         self.update(bags, gradients, lr=lr)
 
+    def delete(self, ids: ArrayLike) -> int:
+        """Removes rows from a table that grows, and returns how many of them were stored.
+
+        A removed row reads as its first value, and starts again with fresh optimizer state.
+        """
+        self.client._handle()
+        return _native.delete(self._handle(), as_ids(ids, self.spec))
+
+    def evict(self, idle_steps: int) -> int:
+        """Removes the rows that have not been written for `idle_steps` steps; returns how many."""
+        self.client._handle()
+        return _native.evict(self._handle(), self._count("idle_steps", idle_steps))
+
+    def items(self, batch_size: int = 65_536) -> Iterator[tuple[Ids, Floats]]:
+        """Yields `(ids, rows)` for all the stored rows, in batches, in no useful order.
+
+        Under concurrent writes it meets each row that stays stored exactly once.
+        """
+        self.client._handle()
+        scanner = _native.scan(self._handle(), self._count("batch_size", batch_size))
+        while len((found := scanner.next())[0]) > 0:
+            yield found[0], found[1].reshape(-1, self.dim)
+
+    def keys(self) -> Ids:
+        """The IDs of all the stored rows, ascending."""
+        return np.sort(np.concatenate([np.empty(0, np.int64), *(ids for ids, _ in self.items())]))
+
     def lookup_async(self, ids: ArrayLike | Bags) -> Pending[Floats]:
         """`lookup` in the background."""
-        item = copy_lookup(lookup_item(self._handle(), self.spec, ids))
+        item = copy_lookup(lookup_item(self.client._handle(), self._handle(), self.spec, ids))
         return Pending(self.client._handle().lookup_async([item]), item[3], None)
 
     def prefetch(self, ids: ArrayLike | Bags) -> Pending[Floats]:
         """`lookup` in the background, in its turn among this client's background writes."""
-        item = copy_lookup(lookup_item(self._handle(), self.spec, ids))
+        item = copy_lookup(lookup_item(self.client._handle(), self._handle(), self.spec, ids))
         return Pending(self.client._handle().prefetch([item]), item[3], None)
 
     def update_async(
@@ -172,10 +201,15 @@ class Table:
         self.assign(ids, np.full((*ids.shape, self.dim), values) if np.isscalar(values) else values)
 
     def __len__(self) -> int:
+        if self.rows is None:
+            raise InvalidTypeError(about(self.name, "it has no length, but it has stored_rows"))
         return self.rows
 
+    def __bool__(self) -> bool:
+        return True
+
     def __iter__(self) -> NoReturn:
-        problem = "iterating would make a call for each row; take slices, such as table[:1000]"
+        problem = "iterating would make a call for each row; use table.items(), or take slices"
         raise InvalidTypeError(about(self.name, problem))
 
     def __eq__(self, other: object) -> bool:
@@ -185,7 +219,8 @@ class Table:
         return hash(self._id)
 
     def __repr__(self) -> str:
-        return f"<embank.Table {self.name!r}: {self.rows} x {self.dim} {self.dtype}>"
+        rows, grows = self.rows or "any key", ", growing" if self.spec.grow else ""
+        return f"<embank.Table {self.name!r}: {rows} x {self.dim} {self.dtype}{grows}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self.client, self.spec, self._id)
@@ -206,6 +241,13 @@ class Table:
         self._handle().refresh()
         return self._handle()
 
+    def _count(self, name: str, value: int) -> int:
+        try:
+            return max(min(operator.index(value), 2**63 - 1), -(2**63))
+        except TypeError:
+            problem = f"{name} must be a whole number, not {value!r}"
+            raise InvalidTypeError(about(self.name, problem)) from None
+
     def _assignment(self, ids: ArrayLike, values: ArrayLike) -> tuple[_native.Table, Ids, Floats]:
         self.client._handle()
         id_array = as_ids(ids, self.spec)
@@ -218,6 +260,9 @@ class Table:
             raise InvalidTypeError(about(self.name, problem))
         if not isinstance(index, slice):
             return index
+        if self.rows is None:
+            problem = "its keys have no order to slice; give a list of them, or use table.items()"
+            raise InvalidTypeError(about(self.name, problem))
         try:
             ids = range(self.rows)[index]
         except (TypeError, ValueError) as error:

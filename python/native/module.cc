@@ -9,4 +9,5 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   auto client = python::BindClient(module);
   python::BindRows(module, client);
   python::BindSums(module);
+  python::BindStoredRows(module);
 }

@@ -98,6 +98,15 @@ void BindRows(nb::module_& module, nb::class_<Client>& client) {
       .def("wait_for", &BackgroundCall::WaitFor)
       .def("raise_failure", &BackgroundCall::RaiseFailure);
   client
+      .def("allocate_output",
+           [](const Client& self, const std::vector<size_t>& shape) {
+             size_t floats = 1;
+             for (size_t size : shape) {
+               if (__builtin_mul_overflow(floats, size, &floats)) throw std::bad_alloc();
+             }
+             const std::shared_ptr<float> output = self.AllocateOutput(floats);
+             return ToNumpy(output.get(), shape, output);
+           })
       .def("lookup",
            [](const Client& self, const Lookups& lookups) {
              Call([&] { return self.LookupMany(ToItems(lookups)); });

@@ -47,7 +47,9 @@ void BindSpecs(nb::module_& module) {
       .def_rw("dtype", &TableSpec::dtype)
       .def_rw("init", &TableSpec::init)
       .def_rw("optimizer", &TableSpec::optimizer)
-      .def_rw("seed", &TableSpec::seed, nb::arg().none());
+      .def_rw("seed", &TableSpec::seed, nb::arg().none())
+      .def_rw("grow", &TableSpec::grow)
+      .def_rw("admit_probability", &TableSpec::admit_probability);
 }
 
 }  // namespace embank::python

@@ -13,6 +13,7 @@
 
 #include <embank/limits.h>
 
+#include "client/connection.h"
 #include "common/buffer.h"
 #include "common/dedup.h"
 #include "common/parallel.h"
@@ -27,22 +28,6 @@ using Ids = Array<const int64_t>;
 using Values = Array<const float>;
 // IDs; gradients; which gradient each ID takes, if not the one at its position; a factor for each.
 using Piece = std::tuple<Ids, Values, std::optional<Ids>, std::optional<Values>>;
-
-// A NumPy array over memory that `owner` holds.
-template <typename T, typename Owner>
-nb::object ToNumpy(T* data, std::initializer_list<size_t> shape, Owner owner) {
-  const nb::capsule keeper(new Owner(std::move(owner)),
-                           [](void* kept) noexcept { delete static_cast<Owner*>(kept); });
-  return nb::cast(nb::ndarray<nb::numpy, T>(data, shape, keeper));
-}
-
-template <typename T>
-nb::object ToNumpy(std::vector<T> items) {
-  const size_t size = items.size();
-  items.reserve(1);
-  T* const data = items.data();
-  return ToNumpy(data, {size}, std::move(items));
-}
 
 void CheckCount(size_t ids) {
   if (ids > kMaxBatchIds) throw std::invalid_argument("a step takes fewer than 2^31 IDs");
@@ -84,7 +69,7 @@ struct Joined {
 };
 
 // Unlike the client, this lets NaN and infinity through, for a loss scaler to find.
-nb::tuple SumById(const std::vector<Piece>& pieces, size_t dim) {
+nb::tuple SumById(const std::vector<Piece>& pieces, size_t dim, const Table* table) {
   if (dim == 0) throw std::invalid_argument("dim must be above 0");
   const size_t row_bytes = dim * sizeof(float);
   Deduped deduped;
@@ -93,8 +78,12 @@ nb::tuple SumById(const std::vector<Piece>& pieces, size_t dim) {
     Joined joined;
     for (const Piece& piece : pieces) joined.Append(piece, dim);
     CheckCount(joined.ids.size());
-    deduped = Dedup(joined.ids);
-    const Repeats repeats = GroupRepeats(deduped);
+    // Most often they are the IDs that the table has just looked up.
+    std::shared_ptr<const internal::DistinctIds> known =
+        table == nullptr ? nullptr
+                         : internal::TableAccess::StateOf(*table)->recent_ids.Find(joined.ids);
+    deduped = known ? known->deduped : Dedup(joined.ids);
+    const Repeats repeats = known ? known->repeats : GroupRepeats(deduped);
     std::vector<const std::byte*> rows(joined.rows.size());
     std::vector<float> scales(joined.scales.size());
     for (size_t i = 0; i < rows.size(); ++i) rows[i] = joined.rows[repeats.positions[i]];
@@ -116,7 +105,7 @@ nb::tuple SumById(const std::vector<Piece>& pieces, size_t dim) {
 
 void BindSums(nb::module_& module) {
   module.def("distinct", Distinct);
-  module.def("sum_by_id", SumById);
+  module.def("sum_by_id", SumById, nb::arg(), nb::arg(), nb::arg().none());
 }
 
 }  // namespace embank::python

@@ -171,8 +171,9 @@ Outcome Coordinator::Build(const TableEntry& table, Deadline deadline) {
       catalog_->tables.erase(catalog_->tables.begin() + (replaced - catalog_->tables.data()));
     }
     catalog_->tables.push_back(built);
-    spdlog::info("created table {}: {} x {}, {}", Quote(built.spec.name), built.spec.rows,
-                 built.spec.dim, FormatBytes(TableBytes(built.spec)));
+    spdlog::info("created table {}: {} x {}, {}", Quote(built.spec.name),
+                 RowsToString(built.spec.rows), built.spec.dim,
+                 built.spec.grow ? "growing" : FormatBytes(TableBytes(built.spec)));
   } else {
     if (replaced != nullptr && absl::IsResourceExhausted(outcome.status)) {
       outcome.status =

@@ -57,10 +57,20 @@ std::shared_ptr<const Shard::Snapshot> Shard::snapshot() const {
 absl::StatusOr<std::shared_ptr<const Shard::Snapshot>> Shard::SnapshotOf(
     uint64_t generation) const {
   if (generation == 0) return absl::InvalidArgumentError("the request names no generation");
+  EMBANK_RETURN_IF_ERROR(CheckDevice());
   std::lock_guard lock(mutex_);
   if (snapshot_ && snapshot_->catalog.layout.generation == generation) return snapshot_;
   if (!snapshot_ && claim_ == generation) return absl::UnavailableError("the cluster is forming");
   return LostRows();
+}
+
+absl::Status Shard::CheckDevice() const {
+  const std::string failure = options_.device->failure();
+  if (failure.empty()) return absl::OkStatus();
+  const std::string message = absl::StrCat("lost its rows when ", options_.device->name(),
+                                           " failed: ", failure, "; restart it");
+  std::call_once(failure_logged_, [&] { spdlog::error("this shard {}", message); });
+  return absl::DataLossError(message);
 }
 
 ShardReport Shard::Report(const std::string& table_name) const {
@@ -68,11 +78,12 @@ ShardReport Shard::Report(const std::string& table_name) const {
                      .advertised_address = options_.advertised_address,
                      .wanted_partitions = options_.wanted_partitions,
                      .layout = {},
-                     .device = "cpu",
+                     .device = options_.device->name(),
                      .simd = ActiveSimdTarget(),
                      .memory_used = budget_.used(),
                      .memory_limit = budget_.limit(),
-                     .tables = {}};
+                     .tables = {},
+                     .failure = std::string(CheckDevice().message())};
   std::unique_lock lock(mutex_);
   const std::shared_ptr<const Snapshot> snapshot = snapshot_;
   report.claimed = !snapshot && ClaimedBy() != 0;
@@ -83,7 +94,7 @@ ShardReport Shard::Report(const std::string& table_name) const {
   for (const TableEntry& entry : snapshot->catalog.tables) {
     if (!table_name.empty() && entry.spec.name != table_name) continue;
     const StoredTable& table = *snapshot->tables.at(entry.id);
-    report.tables.push_back({entry, table.step(), table.stored_rows()});
+    report.tables.push_back({entry, table.step(), table.stored_rows(), table.memory_used()});
   }
   return report;
 }
@@ -140,8 +151,9 @@ absl::Status Shard::Adopt(const Catalog& catalog) {
     freed.catalog.version = previous ? previous->catalog.version : 0;
     previous.reset();
     Install(std::move(freed));
-    next.builder = std::make_shared<TableBuilder>(catalog.pending->spec, catalog.layout, *member,
-                                                  budget_, options_.available_memory);
+    next.builder = std::make_shared<TableBuilder>(
+        catalog.pending->spec, catalog.layout, *member,
+        TableMemory{*options_.device, budget_, options_.available_memory});
   }
   Install(std::move(next));
   return absl::OkStatus();
@@ -155,9 +167,15 @@ void Shard::Install(Snapshot snapshot) {
 }
 
 Outcome Shard::WaitForBuild(Deadline deadline) const {
-  std::shared_ptr<TableBuilder> builder;
-  if (const auto current = snapshot()) builder = current->builder;
-  return builder ? builder->Wait(deadline) : Outcome::Done();
+  std::shared_ptr<const Snapshot> current = snapshot();
+  const std::shared_ptr<TableBuilder> builder = current ? current->builder : nullptr;
+  if (!builder) return Outcome::Done();
+  const Layout& layout = current->catalog.layout;
+  const std::string name = "shard " + layout.members[layout.IndexOf(instance_).value_or(0)].address;
+  current.reset();  // Waiting must not keep a dropped table alive.
+  const Outcome outcome = builder->Wait(deadline);
+  const absl::Status device = CheckDevice();
+  return device.ok() ? outcome : Outcome::Done(About(name, device));
 }
 
 }  // namespace embank

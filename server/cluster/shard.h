@@ -20,6 +20,7 @@ struct ShardOptions {
   AvailableMemory available_memory = {};
   std::string advertised_address = {};
   uint32_t wanted_partitions = 0;
+  Device* device = &HostDevice();  // It outlives the shard.
 };
 
 // One shard's place in its cluster, and the tables that follow from it. Thread-safe.
@@ -47,6 +48,9 @@ class Shard {
 
   // The snapshot, or DATA_LOSS if the shard is not part of `generation`.
   absl::StatusOr<std::shared_ptr<const Snapshot>> SnapshotOf(uint64_t generation) const;
+
+  // DATA_LOSS if the device has failed. Ask after using a table, and before believing the result.
+  absl::Status CheckDevice() const;
 
   // An empty `table_name` reports all tables.
   ShardReport Report(const std::string& table_name) const;
@@ -78,6 +82,7 @@ class Shard {
   std::shared_ptr<const Snapshot> snapshot_;
   uint64_t claim_ = 0;
   Deadline claim_expiry_ = {};
+  mutable std::once_flag failure_logged_;
 };
 
 }  // namespace embank

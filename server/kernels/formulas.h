@@ -18,32 +18,27 @@ namespace embank {
 // The formats of stored weights.
 
 struct Float32Weights {
-  static constexpr size_t kBytes = 4;
-  EMBANK_FORMULA static float Read(const std::byte* row, size_t c) { return Load<float>(row, c); }
-  EMBANK_FORMULA static void Write(std::byte* row, size_t c, float value) { Store(row, c, value); }
-  EMBANK_FORMULA static void WriteUpdated(std::byte* row, size_t c, float value, uint64_t /*key*/,
-                                          float /*gradient*/) {
-    Store(row, c, value);
+  using Stored = float;
+  EMBANK_FORMULA static float Decode(Stored stored) { return stored; }
+  EMBANK_FORMULA static Stored Encode(float value) { return value; }
+  EMBANK_FORMULA static Stored EncodeUpdated(float value, uint64_t /*key*/, size_t /*column*/,
+                                             float /*gradient*/) {
+    return value;
   }
 };
 
 struct BFloat16Weights {
-  static constexpr size_t kBytes = 2;
-
-  EMBANK_FORMULA static float Read(const std::byte* row, size_t c) {
-    return FromBFloat16(Load<uint16_t>(row, c));
-  }
-
-  EMBANK_FORMULA static void Write(std::byte* row, size_t c, float value) {
-    Store(row, c, ToBFloat16(value));
-  }
+  using Stored = uint16_t;
+  EMBANK_FORMULA static float Decode(Stored stored) { return FromBFloat16(stored); }
+  EMBANK_FORMULA static Stored Encode(float value) { return ToBFloat16(value); }
 
   // Rounds up or down at random, so that the expected result is `value`. The gradient joins the key
   // so that trainers that use the same step number do not round alike.
-  EMBANK_FORMULA static void WriteUpdated(std::byte* row, size_t c, float value, uint64_t key,
-                                          float gradient) {
-    const uint32_t bits = RandomBits(key, static_cast<uint32_t>(c)) ^ BitCast<uint32_t>(gradient);
-    Store(row, c, ToBFloat16(value, Mix32(bits) >> 16));
+  EMBANK_FORMULA static Stored EncodeUpdated(float value, uint64_t key, size_t column,
+                                             float gradient) {
+    const uint32_t bits =
+        RandomBits(key, static_cast<uint32_t>(column)) ^ BitCast<uint32_t>(gradient);
+    return ToBFloat16(value, Mix32(bits) >> 16);
   }
 };
 

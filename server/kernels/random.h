@@ -21,6 +21,12 @@ EMBANK_FORMULA uint64_t RoundingKey(uint64_t seed, int64_t id, int64_t step) {
   return SplitMix64(RowKey(seed, id) + static_cast<uint64_t>(step));
 }
 
+// Whether an update in `step` stores a row that is not stored yet.
+EMBANK_FORMULA bool IsAdmitted(uint64_t seed, int64_t id, int64_t step, double probability) {
+  return static_cast<double>(SplitMix64(~RoundingKey(seed, id, step)) >> 11) * 0x1p-53 <
+         probability;
+}
+
 // MurmurHash3's finalizer. It uses 32-bit products, which every vector unit has.
 EMBANK_FORMULA uint32_t Mix32(uint32_t x) {
   x = (x ^ (x >> 16)) * 0x85ebca6bU;

@@ -1,6 +1,8 @@
 // One function for each call in proto/embank/v1/shard.proto, from request bytes to reply bytes.
 #pragma once
 
+#include <span>
+
 #include <absl/status/statusor.h>
 
 #include "common/wire/message.h"
@@ -13,6 +15,7 @@ struct Services {
   Shard& shard;
   Coordinator& coordinator;
   std::shared_ptr<wire::Arena> reply_memory = {};  // Where the reply should go, if anywhere.
+  std::span<std::byte> outputs = {};  // The client's output file, if it has shared one.
 };
 
 using Reply = absl::StatusOr<wire::Message>;
@@ -20,6 +23,10 @@ using Reply = absl::StatusOr<wire::Message>;
 Reply HandleLookup(const Services& services, const wire::Message& message);
 Reply HandleUpdate(const Services& services, const wire::Message& message);
 Reply HandleAssign(const Services& services, const wire::Message& message);
+
+Reply HandleDelete(const Services& services, const wire::Message& message);
+Reply HandleEvict(const Services& services, const wire::Message& message);
+Reply HandleScan(const Services& services, const wire::Message& message);
 
 Reply HandleDescribe(const Services& services, const wire::Message& message);
 Reply HandleForm(const Services& services, const wire::Message& message);

@@ -94,10 +94,17 @@ void LocalServer::AcceptUntilStopped() {
 void LocalServer::Serve(const Descriptor& socket) {
   const Pages buffer = local::ReceiveBuffer(socket);
   if (!buffer) return;
-  while (const std::optional<local::Packet> call = local::Receive(socket)) {
+  Services services = services_;
+  Pages outputs;
+  Descriptor file;
+  while (const std::optional<local::Packet> call = local::Receive(socket, &file)) {
+    if (file) {
+      outputs = local::MapFile(std::exchange(file, Descriptor()), local::kOutputBytes);
+      services.outputs = {outputs.get(), outputs ? local::kOutputBytes : 0};
+    }
     local::Packet answer;
     const absl::Status status =
-        CatchExhaustion("it", [&] { return Answer(services_, *call, buffer, answer); });
+        CatchExhaustion("it", [&] { return Answer(services, *call, buffer, answer); });
     answer.code = status.raw_code();
     answer.SetText(status.message());
     if (!local::Send(socket, answer)) return;

@@ -12,9 +12,9 @@
 namespace embank {
 
 // Where a handler runs. Data calls stay on the thread that read them, which saves a wake-up and
-// finds the request in cache. Calls that wait go to other threads, and the coordinator's are kept
-// apart because they wait for calls of the other kind.
-enum class Lane { kInline, kFromCoordinator, kCoordinator };
+// finds the request in cache. Calls that take long or wait go to other threads, and the
+// coordinator's are kept apart because they wait for those that it sends.
+enum class Lane { kInline, kSlow, kFromCoordinator, kCoordinator };
 
 struct Method {
   const char* path;
@@ -26,6 +26,9 @@ inline constexpr std::array kMethods = {
     Method{wire::kLookup, HandleLookup, Lane::kInline},
     Method{wire::kUpdate, HandleUpdate, Lane::kInline},
     Method{wire::kAssign, HandleAssign, Lane::kInline},
+    Method{wire::kDelete, HandleDelete, Lane::kInline},
+    Method{wire::kScan, HandleScan, Lane::kInline},
+    Method{wire::kEvict, HandleEvict, Lane::kSlow},
     Method{wire::kDescribe, HandleDescribe, Lane::kInline},
     Method{wire::kClaim, HandleClaim, Lane::kFromCoordinator},
     Method{wire::kSync, HandleSync, Lane::kFromCoordinator},

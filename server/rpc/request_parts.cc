@@ -6,17 +6,12 @@
 #include <embank/limits.h>
 
 #include "common/batch_checks.h"
+#include "common/parallel.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 
 namespace embank {
 namespace {
-
-absl::Status CheckLimit(const char* what, int64_t amount, int64_t limit) {
-  if (amount <= limit) return absl::OkStatus();
-  return absl::InvalidArgumentError(
-      absl::StrCat("the request names ", amount, " ", what, ", over the limit of ", limit));
-}
 
 absl::Status ReadArrays(const v1::Part& proto, wire::Arrays& arrays, RequestPart& part) {
   part.ids = arrays.ids.Read<int64_t>(proto.id_count());
@@ -29,6 +24,23 @@ absl::Status ReadArrays(const v1::Part& proto, wire::Arrays& arrays, RequestPart
 }
 
 }  // namespace
+
+absl::Status CheckLimit(const char* what, int64_t amount, int64_t limit) {
+  if (amount <= limit) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("the request names ", amount, " ", what, ", over the limit of ", limit));
+}
+
+absl::StatusOr<std::shared_ptr<StoredTable>> FindTable(const Shard::Snapshot& snapshot,
+                                                       uint64_t table_id) {
+  if (std::shared_ptr<StoredTable> table = snapshot.Find(table_id)) return table;
+  return absl::NotFoundError("no such table; it was dropped or replaced, so open it again");
+}
+
+absl::StatusOr<WriteId> CheckWriteId(WriteId id) {
+  if (id.writer != 0 && id.sequence != 0) return id;
+  return absl::InvalidArgumentError("a write needs a writer and a sequence, neither of them 0");
+}
 
 absl::Status CheckArraySize(const char* name, const wire::ArrayReader& array, size_t bytes) {
   if (array.remaining() == bytes) return absl::OkStatus();
@@ -51,10 +63,7 @@ absl::StatusOr<std::vector<RequestPart>> ReadParts(
   int64_t row_bytes = 0;
   for (const v1::Part& proto : parts) {
     RequestPart& part = result.emplace_back();
-    part.table = snapshot->Find(proto.table_id());
-    if (!part.table) {
-      return absl::NotFoundError("no such table; it was dropped or replaced, so open it again");
-    }
+    EMBANK_ASSIGN_OR_RETURN(part.table, FindTable(*snapshot, proto.table_id()));
     part.has_bags = proto.bag_count() > 0;
     if (proto.weighted() && !part.has_bags) {
       return absl::InvalidArgumentError("a part has weights but no bags");
@@ -78,6 +87,13 @@ absl::StatusOr<std::vector<RequestPart>> ReadParts(
         AboutTable(result[i].table->spec().name, ReadArrays(parts[i], arrays, result[i])));
   }
   return result;
+}
+
+absl::Status ForEachPart(const std::vector<RequestPart>& parts,
+                         absl::FunctionRef<absl::Status(int)> work) {
+  return ParallelTry(parts.size(), ValueBytes(parts), [&](size_t i) {
+    return AboutTable(parts[i].table->spec().name, work(static_cast<int>(i)));
+  });
 }
 
 size_t ValueBytes(const std::vector<RequestPart>& parts) {

@@ -32,6 +32,17 @@ absl::StatusOr<std::vector<RequestPart>> ReadParts(
     const Shard& shard, uint64_t generation,
     const google::protobuf::RepeatedPtrField<v1::Part>& parts, wire::Arrays& arrays);
 
+absl::StatusOr<std::shared_ptr<StoredTable>> FindTable(const Shard::Snapshot& snapshot,
+                                                       uint64_t table_id);
+
+absl::StatusOr<WriteId> CheckWriteId(WriteId id);
+
+absl::Status CheckLimit(const char* what, int64_t amount, int64_t limit);
+
+// Calls `work` with the index of each part, on several cores, and returns the first error.
+absl::Status ForEachPart(const std::vector<RequestPart>& parts,
+                         absl::FunctionRef<absl::Status(int)> work);
+
 size_t ValueBytes(const std::vector<RequestPart>& parts);
 
 absl::Status CheckArraySize(const char* name, const wire::ArrayReader& array, size_t bytes);

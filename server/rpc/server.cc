@@ -134,11 +134,15 @@ class Server::Impl {
       return;
     }
     const absl::Status queued = CatchExhaustion("it", [&] {
-      (lane == Lane::kCoordinator ? coordinator_lane_ : from_coordinator_lane_)
-          .Add([this, exchange] { Answer(exchange); });
+      QueueOf(lane).Add([this, exchange] { Answer(exchange); });
       return absl::OkStatus();
     });
     if (!queued.ok()) Fail(exchange, queued);
+  }
+
+  WorkQueue& QueueOf(Lane lane) {
+    if (lane == Lane::kSlow) return slow_lane_;
+    return lane == Lane::kCoordinator ? coordinator_lane_ : from_coordinator_lane_;
   }
 
   void Answer(Exchange* exchange) {
@@ -148,8 +152,12 @@ class Server::Impl {
       exchange->request.Clear();
       EMBANK_ASSIGN_OR_RETURN(const wire::Message message,
                               exchange->method->handle({shard_, coordinator_}, request));
-      reply = wire::ToGrpc(message);
-      return absl::OkStatus();
+      // The call has taken effect, so failing now must not look like a refusal.
+      const absl::Status packed = CatchExhaustion("it", [&] {
+        reply = wire::ToGrpc(message);
+        return absl::OkStatus();
+      });
+      return packed.ok() ? packed : absl::UnavailableError(packed.message());
     });
     if (!status.ok()) {
       Fail(exchange, status);
@@ -174,6 +182,7 @@ class Server::Impl {
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;
   std::vector<std::thread> pollers_;
+  WorkQueue slow_lane_{4};
   WorkQueue coordinator_lane_{32};
   WorkQueue from_coordinator_lane_{4};
 

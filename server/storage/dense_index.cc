@@ -1,25 +1,21 @@
 #include "server/storage/dense_index.h"
 
-#include "common/status_macros.h"
+#include <string>
 
 namespace embank {
 
-int64_t DenseIndex::CountRows(Partitioner partitioner, std::span<const uint32_t> partitions,
-                              int64_t rows) {
-  int64_t count = 0;
-  for (uint32_t partition : partitions) count += partitioner.RowsIn(partition, rows);
-  return count;
-}
-
 absl::StatusOr<DenseIndex> DenseIndex::Allocate(Partitioner partitioner,
                                                 std::span<const uint32_t> partitions, int64_t rows,
-                                                size_t record_bytes) {
+                                                size_t record_bytes, Device& device) {
   DenseIndex index;
   index.record_bytes_ = record_bytes;
-  EMBANK_ASSIGN_OR_RETURN(index.pages_,
-                          MapPages(CountRows(partitioner, partitions, rows) * record_bytes));
+  if (const size_t bytes = partitioner.RowsIn(partitions, rows) * record_bytes; bytes > 0) {
+    std::string refusal;
+    index.memory_ = device.Allocate(bytes, refusal);
+    if (!index.memory_) return absl::ResourceExhaustedError(refusal);
+  }
   index.starts_.resize(partitioner.partitions());
-  std::byte* next = index.pages_.get();
+  std::byte* next = index.memory_.get();
   for (uint32_t partition : partitions) {
     index.starts_[partition] = next;
     next += partitioner.RowsIn(partition, rows) * record_bytes;

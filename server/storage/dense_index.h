@@ -7,25 +7,21 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/pages.h"
 #include "common/partitioner.h"
+#include "server/kernels/device.h"
 
 namespace embank {
 
 // The records of a dense table's partitions on one shard, found by arithmetic.
 //
-// The partitions lie end to end in one mapping. A mapping for each would waste up to a huge page,
+// The partitions lie end to end in one allocation. One for each would waste up to a huge page,
 // or go without one, per partition.
 class DenseIndex {
  public:
-  // How many of a table's `rows` are in `partitions`.
-  static int64_t CountRows(Partitioner partitioner, std::span<const uint32_t> partitions,
-                           int64_t rows);
-
   // The records are not initialized.
   static absl::StatusOr<DenseIndex> Allocate(Partitioner partitioner,
                                              std::span<const uint32_t> partitions, int64_t rows,
-                                             size_t record_bytes);
+                                             size_t record_bytes, Device& device);
 
   DenseIndex() = default;
 
@@ -34,7 +30,7 @@ class DenseIndex {
   }
 
  private:
-  Pages pages_;
+  Device::Memory memory_;
   std::vector<std::byte*> starts_;  // By partition.
   size_t record_bytes_ = 0;
 };

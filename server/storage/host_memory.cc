@@ -71,7 +71,8 @@ absl::StatusOr<HostMemory> ReadHostMemory(const fs::path& root) {
   const std::optional<int64_t> total_kib = ReadEntry(meminfo, "MemTotal:");
   if (!total_kib) return absl::NotFoundError("cannot read MemTotal in " + meminfo.string());
   HostMemory memory{*total_kib * 1024,
-                    ReadEntry(meminfo, "MemAvailable:").value_or(*total_kib) * 1024};
+                    ReadEntry(meminfo, "MemAvailable:").value_or(*total_kib) * 1024,
+                    *total_kib * 1024};
 
   std::ifstream groups(root / "proc/self/cgroup");
   for (std::string line; std::getline(groups, line);) {

@@ -10,6 +10,7 @@ namespace embank {
 struct HostMemory {
   int64_t total = 0;      // The machine's memory, or the tightest cgroup limit if that is lower.
   int64_t available = 0;  // What can be taken right now, counting page cache as free.
+  int64_t machine = 0;    // Whatever the cgroup allows.
 };
 
 // Reads proc/ and sys/fs/cgroup/ under `root`. Knows cgroups of version 1 and 2.

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <atomic>
 #include <cstdint>
 
@@ -12,6 +13,7 @@ class MemoryBudget {
 
   int64_t limit() const { return limit_; }
   int64_t used() const { return used_; }
+  int64_t free() const { return std::max<int64_t>(limit_ - used_, 0); }
 
  private:
   friend class Reservation;
@@ -29,6 +31,8 @@ class Reservation {
   Reservation(const Reservation&) = delete;
   Reservation& operator=(const Reservation&) = delete;
 
+  int64_t bytes() const { return bytes_; }
+
   // Takes `bytes` more, if they fit.
   [[nodiscard]] bool TryGrow(int64_t bytes) {
     int64_t used = budget_.used_;
@@ -45,6 +49,8 @@ class Reservation {
     budget_.used_ += bytes;
     bytes_ += bytes;
   }
+
+  void Shrink(int64_t bytes) { ForceGrow(-bytes); }
 
  private:
   MemoryBudget& budget_;

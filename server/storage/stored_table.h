@@ -5,109 +5,178 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <shared_mutex>
 #include <span>
 #include <vector>
 
-#include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 #include <embank/table_spec.h>
 
-#include "server/kernels/rules.h"
 #include "server/storage/dense_index.h"
-#include "server/storage/memory_budget.h"
+#include "server/storage/growing_index.h"
+#include "server/storage/marks.h"
+#include "server/storage/table_memory.h"
 
 namespace embank {
 
-// Names one write, however often it is sent.
-struct WriteId {
-  uint64_t writer = 0;
-  uint64_t sequence = 0;
+// Where a scan of a shard's rows has got to. It starts from zeros.
+struct ScanPlace {
+  uint32_t partition = 0;
+  uint64_t cursor = 0;
 };
 
 // One shard's share of a table. Thread-safe.
 //
-// Its partitions share a few reader-writer locks, called stripes. A thread holds one at a time,
-// for one kernel call, so concurrent requests overlap and each row is read or written whole.
+// Its partitions share a few reader-writer locks, called stripes; on a GPU, one. A thread holds one
+// at a time, for one kernel call, so concurrent requests overlap and each row is read or written
+// whole.
+//
+// If the device fails, what a call reads or writes means nothing: ask the device afterwards.
 class StoredTable {
  public:
   static constexpr size_t kStripes = 8;
 
-  // IDs that are known to be here, ordered by stripe.
+  // IDs that are known to be here. They are ordered by kStripes stripes on every device, because
+  // that is the order in which a bag is summed.
   class Selection {
    private:
     friend class StoredTable;
-    size_t CountIn(size_t stripe) const { return starts_[stripe + 1] - starts_[stripe]; }
-
     std::vector<int64_t> ids_;
     std::vector<uint32_t> partitions_;
     std::vector<uint32_t> positions_;  // In the caller's list of IDs.
     std::array<uint32_t, kStripes + 1> starts_{};
   };
 
-  // Takes the memory for `partitions`, or fails with RESOURCE_EXHAUSTED. `spec` is resolved. Every
-  // row must be initialized before any other use.
+  // A write of distinct IDs, with the memory for any rows that it will add.
+  class PreparedWrite {
+   private:
+    friend class StoredTable;
+    Selection selection_;
+    WriteId id_;
+    int64_t step_ = 0;
+    double admit_probability_ = 1;
+    std::array<GrowingIndex::Room, kStripes> rooms_;
+  };
+
+  // Takes the memory for a dense table's `partitions`, or fails with RESOURCE_EXHAUSTED. `spec` is
+  // resolved. Every row of a dense table must be initialized before any other use.
   static absl::StatusOr<std::unique_ptr<StoredTable>> Allocate(const TableSpec& spec,
                                                                Partitioner partitioner,
                                                                std::span<const uint32_t> partitions,
-                                                               MemoryBudget& budget);
+                                                               const TableMemory& memory);
 
-  // Gives the slots [begin, end) of a partition their first values.
+  // Gives the slots [begin, end) of a dense partition their first values.
   void Initialize(uint32_t partition, int64_t begin, int64_t end);
 
   const TableSpec& spec() const { return spec_; }
-  int64_t stored_rows() const { return stored_rows_; }
+  int64_t stored_rows() const { return growing_ ? growing_->size() : dense_rows_; }
+  int64_t memory_used() const { return reservation_.bytes(); }
   int64_t step() const { return step_; }  // The highest that an update has carried.
 
-  // Fails if an ID is out of range or in another shard's partition. Nothing below refuses
-  // anything, so a request that selects for all its tables first is refused whole or not at all.
+  // Fails if an ID is out of range or in another shard's partition.
   absl::StatusOr<Selection> Select(std::span<const int64_t> ids) const;
 
-  // Writes a float32 row to `out` for each selected ID, in the caller's order.
-  void Lookup(const Selection& selection, std::byte* out) const;
+  // Writes a float32 row to `out` for each selected ID, in the caller's order, or from the float
+  // that `places` gives for its position.
+  void Lookup(const Selection& selection, std::byte* out,
+              std::span<const uint32_t> places = {}) const;
 
   // Adds each selected row, times its scale unless `scales` is empty, to the row of `out` that
-  // `bags` gives for its position.
+  // `bags` gives for its position. `out` is zeros.
   void Pool(const Selection& selection, std::span<const uint32_t> bags,
             std::span<const float> scales, std::byte* out) const;
 
-  // The writes take distinct IDs and a finite row for each. They skip any partition that has seen
-  // `write` or a later one from its writer.
-  void Update(const Selection& selection, std::span<const std::byte* const> gradients, int64_t step,
-              double lr, WriteId write);
-  void Assign(const Selection& selection, std::span<const std::byte* const> values, WriteId write);
+  // Appends up to `most` stored IDs and their float32 rows. Returns where to go on, or nothing at
+  // the end. A scan meets each row that is stored throughout exactly once.
+  std::optional<ScanPlace> Scan(ScanPlace from, size_t most, std::vector<int64_t>& ids,
+                                std::byte* out) const;
+
+  // These change no row, and fail with RESOURCE_EXHAUSTED if the new ones do not fit. So a request
+  // that prepares all its tables first is refused whole or not at all. An assignment's `step` is
+  // only the age of its rows.
+  absl::Status PrepareUpdate(Selection selection, int64_t step, WriteId id, PreparedWrite& write);
+  absl::Status PrepareAssign(Selection selection, int64_t step, WriteId id, PreparedWrite& write);
+
+  // These take a finite row for each ID. Like all writes, they skip any partition that has seen
+  // this one or a later one from its writer. So one that throws std::bad_alloc can be made again.
+  void Update(PreparedWrite& write, InRows gradients, double lr);
+  void Assign(PreparedWrite& write, InRows values);
+
+  // The rest are for a growing table. The first two return how many rows the write has removed.
+  int64_t Delete(const Selection& selection, WriteId id);
+  // Removes the rows of the partitions [begin, end) that were written `idle_steps` or more before
+  // `step`.
+  int64_t Evict(uint32_t begin, uint32_t end, int64_t step, int64_t idle_steps, WriteId id);
+  // Moves their rows together, which gives the memory of removed rows back to the budget.
+  void Pack(uint32_t begin, uint32_t end);
 
  private:
-  // A run of consecutive partitions. The lock guards their records and their marks.
+  // A run of consecutive partitions. The lock guards their records, their index and their marks.
   struct Stripe {
     mutable std::shared_mutex lock;
-    // For each writer, its last sequence in each of the partitions.
-    absl::flat_hash_map<uint64_t, std::vector<uint64_t>> marks;
+    Marks marks;
   };
 
-  StoredTable(const TableSpec& spec, Partitioner partitioner, MemoryBudget& budget);
+  // One stripe's stretch of a selection.
+  struct Stretch {
+    size_t stripe;
+    size_t begin;
+    size_t count;
 
-  size_t StripeOf(uint32_t partition) const { return partition * kStripes >> partition_bits_; }
-  std::byte* Record(const Selection& selection, size_t i) const;
-  std::span<uint64_t> MarksOf(uint64_t writer, Stripe& stripe);
+    template <typename T>
+    std::span<const T> Of(const std::vector<T>& items) const {
+      return items.empty() ? std::span<const T>() : std::span(items).subspan(begin, count);
+    }
+  };
 
-  template <typename Work>
-  void ForStripesInParallel(const Selection& selection, Work work) const;
-  template <typename Kernel>
-  void ReadStripe(const Selection& selection, size_t stripe, Kernel kernel) const;
-  template <typename Kernel>
-  void Write(const Selection& selection, std::span<const std::byte* const> rows, WriteId write,
-             Kernel kernel);
+  // The part of a write that one stripe has not seen.
+  struct Unseen {
+    std::vector<int64_t> ids;
+    std::vector<uint32_t> partitions;
+    std::vector<const std::byte*> rows;
+    std::vector<std::byte*> records;
+
+    void KeepIf(absl::FunctionRef<bool(size_t)> keep);
+  };
+
+  StoredTable(const TableSpec& spec, Partitioner partitioner, const TableMemory& memory);
+
+  size_t StripeOf(uint32_t partition) const {
+    return partition * stripes_.size() >> partition_bits_;
+  }
+  Stretch StretchOf(const Selection& selection, size_t stripe) const;
+
+  // Calls work(stretch) for each stripe that has selected IDs; on several cores, if there are many.
+  absl::Status ForStripesInParallel(const Selection& selection,
+                                    absl::FunctionRef<absl::Status(Stretch)> work) const;
+
+  // The next five need the stripe's lock.
+  void Locate(Keys keys, std::span<std::byte*> records) const;
+  WriterMarks& MarksOf(uint64_t writer, size_t stripe);
+  Unseen UnseenPart(const PreparedWrite& write, Stretch stretch, InRows rows) const;
+  std::vector<uint32_t> PartitionsOfNewRows(const PreparedWrite& write, const Unseen& part) const;
+  void AddNewRows(PreparedWrite& write, size_t stripe, Unseen& part);
+
+  bool Admits(const PreparedWrite& write, int64_t id) const;
+  absl::Status Prepare(Selection selection, int64_t step, WriteId id, PreparedWrite& write);
+  void Read(const Selection& selection, Stretch stretch,
+            absl::FunctionRef<void(Records, const FirstValues&)> kernel) const;
+  void Write(PreparedWrite& write, InRows rows, absl::FunctionRef<void(const Unseen&)> kernel);
 
   const TableSpec spec_;
   const RecordFormat format_;
+  const InitRule init_;
   const Partitioner partitioner_;
   const int partition_bits_;
-  Reservation reservation_;  // Before index_, so that it is given back after the memory is.
-  DenseIndex index_;
-  int64_t stored_rows_ = 0;
-  std::vector<uint8_t> is_here_;  // By partition.
-  std::array<Stripe, kStripes> stripes_;
+  Device& device_;
+  Reservation reservation_;  // Before the indexes, so that it is given back after the memory is.
+  DenseIndex dense_;
+  int64_t dense_rows_ = 0;
+  std::unique_ptr<GrowingIndex> growing_;  // If set, dense_ is empty.
+  std::vector<uint8_t> is_here_;           // By partition.
+  std::vector<Stripe> stripes_;
   std::atomic<int64_t> step_ = 0;
 };
 

@@ -1,11 +1,12 @@
 #include "server/storage/table_builder.h"
 
 #include <algorithm>
-#include <cmath>
+#include <optional>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
 
+#include "common/sizing.h"
 #include "common/spec.h"
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -16,34 +17,32 @@ namespace {
 
 constexpr int64_t kChunkBytes = int64_t{8} << 20;
 constexpr size_t kMostThreads = 8;
-// Left free on the machine: what all threads touch between two checks.
-constexpr int64_t kSpareBytes = kMostThreads * kChunkBytes;
+static_assert(kMostThreads * kChunkBytes <= TableMemory::kSpareBytes);
 
 std::string Format(int64_t bytes) { return FormatBytes(static_cast<double>(bytes)); }
 
 // The ways to make a table fit, of which each of `shards` shards has `rows` rows and `free` bytes.
-std::string Advice(const TableSpec& spec, size_t shards, int64_t rows, int64_t free) {
+std::string Advice(const TableSpec& spec, size_t shards, uint32_t partitions, int64_t rows,
+                   int64_t free) {
   std::string advice = "raise --memory-limit";
-  const double needed = std::ceil(TableBytes(spec) / std::max(static_cast<double>(free), 1.0));
-  if (needed <= kDefaultPartitions) {
-    absl::StrAppend(&advice, ", use ", std::max(static_cast<size_t>(needed), shards + 1),
-                    " shards");
-  }
+  const std::optional<int64_t> needed = ShardsFor(spec, partitions, free);
+  if (needed) absl::StrAppend(&advice, ", use ", std::max<size_t>(*needed, shards + 1), " shards");
   TableSpec smaller = spec;
   smaller.dtype = DType::kBFloat16;
   if (rows <= free / RecordBytes(smaller)) absl::StrAppend(&advice, ", use bfloat16");
   smaller = spec;
   smaller.optimizer = RowWiseAdagrad{};
   if (rows <= free / RecordBytes(smaller)) absl::StrAppend(&advice, ", use RowWiseAdagrad");
-  return absl::StrCat(advice, " or make the table smaller");
+  return absl::StrCat(
+      advice, " or make the table smaller; with grow set, only rows that are written take memory");
 }
 
 }  // namespace
 
 TableBuilder::TableBuilder(const TableSpec& spec, const Layout& layout, uint32_t member,
-                           MemoryBudget& budget, AvailableMemory available)
-    : available_(std::move(available)) {
-  const absl::Status started = Start(spec, layout, member, budget);
+                           TableMemory memory)
+    : memory_(std::move(memory)) {
+  const absl::Status started = Start(spec, layout, member);
   if (!started.ok() || chunks_.empty()) {
     outcome_ = Outcome::Done(started);
     return;
@@ -61,30 +60,30 @@ TableBuilder::~TableBuilder() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-absl::Status TableBuilder::Start(const TableSpec& spec, const Layout& layout, uint32_t member,
-                                 MemoryBudget& budget) {
+absl::Status TableBuilder::Start(const TableSpec& spec, const Layout& layout, uint32_t member) {
   const Partitioner partitioner = layout.partitioner();
   const std::vector<uint32_t> partitions = layout.PartitionsOf(member);
-  const int64_t rows = DenseIndex::CountRows(partitioner, partitions, spec.rows);
+  const int64_t dense_rows = spec.grow ? 0 : spec.rows;
+  const int64_t rows = partitioner.RowsIn(partitions, dense_rows);
   const int64_t record_bytes = RecordBytes(spec);
   const double bytes = static_cast<double>(rows) * static_cast<double>(record_bytes);
   need_ = absl::StrCat("table ", Quote(spec.name), " needs ", FormatBytes(bytes), " on shard ",
                        layout.members[member].address);
 
-  const int64_t free = std::max<int64_t>(budget.limit() - budget.used(), 0);
+  const int64_t free = memory_.budget.free();
   if (bytes > static_cast<double>(free)) {
-    return absl::ResourceExhaustedError(
-        absl::StrCat(need_, ", which has ", Format(free), " of ", Format(budget.limit()), " free; ",
-                     Advice(spec, layout.members.size(), rows, free)));
+    return absl::ResourceExhaustedError(absl::StrCat(
+        need_, ", which has ", Format(free), " of ", Format(memory_.budget.limit()), " free; ",
+        Advice(spec, layout.members.size(), partitioner.partitions(), rows, free)));
   }
   EMBANK_RETURN_IF_ERROR(CheckAvailable(rows * record_bytes));
-  auto table = StoredTable::Allocate(spec, partitioner, partitions, budget);
+  auto table = StoredTable::Allocate(spec, partitioner, partitions, memory_);
   EMBANK_RETURN_IF_ERROR(About(need_, table.status()));
   table_ = *std::move(table);
 
   const int64_t chunk_rows = std::max<int64_t>(kChunkBytes / record_bytes, 1);
   for (uint32_t partition : partitions) {
-    const int64_t end = partitioner.RowsIn(partition, spec.rows);
+    const int64_t end = partitioner.RowsIn(partition, dense_rows);
     for (int64_t begin = 0; begin < end; begin += chunk_rows) {
       chunks_.push_back({partition, begin, std::min(begin + chunk_rows, end)});
     }
@@ -93,11 +92,12 @@ absl::Status TableBuilder::Start(const TableSpec& spec, const Layout& layout, ui
 }
 
 absl::Status TableBuilder::CheckAvailable(int64_t bytes) const {
-  const int64_t available = available_();
-  if (bytes <= available - kSpareBytes) return absl::OkStatus();
-  return absl::ResourceExhaustedError(
-      absl::StrCat(need_, ", which is within its limit, but its machine or cgroup has only ",
-                   Format(available), " left; free some memory there or make the table smaller"));
+  if (bytes == 0 || !memory_.device.is_host()) return absl::OkStatus();
+  const int64_t available = memory_.available_on_host();
+  if (bytes <= available - TableMemory::kSpareBytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError(absl::StrCat(
+      need_, ", which is within its limit, but its machine or cgroup has only ", Format(available),
+      " left; free some memory there, make the table smaller or set grow"));
 }
 
 void TableBuilder::Work() {

@@ -3,7 +3,6 @@
 #include <atomic>
 #include <condition_variable>
 #include <cstdint>
-#include <functional>
 #include <memory>
 #include <mutex>
 #include <string>
@@ -17,19 +16,12 @@
 
 namespace embank {
 
-// How many more bytes the machine can give this process right now.
-using AvailableMemory = std::function<int64_t()>;
-
 // Allocates one shard's share of a new table, and initializes it on all cores in the background.
 // Thread-safe.
-//
-// The budget cannot know what other processes take, and Linux kills a process that touches memory
-// it cannot supply. So the builder keeps asking what is available, and fails before that happens.
 class TableBuilder {
  public:
   // `member` is this shard's index in `layout`.
-  TableBuilder(const TableSpec& spec, const Layout& layout, uint32_t member, MemoryBudget& budget,
-               AvailableMemory available);
+  TableBuilder(const TableSpec& spec, const Layout& layout, uint32_t member, TableMemory memory);
   ~TableBuilder();  // Stops the work.
 
   // Its progress is the number of rows initialized.
@@ -45,12 +37,11 @@ class TableBuilder {
     int64_t end;
   };
 
-  absl::Status Start(const TableSpec& spec, const Layout& layout, uint32_t member,
-                     MemoryBudget& budget);
+  absl::Status Start(const TableSpec& spec, const Layout& layout, uint32_t member);
   absl::Status CheckAvailable(int64_t bytes) const;
   void Work();
 
-  const AvailableMemory available_;
+  const TableMemory memory_;
   std::string need_;  // How each error starts.
   std::shared_ptr<StoredTable> table_;
   std::vector<Chunk> chunks_;

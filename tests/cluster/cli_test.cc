@@ -55,11 +55,19 @@ TEST(Usage, MistakesExitWith2AndNameTheCause) {
   ExpectFailure({"local", "--shards", "1", "./train"}, 2, "after `--`");
   ExpectFailure({"status"}, 2, "EMBANK_CLUSTER");
   ExpectFailure({"status", "--cluster", "localhost:1", "--timeout", "nan"}, 2, "--timeout");
+  ExpectFailure({"serve", "--device", "cuda:-1"}, 2, "not a device");
+  ExpectFailure({"local", "--shards", "1", "--device", "cpu,"}, 2, "not a device");
+  ExpectFailure({"status", "--cluster", "localhost:1", "--watch", "--interval", "0"}, 2,
+                "--interval");
+  ExpectFailure({"plan", "--dim", "4"}, 2, "--rows");
+  ExpectFailure({"plan", "--rows", "1", "--dim", "4", "--optimizer", "lion"}, 2, "\"lion\"");
+  ExpectFailure({"plan", "--rows", "1", "--dim", "4", "--ids-per-sample", "2"}, 2,
+                "--trainer-memory");
   ExpectFailure({"bench", "--rows", "1.5"}, 2, "not a count");
 }
 
 TEST(Usage, EveryHelpHasAnExample) {
-  for (const char* command : {"--help", "serve", "local", "status", "bench"}) {
+  for (const char* command : {"--help", "serve", "local", "status", "devices", "plan", "bench"}) {
     const CommandResult result = RunEmbank({command, "--help"});
     EXPECT_EQ(result.status, 0);
     EXPECT_THAT(result.out, HasSubstr("Example:\n  embank "));
@@ -108,19 +116,24 @@ TEST(Status, ShowsTheWholeClusterFromOneMember) {
   for (size_t i = 0; i < 2; ++i) {
     json shard = status["shards"][i];
     shard.erase("simd");
-    EXPECT_EQ(shard, json({{"address", cluster[i].address()},
-                           {"state", "ready"},
-                           {"device", "cpu"},
-                           {"partitions", 128},
-                           {"memory_used", 256 * 3 * 4},
-                           {"memory_limit", 3 << 29},
-                           {"problem", nullptr}}));
+    EXPECT_EQ(
+        shard,
+        json({{"address", cluster[i].address()},
+              {"state", "ready"},
+              {"device", "cpu"},
+              {"partitions", 128},
+              {"memory_used", 256 * 3 * 4},
+              {"memory_limit", 3 << 29},
+              {"tables", {{{"name", name}, {"stored_rows", 256}, {"memory_used", 256 * 3 * 4}}}},
+              {"problem", nullptr}}));
   }
   EXPECT_EQ(status["tables"], json::array({{{"name", name},
                                             {"rows", 512},
                                             {"dim", 3},
                                             {"stored_rows", 512},
                                             {"step", 1},
+                                            {"memory_used", 512 * 3 * 4},
+                                            {"grow", false},
                                             {"dtype", "float32"},
                                             {"optimizer", "SGD(lr=1)"}}}));
   EXPECT_THAT(RunEmbank({"status", "--cluster", cluster[0].address()}).out,
@@ -141,11 +154,36 @@ TEST(Status, WorksOnABrokenCluster) {
   ExpectFailure({"status", "--cluster", cluster[0].address()}, 1, "no shard answered");
 }
 
+TEST(Status, WatchKeepsReportingUntilInterrupted) {
+  const TestShard shard;
+  Process watch = Must(Process::Start({Program("embank"), "status", "--watch", "--interval=0.05",
+                                       "--json", "--cluster", shard.address()},
+                                      {.pipe_stdout = true}));
+  const auto tables = [&] {
+    return json::parse(Must(watch.ReadLine(absl::Seconds(30))))["tables"].size();
+  };
+  EXPECT_EQ(tables(), 0);
+  ASSERT_OK(Must(Client::Connect({shard.address()})).CreateTable(Counter("t", 1, 1)));
+  EXPECT_TRUE(Eventually([&] { return tables() == 1; }));
+  watch.Signal(SIGINT);
+  EXPECT_EQ(watch.Wait(absl::Seconds(30)), 0);
+}
+
+TEST(Serve, AskedForAGpuWhereNoneIsVisibleSaysWhy) {
+  const CommandResult result = RunCommand({"env", "CUDA_VISIBLE_DEVICES=", Program("embank"),
+                                           "serve", "--listen=127.0.0.1:0", "--device=cuda:0"});
+  EXPECT_EQ(result.status, 1);
+  EXPECT_THAT(result.err,
+              testing::ContainsRegex(
+                  "cannot use cuda:0: .*(without CUDA|no NVIDIA driver|CUDA sees 0 GPUs|upgrade)"));
+}
+
 TEST(Status, WaitsForAShardThatStartsLate) {
   TestShard shard;
   shard.Kill();
-  Process waiting = Must(Process::Start(
-      {EMBANK_BINARY, "status", "--wait", "--cluster", shard.address()}, {.pipe_stdout = true}));
+  Process waiting =
+      Must(Process::Start({Program("embank"), "status", "--wait", "--cluster", shard.address()},
+                          {.pipe_stdout = true}));
   EXPECT_EQ(waiting.Wait(absl::Milliseconds(500)), std::nullopt);
   shard.Start();
   EXPECT_EQ(waiting.Wait(absl::Seconds(30)), 0);
@@ -153,7 +191,7 @@ TEST(Status, WaitsForAShardThatStartsLate) {
 
 TEST(Local, RunsTheCommandOnAClusterThatSharesTheMachinesMemory) {
   const CommandResult result =
-      RunEmbank({"local", "--shards", "3", "--", EMBANK_BINARY, "status", "--json"});
+      RunEmbank({"local", "--shards", "3", "--", Program("embank"), "status", "--json"});
   ASSERT_EQ(result.status, 0) << result.err;
   const json status = json::parse(result.out);
   EXPECT_THAT(States(status), ElementsAre("ready", "ready", "ready"));
@@ -172,8 +210,8 @@ TEST(Local, PassesArgumentsAndTheExitStatusOnUnchanged) {
 
 TEST(Local, ShardsEndWithItEvenAfterSigkill) {
   for (const int signal : {SIGTERM, SIGINT, SIGKILL}) {
-    Process local = Must(
-        Process::Start({EMBANK_BINARY, "local", "--shards", "2", "--json"}, {.pipe_stdout = true}));
+    Process local = Must(Process::Start({Program("embank"), "local", "--shards", "2", "--json"},
+                                        {.pipe_stdout = true}));
     const json started = json::parse(Must(local.ReadLine(absl::Seconds(60))));
     EXPECT_EQ(Must(Client::Connect({started["addresses"][1].get<std::string>()})).addresses(),
               started["addresses"].get<Words>());
@@ -202,9 +240,10 @@ TEST(Bench, ReportsEachOperationAndLeavesTheClusterAsItWas) {
 
 TEST(Bench, DropsItsTableWhenInterrupted) {
   TestCluster cluster(1);
-  Process bench = Must(Process::Start({EMBANK_BINARY, "bench", "--cluster", cluster[0].address(),
-                                       "--rows", "1k", "--batch", "1", "--steps", "100k"},
-                                      {}));
+  Process bench =
+      Must(Process::Start({Program("embank"), "bench", "--cluster", cluster[0].address(), "--rows",
+                           "1k", "--batch", "1", "--steps", "100k"},
+                          {}));
   ASSERT_TRUE(Eventually([&] { return cluster.MemoryUsed()[0] > 0; }));
   bench.Signal(SIGINT);
   EXPECT_EQ(bench.Wait(absl::Seconds(30)), 1);

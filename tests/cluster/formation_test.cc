@@ -86,7 +86,7 @@ TEST(Formation, OthersReachAShardAtItsAdvertisedAddress) {
   const TestShard first;
   const ReservedPort port;
   const LossyProxy proxy(port.port());
-  const Process second = Must(Process::Start({EMBANK_BINARY, "serve", "--quiet", "--listen",
+  const Process second = Must(Process::Start({Program("embank"), "serve", "--quiet", "--listen",
                                               port.address(), "--advertise", proxy.address()},
                                              {.pipe_stdout = true}));
   ASSERT_OK(Client::Connect({first.address(), port.address()}));

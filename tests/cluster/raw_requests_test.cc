@@ -168,6 +168,28 @@ TEST_F(Raw, ASmallRequestForAHugeReplyIsRefused) {
                "bytes of rows");
 }
 
+TEST_F(Raw, BadRequestsAboutStoredRowsAreRefused) {
+  EXPECT_ERROR(Send(wire::kDelete, Write({0}, {})), kInvalidArgument, "grow");
+  const Table table = Must(client_.CreateTable(Counter("t", kAnyKey, 2), {.replace = true}));
+  report_ = Describe();
+  ASSERT_OK(table.Update({-1}, {1, 1}));
+  EXPECT_ERROR(Send(wire::kDelete, Write({-1}, {1, 1})), kInvalidArgument, "values has 8 bytes");
+  EXPECT_ERROR(Send(wire::kDelete, Write({-1}, {}, {0})), kInvalidArgument, "without bags");
+  v1::ScanRequest scan;
+  scan.set_generation(report_.layout->generation);
+  scan.set_table_id(table.id());
+  EXPECT_ERROR(Send(wire::kScan, scan), kInvalidArgument, "at least one");
+  scan.set_most(UINT32_MAX);
+  EXPECT_ERROR(Send(wire::kScan, scan), kInvalidArgument, "over the limit");
+  scan.set_most(1000);
+  v1::ScanReply reply;
+  ASSERT_TRUE(reply.ParseFromString(Must(Send(wire::kScan, scan))));
+  EXPECT_EQ(reply.ids() + reply.values(), Pack(Ids{-1}) + Pack(Floats{-1, -1}));
+  scan.mutable_from()->set_partition(UINT32_MAX);
+  ASSERT_TRUE(reply.ParseFromString(Must(Send(wire::kScan, scan))));
+  EXPECT_EQ(reply.ids(), "");
+}
+
 TEST(RawRouting, AnIdOfAnotherShardIsRefused) {
   const TestCluster cluster(2);
   ASSERT_OK(cluster.Connect().CreateTable(Counter("t", 4, 1)));

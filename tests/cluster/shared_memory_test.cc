@@ -2,6 +2,7 @@
 #include <poll.h>
 #include <sys/mman.h>
 #include <sys/socket.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include <csignal>
@@ -124,7 +125,7 @@ TEST_F(SharedMemory, AClientKilledInMidCallLeavesNothingInTheShard) {
   const auto descriptors = Descriptors(shard);
   for (int delay_ms = 0; delay_ms < 30; delay_ms += 7) {
     Process trainer =
-        Must(Process::Start({EMBANK_BINARY, "bench", "--cluster", cluster_[0].address(),
+        Must(Process::Start({Program("embank"), "bench", "--cluster", cluster_[0].address(),
                              "--rows=50k", "--batch=30k", "--steps=200"},
                             {}));
     ASSERT_TRUE(Eventually([&] { return Buffers(shard) > 0 && Buffers(trainer.pid()) > 0; }));
@@ -209,11 +210,98 @@ TEST_F(SharedMemory, PacketsThatPointOutsideTheBufferOrAtControlCallsAreRefused)
             kUnavailable);
 }
 
+TEST_F(SharedMemory, APlaceOutsideTheOutputFileIsRefused) {
+  const Channel channel = Open();
+  const Descriptor outputs = local::CreateFile(local::kOutputBytes);
+  for (const uint32_t beyond : {0, 1}) {
+    v1::LookupRequest request;
+    request.set_generation(report_.layout->generation);
+    request.add_parts()->set_table_id(table_.id());
+    request.mutable_parts(0)->set_id_count(1);
+    request.set_ids(std::string(8, 0));
+    const uint32_t place = local::kOutputBytes / sizeof(float) - 4 + beyond;
+    request.set_places(&place, sizeof(place));
+    request.SerializeToArray(channel.buffer.get(), local::kBufferBytes);
+    local::Packet packet{.fragment_count = 1,
+                         .fragments = {{{0, static_cast<uint32_t>(request.ByteSizeLong())}}}};
+    packet.SetText(wire::kLookup);
+    ASSERT_TRUE(local::Send(channel.socket, packet, outputs));
+    EXPECT_EQ(Await(channel.socket).value_or(local::Packet{.code = 2}).code, beyond == 0 ? 0 : 3);
+  }
+}
+
+class SharedOutput : public testing::Test {
+ protected:
+  static constexpr size_t kFloats = 40'000;
+
+  SharedOutput() { EXPECT_OK(table_.Assign(Range(100), Floats(10'000, 1))); }
+
+  absl::Status Lookup(const Table& table) { return table.Lookup(ids_, out_); }
+
+  TestCluster cluster_{2};
+  Client client_ = cluster_.Connect({.timeout = absl::Seconds(1)});
+  Table table_ = Must(client_.CreateTable(Counter("t", 100, 100)));
+  Ids ids_ = [] {
+    Ids ids = Range(400);
+    for (int64_t& id : ids) id %= 100;
+    return ids;
+  }();
+  std::shared_ptr<float> memory_ = client_.AllocateOutput(kFloats);
+  absl::Span<float> out_{memory_.get(), kFloats};
+};
+
+TEST_F(SharedOutput, IsWrittenByShardsOnThisHostAndFilledInForTheOthers) {
+  const LossyProxy proxy(cluster_[0].port());
+  const Client mixed = Must(Client::Connect({proxy.address(), cluster_[1].address()}));
+  const Table table = Must(mixed.CreateTable({.name = "u", .rows = 100, .dim = 100}));
+  const std::shared_ptr<float> memory = mixed.AllocateOutput(kFloats);
+  Floats plain(100);
+  ASSERT_OK(mixed.LookupMany(
+      {{table, {7}, absl::MakeSpan(plain)}, {table, ids_, {memory.get(), kFloats}}}));
+  EXPECT_EQ(Floats(memory.get(), memory.get() + kFloats), Rows(table, ids_));
+  EXPECT_EQ(plain, Rows(table, {7}));
+  EXPECT_EQ(Buffers(cluster_[1].pid()), 3);  // A channel for each client, and the output file.
+}
+
+TEST_F(SharedOutput, AShardThatAnswersTooLateCannotChangeIt) {
+  ASSERT_OK(Lookup(table_));
+  cluster_[0].Freeze();
+  EXPECT_ERROR(Lookup(table_), kDeadlineExceeded, cluster_[0].address());
+  std::fill(out_.begin(), out_.end(), 5);
+  cluster_[0].Thaw();
+  ASSERT_TRUE(Eventually([&] { return Buffers(cluster_[0].pid()) == 0; }));
+  EXPECT_THAT(out_, Each(5));
+  ASSERT_OK(Lookup(table_));
+  EXPECT_THAT(out_, Each(1));
+}
+
+TEST_F(SharedOutput, AfterAForkEachSideHasItsOwn) {
+  ASSERT_OK(Lookup(table_));
+  const pid_t child = fork();
+  if (child == 0) {
+    out_[0] = 7;
+    raise(SIGSTOP);
+    _exit(std::count(out_.begin(), out_.end(), 1) == kFloats - 1 ? 0 : 1);
+  }
+  int status = -1;
+  waitpid(child, &status, WUNTRACED);
+  EXPECT_THAT(out_, Each(1));
+  ASSERT_OK(table_.Assign(Range(100), Floats(10'000, 2)));
+  ASSERT_OK(Lookup(table_));
+  EXPECT_THAT(out_, Each(2));
+  memory_.reset();
+  memory_ = client_.AllocateOutput(kFloats);
+  ASSERT_OK(table_.Lookup(ids_, {memory_.get(), kFloats}));
+  kill(child, SIGCONT);
+  waitpid(child, &status, 0);
+  EXPECT_EQ(status, 0);
+}
+
 TEST_F(SharedMemory, ABufferThatCouldShrinkIsRefused) {
   const Descriptor socket = local::Connect(name_);
   const Descriptor file(memfd_create("unsealed", MFD_CLOEXEC));
   ASSERT_EQ(ftruncate(file.get(), local::kBufferBytes), 0);
-  ASSERT_TRUE(local::SendDescriptor(socket, file));
+  ASSERT_TRUE(local::Send(socket, local::Packet(), file));
   EXPECT_FALSE(Await(socket).has_value());
 }
 

@@ -16,7 +16,7 @@ using testing::HasSubstr;
 class WordVectors : public testing::Test {
  protected:
   static CommandResult Run(Words arguments) {
-    arguments.insert(arguments.begin(), {"local", "--shards", "2", "--", EMBANK_WORD_VECTORS});
+    arguments.insert(arguments.begin(), {"local", "--shards", "2", "--", Program("word_vectors")});
     return RunEmbank(arguments);
   }
 

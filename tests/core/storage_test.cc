@@ -1,94 +1,290 @@
-// The storage core, without gRPC, so that ThreadSanitizer can check it.
+// The storage core on both devices, without gRPC, so that ThreadSanitizer can check it.
 #include <algorithm>
+#include <map>
 #include <numeric>
+#include <random>
 #include <thread>
 
-#include "common/buffer.h"
 #include "server/storage/table_builder.h"
+#include "tests/standin/cuda_runtime.h"
 #include "tests/support/matchers.h"
 
 namespace embank::test {
 namespace {
 
-constexpr int64_t kPlenty = int64_t{1} << 40;
+using Ids = std::vector<int64_t>;
+using Floats = std::vector<float>;
+using testing::Each;
 
-const Layout& OneShard() {
-  static const Layout layout = DealPartitions(1, {{"here:1", 1}}, 0, 16);
-  return layout;
+constexpr int64_t kPlenty = int64_t{1} << 36;
+
+Ids Range(int64_t begin, int64_t end) {
+  Ids ids(end - begin);
+  std::iota(ids.begin(), ids.end(), begin);
+  return ids;
 }
 
-TableSpec Spec(int64_t rows, int64_t dim) {
-  return {"t", rows, dim, DType::kFloat32, Constant{0}, SGD{1}, 0};
+TableSpec Spec(int64_t rows, int64_t dim, bool grow = false) {
+  return {"t", rows, dim, DType::kFloat32, Constant{0}, SGD{1}, 0, grow};
 }
 
-Outcome Finish(TableBuilder& builder) { return builder.Wait(After(absl::Minutes(1))); }
+// One shard's memory and one table in it, whose rows count the updates that have named them.
+class Store {
+ public:
+  explicit Store(bool on_gpu, int64_t limit = kPlenty)
+      : gpu_(on_gpu ? OpenGpu(0).device : nullptr), budget(limit) {}
 
-class Storage : public testing::Test {
- protected:
-  static constexpr int64_t kRows = 100;
-  static constexpr int64_t kDim = 2000;  // Enough bytes for the helper threads to join in.
-
-  Storage() {
-    TableBuilder builder(Spec(kRows, kDim), OneShard(), 0, budget_, [] { return kPlenty; });
-    EXPECT_OK(Finish(builder).status);
-    table_ = builder.table();
-    std::iota(all_.begin(), all_.end(), 0);
+  absl::Status Create(const TableSpec& spec, uint32_t partitions = 16) {
+    table.reset();
+    TableBuilder builder(spec, DealPartitions(1, {{"here:1", 1}}, 0, partitions), 0,
+                         {gpu_ ? *gpu_ : HostDevice(), budget, [this] { return available(); }});
+    const Outcome outcome = builder.Wait(After(absl::Minutes(1)));
+    table = builder.table();
+    return outcome.status;
   }
 
-  void AddOne(const std::vector<int64_t>& ids, WriteId write) {
-    const std::vector<const std::byte*> rows(ids.size(),
-                                             std::as_bytes(std::span(minus_one_)).data());
-    table_->Update(Must(table_->Select(ids)), rows, 1, 1, write);
+  absl::Status AddOne(const Ids& ids, int64_t step = 1) {
+    return AddOne(ids, {1, ++sequence_}, step);
+  }
+
+  absl::Status AddOne(const Ids& ids, WriteId id, int64_t step = 1) const {
+    const Floats minus_one(table->spec().dim, -1);
+    StoredTable::PreparedWrite write;
+    absl::Status status = table->PrepareUpdate(Must(table->Select(ids)), step, id, write);
+    if (status.ok())
+      table->Update(write, std::vector(ids.size(), std::as_bytes(std::span(minus_one)).data()), 1);
+    return status;
+  }
+
+  int64_t Delete(const Ids& ids) {
+    return table->Delete(Must(table->Select(ids)), {1, ++sequence_});
+  }
+
+  int64_t Evict(int64_t step, int64_t idle_steps) {
+    const int64_t removed = table->Evict(0, UINT32_MAX, step, idle_steps, {2, ++sequence_});
+    table->Pack(0, UINT32_MAX);
+    return removed;
   }
 
   // Each row's one value.
-  std::vector<float> Values() {
-    const Buffer buffer = AllocateBuffer(kRows * kDim * sizeof(float));
-    table_->Lookup(Must(table_->Select(all_)), buffer.get());
-    std::vector<float> values;
-    for (const auto* row = reinterpret_cast<float*>(buffer.get()); values.size() < kRows;
-         row += kDim) {
-      EXPECT_EQ(std::count(row, row + kDim, *row), kDim) << "a torn row";
+  Floats Values(const Ids& ids) const {
+    const int64_t dim = table->spec().dim;
+    Floats rows(ids.size() * dim);
+    table->Lookup(Must(table->Select(ids)), reinterpret_cast<std::byte*>(rows.data()));
+    Floats values;
+    for (auto row = rows.begin(); row != rows.end(); row += dim) {
+      if (std::count(row, row + dim, *row) != dim) ADD_FAILURE() << "a torn row";
       values.push_back(*row);
     }
     return values;
   }
 
-  MemoryBudget budget_{kPlenty};
-  std::shared_ptr<StoredTable> table_;
-  std::vector<int64_t> all_ = std::vector<int64_t>(kRows);
-  const std::vector<float> minus_one_ = std::vector<float>(kDim, -1);
+ private:
+  std::unique_ptr<Device> gpu_;
+  std::atomic<uint64_t> sequence_ = 0;
+
+ public:
+  MemoryBudget budget;
+  AvailableMemory available = [] { return kPlenty; };
+  std::shared_ptr<StoredTable> table;
 };
 
-TEST_F(Storage, ConcurrentWritersAndTheirRepeatsApplyEachWriteOnce) {
-  constexpr int kWrites = 30;
+// Whether it is on a GPU, and whether it grows.
+class Storage : public testing::TestWithParam<std::tuple<bool, bool>> {
+ protected:
+  // Enough bytes for the helper threads to join in.
+  Storage() { EXPECT_OK(store_.Create(Spec(100, 2000, std::get<1>(GetParam())))); }
+
+  Store store_{std::get<0>(GetParam())};
+  const Ids all_ = Range(0, 100);
+};
+
+INSTANTIATE_TEST_SUITE_P(On, Storage, testing::Combine(testing::Bool(), testing::Bool()),
+                         [](const auto& info) {
+                           return std::string(std::get<0>(info.param) ? "Gpu" : "Cpu") +
+                                  (std::get<1>(info.param) ? "Growing" : "Dense");
+                         });
+
+TEST_P(Storage, ConcurrentWritersAndTheirRepeatsApplyEachWriteOnce) {
+  constexpr int kWrites = 12;
   std::vector<std::jthread> threads;
   for (uint64_t thread = 0; thread < 8; ++thread) {
     // Two threads race to deliver each writer's writes, as a retry races its original.
     threads.emplace_back([this, writer = 1 + thread / 2] {
       for (uint64_t sequence = 1; sequence <= kWrites; ++sequence) {
-        AddOne(all_, {writer, sequence});
-        EXPECT_THAT(Values(), testing::Each(testing::Ge(sequence)));
+        EXPECT_OK(store_.AddOne(all_, WriteId{writer, sequence}));
+        EXPECT_THAT(store_.Values(all_), Each(testing::Ge(sequence)));
       }
     });
   }
   threads.clear();
-  EXPECT_THAT(Values(), testing::Each(4 * kWrites));
+  EXPECT_THAT(store_.Values(all_), Each(4 * kWrites));
+  EXPECT_EQ(store_.table->stored_rows(), 100);
 }
 
-TEST_F(Storage, MarksAreKeptByPartition) {
-  AddOne({0}, {1, 1});
-  AddOne({0, 1}, {1, 1});  // Consecutive IDs are in different partitions.
-  EXPECT_EQ(Values()[0], 1);
-  EXPECT_EQ(Values()[1], 1);
+TEST_P(Storage, MarksAreKeptByPartition) {
+  ASSERT_OK(store_.AddOne({0}, WriteId{1, 1}));
+  ASSERT_OK(store_.AddOne({0, 1}, WriteId{1, 1}));  // Consecutive IDs are in different partitions.
+  EXPECT_THAT(store_.Values({0, 1}), Each(1));
 }
 
-TEST_F(Storage, TheBudgetCountsRowsAndMarksAndGetsThemBack) {
-  EXPECT_EQ(budget_.used(), kRows * kDim * 4);
-  AddOne(all_, {1, 1});
-  EXPECT_GT(budget_.used(), kRows * kDim * 4);
-  table_.reset();
-  EXPECT_EQ(budget_.used(), 0);
+TEST_P(Storage, TheBudgetCountsRowsAndMarksAndGetsThemBack) {
+  EXPECT_EQ(store_.budget.used(), store_.table->spec().grow ? 0 : 100 * 2000 * 4);
+  ASSERT_OK(store_.AddOne(all_));
+  EXPECT_GT(store_.budget.used(), 100 * 2000 * 4);
+  EXPECT_EQ(store_.budget.used(), store_.table->memory_used());
+  store_.table.reset();
+  EXPECT_EQ(store_.budget.used(), 0);
+}
+
+// Whether it is on a GPU.
+using Growing = testing::TestWithParam<bool>;
+INSTANTIATE_TEST_SUITE_P(On, Growing, testing::Bool(),
+                         [](const auto& info) { return info.param ? "Gpu" : "Cpu"; });
+
+TEST_P(Growing, HoldsWhatAMapWouldThroughGrowthRemovalAndPacking) {
+  Store store(GetParam(), 4 << 20);
+  ASSERT_OK(store.Create(Spec(kAnyKey, 3, true), 2));
+  std::map<int64_t, std::pair<float, int64_t>> model;  // Each key's count and last step.
+  std::mt19937_64 random(1);
+  const Ids all = Range(-10'000, 10'000);
+  for (int64_t step = 1; step <= 60; ++step) {
+    Ids ids;
+    std::sample(all.begin(), all.end(), std::back_inserter(ids), random() % 4000, random);
+    if (step % 7 == 0) {
+      const auto idle = static_cast<int64_t>(random() % 8);
+      ASSERT_EQ(store.Evict(step, idle), std::erase_if(model, [&](const auto& row) {
+                  return step - row.second.second >= idle;
+                }));
+    } else if (step % 3 == 0) {
+      ASSERT_EQ(store.Delete(ids), std::count_if(ids.begin(), ids.end(),
+                                                 [&](int64_t id) { return model.erase(id) == 1; }));
+    } else {
+      ASSERT_OK(store.AddOne(ids, step));
+      for (int64_t id : ids) model[id] = {model[id].first + 1, step};
+    }
+    Floats expected(all.size());
+    for (const auto& [id, row] : model) expected[id - all[0]] = row.first;
+    ASSERT_EQ(store.Values(all), expected) << "step " << step;
+    ASSERT_EQ(store.table->stored_rows(), model.size());
+  }
+}
+
+TEST_P(Growing, AScanMeetsEachRowThatStaysOnceWhileOthersComeAndGo) {
+  Store store(GetParam());
+  ASSERT_OK(store.Create(Spec(kAnyKey, 1, true), 4));
+  ASSERT_OK(store.AddOne(Range(0, 3000)));
+  Ids met;
+  Floats rows(37);
+  int64_t next = -1'000'000;
+  for (std::optional<ScanPlace> place = ScanPlace(); place; next += 200) {
+    Ids ids;
+    place = store.table->Scan(*place, rows.size(), ids, reinterpret_cast<std::byte*>(rows.data()));
+    std::copy_if(ids.begin(), ids.end(), std::back_inserter(met),
+                 [](int64_t id) { return id >= 0; });
+    ASSERT_OK(store.AddOne(Range(next, next + 200)));
+    store.Delete(Range(next - 4000, next - 3800));
+  }
+  std::sort(met.begin(), met.end());
+  EXPECT_EQ(met, Range(0, 3000));
+}
+
+TEST_P(Growing, EvictingAndPackingUnderWritersLosesNoLiveRow) {
+  Store store(GetParam(), 8 << 20);
+  ASSERT_OK(store.Create(Spec(kAnyKey, 16, true)));
+  std::jthread evictor([&](const std::stop_token& stop) {
+    for (uint64_t sequence = 1; !stop.stop_requested(); ++sequence) {
+      EXPECT_OK(store.AddOne(Range(-6000, 0), WriteId{3, sequence}, 1));
+      EXPECT_EQ(store.Evict(100, 50), 6000);
+    }
+  });
+  for (int64_t i = 0; i < 60; ++i) ASSERT_OK(store.AddOne(Range(0, 100 * (i + 1)), 100));
+  evictor = {};
+  const Floats values = store.Values(Range(0, 6000));
+  for (int id = 0; id < 6000; ++id) ASSERT_EQ(values[id], 60 - id / 100) << id;
+}
+
+TEST_P(Growing, EvictionGivesMemoryBackToTheBudget) {
+  Store store(GetParam(), 64 << 20);
+  ASSERT_OK(store.Create(Spec(kAnyKey, 64, true)));
+  ASSERT_OK(store.AddOne(Range(0, 100'000), 1));
+  Ids scattered = Range(0, 1000);
+  for (int64_t& id : scattered) id *= 100;
+  ASSERT_OK(store.AddOne(scattered, 2));
+  EXPECT_GT(store.budget.used(), 25'600'000);
+  EXPECT_EQ(store.Evict(2, 1), 99'000);
+  EXPECT_LT(store.budget.used(), 1'200'000);
+  EXPECT_THAT(store.Values(scattered), Each(2));
+}
+
+TEST(GrowingOnTheHost, StopsBeforeTheMachineRunsOut) {
+  Store store(false);
+  ASSERT_OK(store.Create(Spec(kAnyKey, 64, true)));
+  store.available = [] { return 1 << 20; };
+  EXPECT_ERROR(store.AddOne({1}), kResourceExhausted, "machine or cgroup has only 1 MiB left");
+  EXPECT_EQ(store.budget.used(), 0);
+}
+
+TEST(Gpu, AnAllocationThatFailsAtAnyPointChangesNothingAndLeaksNothing) {
+  int64_t point = 0;
+  for (bool refused = true; refused; ++point) {
+    SCOPED_TRACE(point);
+    standin::FailAllocationAfter(point);
+    refused = OpenGpu(0).refusal.find("out of memory") != std::string::npos;
+    ASSERT_EQ(standin::Count().live_objects, 0);
+  }
+  EXPECT_GT(point, 9);
+
+  for (const bool grow : {false, true}) {
+    bool refused = true;
+    for (point = 0; refused; ++point) {
+      SCOPED_TRACE(point);
+      standin::FailAllocationAfter(-1);
+      Store store(true, 16 << 20);
+      standin::FailAllocationAfter(point);
+      absl::Status status = store.Create(Spec(8000, 64, grow));
+      if (status.ok()) status = store.AddOne(Range(0, 8000));
+      refused = !status.ok();
+      if (refused) {
+        ASSERT_TRUE(FailsWith(status, absl::StatusCode::kResourceExhausted,
+                              {"cuda:0 refused", "of 16384 MiB free"}));
+        ASSERT_EQ(store.table ? store.table->stored_rows() : store.budget.used(), 0);
+        ASSERT_OK(grow ? absl::OkStatus() : store.Create(Spec(8000, 64)));
+        ASSERT_OK(store.AddOne(Range(0, 8000)));
+      }
+      ASSERT_THAT(store.Values(Range(0, 8000)), Each(1));
+    }
+    EXPECT_GT(point, grow ? 8 : 1);
+    EXPECT_EQ(standin::Count().live_objects, 0);
+  }
+  standin::FailAllocationAfter(-1);
+}
+
+TEST(Gpu, ARequestAllocatesNothingAndItsLaunchesDoNotGrowWithPartitions) {
+  Store store(true);
+  const int64_t idle_bytes = standin::Count().device_bytes;
+  EXPECT_LT(idle_bytes, 10 << 20);
+  for (const uint32_t partitions : {1, 256, 4096}) {
+    ASSERT_OK(store.Create(Spec(8192, 16), partitions));
+    EXPECT_EQ(standin::Count().device_bytes - idle_bytes, 8192 * 16 * 4);
+    const standin::Counts before = standin::Count();
+    ASSERT_OK(store.AddOne(Range(0, 8192)));
+    EXPECT_THAT(store.Values(Range(0, 8192)), Each(1));
+    EXPECT_EQ(standin::Count().launches - before.launches, 2);
+    EXPECT_EQ(standin::Count().allocations, before.allocations);
+  }
+  store.table.reset();
+  EXPECT_EQ(standin::Count().device_bytes, idle_bytes);
+}
+
+TEST(Gpu, AFailureIsFinal) {
+  const std::unique_ptr<Device> gpu = OpenGpu(0).device;
+  std::string refusal;
+  standin::SetBroken(true);
+  EXPECT_EQ(gpu->Allocate(16, refusal), nullptr);
+  standin::SetBroken(false);
+  EXPECT_EQ(gpu->Allocate(16, refusal), nullptr);
+  EXPECT_THAT(gpu->failure(), testing::HasSubstr("ECC"));
 }
 
 TEST(Budget, RacingReservationsNeverExceedTheLimit) {
@@ -107,18 +303,13 @@ TEST(Budget, RacingReservationsNeverExceedTheLimit) {
 }
 
 TEST(Builder, StopsWhenAnotherProcessTakesTheMemoryMidway) {
-  MemoryBudget budget(kPlenty);
+  Store store(false);
   std::atomic<int> checks = 0;
-  {
-    TableBuilder builder(Spec(400'000, 128), OneShard(), 0, budget,
-                         [&] { return ++checks < 3 ? kPlenty : 1 << 20; });
-    const Outcome outcome = Finish(builder);
-    EXPECT_TRUE(outcome.done);
-    EXPECT_ERROR(outcome.status, kResourceExhausted, "195.3 MiB on shard here:1",
-                 "only 1 MiB left");
-    EXPECT_EQ(builder.table(), nullptr);
-  }
-  EXPECT_EQ(budget.used(), 0);
+  store.available = [&] { return ++checks < 3 ? kPlenty : 1 << 20; };
+  EXPECT_ERROR(store.Create(Spec(400'000, 128)), kResourceExhausted, "195.3 MiB on shard here:1",
+               "only 1 MiB left");
+  EXPECT_EQ(store.table, nullptr);
+  EXPECT_EQ(store.budget.used(), 0);
 }
 
 }  // namespace

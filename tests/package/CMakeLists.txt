@@ -10,3 +10,7 @@ endif()
 
 add_executable(trainer trainer.cc)
 target_link_libraries(trainer PRIVATE embank::client)
+if(TARGET embank::cuda)
+  target_link_libraries(trainer PRIVATE embank::cuda)
+  target_compile_definitions(trainer PRIVATE HAS_CUDA)
+endif()

@@ -2,6 +2,7 @@
 #include <vector>
 
 #include <embank/client.h>
+#include <embank/device_rows.h>
 
 absl::Status Train() {
   absl::StatusOr<embank::Client> client = embank::Client::ConnectFromEnvironment();
@@ -16,6 +17,9 @@ absl::Status Train() {
   absl::Status status = words->Lookup(ids, absl::MakeSpan(before));
   status.Update(words->Update(ids, std::vector<float>(8, 1.0F)));
   status.Update(words->Lookup(ids, absl::MakeSpan(after)));
+#ifdef HAS_CUDA
+  status.Update(embank::DeviceRows().Lookup(*words, {}, nullptr, nullptr));  // It needs no GPU.
+#endif
   std::cout << "moved by " << after[7] - before[7] << "\n";  // Adagrad's first step is -lr.
   return status;
 }

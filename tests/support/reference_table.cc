@@ -26,12 +26,39 @@ float Weight(const Bags& bags, size_t position) {
 ReferenceTable::ReferenceTable(const TableSpec& spec, Floats first_weights)
     : optimizer_(spec.optimizer),
       dim_(spec.dim),
-      weights_(std::move(first_weights)),
-      squares_(weights_.size()),
-      momenta_(weights_.size()) {
-  if (const auto* adagrad = std::get_if<Adagrad>(&optimizer_)) {
-    squares_.assign(squares_.size(), F(adagrad->initial_accumulator_value));
+      first_weights_(std::move(first_weights)),
+      first_square_(std::holds_alternative<Adagrad>(optimizer_)
+                        ? F(std::get<Adagrad>(optimizer_).initial_accumulator_value)
+                        : 0),
+      weights_(first_weights_),
+      squares_(weights_.size(), first_square_),
+      momenta_(weights_.size()) {}
+
+int64_t ReferenceTable::Delete(const Ids& ids) {
+  int64_t removed = 0;
+  for (int64_t id : ids) {
+    removed += static_cast<int64_t>(written_.erase(id));
+    for (size_t i = id * dim_; i < (id + 1) * dim_; ++i) {
+      weights_[i] = first_weights_[i];
+      squares_[i] = first_square_;
+      momenta_[i] = 0;
+    }
   }
+  return removed;
+}
+
+int64_t ReferenceTable::Evict(int64_t idle_steps) {
+  Ids idle;
+  for (const auto& [id, step] : written_) {
+    if (step_ - step >= idle_steps) idle.push_back(id);
+  }
+  return Delete(idle);
+}
+
+ReferenceTable::Ids ReferenceTable::Written() const {
+  Ids ids;
+  for (const auto& [id, step] : written_) ids.push_back(id);
+  return ids;
 }
 
 ReferenceTable::Floats ReferenceTable::Lookup(const Ids& ids) const {
@@ -76,6 +103,7 @@ ReferenceTable::Floats ReferenceTable::SpreadOverBags(const Ids& ids, const Bags
 void ReferenceTable::Assign(const Ids& ids, const Floats& values) {
   for (size_t i = 0; i < ids.size(); ++i) {
     for (size_t c = 0; c < dim_; ++c) weights_[ids[i] * dim_ + c] = values[i * dim_ + c];
+    written_[ids[i]] = step_;
   }
 }
 
@@ -87,6 +115,7 @@ void ReferenceTable::Update(const Ids& ids, const Floats& gradients, std::option
     for (size_t c = 0; c < dim_; ++c) sum[c] += gradients[i * dim_ + c];
   }
   for (const auto& entry : sums) {
+    written_[entry.first] = step_;
     std::visit([&](const auto& o) { Step(o, entry.first * dim_, entry.second, lr.value_or(o.lr)); },
                optimizer_);
   }

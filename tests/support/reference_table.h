@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <vector>
 
@@ -25,6 +26,11 @@ class ReferenceTable {
   void Assign(const Ids& ids, const Floats& values);
   void Update(const Ids& ids, const Floats& gradients, std::optional<double> lr);
 
+  // For a growing table. The first two return how many rows they removed.
+  int64_t Delete(const Ids& ids);
+  int64_t Evict(int64_t idle_steps);
+  Ids Written() const;
+
   // The gradient of each ID, given that of each bag.
   Floats SpreadOverBags(const Ids& ids, const Bags& bags, const Floats& gradients) const;
 
@@ -36,10 +42,13 @@ class ReferenceTable {
 
   const Optimizer optimizer_;
   const size_t dim_;
+  const Floats first_weights_;
+  const float first_square_;
   Floats weights_;
   Floats squares_;  // Adagrad's s, and Adam's v.
   Floats momenta_;
   int64_t step_ = 0;
+  std::map<int64_t, int64_t> written_;  // The step in which each row last was.
 };
 
 }  // namespace embank::test

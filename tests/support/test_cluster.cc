@@ -21,6 +21,10 @@
 
 namespace embank::test {
 
+std::string Program(const std::string& name) {
+  return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
+}
+
 // With SO_REUSEADDR, which gRPC also sets, a port can be bound twice while only one side listens.
 ReservedPort::ReservedPort() : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
   sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
@@ -36,7 +40,10 @@ ReservedPort::ReservedPort() : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOE
 
 ReservedPort::~ReservedPort() { close(socket_); }
 
-TestShard::TestShard(Words flags) : flags_(std::move(flags)) { Start(); }
+TestShard::TestShard(Words flags, Words launcher)
+    : flags_(std::move(flags)), launcher_(std::move(launcher)) {
+  Start();
+}
 
 TestShard::~TestShard() {
   if (!process_) return;
@@ -48,7 +55,8 @@ TestShard::~TestShard() {
 void TestShard::Kill() { process_.reset(); }
 
 void TestShard::Start() {
-  Words command = {EMBANK_BINARY, "serve", "--quiet", "--listen", address()};
+  Words command = launcher_;
+  command.insert(command.end(), {"serve", "--quiet", "--listen", address()});
   command.insert(command.end(), flags_.begin(), flags_.end());
   process_ = Must(Process::Start(command, {.pipe_stdout = true}));
   EXPECT_EQ(Must(process_->ReadLine(absl::Seconds(60))), "listening on " + address());
@@ -135,7 +143,7 @@ CommandResult RunCommand(const Words& command) {
 }
 
 CommandResult RunEmbank(Words arguments) {
-  arguments.insert(arguments.begin(), {"env", "-u", "EMBANK_CLUSTER", EMBANK_BINARY});
+  arguments.insert(arguments.begin(), {"env", "-u", "EMBANK_CLUSTER", Program("embank")});
   return RunCommand(arguments);
 }
 

@@ -19,6 +19,9 @@ using Ids = std::vector<int64_t>;
 using Floats = std::vector<float>;
 using Words = std::vector<std::string>;
 
+// The path of a program that is built beside the running test.
+std::string Program(const std::string& name);
+
 // Holds a port on which nothing listens, so that no other test's shard can be given it meanwhile.
 class ReservedPort {
  public:
@@ -40,7 +43,8 @@ class ReservedPort {
 // or a sanitizer's report in a shard fails the test.
 class TestShard {
  public:
-  explicit TestShard(Words flags = {});
+  // `launcher` is the command that "serve" follows.
+  explicit TestShard(Words flags = {}, Words launcher = {Program("embank")});
   ~TestShard();
 
   std::string address() const { return port_.address(); }
@@ -56,6 +60,7 @@ class TestShard {
 
  private:
   const Words flags_;
+  const Words launcher_;
   const ReservedPort port_;
   std::optional<Process> process_;
 };
@@ -63,6 +68,11 @@ class TestShard {
 class TestCluster {
  public:
   explicit TestCluster(int shards, const Words& flags = {});
+
+  // Before the first Connect.
+  TestShard& Add(Words flags, Words launcher) {
+    return shards_.emplace_back(std::move(flags), std::move(launcher));
+  }
 
   TestShard& operator[](size_t index) { return shards_[index]; }
   Words addresses() const;

@@ -15,13 +15,20 @@ enum class ShardState {
   kReady,        // Serving its partitions.
   kBlank,        // Running, but in no cluster.
   kForming,      // Joining a cluster right now.
-  kLost,         // A member that restarted and lost its rows.
+  kLost,         // A member that lost its rows: it restarted, or its GPU failed.
   kUnreachable,  // Not answering.
   kForeign,      // In another cluster than the first address that is in one.
 };
 
 // "ready", "blank" and so on.
 std::string ToString(ShardState state);
+
+// One table on one shard.
+struct TableShare {
+  std::string name;
+  int64_t stored_rows = 0;
+  int64_t memory_used = 0;
+};
 
 struct ShardStatus {
   std::string address;
@@ -34,12 +41,14 @@ struct ShardStatus {
   std::string simd;
   int64_t memory_used = 0;
   int64_t memory_limit = 0;
+  std::vector<TableShare> tables;  // In order of name.
 };
 
 struct TableStatus {
   TableSpec spec;
-  int64_t stored_rows = 0;  // On the shards that are ready, as is the step.
+  int64_t stored_rows = 0;  // On the shards that are ready, as are the next two.
   int64_t step = 0;
+  int64_t memory_used = 0;
 };
 
 struct ClusterStatus {

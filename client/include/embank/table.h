@@ -4,8 +4,9 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <vector>
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 #include <absl/types/span.h>
 #include <embank/pending.h>
 #include <embank/table_spec.h>
@@ -32,6 +33,32 @@ struct UpdateOptions {
   std::optional<double> lr = {};  // Replaces the table's rate for this update.
 };
 
+// Rows of a table, with their IDs.
+struct StoredRows {
+  std::vector<int64_t> ids;
+  std::vector<float> rows;
+};
+
+// Goes through the rows that a table stores, in no useful order. Under concurrent writes it meets
+// each row that stays stored exactly once. Use it from one thread at a time.
+class Scanner {
+ public:
+  // Some more rows; none at the end. After a failure it may be called again.
+  absl::StatusOr<StoredRows> Next();
+
+ private:
+  friend class Table;
+  Scanner(std::shared_ptr<internal::Connection> connection,
+          std::shared_ptr<internal::TableState> table, int64_t batch_size);
+
+  std::shared_ptr<internal::Connection> connection_;
+  std::shared_ptr<internal::TableState> table_;
+  int64_t batch_size_;
+  size_t shard_ = 0;
+  uint32_t partition_ = 0;
+  uint64_t cursor_ = 0;
+};
+
 // A handle on one table, from Client::CreateTable or Client::OpenTable. Cheap to copy and safe
 // across threads.
 //
@@ -43,7 +70,7 @@ class Table {
  public:
   const TableSpec& spec() const;
   const std::string& name() const { return spec().name; }
-  int64_t rows() const { return spec().rows; }
+  int64_t rows() const { return spec().rows; }  // May be kAnyKey.
   int64_t dim() const { return spec().dim; }
 
   // The same for all handles on this table. One that later takes its name has another.
@@ -73,7 +100,18 @@ class Table {
   absl::Status UpdateBags(absl::Span<const int64_t> ids, const Bags& bags,
                           absl::Span<const float> gradients, UpdateOptions options = {}) const;
 
-  // The same calls in the background.
+  // The next two remove rows from a growing table, and return how many. A removed row reads as its
+  // first value, and starts again with fresh optimizer state. IDs that are not stored are passed
+  // over.
+  absl::StatusOr<int64_t> Delete(absl::Span<const int64_t> ids) const;
+  // Removes the rows that none of the last `idle_steps` updates has named, and that have not been
+  // assigned since before those.
+  absl::StatusOr<int64_t> Evict(int64_t idle_steps) const;
+
+  // Its batches have at most `batch_size` rows.
+  Scanner Scan(int64_t batch_size = 65'536) const;
+
+  // Lookups, updates and assignments in the background.
   Pending LookupAsync(absl::Span<const int64_t> ids, absl::Span<float> out) const;
   Pending UpdateAsync(absl::Span<const int64_t> ids, absl::Span<const float> gradients,
                       UpdateOptions options = {}) const;

@@ -3,8 +3,10 @@
 
 #include <array>
 #include <cstdint>
+#include <limits>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <variant>
 
 namespace embank {
@@ -68,19 +70,31 @@ struct SparseAdam {
 
 using Optimizer = std::variant<SGD, Adagrad, RowWiseAdagrad, SparseAdam>;
 
+// As a table's `rows`: every 64-bit value is the key of a row of its own. Such a table always
+// grows.
+inline constexpr int64_t kAnyKey = std::numeric_limits<int64_t>::min();
+
+// A key for `text`: its XXH64 hash with the seed 0, which no release will change.
+int64_t HashKey(std::string_view text);
+
 struct TableSpec {
   std::string name = {};  // UTF-8 text without control characters.
-  int64_t rows = 0;       // IDs run from 0 to rows - 1.
+  int64_t rows = 0;       // IDs run from 0 to rows - 1; or kAnyKey.
   int64_t dim = 0;
   DType dtype = DType::kFloat32;
   Initializer init = Normal{};
   Optimizer optimizer = Adagrad{};
   std::optional<uint64_t> seed = {};  // By default a hash of the name.
+  // Takes memory only for rows that have been written. The others read as their first values.
+  bool grow = false;
+  // With `grow`: the share of a row's updates that store it, if it is not stored. The rest are
+  // dropped.
+  double admit_probability = 1;
   bool operator==(const TableSpec&) const = default;
 };
 
 // The memory that the table's weights and optimizer state take, over all shards. It is a double
-// because a spec can describe more than 2^63 bytes.
+// because a spec can describe more than 2^63 bytes. For a growing table, see embank/plan.h.
 double TableBytes(const TableSpec& spec);
 
 }  // namespace embank

@@ -6,7 +6,7 @@ from typing import Any, NoReturn, TypeVar
 
 import torch
 
-from embank._arrays import ArrayLike
+from embank._arrays import ArrayLike, as_ids
 from embank._client import Client
 from embank._errors import InvalidArgumentError, InvalidTypeError
 from embank._specs import Adagrad, Constant, DType, Optimizer, TableSpec, about
@@ -23,13 +23,13 @@ class RemoteWeight:
     """Stands where `nn.Embedding` has its weight, for the uses that need no rows.
 
     Attributes:
-        shape: The table's.
+        shape: The table's. Its first size is None if any key is a row.
         dtype: Of the module's output. `module.half()` and `module.to(dtype)` change it.
         requires_grad: Set it to False to freeze the module.
     """
 
-    def __init__(self, shape: tuple[int, int], requires_grad: bool) -> None:
-        self.shape = torch.Size(shape)
+    def __init__(self, shape: tuple[int | None, int], requires_grad: bool) -> None:
+        self.shape = shape if shape[0] is None else torch.Size((shape[0], shape[1]))
         self.dtype = torch.float32
         self.requires_grad = requires_grad
 
@@ -56,7 +56,9 @@ class TableModule(torch.nn.Module):
         super().__init__()
         if not isinstance(table, Table):
             raise InvalidTypeError(f"expected a table from client.create_table, not {table!r}")
-        if padding_idx is not None:
+        if padding_idx is not None and table.rows is None:
+            padding_idx = int(as_ids(operator.index(padding_idx), table.spec))
+        elif padding_idx is not None and table.rows is not None:
             if not -table.rows <= operator.index(padding_idx) < table.rows:
                 problem = f"padding_idx {padding_idx} is not one of its {table.rows} rows"
                 raise InvalidArgumentError(about(table.name, problem))

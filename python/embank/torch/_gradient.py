@@ -20,7 +20,7 @@ def gradient_of(table: Table) -> "TableGradient":
     with _registering:
         found = _by_table.get(table._id)
         if found is None:
-            found = _by_table[table._id] = TableGradient(table.name, table.dim)
+            found = _by_table[table._id] = TableGradient(table)
         return found
 
 
@@ -36,9 +36,8 @@ class TableGradient:
         steps: How many times one has.
     """
 
-    def __init__(self, name: str, dim: int) -> None:
-        self._name = name
-        self._dim = dim
+    def __init__(self, table: Table) -> None:
+        self._table = table
         self._lock = threading.Lock()  # Guards the next two, and the leaf.
         self._pieces: list[Piece] = []
         self._ids: Ids | None = None  # None until it is used.
@@ -47,7 +46,7 @@ class TableGradient:
         with torch.inference_mode(False):
             self._zero = torch.zeros((), dtype=torch.float32, device="cpu")
             self.anchor = self._zero.clone().requires_grad_()
-            self._empty = self._zero.new_empty(0, dim)
+            self._empty = self._zero.new_empty(0, table.dim)
             self.leaf = self._empty.clone().requires_grad_()
         this = weakref.proxy(self)  # A lookup keeps it alive until the backward pass is over.
         self.anchor.register_post_accumulate_grad_hook(lambda _: this._merge())
@@ -88,7 +87,8 @@ class TableGradient:
             if not pieces:
                 return
             earlier = self._summed()
-            summed = sum_by_id(pieces if earlier is None else [earlier, *pieces], self._dim)
+            pieces = pieces if earlier is None else [earlier, *pieces]
+            summed = sum_by_id(pieces, self._table.dim, self._table._opened)
             self._ids = summed.ids
             self._show(torch.from_numpy(summed.gradients))
         if earlier is not None and not self.optimizers:
@@ -96,4 +96,4 @@ class TableGradient:
                 "it gets gradients, but nothing will send them, so it is not being trained; "
                 "step an embank.torch.Optimizer(model), or freeze the module"
             )
-            warnings.warn(about(self._name, problem), stacklevel=1)
+            warnings.warn(about(self._table.name, problem), stacklevel=1)

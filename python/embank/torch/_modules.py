@@ -27,7 +27,7 @@ class Embedding(TableModule):
     Args:
         table: From `Client.create_table` or `Client.table`.
         padding_idx: A row that gets no gradient. It reads as what the table holds, which
-            `table[padding_idx] = 0` makes zeros.
+            `table[padding_idx] = 0` makes zeros. Where any key is a row, -1 is the key -1.
         freeze: Whether to leave the table as it is.
     """
 

@@ -93,7 +93,7 @@ def _read_ids(spec: TableSpec, input: torch.Tensor) -> Ids:
 def _check_range(spec: TableSpec, ids: Ids) -> None:
     """For IDs that will be rearranged, after which the client would name the wrong position."""
     unsigned = ids.reshape(-1).view(np.uint64)
-    if ids.size > 0 and unsigned.max() >= spec.rows:
+    if spec.rows is not None and ids.size > 0 and unsigned.max() >= spec.rows:
         position = np.argmax(unsigned >= spec.rows)
         problem = f"ID {ids.flat[position]} at position {position} is out of range [0, {spec.rows})"
         raise OutOfRangeError(about(spec.name, problem))
@@ -131,9 +131,9 @@ def _distinct(
     """A request for each row once, where each ID stands in it, and where the padding does."""
     _check_range(spec, ids)
     distinct, positions = _native.distinct(ids)
-    found = np.flatnonzero(distinct == (-1 if padding is None else padding))
+    found = [] if padding is None else np.flatnonzero(distinct == padding).tolist()
     on_device = torch.from_numpy(positions.reshape(ids.shape)).to(device)
-    return _plain(distinct, padding), on_device, int(found[0]) if len(found) else None
+    return _plain(distinct, padding), on_device, found[0] if found else None
 
 
 def _pooled(

@@ -17,6 +17,24 @@ HWY_BEFORE_NAMESPACE();
 namespace embank::cpu::HWY_NAMESPACE {
 namespace {
 
+// Column `c` of a record whose weights have the format F.
+template <typename F>
+struct Weights {
+  using Stored = typename F::Stored;
+  static constexpr size_t kBytes = sizeof(Stored);
+
+  EMBANK_FORMULA static float Read(const std::byte* record, size_t c) {
+    return F::Decode(Load<Stored>(record, c));
+  }
+  EMBANK_FORMULA static void Write(std::byte* record, size_t c, float value) {
+    Store(record, c, F::Encode(value));
+  }
+  EMBANK_FORMULA static void WriteUpdated(std::byte* record, size_t c, float value, uint64_t key,
+                                          float gradient) {
+    Store(record, c, F::EncodeUpdated(value, key, c, gradient));
+  }
+};
+
 // One record's update, for each rule. W is the format of the weights.
 
 template <typename W>
@@ -158,7 +176,7 @@ void UpdateLoop(RecordFormat format, Rule rule, Records records, InRows gradient
 // Calls `body` with an object of the type that reads and writes `dtype`.
 template <typename Body>
 void WithWeights(DType dtype, Body body) {
-  dtype == DType::kFloat32 ? body(Float32Weights{}) : body(BFloat16Weights{});
+  dtype == DType::kFloat32 ? body(Weights<Float32Weights>{}) : body(Weights<BFloat16Weights>{});
 }
 
 }  // namespace

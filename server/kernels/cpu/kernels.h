@@ -7,13 +7,9 @@
 #include <cstdint>
 #include <span>
 
-#include "server/kernels/rules.h"
+#include "server/kernels/device.h"
 
 namespace embank::cpu {
-
-using Records = std::span<std::byte* const>;
-using InRows = std::span<const std::byte* const>;
-using OutRows = std::span<std::byte* const>;
 
 // Gives each record its first weights, and `state` in every float of optimizer state.
 void Initialize(const RecordFormat& format, const InitRule& rule, float state, Records records,

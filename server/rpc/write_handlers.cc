@@ -1,4 +1,4 @@
-#include <cstring>
+#include <algorithm>
 #include <utility>
 
 #include <absl/container/flat_hash_set.h>
@@ -13,6 +13,7 @@
 #include "common/text.h"
 #include "common/wire/convert.h"
 #include "common/wire/values.h"
+#include "server/rpc/apply.h"
 #include "server/rpc/handlers.h"
 #include "server/rpc/request_parts.h"
 
@@ -26,16 +27,16 @@ struct CheckedWrite {
   StoredTable::Selection selection;
   wire::ValueRows values;
   Buffer merged;  // Holds the rows that are sums or products.
+  StoredTable::PreparedWrite prepared;
 };
 
 absl::Status CheckSettings(const v1::Part& proto, Merge merge) {
-  if (merge == Merge::kKeepLast) {
-    return proto.bag_count() == 0 ? absl::OkStatus()
-                                  : absl::InvalidArgumentError("bags cannot be assigned");
-  }
-  if (proto.step() < 1 || proto.step() > kHighestStep) {
+  if (merge == Merge::kKeepLast && proto.bag_count() > 0)
+    return absl::InvalidArgumentError("bags cannot be assigned");
+  const int lowest = merge == Merge::kSum ? 1 : 0;
+  if (proto.step() < lowest || proto.step() > kHighestStep) {
     return absl::InvalidArgumentError(
-        absl::StrCat("step must be from 1 to 2^62, not ", proto.step()));
+        absl::StrCat("step must be from ", lowest, " to 2^62, not ", proto.step()));
   }
   return ValidateLearningRate(proto.lr());
 }
@@ -85,14 +86,6 @@ absl::Status CheckWrite(const v1::Part& proto, const RequestPart& part, Merge me
   return MergeRows(part, deduped, merge, write);
 }
 
-// Calls `work` with the index of each part, and returns the first error.
-absl::Status ForEachPart(const std::vector<RequestPart>& parts,
-                         absl::FunctionRef<absl::Status(int)> work) {
-  return ParallelTry(parts.size(), ValueBytes(parts), [&](size_t i) {
-    return AboutTable(parts[i].table->spec().name, work(static_cast<int>(i)));
-  });
-}
-
 Reply HandleWrite(const Services& services, const wire::Message& message, Merge merge) {
   v1::WriteRequest request;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
@@ -101,10 +94,7 @@ Reply HandleWrite(const Services& services, const wire::Message& message, Merge 
                           ReadParts(services.shard, request.generation(), request.parts(), arrays));
   EMBANK_RETURN_IF_ERROR(
       CheckArraySize("values", arrays.values, wire::WireBytes(ValueBytes(parts), dtype)));
-  const WriteId id{request.writer(), request.sequence()};
-  if (id.writer == 0 || id.sequence == 0) {
-    return absl::InvalidArgumentError("a write needs a writer and a sequence, neither of them 0");
-  }
+  EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({request.writer(), request.sequence()}));
 
   std::vector<CheckedWrite> writes(parts.size());
   absl::flat_hash_set<const StoredTable*> tables;
@@ -119,55 +109,33 @@ Reply HandleWrite(const Services& services, const wire::Message& message, Merge 
       parts, [&](int i) { return CheckWrite(request.parts(i), parts[i], merge, writes[i]); }));
 
   EMBANK_RETURN_IF_ERROR(ForEachPart(parts, [&](int i) {
-    const v1::Part& proto = request.parts(i);
     StoredTable& table = *parts[i].table;
-    if (merge == Merge::kSum) {
-      const double lr = proto.has_lr() ? proto.lr() : LearningRate(table.spec().optimizer);
-      table.Update(writes[i].selection, writes[i].values.rows, proto.step(), lr, id);
-    } else {
-      table.Assign(writes[i].selection, writes[i].values.rows, id);
-    }
-    return absl::OkStatus();
+    const int64_t step = request.parts(i).step();
+    return merge == Merge::kSum
+               ? table.PrepareUpdate(std::move(writes[i].selection), step, id, writes[i].prepared)
+               : table.PrepareAssign(std::move(writes[i].selection), std::max(step, table.step()),
+                                     id, writes[i].prepared);
   }));
-  v1::WriteReply reply;
-  for (const RequestPart& part : parts) reply.add_steps(part.table->step());
-  return wire::MessageWriter(services.reply_memory).Finish(reply);
-}
 
-absl::Status LookUpPart(const RequestPart& part, std::byte* out) {
-  EMBANK_ASSIGN_OR_RETURN(const StoredTable::Selection selection, part.table->Select(part.ids));
-  if (part.has_bags) {
-    memset(out, 0, part.value_bytes());
-    part.table->Pool(selection, part.bags, part.weights, out);
-  } else {
-    part.table->Lookup(selection, out);
-  }
-  return absl::OkStatus();
+  return Apply(services, [&] {
+    ForEachPart(parts, [&](int i) {
+      const v1::Part& proto = request.parts(i);
+      StoredTable& table = *parts[i].table;
+      if (merge == Merge::kSum) {
+        const double lr = proto.has_lr() ? proto.lr() : LearningRate(table.spec().optimizer);
+        table.Update(writes[i].prepared, writes[i].values.rows, lr);
+      } else {
+        table.Assign(writes[i].prepared, writes[i].values.rows);
+      }
+      return absl::OkStatus();
+    }).IgnoreError();
+    v1::WriteReply reply;
+    for (const RequestPart& part : parts) reply.add_steps(part.table->step());
+    return wire::MessageWriter(services.reply_memory).Finish(reply);
+  });
 }
 
 }  // namespace
-
-Reply HandleLookup(const Services& services, const wire::Message& message) {
-  v1::LookupRequest request;
-  EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
-  EMBANK_ASSIGN_OR_RETURN(const DType dtype, wire::FromProto(request.values_dtype()));
-  EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
-                          ReadParts(services.shard, request.generation(), request.parts(), arrays));
-  wire::MessageWriter writer(services.reply_memory);
-  wire::ArrayWriter values =
-      writer.AddArray(wire::Field::kValues, wire::WireBytes(ValueBytes(parts), dtype));
-  std::vector<std::byte*> outs(parts.size());
-  for (size_t i = 0; i < parts.size(); ++i) {
-    outs[i] = values.Reserve(wire::WireBytes(parts[i].value_bytes(), dtype));
-  }
-  EMBANK_RETURN_IF_ERROR(ForEachPart(parts, [&](int i) {
-    return wire::WriteValues(outs[i], parts[i].value_bytes(), dtype,
-                             [&](std::byte* out) { return LookUpPart(parts[i], out); });
-  }));
-  v1::LookupReply reply;
-  for (const RequestPart& part : parts) reply.add_steps(part.table->step());
-  return std::move(writer).Finish(reply);
-}
 
 Reply HandleUpdate(const Services& services, const wire::Message& message) {
   return HandleWrite(services, message, Merge::kSum);

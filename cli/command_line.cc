@@ -1,0 +1,218 @@
+// The `embank` command line: its flags, its help and its exit status.
+#include <algorithm>
+#include <iostream>
+#include <limits>
+#include <stdexcept>
+#include <string>
+
+#include <CLI/CLI.hpp>
+#include <absl/strings/str_cat.h>
+#include <embank/limits.h>
+
+#include "cli/commands.h"
+#include "cli/units.h"
+#include "common/address.h"
+#include "common/text.h"
+
+namespace embank::cli {
+namespace {
+
+template <typename T>
+CLI::Option* AddCount(CLI::App& app, const std::string& name, T& value, const std::string& help,
+                      int64_t most = std::numeric_limits<T>::max()) {
+  const auto normalize = [most](std::string& text) -> std::string {
+    const absl::StatusOr<int64_t> count = ParseCount(text);
+    if (!count.ok()) return std::string(count.status().message());
+    if (*count < 1 || *count > most) return absl::StrCat(text, " is not from 1 to ", most);
+    text = absl::StrCat(*count);
+    return "";
+  };
+  CLI::Option* option =
+      app.add_option(name, value, help)->transform(CLI::Validator(normalize, ""))->type_name("N");
+  return value != 0 ? option->capture_default_str() : option;
+}
+
+CLI::Option* AddCluster(CLI::App& app, std::string& cluster) {
+  return app.add_option("--cluster", cluster, "The shards' addresses; any live member is enough")
+      ->type_name("HOST:PORT,...")
+      ->envname(kClusterVariable);
+}
+
+void AddShardFlags(CLI::App& app, ShardFlags& flags, const std::string& device_help) {
+  app.add_option("--memory-limit", flags.memory_limit,
+                 "Memory for one shard's tables: 12GB, 12GiB or 80%\n"
+                 "(default: what the cgroup, machine or GPU has, less some room)")
+      ->type_name("SIZE");
+  app.add_option("--device", flags.device, device_help)->type_name("DEVICE")->capture_default_str();
+  AddCount(app, "--partitions", flags.partitions,
+           "Partitions of a new cluster, a power of two (default: 256)");
+  app.add_option("--simd", flags.simd, "Instruction set, such as avx2 (default: the best)");
+}
+
+CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
+  CLI::App* serve = app.add_subcommand("serve", "Run one shard");
+  serve->add_option("--listen", flags.listen, "Port 0 picks a free one")
+      ->type_name("HOST:PORT")
+      ->capture_default_str();
+  serve
+      ->add_option("--advertise", flags.advertise,
+                   "Where others reach this shard (default: where its first client did)")
+      ->type_name("HOST:PORT");
+  serve->add_flag("--insecure", flags.insecure, "Allow listening beyond loopback, unprotected");
+  AddShardFlags(*serve, flags.shard, "Where rows are held: cpu or cuda:N");
+  serve->add_flag("--quiet", flags.quiet, "Log only errors");
+  return serve->footer(
+      "Example:\n  embank serve --listen 0.0.0.0:7070 --insecure --memory-limit 80%");
+}
+
+CLI::App* AddLocal(CLI::App& app, LocalFlags& flags) {
+  CLI::App* local = app.add_subcommand("local", "Run a cluster on this machine");
+  local->allow_extras();  // So that Run can explain them.
+  AddCount(*local, "--shards", flags.shards, "How many shards")->required();
+  AddShardFlags(*local, flags.shard,
+                "cpu or cuda:N, or a list such as cuda:0,cuda:1 to deal the shards over");
+  AddCount(*local, "--parent", flags.parent, "The process that starts this one; stop when it ends")
+      ->type_name("PID");
+  local->add_flag("--json", flags.json, "Print the shards' addresses and process IDs as JSON");
+  return local->footer(
+      "After `--` comes a command to run with EMBANK_CLUSTER set. The shards stop when it ends,\n"
+      "and its exit status is passed on. Without one, they run until Ctrl-C.\n\n"
+      "Example:\n  embank local --shards 3 -- ./train --epochs 2");
+}
+
+CLI::App* AddStatus(CLI::App& app, StatusFlags& flags) {
+  CLI::App* status = app.add_subcommand("status", "Show a cluster's shards and tables");
+  AddCluster(*status, flags.cluster);
+  CLI::Option* wait = status->add_flag("--wait", flags.wait,
+                                       "Wait for every shard, and fail unless all are usable");
+  CLI::Option* watch =
+      status->add_flag("--watch", flags.watch, "Keep showing it, until Ctrl-C")->excludes(wait);
+  status->add_option("--interval", flags.interval_seconds, "Between looks")
+      ->type_name("SECONDS")
+      ->capture_default_str()
+      ->needs(watch);
+  status
+      ->add_option("--timeout", flags.timeout_seconds,
+                   "How long a shard has to answer (default: 2, or 30 with --wait)")
+      ->type_name("SECONDS");
+  status->add_flag("--json", flags.json, "Print JSON; with --watch, a line each time");
+  return status->footer("Example:\n  embank status --cluster ps0:7070,ps1:7070 --wait");
+}
+
+CLI::App* AddDevices(CLI::App& app, bool& json) {
+  CLI::App* devices = app.add_subcommand("devices", "Show this machine's GPUs and free memory");
+  devices->add_flag("--json", json, "Print JSON");
+  return devices->footer("It honours CUDA_VISIBLE_DEVICES.\n\nExample:\n  embank devices --json");
+}
+
+CLI::App* AddPlan(CLI::App& app, PlanFlags& flags) {
+  CLI::App* plan =
+      app.add_subcommand("plan", "Work out a table's size, its shards and the largest batch");
+  AddCount(*plan, "--rows", flags.rows, "Rows in the table");
+  AddCount(*plan, "--dim", flags.dim, "Weights in a row", kMaxDim)->required();
+  plan->add_option("--dtype", flags.dtype, "float32 or bfloat16")->capture_default_str();
+  plan->add_option("--optimizer", flags.optimizer, "sgd, adagrad, row-wise-adagrad or sparse-adam")
+      ->capture_default_str();
+  AddCount(*plan, "--stored-rows", flags.stored_rows,
+           "Plan a table that grows, with this many rows written");
+  plan->add_option("--shard-memory", flags.shard_memory, "Each shard's --memory-limit")
+      ->type_name("SIZE");
+  AddCount(*plan, "--partitions", flags.partitions, "Of the cluster");
+  plan->add_option("--trainer-memory", flags.trainer_memory,
+                   "A size, or cuda:N for what is free on that GPU")
+      ->type_name("SIZE");
+  AddCount(*plan, "--ids-per-sample", flags.ids_per_sample, "Rows that a sample looks up");
+  plan->add_option("--model-bytes-per-sample", flags.model_bytes_per_sample,
+                   "The rest of the model's activations and their gradients")
+      ->type_name("SIZE");
+  plan->add_option("--model-bytes", flags.model_bytes,
+                   "Its dense weights and their optimizer's state")
+      ->type_name("SIZE");
+  plan->add_flag("--json", flags.json, "Print JSON");
+  return plan->footer(
+      "Example:\n  embank plan --rows 200M --dim 64 --shard-memory 24GiB --trainer-memory 16GiB");
+}
+
+CLI::App* AddBench(CLI::App& app, BenchFlags& flags) {
+  CLI::App* bench = app.add_subcommand("bench", "Time lookups and updates");
+  AddCluster(*bench, flags.cluster);
+  AddCount(*bench, "--shards", flags.shards, "Start this many local shards, in place of --cluster");
+  AddCount(*bench, "--rows", flags.rows, "Rows in the table");
+  AddCount(*bench, "--dim", flags.dim, "Floats in a row", kMaxDim);
+  AddCount(*bench, "--batch", flags.batch, "IDs in a batch", kMaxBatchIds);
+  AddCount(*bench, "--steps", flags.steps, "Batches for each figure", kMaxBatchIds);
+  bench
+      ->add_option("--compute", flags.compute_ms,
+                   "Keep a core busy this long in each step, and time overlapped steps too")
+      ->type_name("MS")
+      ->check(CLI::Range(0.0, 60'000.0).description(""));
+  bench->add_option("--transport", flags.transport, "auto takes shared memory where it can")
+      ->check(CLI::IsMember({"auto", "grpc"}))
+      ->capture_default_str();
+  bench->add_flag("--json", flags.json, "Print a line of JSON for each figure");
+  bench->callback([bench, &flags] {
+    if (bench->count("--shards") > 0) flags.cluster.clear();
+  });
+  return bench->footer(
+      "It creates a table of its own, and drops it at the end.\n\n"
+      "Example:\n  embank bench --shards 2 --rows 2M --batch 4096");
+}
+
+absl::StatusOr<int> Run(int argc, char** argv) {
+  CLI::App app("Sharded embedding tables", "embank");
+  app.set_version_flag("--version", "embank " EMBANK_VERSION);
+  app.require_subcommand(0, 1);
+  ServeFlags serve_flags;
+  LocalFlags local_flags;
+  StatusFlags status_flags;
+  bool devices_json = false;
+  PlanFlags plan_flags;
+  BenchFlags bench_flags;
+  const CLI::App* serve = AddServe(app, serve_flags);
+  const CLI::App* local = AddLocal(app, local_flags);
+  const CLI::App* status = AddStatus(app, status_flags);
+  const CLI::App* devices = AddDevices(app, devices_json);
+  const CLI::App* plan = AddPlan(app, plan_flags);
+  const CLI::App* bench = AddBench(app, bench_flags);
+  app.footer("Example:\n  embank local --shards 3 -- embank status");
+
+  // The command of `local` is kept from CLI11, which would take brackets and commas in it apart.
+  char** const end = argv + argc;
+  char** const dashes =
+      argc > 1 && std::string(argv[1]) == "local" ? std::find(argv, end, std::string("--")) : end;
+  if (dashes != end) local_flags.command.assign(dashes + 1, end);
+  try {
+    app.parse(static_cast<int>(dashes - argv), argv);
+  } catch (const CLI::ParseError& error) {
+    return app.exit(error) == 0 ? kDone : kWrongUsage;
+  }
+
+  if (*serve) return Serve(serve_flags);
+  if (*local && !local->remaining().empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(Quote(local->remaining().front()),
+                     " is not a flag of `local`; a command to run goes after `--`"));
+  }
+  if (*local) return Local(local_flags);
+  if (*status) return Status(status_flags);
+  if (*devices) return Devices(devices_json);
+  if (*plan) return PrintPlan(plan_flags);
+  if (*bench) return Bench(bench_flags);
+  std::cerr << app.help();
+  return kWrongUsage;
+}
+
+}  // namespace
+
+int Main(int argc, char** argv) try {
+  const absl::StatusOr<int> result = Run(argc, argv);
+  if (!std::cout.flush()) throw std::runtime_error("cannot write to standard output");
+  if (result.ok()) return *result;
+  std::cerr << "embank: " << result.status().message() << '\n';
+  return absl::IsInvalidArgument(result.status()) ? kWrongUsage : kFailed;
+} catch (const std::exception& error) {
+  std::cerr << "embank: " << error.what() << '\n';
+  return kFailed;
+}
+
+}  // namespace embank::cli

@@ -1,0 +1,124 @@
+"""Knowing what fits. Both functions ask the `embank` command, and so give its very figures."""
+
+import json
+import subprocess
+from collections.abc import Iterable
+from typing import Any, TypedDict, cast
+
+from embank._command import BINARY, WRONG_USAGE, as_flags, reason_in
+from embank._errors import FailedPreconditionError, InvalidArgumentError
+from embank._specs import Adagrad, DType, Optimizer, dtype_name
+
+Size = int | float | str  # Bytes, or text such as "12GB" or "12GiB".
+
+
+class Gpu(TypedDict):
+    """In bytes, with total = reserved + used + free. An old driver's `reserved` is None."""
+
+    device: str
+    name: str
+    uuid: str
+    total: int
+    reserved: int | None
+    used: int
+    free: int
+
+
+class HostMemory(TypedDict):
+    """In bytes, with total = reserved + used + free. `reserved` is what a cgroup's limit bars."""
+
+    total: int
+    reserved: int
+    used: int
+    free: int
+    default_memory_limit: int
+
+
+class Devices(list[Gpu]):
+    """The GPUs, as a list.
+
+    Attributes:
+        host: The machine's own memory.
+        notes: Why a GPU is missing, and why less than the total is usable.
+    """
+
+    def __init__(self, gpus: Iterable[Gpu], host: HostMemory, notes: list[str]) -> None:
+        super().__init__(gpus)
+        self.host = host
+        self.notes = notes
+
+
+class Alternative(TypedDict):
+    table_bytes: int
+    shards: int | None
+    saved_bytes: int
+
+
+class Plan(TypedDict):
+    """`shards` needs `shard_memory`; `bytes_per_sample` and `max_batch` need `trainer_memory`."""
+
+    table_bytes: int
+    shards: int | None
+    row_bytes: int
+    bfloat16: Alternative
+    row_wise_adagrad: Alternative
+    bytes_per_sample: int | None
+    max_batch: int | None
+    notes: list[str]
+
+
+def devices() -> Devices:
+    """The GPUs that CUDA_VISIBLE_DEVICES leaves, with their memory. With none, it is empty."""
+    report = _ask("devices", {})
+    return Devices(report["gpus"], report["host"], report["notes"])
+
+
+def plan(
+    rows: int | None,
+    dim: int,
+    *,
+    dtype: DType = "float32",
+    optimizer: Optimizer | str = Adagrad(),
+    stored_rows: int | None = None,
+    shard_memory: Size | None = None,
+    partitions: int | None = None,
+    trainer_memory: Size | None = None,
+    ids_per_sample: int | None = None,
+    model_bytes_per_sample: Size | None = None,
+    model_bytes: Size | None = None,
+) -> Plan:
+    """What a table will take with its optimizer state, and how large a batch fits a trainer.
+
+    Args:
+        rows, dim, dtype, optimizer: As for `Client.create_table`.
+        stored_rows: Plans a table that grows, with this many rows written.
+        shard_memory: Each shard's memory limit, to learn how many shards are needed.
+        partitions: Of the cluster; 256 by default.
+        trainer_memory: A size, or "cuda:0" for what is free on that GPU, to learn the batch.
+        ids_per_sample: How many rows a sample looks up; 1 by default.
+        model_bytes_per_sample: The rest of the model's activations and their gradients.
+        model_bytes: What does not grow with the batch: dense weights and their optimizer's state.
+    """
+    flags = {
+        "rows": rows,
+        "dim": dim,
+        "dtype": dtype_name(dtype),
+        "optimizer": optimizer if isinstance(optimizer, str) else type(optimizer).__name__,
+        "stored-rows": stored_rows,
+        "shard-memory": shard_memory,
+        "partitions": partitions,
+        "trainer-memory": trainer_memory,
+        "ids-per-sample": ids_per_sample,
+        "model-bytes-per-sample": model_bytes_per_sample,
+        "model-bytes": model_bytes,
+    }
+    return cast(Plan, _ask("plan", flags))
+
+
+def _ask(command: str, flags: dict[str, Any]) -> Any:
+    words = [str(BINARY), command, "--json", *as_flags(flags)]
+    result = subprocess.run(words, capture_output=True, text=True, errors="replace", check=False)
+    if result.returncode != 0:
+        usage = result.returncode == WRONG_USAGE
+        raise (InvalidArgumentError if usage else FailedPreconditionError)(reason_in(result.stderr))
+    return json.loads(result.stdout)

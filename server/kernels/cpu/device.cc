@@ -1,0 +1,100 @@
+#include "server/kernels/device.h"
+
+#include <algorithm>
+#include <cstring>
+#include <vector>
+
+#include "common/buffer.h"
+#include "common/pages.h"
+#include "common/prefetch.h"
+#include "server/kernels/cpu/kernels.h"
+
+namespace embank {
+namespace {
+
+// Calls `kernel` on `records`, with each null one replaced by a copy of its first weights.
+template <typename Kernel>
+void WithFirstValues(RecordFormat format, Records records, const FirstValues& first,
+                     Kernel kernel) {
+  if (first.keys.empty()) return kernel(records);
+  format.record_bytes = format.weight_bytes;
+  const size_t count = std::count(records.begin(), records.end(), nullptr);
+  const Buffer scratch = AllocateBuffer(count * format.weight_bytes);
+  std::vector<std::byte*> all(records.begin(), records.end());
+  std::vector<std::byte*> copies;
+  std::vector<uint64_t> keys;
+  for (size_t i = 0; i < all.size(); ++i) {
+    if (all[i] != nullptr) continue;
+    all[i] = copies.emplace_back(scratch.get() + keys.size() * format.weight_bytes);
+    keys.push_back(first.keys[i]);
+  }
+  cpu::Initialize(format, first.rule, 0, copies, keys);
+  kernel(all);
+}
+
+class Host final : public Device {
+ public:
+  std::string name() const override { return "cpu"; }
+  bool is_host() const override { return true; }
+  std::string failure() const override { return ""; }
+
+  Memory Allocate(size_t bytes, std::string& refusal) override {
+    absl::StatusOr<Pages> pages = MapPages(bytes);
+    if (pages.ok()) return *std::move(pages);
+    refusal = std::string(pages.status().message());
+    return nullptr;
+  }
+
+  void Initialize(const RecordFormat& format, const FirstValues& first, float state,
+                  Records records) override {
+    cpu::Initialize(format, first.rule, state, records, first.keys);
+  }
+
+  void Gather(const RecordFormat& format, Records records, const FirstValues& first,
+              OutRows out) override {
+    WithFirstValues(format, records, first, [&](Records all) { cpu::Gather(format, all, out); });
+  }
+
+  void Pool(const RecordFormat& format, Records records, const FirstValues& first,
+            std::span<const uint32_t> bags, std::span<const float> scales,
+            std::byte* out) override {
+    std::vector<std::byte*> sums(bags.size());
+    for (size_t i = 0; i < sums.size(); ++i) sums[i] = out + bags[i] * format.dim * sizeof(float);
+    WithFirstValues(format, records, first,
+                    [&](Records all) { cpu::Accumulate(format, all, scales, sums); });
+  }
+
+  void Assign(const RecordFormat& format, Records records, InRows values) override {
+    cpu::Assign(format, records, values);
+  }
+
+  void Update(const RecordFormat& format, const UpdateRule& rule, Records records, InRows gradients,
+              std::span<const uint64_t> keys) override {
+    cpu::Update(format, rule, records, gradients, keys);
+  }
+
+  void Read(const RecordFormat& format, Records records, OutRows out) override {
+    const RowPrefetcher prefetcher(format.record_bytes);
+    for (size_t i = 0; i < records.size(); ++i) {
+      prefetcher.Ahead(records, i);
+      memcpy(out[i], records[i], format.record_bytes);
+    }
+  }
+
+  void Write(const RecordFormat& format, Records records, InRows in) override {
+    const RowPrefetcher prefetcher(format.record_bytes);
+    for (size_t i = 0; i < records.size(); ++i) {
+      prefetcher.Ahead(records, i);
+      memcpy(records[i], in[i], format.record_bytes);
+    }
+  }
+};
+
+}  // namespace
+
+Device& HostDevice() {
+  static auto* const host = new Host;
+  return *host;
+}
+
+}  // namespace embank

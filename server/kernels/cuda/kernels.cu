@@ -1,0 +1,305 @@
+#include <type_traits>
+#include <variant>
+
+#include "common/cuda/launch.cuh"
+#include "common/overloaded.h"
+#include "server/kernels/cuda/kernels.h"
+
+namespace embank::cuda {
+namespace {
+
+// How a thread reads and writes N columns of a record whose weights have the format F. N is either
+// 1, or as many weights as fill 128 bits.
+template <typename F, size_t N>
+struct Access {
+  static constexpr size_t kColumns = N;
+  using Format = F;
+  using Weights = Pack<typename F::Stored, N>;
+  using Floats = Pack<float, N>;
+
+  // Behind an odd number of bfloat16 weights, a float of state is not aligned.
+  static constexpr bool kInHalves = N == 1 && sizeof(typename F::Stored) == 2;
+  using Halves = Pack<uint16_t, 2, 2>;
+
+  __device__ __forceinline__ static Floats LoadState(const std::byte* state, size_t pack) {
+    if constexpr (kInHalves) {
+      const Halves halves = At<Halves>(state, pack);
+      return {BitCast<float>(uint32_t{halves.at[1]} << 16 | halves.at[0])};
+    } else {
+      return At<Floats>(state, pack);
+    }
+  }
+
+  __device__ __forceinline__ static void StoreState(std::byte* state, size_t pack, Floats values) {
+    if constexpr (kInHalves) {
+      const auto bits = BitCast<uint32_t>(values.at[0]);
+      At<Halves>(state, pack) = {static_cast<uint16_t>(bits), static_cast<uint16_t>(bits >> 16)};
+    } else {
+      At<Floats>(state, pack) = values;
+    }
+  }
+};
+
+// An InitRule without the variant. Only rows that are not stored use it, so one kernel serves all.
+struct AnyInitRule {
+  size_t index;
+  NormalRule normal;
+  UniformRule uniform;
+  ConstantRule constant;
+
+  __device__ __forceinline__ float operator()(uint32_t bits) const {
+    if (index == 0) return normal(bits);
+    return index == 1 ? uniform(bits) : constant(bits);
+  }
+};
+
+AnyInitRule Flatten(const InitRule& rule) {
+  return std::visit(Overloaded{[](NormalRule one) {
+                                 return AnyInitRule{0, one, {}, {}};
+                               },
+                               [](UniformRule one) {
+                                 return AnyInitRule{1, {}, one, {}};
+                               },
+                               [](ConstantRule one) {
+                                 return AnyInitRule{2, {}, {}, one};
+                               }},
+                    rule);
+}
+
+template <typename A>
+__device__ __forceinline__ typename A::Weights FirstWeights(AnyInitRule rule, uint64_t key,
+                                                            unsigned pack) {
+  typename A::Weights weights;
+  for (unsigned i = 0; i < A::kColumns; ++i) {
+    weights.at[i] = A::Format::Encode(rule(RandomBits(key, pack * A::kColumns + i)));
+  }
+  return weights;
+}
+
+template <typename A>
+__device__ __forceinline__ typename A::Floats ReadWeights(const Batch& batch, AnyInitRule rule,
+                                                          size_t row, unsigned pack) {
+  const std::byte* const record = batch.records[row];
+  typename A::Weights weights;
+  if (record != nullptr) {
+    weights = At<typename A::Weights>(record, pack);
+  } else {
+    weights = FirstWeights<A>(rule, batch.keys[row], pack);
+  }
+  typename A::Floats values;
+  for (unsigned i = 0; i < A::kColumns; ++i) values.at[i] = A::Format::Decode(weights.at[i]);
+  return values;
+}
+
+// The kernels' shape is records x (dim / N) unless it is given.
+
+template <typename A>
+__global__ void InitializeKernel(Shape shape, Batch batch, AnyInitRule rule, float state) {
+  const size_t state_packs =
+      (batch.format.record_bytes - batch.format.weight_bytes) / sizeof(typename A::Floats);
+  typename A::Floats states;
+  for (unsigned i = 0; i < A::kColumns; ++i) states.at[i] = state;
+  ForEachPack(shape, [&](size_t row, unsigned pack) {
+    std::byte* const record = batch.records[row];
+    At<typename A::Weights>(record, pack) = FirstWeights<A>(rule, batch.keys[row], pack);
+    for (size_t i = pack; i < state_packs; i += shape.packs) {
+      A::StoreState(record + batch.format.weight_bytes, i, states);
+    }
+  });
+}
+
+template <typename A>
+__global__ void GatherKernel(Shape shape, Batch batch, AnyInitRule rule, float* out) {
+  ForEachPack(shape, [&](size_t row, unsigned pack) {
+    At<typename A::Floats>(out, row * shape.packs + pack) = ReadWeights<A>(batch, rule, row, pack);
+  });
+}
+
+// bags x (dim / N)
+template <typename A>
+__global__ void PoolKernel(Shape shape, Batch batch, AnyInitRule rule, Bags bags, float* out) {
+  ForEachPack(shape, [&](size_t bag, unsigned pack) {
+    typename A::Floats sum = {};
+    if (bag == 0 && bags.carried != nullptr) sum = At<typename A::Floats>(bags.carried, pack);
+    const size_t end = bags.starts[bag + 1];
+    for (size_t row = bags.starts[bag]; row < end; ++row) {
+      const typename A::Floats values = ReadWeights<A>(batch, rule, row, pack);
+      const float scale = bags.scales == nullptr ? 1.0F : bags.scales[row];
+      for (unsigned i = 0; i < A::kColumns; ++i) sum.at[i] = sum.at[i] + scale * values.at[i];
+    }
+    At<typename A::Floats>(out, bag * shape.packs + pack) = sum;
+  });
+}
+
+template <typename A>
+__global__ void AssignKernel(Shape shape, Batch batch, const float* values) {
+  ForEachPack(shape, [&](size_t row, unsigned pack) {
+    const auto floats = At<typename A::Floats>(values, row * shape.packs + pack);
+    typename A::Weights weights;
+    for (unsigned i = 0; i < A::kColumns; ++i) weights.at[i] = A::Format::Encode(floats.at[i]);
+    At<typename A::Weights>(batch.records[row], pack) = weights;
+  });
+}
+
+// SGD at a rate of each record's own: the last stage of row-wise Adagrad.
+struct RateByRow {
+  const float* rates;
+};
+
+template <typename A, typename Rule>
+__global__ void UpdateKernel(Shape shape, Batch batch, Rule rule, const float* gradients) {
+  using Floats = typename A::Floats;
+  ForEachPack(shape, [&](size_t row, unsigned pack) {
+    std::byte* const record = batch.records[row];
+    [[maybe_unused]] std::byte* const state = record + batch.format.weight_bytes;
+    const uint64_t key = batch.keys == nullptr ? 0 : batch.keys[row];
+    const auto g = At<Floats>(gradients, row * shape.packs + pack);
+    auto weights = At<typename A::Weights>(record, pack);
+    const auto step = [&](auto formula) {
+      for (unsigned i = 0; i < A::kColumns; ++i) {
+        const float updated = formula(A::Format::Decode(weights.at[i]), i);
+        weights.at[i] = A::Format::EncodeUpdated(updated, key, pack * A::kColumns + i, g.at[i]);
+      }
+    };
+    if constexpr (std::is_same_v<Rule, AdagradRule>) {
+      Floats s = A::LoadState(state, pack);
+      step([&](float w, unsigned i) { return rule(w, g.at[i], s.at[i]); });
+      A::StoreState(state, pack, s);
+    } else if constexpr (std::is_same_v<Rule, SparseAdamRule>) {
+      Floats m = A::LoadState(state, pack);
+      Floats v = A::LoadState(state, shape.packs + pack);
+      step([&](float w, unsigned i) { return rule(w, g.at[i], m.at[i], v.at[i]); });
+      A::StoreState(state, pack, m);
+      A::StoreState(state, shape.packs + pack, v);
+    } else if constexpr (std::is_same_v<Rule, RateByRow>) {
+      const SgdRule sgd{rule.rates[row]};
+      step([&](float w, unsigned i) { return sgd(w, g.at[i]); });
+    } else {
+      step([&](float w, unsigned i) { return rule(w, g.at[i]); });
+    }
+    At<typename A::Weights>(record, pack) = weights;
+  });
+}
+
+constexpr size_t kLanes = RowWiseAdagradRule::kLanes;
+
+// records x kLanes
+__global__ void SquaresKernel(Shape shape, size_t dim, const float* gradients, float* lanes) {
+  ForEachPack(shape, [&](size_t row, unsigned lane) {
+    float sum = 0;
+    for (size_t c = lane; c < dim; c += kLanes)
+      sum += gradients[row * dim + c] * gradients[row * dim + c];
+    lanes[row * kLanes + lane] = sum;
+  });
+}
+
+// records x 1
+template <typename F>
+__global__ void RatesKernel(Shape shape, Batch batch, RowWiseAdagradRule rule,
+                            const float* all_lanes, float* rates) {
+  ForEachPack(shape, [&](size_t row, unsigned /*pack*/) {
+    auto lanes = At<Pack<float, kLanes>>(all_lanes, row);
+    for (size_t i = 0; i < kLanes / 2; ++i) lanes.at[i] += lanes.at[kLanes / 2 + i];
+    for (size_t i = 0; i < kLanes / 4; ++i) lanes.at[i] += lanes.at[kLanes / 4 + i];
+    static_assert(kLanes == 16);
+    const float sum = (lanes.at[0] + lanes.at[2]) + (lanes.at[1] + lanes.at[3]);
+    std::byte* const state = batch.records[row] + batch.format.weight_bytes;
+    auto s = Access<F, 1>::LoadState(state, 0);
+    rates[row] = rule.ForRow(sum, batch.format.dim, s.at[0]).lr;
+    Access<F, 1>::StoreState(state, 0, s);
+  });
+}
+
+// records x (record_bytes / sizeof(P))
+template <typename P, bool kRead>
+__global__ void CopyKernel(Shape shape, Batch batch, const std::byte* packed) {
+  ForEachPack(shape, [&](size_t row, unsigned pack) {
+    P& stored = At<P>(batch.records[row], pack);
+    P& staged = At<P>(packed, row * shape.packs + pack);
+    kRead ? staged = stored : stored = staged;
+  });
+}
+
+// Calls launch(access, shape) with the widest Access that `format` allows.
+template <typename Launcher>
+cudaError_t WithAccess(const RecordFormat& format, size_t rows, Launcher launch) {
+  const auto with = [&](auto access) {
+    return launch(access,
+                  Shape{rows, static_cast<unsigned>(format.dim / decltype(access)::kColumns)});
+  };
+  const bool wide = format.weight_bytes % 16 == 0 && format.record_bytes % 16 == 0;
+  if (format.dtype == DType::kFloat32) {
+    return wide ? with(Access<Float32Weights, 4>()) : with(Access<Float32Weights, 1>());
+  }
+  return wide ? with(Access<BFloat16Weights, 8>()) : with(Access<BFloat16Weights, 1>());
+}
+
+template <typename Rule>
+cudaError_t LaunchUpdate(const Batch& batch, Rule rule, const float* gradients,
+                         float* /*scratch*/) {
+  return WithAccess(batch.format, batch.count, [&](auto access, Shape shape) {
+    return Launch(UpdateKernel<decltype(access), Rule>, shape, batch.stream, batch, rule,
+                  gradients);
+  });
+}
+
+cudaError_t LaunchUpdate(const Batch& batch, RowWiseAdagradRule rule, const float* gradients,
+                         float* scratch) {
+  float* const rates = scratch + batch.count * kLanes;
+  cudaError_t error = Launch(SquaresKernel, {batch.count, kLanes}, batch.stream, batch.format.dim,
+                             gradients, scratch);
+  if (error != cudaSuccess) return error;
+  error = Launch(batch.format.dtype == DType::kFloat32 ? RatesKernel<Float32Weights>
+                                                       : RatesKernel<BFloat16Weights>,
+                 {batch.count, 1}, batch.stream, batch, rule, scratch, rates);
+  return error != cudaSuccess ? error : LaunchUpdate(batch, RateByRow{rates}, gradients, nullptr);
+}
+
+template <bool kRead>
+cudaError_t LaunchCopy(const Batch& batch, const std::byte* packed) {
+  const auto bytes = static_cast<unsigned>(batch.format.record_bytes);
+  if (bytes % 16 == 0) {
+    return Launch(CopyKernel<Pack<uint32_t, 4>, kRead>, {batch.count, bytes / 16}, batch.stream,
+                  batch, packed);
+  }
+  return Launch(CopyKernel<uint16_t, kRead>, {batch.count, bytes / 2}, batch.stream, batch, packed);
+}
+
+}  // namespace
+
+cudaError_t Initialize(const Batch& batch, const InitRule& rule, float state) {
+  return WithAccess(batch.format, batch.count, [&](auto access, Shape shape) {
+    return Launch(InitializeKernel<decltype(access)>, shape, batch.stream, batch, Flatten(rule),
+                  state);
+  });
+}
+
+cudaError_t Gather(const Batch& batch, const InitRule& rule, float* out) {
+  return WithAccess(batch.format, batch.count, [&](auto access, Shape shape) {
+    return Launch(GatherKernel<decltype(access)>, shape, batch.stream, batch, Flatten(rule), out);
+  });
+}
+
+cudaError_t Pool(const Batch& batch, const InitRule& rule, const Bags& bags, float* out) {
+  return WithAccess(batch.format, bags.count, [&](auto access, Shape shape) {
+    return Launch(PoolKernel<decltype(access)>, shape, batch.stream, batch, Flatten(rule), bags,
+                  out);
+  });
+}
+
+cudaError_t Assign(const Batch& batch, const float* values) {
+  return WithAccess(batch.format, batch.count, [&](auto access, Shape shape) {
+    return Launch(AssignKernel<decltype(access)>, shape, batch.stream, batch, values);
+  });
+}
+
+cudaError_t Update(const Batch& batch, const UpdateRule& rule, const float* gradients,
+                   float* scratch) {
+  return std::visit([&](auto one) { return LaunchUpdate(batch, one, gradients, scratch); }, rule);
+}
+
+cudaError_t Read(const Batch& batch, std::byte* out) { return LaunchCopy<true>(batch, out); }
+
+cudaError_t Write(const Batch& batch, const std::byte* in) { return LaunchCopy<false>(batch, in); }
+
+}  // namespace embank::cuda

@@ -1,0 +1,189 @@
+#include "server/storage/growing_index.h"
+
+#include <algorithm>
+#include <array>
+
+#include <absl/strings/str_cat.h>
+
+#include "common/buffer.h"
+#include "common/merged_rows.h"
+#include "common/random_id.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+
+namespace embank {
+namespace {
+
+// How long before `step` a row was written. It is negative if another trainer is ahead.
+int32_t Age(const KeyMap::Entry& entry, int64_t step) {
+  return static_cast<int32_t>(static_cast<uint32_t>(step) - entry.step);
+}
+
+}  // namespace
+
+GrowingIndex::GrowingIndex(uint32_t partitions, const RecordFormat& format,
+                           const TableMemory& memory, Reservation& reservation)
+    : format_(format),
+      memory_(memory),
+      reservation_(reservation),
+      pool_(format.record_bytes, memory, reservation) {
+  maps_.reserve(partitions);
+  const uint64_t salt = RandomId();
+  for (uint32_t partition = 0; partition < partitions; ++partition)
+    maps_.emplace_back(SplitMix64(salt + partition));
+}
+
+// Calls visit(i, entry or null) for each key. Each search is a cache miss, so several are under
+// way.
+template <typename Visit>
+void GrowingIndex::Probe(Keys keys, Visit visit) const {
+  constexpr size_t kAhead = 16;
+  std::array<KeyMap::Entry*, kAhead> homes{};
+  for (size_t i = 0; i < keys.ids.size() + kAhead; ++i) {
+    KeyMap::Entry*& home = homes[i % kAhead];
+    if (i >= kAhead) {
+      const size_t due = i - kAhead;
+      visit(due, maps_[keys.partitions[due]].Find(keys.ids[due], home));
+    }
+    if (i >= keys.ids.size()) continue;
+    const KeyMap& map = maps_[keys.partitions[i]];
+    home = map.Home(map.Hash(keys.ids[i]));
+    if (home == nullptr) continue;
+    __builtin_prefetch(home);
+    __builtin_prefetch(home + 2);
+  }
+}
+
+void GrowingIndex::Find(Keys keys, std::span<std::byte*> records) const {
+  Probe(keys, [&](size_t i, const KeyMap::Entry* entry) {
+    records[i] = entry == nullptr ? nullptr : pool_.Address(entry->record);
+  });
+}
+
+void GrowingIndex::Touch(Keys keys, int64_t step, std::span<std::byte*> records) {
+  Probe(keys, [&](size_t i, KeyMap::Entry* entry) {
+    records[i] = entry == nullptr ? nullptr : pool_.Address(entry->record);
+    if (entry != nullptr && Age(*entry, step) > 0) entry->step = static_cast<uint32_t>(step);
+  });
+}
+
+absl::Status GrowingIndex::Resize(KeyMap& map, size_t keys) {
+  const auto wanted = static_cast<int64_t>(map.BytesFor(keys));
+  const int64_t growth = wanted - static_cast<int64_t>(map.bytes());
+  const auto refuse = [&](const char* holder, int64_t free) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("its index needs ", FormatBytes(static_cast<double>(growth)), " more, but ",
+                     holder, " has ", FormatBytes(static_cast<double>(free)), " free"));
+  };
+  if (growth > 0 && wanted > 1 << 20) {
+    const int64_t left = memory_.available_on_host();
+    if (wanted > left - TableMemory::kSpareBytes)
+      return refuse("the shard's machine or cgroup", left);
+  }
+  if (growth > 0 && !reservation_.TryGrow(growth))
+    return refuse("the shard", memory_.budget.free());
+  try {
+    map.Resize(keys);
+  } catch (const std::bad_alloc&) {
+    reservation_.Shrink(std::max<int64_t>(growth, 0));
+    throw;
+  }
+  reservation_.Shrink(std::max<int64_t>(-growth, 0));
+  return absl::OkStatus();
+}
+
+absl::Status GrowingIndex::MakeRoom(std::span<const uint32_t> partitions, Room& room) {
+  room.pool_ = &pool_;
+  if (room.numbers_.size() < partitions.size()) {
+    EMBANK_RETURN_IF_ERROR(pool_.Take(partitions.size() - room.numbers_.size(), room.numbers_));
+  }
+  for (auto run = partitions.begin(); run != partitions.end();) {
+    const auto end = std::upper_bound(run, partitions.end(), *run);
+    KeyMap& map = maps_[*run];
+    const size_t keys = map.size() + (end - run);
+    if (!map.Holds(keys)) EMBANK_RETURN_IF_ERROR(Resize(map, keys));
+    run = end;
+  }
+  return absl::OkStatus();
+}
+
+std::byte* GrowingIndex::Add(uint32_t partition, int64_t id, int64_t step, Room& room) {
+  const uint32_t number = room.numbers_.back();
+  room.numbers_.pop_back();
+  maps_[partition].Insert({id, number, static_cast<uint32_t>(step)});
+  size_.fetch_add(1, std::memory_order_relaxed);
+  return pool_.Address(number);
+}
+
+bool GrowingIndex::Remove(uint32_t partition, int64_t id) {
+  KeyMap& map = maps_[partition];
+  KeyMap::Entry* const entry = map.Find(id, map.Home(map.Hash(id)));
+  if (entry == nullptr) return false;
+  pool_.Give({&entry->record, 1});
+  map.Erase(entry);
+  --size_;
+  return true;
+}
+
+int64_t GrowingIndex::RemoveIdle(uint32_t partition, int64_t step, int64_t idle_steps) {
+  KeyMap& map = maps_[partition];
+  std::vector<uint32_t> numbers;
+  numbers.reserve(map.size());
+  // Erasing moves entries back, never to before the one erased unless they have been seen already.
+  for (KeyMap::Entry& entry : map.entries()) {
+    while (entry.record != 0 && Age(entry, step) >= idle_steps) {
+      numbers.push_back(entry.record);
+      map.Erase(&entry);
+    }
+  }
+  pool_.Give(numbers);
+  size_ -= std::ssize(numbers);
+  return std::ssize(numbers);
+}
+
+void GrowingIndex::Pack(uint32_t partition) {
+  KeyMap& map = maps_[partition];
+  if (2 * map.BytesFor(map.size()) <= map.bytes() && map.bytes() > 0)
+    Resize(map, map.size()).IgnoreError();
+
+  const uint32_t limit = pool_.PackedLimit();
+  std::vector<KeyMap::Entry*> beyond;
+  for (KeyMap::Entry& entry : map.entries()) {
+    if (entry.record > limit) beyond.push_back(&entry);
+  }
+  const size_t block = std::min(beyond.size(), 16 * BlockRows(format_.record_bytes));
+  const Buffer staged = AllocateBuffer(block * format_.record_bytes);
+  std::vector<std::byte*> rows(block);
+  std::vector<std::byte*> records(block);
+  for (size_t i = 0; i < block; ++i) rows[i] = staged.get() + i * format_.record_bytes;
+  for (std::span<KeyMap::Entry*> rest = beyond; !rest.empty();) {
+    Room room;
+    room.pool_ = &pool_;
+    pool_.TakeUpTo(limit, std::min(block, rest.size()), room.numbers_);
+    const size_t count = room.numbers_.size();
+    if (count == 0) return;
+    for (size_t i = 0; i < count; ++i) records[i] = pool_.Address(rest[i]->record);
+    memory_.device.Read(format_, {records.data(), count}, {rows.data(), count});
+    for (size_t i = 0; i < count; ++i) {
+      std::swap(rest[i]->record, room.numbers_[i]);
+      records[i] = pool_.Address(rest[i]->record);
+    }
+    memory_.device.Write(format_, {records.data(), count}, {rows.data(), count});
+    rest = rest.subspan(count);
+  }
+}
+
+std::optional<uint64_t> GrowingIndex::Scan(uint32_t partition, uint64_t cursor, size_t most,
+                                           std::vector<int64_t>& ids,
+                                           std::vector<std::byte*>& records) const {
+  const KeyMap& map = maps_[partition];
+  const std::vector<KeyMap::Entry> entries = map.InOrderFrom(cursor, most);
+  for (const KeyMap::Entry& entry : entries) {
+    ids.push_back(entry.key);
+    records.push_back(pool_.Address(entry.record));
+  }
+  const uint64_t next = entries.size() < most ? 0 : map.Hash(entries.back().key) + 1;
+  return next == 0 ? std::nullopt : std::optional(next);
+}
+
+}  // namespace embank

@@ -1,0 +1,85 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <absl/status/status.h>
+
+#include "server/storage/key_map.h"
+#include "server/storage/record_pool.h"
+
+namespace embank {
+
+// Keys with the partition of each.
+struct Keys {
+  std::span<const int64_t> ids;
+  std::span<const uint32_t> partitions;
+};
+
+// The records of a growing table's partitions on one shard, found through a hash map for each.
+// Callers hold the locks of the partitions that they name: shared for the const methods.
+class GrowingIndex {
+ public:
+  // Records that are set aside for keys yet to be added. Those left over go back on destruction.
+  class Room {
+   public:
+    Room() = default;
+    Room(Room&& other) noexcept = default;
+    ~Room() {
+      if (!numbers_.empty()) pool_->Give(numbers_);
+    }
+
+   private:
+    friend class GrowingIndex;
+    RecordPool* pool_ = nullptr;
+    std::vector<uint32_t> numbers_;
+  };
+
+  GrowingIndex(uint32_t partitions, const RecordFormat& format, const TableMemory& memory,
+               Reservation& reservation);
+
+  int64_t size() const { return size_; }
+
+  // Each key's record, or null.
+  void Find(Keys keys, std::span<std::byte*> records) const;
+
+  // Find, which also notes that the keys were written in `step`.
+  void Touch(Keys keys, int64_t step, std::span<std::byte*> records);
+
+  // Makes sure that keys in `partitions`, which are sorted, can be added. It changes no row.
+  absl::Status MakeRoom(std::span<const uint32_t> partitions, Room& room);
+
+  // Adds a key that there is room for, and returns its uninitialized record.
+  std::byte* Add(uint32_t partition, int64_t id, int64_t step, Room& room);
+
+  // Whether it was there.
+  bool Remove(uint32_t partition, int64_t id);
+  // Returns how many rows were last written `idle_steps` or more before `step`.
+  int64_t RemoveIdle(uint32_t partition, int64_t step, int64_t idle_steps);
+
+  // Moves a partition's records out of the last slabs, so that those can go back to the budget.
+  void Pack(uint32_t partition);
+
+  // Appends up to `most` keys and their records, going on from `cursor`, which starts at 0. Returns
+  // the next cursor, or nothing at the end.
+  std::optional<uint64_t> Scan(uint32_t partition, uint64_t cursor, size_t most,
+                               std::vector<int64_t>& ids, std::vector<std::byte*>& records) const;
+
+ private:
+  template <typename Visit>
+  void Probe(Keys keys, Visit visit) const;
+  absl::Status Resize(KeyMap& map, size_t keys);
+
+  const RecordFormat format_;
+  const TableMemory memory_;
+  Reservation& reservation_;
+  RecordPool pool_;
+  std::vector<KeyMap> maps_;  // By partition.
+  std::atomic<int64_t> size_ = 0;
+};
+
+}  // namespace embank

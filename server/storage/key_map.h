@@ -1,0 +1,76 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "common/portable.h"
+#include "server/kernels/device.h"
+
+namespace embank {
+
+// From the keys of one partition of a growing table to their records. It grows only when told to,
+// so that its owner can reserve the memory first.
+//
+// It is not Abseil's map because of the bytes: this one grows by half at a time, and each partition
+// does so at other sizes, which also keeps them from all pausing to grow in the same step.
+class KeyMap {
+ public:
+  struct Entry {
+    int64_t key;
+    uint32_t record;  // Its number in the RecordPool. 0 marks a free entry, so no key is reserved.
+    uint32_t step;    // The low bits of the last step that wrote it.
+  };
+
+  // Keys that arrive in the order of another map's hashes pile up, so give each table its own
+  // `salt`.
+  explicit KeyMap(uint64_t salt) : salt_(salt) {}
+
+  size_t size() const { return size_; }
+  size_t bytes() const { return entries_.size_bytes(); }
+  std::span<Entry> entries() const { return entries_; }  // With the free ones.
+
+  bool Holds(size_t keys) const { return keys * 5 <= entries_.size() * 4; }
+  size_t BytesFor(size_t keys) const;
+  // Moves to BytesFor(keys) of memory; `keys` is at least size(). Throws std::bad_alloc.
+  void Resize(size_t keys);
+
+  uint64_t Hash(int64_t key) const { return SplitMix64(static_cast<uint64_t>(key) ^ salt_); }
+
+  // Where the search for a key with `hash` starts. Null if the map has no memory.
+  Entry* Home(uint64_t hash) const { return entries_.data() + HomeIndex(hash); }
+
+  // Null if it is not there.
+  Entry* Find(int64_t key, Entry* home) const {
+    if (home == nullptr) return nullptr;
+    for (Entry* entry = home; entry->record != 0; entry = After(entry)) {
+      if (entry->key == key) return entry;
+    }
+    return nullptr;
+  }
+
+  void Insert(Entry entry);  // The key is new, and the map Holds one more.
+  void Erase(Entry* entry);  // Moves others.
+
+  // The `most` entries with the lowest hashes from `from` on, or all there are; the highest is
+  // last. Hashes do not change with the map, so a scan in stages meets each key that stays exactly
+  // once.
+  std::vector<Entry> InOrderFrom(uint64_t from, size_t most) const;
+
+ private:
+  size_t HomeIndex(uint64_t hash) const {
+    return static_cast<size_t>(static_cast<__uint128_t>(hash) * entries_.size() >> 64);
+  }
+
+  Entry* After(Entry* entry) const {
+    return entry == &entries_.back() ? entries_.data() : entry + 1;
+  }
+
+  uint64_t salt_;
+  Device::Memory memory_;
+  std::span<Entry> entries_;
+  size_t size_ = 0;
+};
+
+}  // namespace embank

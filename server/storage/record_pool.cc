@@ -1,0 +1,142 @@
+#include "server/storage/record_pool.h"
+
+#include <algorithm>
+#include <bit>
+#include <new>
+#include <string>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+
+#include "common/status_macros.h"
+#include "common/text.h"
+
+namespace embank {
+namespace {
+
+// A huge page, but less under a tiny limit, and more under one that would otherwise take more
+// mappings than the kernel allows a process.
+size_t SlabBytesUnder(int64_t limit) {
+  const auto bytes = static_cast<size_t>(limit);
+  const size_t least = std::clamp<size_t>(std::bit_floor(bytes / 64), 4096, kHugePageBytes);
+  return std::clamp<size_t>(std::bit_ceil(bytes / 16384), least, size_t{256} << 20);
+}
+
+std::string Format(size_t bytes) { return FormatBytes(static_cast<double>(bytes)); }
+
+}  // namespace
+
+RecordPool::RecordPool(size_t record_bytes, TableMemory memory, Reservation& reservation)
+    : memory_(std::move(memory)),
+      reservation_(reservation),
+      record_bytes_(record_bytes),
+      slab_bytes_(SlabBytesUnder(memory_.budget.limit())),
+      slab_records_(std::max<size_t>(slab_bytes_ / record_bytes, 1)),
+      shift_(static_cast<int>(std::bit_width(slab_records_ - 1))) {
+  if (record_bytes > slab_bytes_ / 64)
+    slab_bytes_ = slab_records_ * record_bytes;  // The rest is worth saving.
+  most_slabs_ = std::min({(size_t{1} << (32 - shift_)) - 1,
+                          memory_.budget.limit() / slab_bytes_ + 1, size_t{1} << 17});
+  absl::StatusOr<Pages> pages = MapPages(most_slabs_ * sizeof(std::byte*));
+  if (!pages.ok()) throw std::bad_alloc();
+  starts_memory_ = *std::move(pages);
+  starts_ = reinterpret_cast<std::byte**>(starts_memory_.get());
+}
+
+absl::Status RecordPool::Take(size_t count, std::vector<uint32_t>& numbers) {
+  numbers.reserve(numbers.size() + count);
+  std::lock_guard lock(mutex_);
+  const size_t slabs = (used_ + count + slab_records_ - 1) / slab_records_;
+  if (slabs > live_slabs_) EMBANK_RETURN_IF_ERROR(AddSlabs(slabs - live_slabs_));
+  TakeFromSlabs(slabs_.size(), count, numbers);
+  return absl::OkStatus();
+}
+
+void RecordPool::TakeUpTo(uint32_t limit, size_t count, std::vector<uint32_t>& numbers) {
+  numbers.reserve(numbers.size() + count);
+  std::lock_guard lock(mutex_);
+  TakeFromSlabs(std::min<size_t>(limit >> shift_, slabs_.size()), count, numbers);
+}
+
+absl::Status RecordPool::AddSlabs(size_t count) {
+  const auto bytes = static_cast<int64_t>(count * slab_bytes_);
+  const auto refuse = [&](const auto&... reason) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("its new rows need ", Format(bytes), " more, but ", reason...));
+  };
+  if (memory_.device.is_host()) {
+    if (const int64_t left = memory_.available_on_host(); bytes > left - TableMemory::kSpareBytes) {
+      return refuse("the shard's machine or cgroup has only ", Format(left), " left");
+    }
+  }
+  std::vector<Slab> added(count);
+  for (Slab& slab : added) slab.taken.resize((slab_records_ + 63) / 64);
+  if (slabs_.capacity() < slabs_.size() + count) slabs_.reserve(2 * (slabs_.size() + count));
+  if (!reservation_.TryGrow(bytes)) {
+    return refuse("the shard has ", Format(memory_.budget.free()), " of ",
+                  Format(memory_.budget.limit()), " free");
+  }
+  std::string refusal =
+      live_slabs_ + count > most_slabs_ ? "one shard holds no more rows of one table" : "";
+  for (size_t i = 0; i < count && refusal.empty(); ++i)
+    added[i].memory = memory_.device.Allocate(slab_bytes_, refusal);
+  if (!refusal.empty()) {
+    reservation_.Shrink(bytes);
+    return refuse(refusal);
+  }
+  for (size_t index = 0; !added.empty(); ++index) {
+    if (index == slabs_.size()) slabs_.emplace_back();
+    if (slabs_[index].memory) continue;
+    slabs_[index] = std::move(added.back());
+    added.pop_back();
+    starts_[index] = slabs_[index].memory.get();
+    first_open_ = std::min(first_open_, index);
+    ++live_slabs_;
+  }
+  return absl::OkStatus();
+}
+
+void RecordPool::TakeFromSlabs(size_t slab_limit, size_t count, std::vector<uint32_t>& numbers) {
+  for (; first_open_ < slab_limit; ++first_open_) {
+    Slab& slab = slabs_[first_open_];
+    for (; count > 0 && slab.memory && slab.used < slab_records_; --count, ++slab.used, ++used_) {
+      while (~slab.taken[slab.first_free_word] == 0) ++slab.first_free_word;
+      uint64_t& word = slab.taken[slab.first_free_word];
+      const int bit = std::countr_one(word);
+      word |= uint64_t{1} << bit;
+      numbers.push_back(
+          static_cast<uint32_t>((first_open_ << shift_) + slab.first_free_word * 64 + bit + 1));
+    }
+    if (count == 0) return;
+  }
+}
+
+void RecordPool::Give(std::span<const uint32_t> numbers) {
+  if (numbers.empty()) return;
+  std::lock_guard lock(mutex_);
+  for (uint32_t number : numbers) {
+    const size_t index = (number - 1) >> shift_;
+    const size_t record = (number - 1) - (index << shift_);
+    Slab& slab = slabs_[index];
+    slab.taken[record / 64] &= ~(uint64_t{1} << record % 64);
+    slab.first_free_word = std::min(slab.first_free_word, record / 64);
+    first_open_ = std::min(first_open_, index);
+    --used_;
+    if (--slab.used == 0) FreeSlab(index);
+  }
+}
+
+void RecordPool::FreeSlab(size_t index) {
+  slabs_[index] = {};
+  --live_slabs_;
+  reservation_.Shrink(static_cast<int64_t>(slab_bytes_));
+}
+
+uint32_t RecordPool::PackedLimit() {
+  std::lock_guard lock(mutex_);
+  size_t end = 0;
+  for (size_t room = 0; room < used_; ++end) room += slabs_[end].memory ? slab_records_ : 0;
+  return static_cast<uint32_t>(end << shift_);
+}
+
+}  // namespace embank

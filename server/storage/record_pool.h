@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <mutex>
+#include <span>
+#include <vector>
+
+#include <absl/status/status.h>
+
+#include "common/pages.h"
+#include "server/storage/table_memory.h"
+
+namespace embank {
+
+// The records of one growing table, in slabs that are taken as they are needed and given back when
+// they are empty. A record is known by a number above 0. Thread-safe.
+class RecordPool {
+ public:
+  // Throws std::bad_alloc.
+  RecordPool(size_t record_bytes, TableMemory memory, Reservation& reservation);
+
+  std::byte* Address(uint32_t number) const {
+    const uint32_t index = number - 1;
+    return starts_[index >> shift_] + (index & ((uint32_t{1} << shift_) - 1)) * record_bytes_;
+  }
+
+  // Appends the `count` lowest free numbers to `numbers`, or none of them and fails with
+  // RESOURCE_EXHAUSTED. The records are not initialized.
+  absl::Status Take(size_t count, std::vector<uint32_t>& numbers);
+
+  void Give(std::span<const uint32_t> numbers);
+
+  // If all records had the lowest numbers possible, none would be in a slab beyond this number.
+  uint32_t PackedLimit();
+
+  // As Take, but only as many as are free up to `limit` without a new slab.
+  void TakeUpTo(uint32_t limit, size_t count, std::vector<uint32_t>& numbers);
+
+ private:
+  struct Slab {
+    Device::Memory memory;
+    std::vector<uint64_t> taken;  // A bit for each record.
+    size_t used = 0;
+    size_t first_free_word = 0;  // None before it has a free record.
+  };
+
+  // These need mutex_.
+  absl::Status AddSlabs(size_t count);
+  void TakeFromSlabs(size_t slab_limit, size_t count, std::vector<uint32_t>& numbers);
+  void FreeSlab(size_t index);
+
+  const TableMemory memory_;
+  Reservation& reservation_;
+  const size_t record_bytes_;
+  size_t slab_bytes_;
+  size_t slab_records_;
+  int shift_;
+  size_t most_slabs_;
+  // Each slab's address. It never moves, so Address needs no lock.
+  Pages starts_memory_;
+  std::byte** starts_;
+
+  std::mutex mutex_;  // Guards all below.
+  std::vector<Slab> slabs_;
+  size_t first_open_ = 0;  // No slab before it has a free record.
+  size_t live_slabs_ = 0;
+  size_t used_ = 0;
+};
+
+}  // namespace embank

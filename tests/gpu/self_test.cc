@@ -1,0 +1,276 @@
+// Runs every kernel on a GPU, and compares its bits with plain loops over the same formulas.
+// It needs nothing but nvcc. The exit status is 77 if there is no GPU.
+#include <algorithm>
+#include <array>
+#include <cstdio>
+#include <cstring>
+#include <numeric>
+#include <random>
+#include <string>
+#include <vector>
+
+#include "server/kernels/device.h"
+
+namespace embank {
+namespace {
+
+using Bytes = std::vector<std::byte>;
+using Pointers = std::vector<std::byte*>;
+
+// A table on the device, and its twin on the host.
+template <typename F>
+class Twins {
+ public:
+  Twins(Device& device, size_t rows, size_t dim, const UpdateRule& rule, const InitRule& init)
+      : device_(device),
+        rule_(rule),
+        init_(init),
+        rows_(rows),
+        format_(FormatOf(dim, rule)),
+        host_(rows * format_.record_bytes) {
+    std::string refusal;
+    memory_ = device.Allocate(host_.size(), refusal);
+  }
+
+  // The names of the kernels that gave other bits.
+  std::string Run() {
+    if (!memory_) return " Allocate";
+    std::string wrong;
+    if (!Initialize()) wrong += " Initialize";
+    if (!Update() || !Update()) wrong += " Update";
+    if (!Gather()) wrong += " Gather";
+    if (!Pool(5) || !Pool(rows_)) wrong += " Pool";
+    if (!Assign()) wrong += " Assign";
+    if (!Write()) wrong += " Write";
+    return wrong;
+  }
+
+ private:
+  using Stored = typename F::Stored;
+
+  static RecordFormat FormatOf(size_t dim, const UpdateRule& rule) {
+    const std::array<size_t, 4> state_floats = {0, dim, 1, 2 * dim};
+    const size_t weight_bytes = dim * sizeof(Stored);
+    return {sizeof(Stored) == 4 ? DType::kFloat32 : DType::kBFloat16, dim, weight_bytes,
+            weight_bytes + 4 * state_floats[rule.index()]};
+  }
+
+  std::byte* Twin(size_t row) { return host_.data() + row * format_.record_bytes; }
+
+  Pointers OnDevice(const std::vector<size_t>& rows) const {
+    Pointers records;
+    for (size_t row : rows)
+      records.push_back(row < rows_ ? memory_.get() + row * format_.record_bytes : nullptr);
+    return records;
+  }
+
+  static Pointers Split(void* start, size_t count, size_t bytes) {
+    Pointers rows;
+    for (size_t i = 0; i < count; ++i) rows.push_back(static_cast<std::byte*>(start) + i * bytes);
+    return rows;
+  }
+
+  Pointers RowsOf(std::vector<float>& values) const {
+    return Split(values.data(), values.size() / format_.dim, format_.dim * sizeof(float));
+  }
+
+  std::vector<size_t> Distinct(size_t count) {
+    std::vector<size_t> rows(rows_);
+    std::iota(rows.begin(), rows.end(), 0);
+    std::shuffle(rows.begin(), rows.end(), random_);
+    rows.resize(count);
+    return rows;
+  }
+
+  // With repeats, and with rows beyond the table, which stand for those that are not stored.
+  std::vector<size_t> Any(size_t count) {
+    std::vector<size_t> rows(count);
+    for (size_t& row : rows) row = random_() % (rows_ + rows_ / 4 + 1);
+    return rows;
+  }
+
+  std::vector<float> Values(size_t count) {
+    std::vector<float> values(count);
+    for (float& value : values) value = 2 * UnitUniform(static_cast<uint32_t>(random_())) - 1;
+    return values;
+  }
+
+  static std::vector<uint64_t> KeysOf(const std::vector<size_t>& rows) {
+    std::vector<uint64_t> keys;
+    for (size_t row : rows) keys.push_back(SplitMix64(row));
+    return keys;
+  }
+
+  Stored First(size_t row, size_t c) const {
+    return F::Encode(std::visit(
+        [&](auto rule) { return rule(RandomBits(SplitMix64(row), static_cast<uint32_t>(c))); },
+        init_));
+  }
+
+  float Weight(size_t row, size_t c) {
+    return F::Decode(row < rows_ ? Load<Stored>(Twin(row), c) : First(row, c));
+  }
+
+  static bool Same(const std::vector<float>& a, const std::vector<float>& b) {
+    return memcmp(a.data(), b.data(), a.size() * sizeof(float)) == 0;
+  }
+
+  bool RecordsMatch() {
+    std::vector<size_t> all(rows_);
+    std::iota(all.begin(), all.end(), 0);
+    Bytes read(host_.size());
+    device_.Read(format_, OnDevice(all), Split(read.data(), rows_, format_.record_bytes));
+    return memcmp(read.data(), host_.data(), read.size()) == 0;
+  }
+
+  bool Initialize() {
+    const std::vector<size_t> rows = Distinct(rows_);
+    device_.Initialize(format_, {init_, KeysOf(rows)}, 0.25F, OnDevice(rows));
+    for (size_t row : rows) {
+      for (size_t c = 0; c < format_.dim; ++c) Store(Twin(row), c, First(row, c));
+      for (size_t at = format_.weight_bytes; at < format_.record_bytes; at += 4)
+        Store(Twin(row) + at, 0, 0.25F);
+    }
+    return RecordsMatch();
+  }
+
+  SgdRule RowWiseStep(RowWiseAdagradRule rule, const float* g, std::byte* state) const {
+    std::array<float, RowWiseAdagradRule::kLanes> lanes{};
+    for (size_t c = 0; c < format_.dim; ++c) lanes[c % lanes.size()] += g[c] * g[c];
+    for (size_t half = lanes.size() / 2; half > 0; half /= 2) {
+      for (size_t i = 0; i < half; ++i) lanes[i] += lanes[half + i];
+    }
+    auto s = Load<float>(state, 0);
+    const SgdRule step = rule.ForRow(lanes[0], format_.dim, s);
+    Store(state, 0, s);
+    return step;
+  }
+
+  void UpdateTwin(size_t row, const float* g) {
+    std::byte* const state = Twin(row) + format_.weight_bytes;
+    const auto* row_wise = std::get_if<RowWiseAdagradRule>(&rule_);
+    const UpdateRule rule = row_wise != nullptr ? RowWiseStep(*row_wise, g, state) : rule_;
+    for (size_t c = 0; c < format_.dim; ++c) {
+      float w = Weight(row, c);
+      if (const auto* sgd = std::get_if<SgdRule>(&rule)) {
+        w = (*sgd)(w, g[c]);
+      } else if (const auto* adagrad = std::get_if<AdagradRule>(&rule)) {
+        auto s = Load<float>(state, c);
+        w = (*adagrad)(w, g[c], s);
+        Store(state, c, s);
+      } else if (const auto* adam = std::get_if<SparseAdamRule>(&rule)) {
+        auto m = Load<float>(state, c);
+        auto v = Load<float>(state, format_.dim + c);
+        w = (*adam)(w, g[c], m, v);
+        Store(state, c, m);
+        Store(state, format_.dim + c, v);
+      }
+      Store(Twin(row), c, F::EncodeUpdated(w, SplitMix64(row), c, g[c]));
+    }
+  }
+
+  bool Update() {
+    const std::vector<size_t> rows = Distinct(rows_ * 2 / 3);
+    std::vector<float> gradients = Values(rows.size() * format_.dim);
+    gradients[0] = 1e-42F;  // A GPU must not flush it to zero.
+    device_.Update(format_, rule_, OnDevice(rows), RowsOf(gradients), KeysOf(rows));
+    for (size_t i = 0; i < rows.size(); ++i) UpdateTwin(rows[i], &gradients[i * format_.dim]);
+    return RecordsMatch();
+  }
+
+  bool Gather() {
+    const std::vector<size_t> rows = Any(rows_);
+    std::vector<float> got(rows.size() * format_.dim);
+    std::vector<float> expected(got.size());
+    device_.Gather(format_, OnDevice(rows), {init_, KeysOf(rows)}, RowsOf(got));
+    for (size_t i = 0; i < got.size(); ++i)
+      expected[i] = Weight(rows[i / format_.dim], i % format_.dim);
+    return Same(got, expected);
+  }
+
+  // Bag 1 gets half the rows, and bag 0 none.
+  bool Pool(size_t bag_count) {
+    const std::vector<size_t> rows = Any(2 * rows_);
+    const std::vector<float> scales = Values(bag_count == rows_ ? rows.size() : 0);
+    std::vector<uint32_t> bags(rows.size());
+    for (uint32_t& bag : bags) bag = 1 + (random_() % 2 == 0 ? 0 : random_() % bag_count);
+    std::vector<float> got((bag_count + 1) * format_.dim);
+    std::vector<float> expected(got.size());
+    device_.Pool(format_, OnDevice(rows), {init_, KeysOf(rows)}, bags, scales, RowsOf(got)[0]);
+    for (size_t i = 0; i < rows.size(); ++i) {
+      for (size_t c = 0; c < format_.dim; ++c) {
+        expected[bags[i] * format_.dim + c] +=
+            (scales.empty() ? 1 : scales[i]) * Weight(rows[i], c);
+      }
+    }
+    return Same(got, expected);
+  }
+
+  bool Assign() {
+    const std::vector<size_t> rows = Distinct(rows_ / 2);
+    std::vector<float> values = Values(rows.size() * format_.dim);
+    device_.Assign(format_, OnDevice(rows), RowsOf(values));
+    for (size_t i = 0; i < values.size(); ++i)
+      Store(Twin(rows[i / format_.dim]), i % format_.dim, F::Encode(values[i]));
+    return RecordsMatch();
+  }
+
+  bool Write() {
+    const std::vector<size_t> rows = Distinct(rows_);
+    Bytes before = host_;
+    const Pointers records = Split(before.data(), rows_, format_.record_bytes);
+    device_.Write(format_, OnDevice(rows), records);
+    for (size_t i = 0; i < rows_; ++i) memcpy(Twin(rows[i]), records[i], format_.record_bytes);
+    return RecordsMatch();
+  }
+
+  Device& device_;
+  const UpdateRule rule_;
+  const InitRule init_;
+  const size_t rows_;
+  const RecordFormat format_;
+  Bytes host_;
+  Device::Memory memory_;
+  std::mt19937_64 random_{1};
+};
+
+int Run(Device& device) {
+  const std::array<UpdateRule, 4> rules = {
+      SgdRule{0.1F}, AdagradRule{0.1F, 1e-10F}, RowWiseAdagradRule{0.1F, 1e-8F},
+      SparseAdamRule{0.01F, 0.99F, 0.9F, 0.1F, 0.999F, 0.001F, 1e-8F}};
+  const std::array<InitRule, 3> inits = {NormalRule{0.5F, 0.1F}, UniformRule{-1, 2, 0.999F},
+                                         ConstantRule{0.3F}};
+  // Rows and dims. The first has a bag, and the last two a batch, that take several stages.
+  const std::vector<std::array<size_t, 2>> shapes = {
+      {70'000, 1}, {300, 3}, {300, 20}, {300, 24}, {40, 1001}, {2500, 128}, {6, 65'536}};
+  int cases = 0;
+  int failures = 0;
+  for (const auto [rows, dim] : shapes) {
+    for (const UpdateRule& rule : rules) {
+      for (const bool narrow : {false, true}) {
+        const InitRule& init = inits[cases++ % inits.size()];
+        const std::string wrong = narrow
+                                      ? Twins<BFloat16Weights>(device, rows, dim, rule, init).Run()
+                                      : Twins<Float32Weights>(device, rows, dim, rule, init).Run();
+        if (wrong.empty()) continue;
+        ++failures;
+        printf("FAILED %zu x %zu %s, optimizer %zu:%s %s\n", rows, dim,
+               narrow ? "bfloat16" : "float32", rule.index(), wrong.c_str(),
+               device.failure().c_str());
+      }
+    }
+  }
+  printf("%d of %d kinds of table gave the CPU's bits on %s\n", cases - failures, cases,
+         device.name().c_str());
+  return failures == 0 ? 0 : 1;
+}
+
+}  // namespace
+}  // namespace embank
+
+int main() {  // NOLINT(bugprone-exception-escape)
+  const embank::OpenedGpu gpu = embank::OpenGpu(0);
+  if (gpu.device) return embank::Run(*gpu.device);
+  printf("cannot use cuda:0: %s\n", gpu.refusal.c_str());
+  return gpu.refusal.find("kernels do not run") == std::string::npos ? 77 : 1;
+}
