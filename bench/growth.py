@@ -17,14 +17,14 @@ BATCH = 16_384
 ROWS = 2_000_000
 
 
-def ns_per_id(table: embank.Table, batch: int) -> list[float]:
+def ns_per_id(table: embank.Table, rows: int, batch: int) -> list[float]:
     """Of a step on uniform IDs, through shared memory and over gRPC."""
     figures = []
     for seed, client in enumerate(
         (table.client, embank.connect(table.client.addresses, transport="grpc"))
     ):
         steps = max(100 * BATCH // batch, 30)
-        batches = workload.id_batches("uniform", table.rows, batch, min(steps, 1000), seed)
+        batches = workload.id_batches("uniform", rows, batch, min(steps, 1000), seed)
         ms = workload.time_each(make_step(client.table(table.name), batch), batches)
         figures.append(statistics.median(ms) * 1e6 / batch)
     return figures
@@ -38,7 +38,9 @@ def sizes() -> None:
     for rows, dim, shards, batches in cases:
         with embank.LocalCluster(shards) as cluster:
             table = create_table(embank.connect(cluster.addresses), rows, dim)
-            lines += [[f"{rows:,}", dim, shards, f"{n:,}", *ns_per_id(table, n)] for n in batches]
+            lines += [
+                [f"{rows:,}", dim, shards, f"{n:,}", *ns_per_id(table, rows, n)] for n in batches
+            ]
     workload.print_table(["rows", "dim", "shards", "batch", "ns an ID: same host", "gRPC"], lines)
 
 
@@ -46,7 +48,7 @@ def _train(
     table: embank.Table, steps: int, together: Barrier, spans: "SimpleQueue[list[float]]"
 ) -> None:
     step = make_step(table, BATCH)
-    first, *batches = workload.id_batches("uniform", table.rows, BATCH, steps + 1, os.getpid())
+    first, *batches = workload.id_batches("uniform", ROWS, BATCH, steps + 1, os.getpid())
     step(first)
     together.wait(timeout=120)
     start = time.monotonic()

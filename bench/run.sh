@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Installs the peers, builds embank, and runs one benchmark. Further arguments go to it; try --help.
 #
-#   compare       embank and every peer in turn, on one workload (the default)
-#   features      many tables, bags, bfloat16 on the wire, creating a table
-#   growth        the time for an ID as rows, batch, dim, shards and clients grow; idling; memory
-#   overlap       how much of a slow link's wait hides behind compute
-#   word_vectors  the demo beside gensim
+#   compare         embank and every peer in turn, on one workload (the default)
+#   features        many tables, bags, bfloat16 on the wire, creating a table
+#   growth          the time for an ID as rows, batch, dim, shards and clients grow; idling; memory
+#   growing_tables  tables that grow, beside dense ones
+#   overlap         how much of a slow link's wait hides behind compute
+#   word_vectors    the demo beside gensim
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../scripts/common.sh"
@@ -17,7 +18,7 @@ if [[ ${1:--} != -* ]]; then
 fi
 case $name in
   compare) install_packages redis-server ;;
-  features | growth | overlap) ;;
+  features | growth | growing_tables | overlap) ;;
   word_vectors) install_packages dict-gcide dict-wn ;;
   *)
     sed -n '2,/^set/s/^# \?//p' "$0" >&2

@@ -50,7 +50,7 @@ stage_cuda() {
 stage_python() {
   install_packages iproute2
   configure_release
-  build build embank_python
+  build build embank_python standin_nvml
   "$venv/bin/python" -m pytest --quiet
 }
 

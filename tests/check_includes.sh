@@ -18,7 +18,7 @@ forbid() {
 
 rpc='grpc|google/protobuf|embank/v1/|common/wire/'
 forbid 'server/|cli/' client
-forbid "server/|cli/|client/|grpc|google/protobuf" python/native
+forbid "server/|cli/|grpc|google/protobuf" python/native
 forbid 'client/|cli/|embank/(client|table|pending|pipeline|cluster_status|device_rows)\.h' server common common/wire/*
 forbid "server/|$rpc" common
 forbid "$rpc|server/rpc/" server/kernels server/storage server/cluster

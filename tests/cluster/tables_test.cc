@@ -94,11 +94,11 @@ TEST_F(Tables, ATakenNameFailsOrIsOpenedOrIsReplaced) {
 TEST_F(Tables, OneTooBigIsRefusedWithTheSizesAndTheShardsLiveOn) {
   const Table small = Must(client_.CreateTable(Counter("small", 10, 1)));
   const std::vector<int64_t> before = cluster_.MemoryUsed();
-  // 85 or 86 partitions of 1,024 rows of 512 bytes.
+  // 85 or 86 partitions of half a MiB. Beside the small table, a shard has room for 19.
   const auto big = client_.CreateTable({.name = "big", .rows = 262'144, .dim = 64});
   EXPECT_ERROR(big, kResourceExhausted, "table \"big\" needs 4",
                " MiB on shard 127.0.0.1:", "of 10 MiB free",
-               "use 13 shards or make the table smaller");
+               "use 14 shards or make the table smaller");
   EXPECT_ERROR(client_.CreateTable(
                    {.name = "big", .rows = std::numeric_limits<int64_t>::max(), .dim = kMaxDim}),
                kResourceExhausted, "EiB");

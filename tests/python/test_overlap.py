@@ -142,3 +142,13 @@ def test_a_shard_in_another_network_namespace_is_called_over_grpc_without_a_word
     command = [*isolated, sys.executable, "-c", IN_TWO_NAMESPACES]
     result = subprocess.run(command, capture_output=True, text=True)
     assert (result.stdout, result.stderr) == ("['grpc'] [3.]\n", "")
+
+
+def test_results_that_are_kept_are_never_overwritten(client):
+    table = client.create_table("t", 4096, 256, init=embank.Constant(0), optimizer=embank.SGD(lr=1))
+    kept = []
+    for _ in range(15):  # More than the memory that is shared with the shards holds.
+        kept.append(table[:][::2])
+        table.update(np.arange(4096), -np.ones((4096, 256), np.float32))
+    client.close()
+    assert [np.unique(rows).tolist() for rows in kept] == [[step] for step in range(15)]

@@ -1,0 +1,80 @@
+"""Growing tables: a step beside a dense table's, the memory for a row, and stalls while growing."""
+
+import statistics
+from collections.abc import Callable
+
+import numpy as np
+
+import embank
+import workload
+from features import compare
+from growth import resident_mb
+from peers.embank_numpy import create_table, make_step
+from workload import Ids
+
+
+def scrambled(numbers: Ids) -> Ids:
+    """Keys that look random, one for each number."""
+    mixed = numbers.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
+    return ((mixed ^ mixed >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9)).view(np.int64)
+
+
+PATTERNS: dict[str, Callable[[Ids], Ids]] = {
+    "random": scrambled,
+    "sequential": lambda numbers: numbers,
+    "strided by 4,096": lambda numbers: numbers << 12,
+    "high bits only": lambda numbers: numbers << 40,
+}
+
+
+def growing(client: embank.Client, name: str, dim: int) -> embank.Table:
+    optimizer = embank.Adagrad(lr=workload.LEARNING_RATE)
+    return client.create_table(name, None, dim, optimizer=optimizer)
+
+
+def fill(table: embank.Table, rows: int, batch: int, keys: Callable[[Ids], Ids]) -> list[float]:
+    """The milliseconds of every step, each of which names only new rows."""
+    batches = (keys(np.arange(start, min(start + batch, rows))) for start in range(0, rows, batch))
+    return workload.time_each(make_step(table, batch), batches, warm_up=False)
+
+
+def main() -> None:
+    parser = workload.make_parser(__doc__)
+    parser.add_argument("--grow-to", type=int, default=20_000_000, help="rows")
+    args = parser.parse_args()
+    batch = args.batch[0]
+    with embank.LocalCluster(args.shards) as cluster:
+        client = embank.connect(cluster.addresses)
+        before = sum(map(resident_mb, cluster.pids))
+        table = growing(client, "long", args.dim)
+        ms = fill(table, args.grow_to, batch, scrambled)
+        row_bytes = (sum(map(resident_mb, cluster.pids)) - before) * 1e6 / table.stored_rows
+        figures = [statistics.median(ms), float(np.percentile(ms, 99)), max(ms)]
+        workload.print_table(
+            ["growing from 0", "median ms", "p99", "longest", "resident bytes a row, beyond it"],
+            [[f"{table.stored_rows:,} x {args.dim}", *figures, row_bytes - 8 * args.dim]],
+        )
+        client.drop_table("long")
+
+        table = growing(client, "stored", args.dim)
+        fill(table, args.rows, batch, PATTERNS["sequential"])
+        steps: dict[str, Callable[[Ids], object]] = {
+            "dense": make_step(create_table(client, args.rows, args.dim), batch),
+            "growing": make_step(table, batch),
+        }
+        compare(f"{args.rows:,} stored rows", args, steps, args.rows, batch)
+        for table in client.tables():
+            client.drop_table(table.name)
+
+        def on_keys(name: str) -> Callable[[Ids], object]:
+            table = growing(client, name, args.dim)
+            fill(table, args.rows // 4, batch, PATTERNS[name])
+            step = make_step(table, batch)
+            return lambda numbers: step(PATTERNS[name](numbers))
+
+        steps = {name: on_keys(name) for name in PATTERNS}
+        compare(f"{args.rows // 4:,} stored keys", args, steps, args.rows // 4, batch)
+
+
+if __name__ == "__main__":
+    main()
