@@ -48,7 +48,7 @@ def run_gensim(**corpus: object) -> list[float]:
         **corpus,
         sg=1,
         vector_size=64,
-        alpha=0.05,  # fastText's own rate, which scores better here than gensim's default.
+        alpha=0.05,  # fastText's own rate.
         window=5,
         negative=5,
         min_count=5,
@@ -69,7 +69,7 @@ def main() -> None:
         text, output = Path(directory, "text.txt"), Path(directory, "vectors.txt")
         for _ in range(args.rounds):
             results["embank"].append(run_embank(BUILD / "bin/embank", text, output))
-            # embank's trainer shuffles, and a dictionary in order costs gensim 10 points or more.
+            # embank's trainer shuffles, so gensim does not get the dictionary in order either.
             lines = text.read_text().splitlines()
             random.Random(0).shuffle(lines)
             text.write_text("\n".join(lines))
