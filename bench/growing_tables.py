@@ -16,7 +16,8 @@ from workload import Ids
 def scrambled(numbers: Ids) -> Ids:
     """Keys that look random, one for each number."""
     mixed = numbers.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15)
-    return ((mixed ^ mixed >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9)).view(np.int64)
+    mixed = (mixed ^ mixed >> np.uint64(32)) * np.uint64(0xBF58476D1CE4E5B9)
+    return np.asarray(mixed).view(np.int64)
 
 
 PATTERNS: dict[str, Callable[[Ids], Ids]] = {

@@ -16,7 +16,7 @@ namespace {
 
 // As for --memory-limit, a percentage is of this machine's memory.
 absl::StatusOr<int64_t> SizeOf(const char* flag, const std::string& text) {
-  if (text.empty() || text == "0") return 0;
+  if (text.find_first_not_of("0.") == std::string::npos) return 0;
   EMBANK_ASSIGN_OR_RETURN(const HostMemory memory, ReadHostMemory());
   absl::StatusOr<int64_t> size = ParseSize(text, memory.total);
   EMBANK_RETURN_IF_ERROR(About(flag, size.status()));

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include <absl/strings/str_cat.h>
+#include <embank/interrupt.h>
 
 #include "client/maybe_applied.h"
 #include "common/outcome.h"
@@ -17,7 +18,8 @@ std::shared_future<absl::Status> CallQueue::Add(std::function<absl::Status()> ca
   work_.Add([this, task] {
     (*task)();
     std::lock_guard ending(mutex_);
-    if (++ended_ == added_) emptied_.notify_all();
+    ++ended_;
+    one_ended_.notify_all();
   });
   ++added_;
   return result;
@@ -41,7 +43,19 @@ absl::Status CallQueue::Run(uint64_t number, const std::function<absl::Status()>
 
 void CallQueue::WaitUntilEmpty() {
   std::unique_lock lock(mutex_);
-  emptied_.wait(lock, [this] { return ended_ == added_; });
+  one_ended_.wait(lock, [this] { return ended_ == added_; });
+}
+
+absl::Status CallQueue::WaitForEarlier() {
+  std::unique_lock lock(mutex_);
+  const uint64_t last = added_;
+  while (!one_ended_.wait_for(lock, InterruptScope::kInterval, [&] { return ended_ >= last; })) {
+    lock.unlock();
+    if (InterruptScope::Interrupted())
+      return absl::CancelledError("interrupted before it was sent");
+    lock.lock();
+  }
+  return absl::OkStatus();
 }
 
 }  // namespace embank::internal

@@ -25,6 +25,9 @@ class CallQueue {
 
   void WaitUntilEmpty();
 
+  // On a queue with one thread, waits for the calls added so far. Fails only if it is interrupted.
+  absl::Status WaitForEarlier();
+
  private:
   absl::Status Run(uint64_t number, const std::function<absl::Status()>& call);
 
@@ -33,7 +36,7 @@ class CallQueue {
   uint64_t ended_ = 0;
   uint64_t doomed_through_ = 0;  // Calls up to this number were queued when failure_ happened.
   absl::Status failure_;
-  std::condition_variable emptied_;
+  std::condition_variable one_ended_;
   WorkQueue work_;
 };
 

@@ -99,7 +99,17 @@ absl::Status Connection::Lookup(std::span<const LookupArguments> lookups) {
   return RunLookups(*current, lookups, options_, outputs_);
 }
 
+absl::Status Connection::WaitForTurn() {
+  EMBANK_RETURN_IF_ERROR(CheckNotForked());
+  return writes_.WaitForEarlier();
+}
+
 absl::Status Connection::Write(std::span<const WriteArguments> writes, Merge merge) {
+  EMBANK_RETURN_IF_ERROR(WaitForTurn());
+  return WriteNow(writes, merge);
+}
+
+absl::Status Connection::WriteNow(std::span<const WriteArguments> writes, Merge merge) {
   EMBANK_ASSIGN_OR_RETURN(const auto current, cluster());
   for (const WriteArguments& write : writes) {
     EMBANK_RETURN_IF_ERROR(write.target.table->CheckIsIn(current->layout));
@@ -121,7 +131,7 @@ Pending Connection::Prefetch(absl::StatusOr<std::vector<LookupArguments>> lookup
 
 Pending Connection::WriteAsync(absl::StatusOr<std::vector<WriteArguments>> writes, Merge merge) {
   return Start(writes_, [this, writes = std::move(writes), merge] {
-    return writes.ok() ? Write(*writes, merge) : writes.status();
+    return writes.ok() ? WriteNow(*writes, merge) : writes.status();
   });
 }
 

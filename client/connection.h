@@ -33,6 +33,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // The same, if the table is in it.
   absl::StatusOr<std::shared_ptr<const Cluster>> ClusterOf(const TableState& table) const;
   WriterPool& writers() { return writers_; }
+  // Every change to rows comes after this, so that it overtakes no background write or prefetch.
+  absl::Status WaitForTurn();
 
   // A handle on the table, brought up to date with `report`.
   Table Adopt(const Cluster& cluster, const TableReport& report);
@@ -50,6 +52,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
  private:
   explicit Connection(ClientOptions options) : options_(options) {}
 
+  absl::Status WriteNow(std::span<const WriteArguments> writes, Merge merge);
   Pending Start(CallQueue& queue, std::function<absl::Status()> call);
 
   const ClientOptions options_;

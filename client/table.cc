@@ -63,12 +63,14 @@ absl::Status Table::UpdateBags(absl::Span<const int64_t> ids, const Bags& bags,
 
 absl::StatusOr<int64_t> Table::Delete(absl::Span<const int64_t> ids) const {
   EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->ClusterOf(*state_));
+  EMBANK_RETURN_IF_ERROR(connection_->WaitForTurn());
   return internal::DeleteRows(*cluster, *state_, ids, connection_->writers());
 }
 
 absl::StatusOr<int64_t> Table::Evict(int64_t idle_steps) const {
-  EMBANK_RETURN_IF_ERROR(Refresh());  // Other clients may have taken steps.
   EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->ClusterOf(*state_));
+  EMBANK_RETURN_IF_ERROR(connection_->WaitForTurn());
+  EMBANK_RETURN_IF_ERROR(Refresh());  // Other clients may have taken steps.
   return internal::EvictRows(*cluster, *state_, idle_steps, connection_->writers());
 }
 

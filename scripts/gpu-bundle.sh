@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # Builds the end-to-end GPU tests, and packs them with their libraries for scripts/gpu-check.sh. The
-# machine that runs them needs only an NVIDIA driver and a glibc at least as new as this one's.
+# machine that runs them needs only an NVIDIA driver, and a glibc and libstdc++ as new as this one's.
 #
 # Usage: scripts/gpu-bundle.sh [FILE]   (by default scripts/gpu-bundle.tar.gz)
 set -euo pipefail

@@ -15,8 +15,8 @@
 namespace embank::cuda {
 namespace {
 
-constexpr size_t kBatch = size_t{1} << 19;  // Its rows are several times any GPU's cache.
-constexpr size_t kRows = 8 * kBatch;
+constexpr size_t kBatch = size_t{1} << 21;  // Its rows take 168 MB at dim 20, beyond a GPU's cache.
+constexpr size_t kRows = 2 * kBatch;
 
 void Must(cudaError_t error) {
   if (error == cudaSuccess) return;

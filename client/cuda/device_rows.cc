@@ -21,13 +21,20 @@ absl::Status Check(const Table& table, cudaError_t error) {
                                                                    cudaGetErrorString(error))));
 }
 
-// A host pointer would end the whole CUDA context, and not just this call.
+// A pointer to the host or to another GPU would end the whole CUDA context, and not just this call.
 absl::Status CheckArguments(const Table& table, absl::Span<const int64_t> ids, const float* rows) {
   EMBANK_RETURN_IF_ERROR(AboutTable(
       table.name(), internal::CheckBatchIds(ids, *internal::TableAccess::StateOf(table))));
   if (ids.empty()) return absl::OkStatus();
   cudaPointerAttributes attributes = {};
   EMBANK_RETURN_IF_ERROR(Check(table, cudaPointerGetAttributes(&attributes, rows)));
+  int current = 0;
+  EMBANK_RETURN_IF_ERROR(Check(table, cudaGetDevice(&current)));
+  if (attributes.type == cudaMemoryTypeDevice && attributes.device != current) {
+    return AboutTable(table.name(), absl::InvalidArgumentError(absl::StrCat(
+                                        "the rows are on cuda:", attributes.device,
+                                        ", but this thread's device is cuda:", current)));
+  }
   if (attributes.type != cudaMemoryTypeUnregistered) return absl::OkStatus();
   return AboutTable(
       table.name(),

@@ -157,7 +157,9 @@ std::optional<Packet> Receive(const Descriptor& socket, Descriptor* file) {
   }
   Descriptor received(fd);
   if (file != nullptr) *file = std::move(received);
-  return size == sizeof(Packet) ? std::optional(envelope.packet) : std::nullopt;
+  // Out of descriptors, the kernel drops the file. Going on would put rows in the one before it.
+  if (size != sizeof(Packet) || (envelope.header.msg_flags & MSG_CTRUNC) != 0) return std::nullopt;
+  return envelope.packet;
 }
 
 }  // namespace embank::wire::local

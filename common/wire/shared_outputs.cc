@@ -74,9 +74,9 @@ bool OutputFile::retired() const {
 }
 
 // The lowest gap that fits, so that a training loop keeps to the same few pages.
-Buffer OutputFile::Lend(size_t bytes) {
+Buffer OutputFile::Lend(size_t asked) {
   const auto page = static_cast<size_t>(getpagesize());
-  bytes = (bytes + page - 1) / page * page;
+  const size_t bytes = (asked + page - 1) / page * page;
   std::unique_lock lock(All().mutex);
   size_t offset = 0;
   for (const auto& [start, loan] : loans_) {
@@ -84,7 +84,7 @@ Buffer OutputFile::Lend(size_t bytes) {
     offset = start + loan.bytes;
   }
   if (retired_ || bytes > local::kOutputBytes - offset) return nullptr;
-  loans_.emplace(offset, Loan{bytes});
+  loans_.emplace(offset, Loan{bytes, asked});
   lock.unlock();
   return {pages_.get() + offset, [file = shared_from_this(), offset](std::byte* /*start*/) {
             std::lock_guard returning(All().mutex);
@@ -95,8 +95,9 @@ Buffer OutputFile::Lend(size_t bytes) {
 std::optional<size_t> OutputFile::OffsetOf(std::span<const std::byte> memory) const {
   const size_t offset =
       reinterpret_cast<uintptr_t>(memory.data()) - reinterpret_cast<uintptr_t>(pages_.get());
-  if (offset >= local::kOutputBytes || memory.size() > local::kOutputBytes - offset || retired())
-    return std::nullopt;
+  std::lock_guard lock(All().mutex);
+  const auto loan = loans_.find(offset);
+  if (retired_ || loan == loans_.end() || loan->second.asked != memory.size()) return std::nullopt;
   return offset;
 }
 

@@ -28,9 +28,10 @@ class OutputFile : public std::enable_shared_from_this<OutputFile> {
   const Descriptor& descriptor() const { return file_; }
   bool retired() const;
 
-  Buffer Lend(size_t bytes);  // Null if there is no room.
+  Buffer Lend(size_t asked);  // Null if there is no room.
 
-  // Where `memory` starts in the file, if it is in it and shards can write to it.
+  // Where `memory` starts in the file, if it is a whole loan and shards can write to it. A part is
+  // not, as a failed lookup would take the rest with it.
   std::optional<size_t> OffsetOf(std::span<const std::byte> memory) const;
 
   // Retires, and gives the loan that holds `offset` private, zeroed pages that no shard can reach.
@@ -38,7 +39,8 @@ class OutputFile : public std::enable_shared_from_this<OutputFile> {
 
  private:
   struct Loan {
-    size_t bytes;
+    size_t bytes;  // Whole pages.
+    size_t asked;
     bool disowned = false;
   };
 

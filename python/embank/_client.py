@@ -193,7 +193,9 @@ class Client:
     def lookup_many_async(self, items: Iterable[LookupItem]) -> Pending[list[Floats]]:
         """`lookup_many` in the background."""
         lookups = [copy_lookup(lookup) for lookup in self._lookups(items)]
-        return Pending(self._handle().lookup_async(lookups), [item[3] for item in lookups], None)
+        return Pending(
+            self._handle().lookup_async(lookups), [item[3] for item in lookups], self._abandoned
+        )
 
     def prefetch_many(self, items: Iterable[LookupItem]) -> Pending[list[Floats]]:
         """A background lookup that takes its turn among this client's background writes.
@@ -201,7 +203,9 @@ class Client:
         It sees all that were started before it, and none that are started after.
         """
         lookups = [copy_lookup(lookup) for lookup in self._lookups(items)]
-        return Pending(self._handle().prefetch(lookups), [item[3] for item in lookups], None)
+        return Pending(
+            self._handle().prefetch(lookups), [item[3] for item in lookups], self._abandoned
+        )
 
     def update_many_async(
         self, items: Iterable[UpdateItem], *, lr: float | None = None
@@ -211,7 +215,7 @@ class Client:
 
     def flush(self) -> None:
         """Waits for all background writes, and raises a failure that nobody else will hear of."""
-        self._handle().prefetch([]).wait_for(math.inf)
+        self._drain(self._handle())
         self._abandoned.check(leave_running=0)
 
     def reconnect(self) -> None:
@@ -220,14 +224,16 @@ class Client:
 
     def close(self) -> None:
         """Waits for background calls and closes the connections. Later calls fail."""
+        if self._connected is not None:
+            self._drain(self._connected)
         try:
             self._abandoned.check(leave_running=0)
         finally:
             self._closed = True
             if _clients.get(self._reference.token) is self:
                 del _clients[self._reference.token]
-        if self._connected is not None:
-            self._connected.close()
+            if self._connected is not None:
+                self._connected.close()
 
     def __enter__(self) -> "Client":
         return self
@@ -267,8 +273,13 @@ class Client:
                 self._reference = _Reference(token, tuple(self._connected.addresses), options)
             return self._connected
 
+    def _drain(self, handle: _native.Client) -> None:
+        """Waits for the background writes and prefetches, in a way that Ctrl-C ends."""
+        last = Pending(handle.prefetch([]), None, self._abandoned)
+        last._call.wait_for(math.inf)
+
     def _start(self, updates: list[Update]) -> Pending[None]:
-        return Pending(self._handle().update_async(updates), None, self._abandoned)
+        return Pending(self._handle().update_async(updates), None, self._abandoned, write=True)
 
     def _wrap(self, table: _native.Table) -> Table:
         return Table(self, _specs.from_native(table.spec), table.id, table)

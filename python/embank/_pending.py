@@ -4,7 +4,8 @@ import collections
 import math
 import os
 import sys
-from typing import Generic, TypeVar
+import weakref
+from typing import Any, Generic, TypeVar
 
 from embank import _native
 from embank._errors import DeadlineError, Error
@@ -19,7 +20,14 @@ class Abandoned:
 
     def __init__(self) -> None:
         self.calls: collections.deque[_native.BackgroundCall] = collections.deque()
+        self.unasked: weakref.WeakSet[Pending[Any]] = weakref.WeakSet()  # Writes not yet dropped.
+        self._lookups: list[_native.BackgroundCall] = []
         self._pid = os.getpid()
+
+    def park(self, lookup: _native.BackgroundCall) -> None:
+        """Keeps a running lookup, since freeing it would wait for it, deaf to Ctrl-C."""
+        running = [call for call in (*self._lookups, lookup) if not call.wait_for(0)]
+        self._lookups = running[-_MOST_ABANDONED:]
 
     def check(self, leave_running: int = _MOST_ABANDONED) -> None:
         """Forgets those that have ended, and raises the first failure among them."""
@@ -46,6 +54,8 @@ class Abandoned:
 
     def finish(self) -> None:
         """Waits for them all, when no later call is left to raise a failure."""
+        for pending in list(self.unasked):
+            pending._abandon()
         while self.calls:
             try:
                 self.check(leave_running=0)
@@ -60,10 +70,15 @@ class Pending(Generic[T]):
     `Pending` is dropped, and a failure is then raised by a later call of the same client.
     """
 
-    def __init__(self, call: _native.BackgroundCall, value: T, abandoned: Abandoned | None) -> None:
+    def __init__(
+        self, call: _native.BackgroundCall, value: T, abandoned: Abandoned, *, write: bool = False
+    ) -> None:
         self._call = call
         self._value = value
         self._abandoned = abandoned
+        self._write = self._unasked = write
+        if write:
+            abandoned.unasked.add(self)
 
     def done(self) -> bool:
         """Whether the call has ended, well or badly."""
@@ -76,14 +91,21 @@ class Pending(Generic[T]):
         """
         if not self._call.wait_for(math.inf if timeout is None else timeout):
             error = DeadlineError(f"the background call is still running after {timeout} s")
-            error.maybe_applied = self._abandoned is not None
+            error.maybe_applied = self._write
             raise error
-        self._abandoned = None
+        self._unasked = False
         self._call.raise_failure()
         return self._value
 
     wait = result
 
-    def __del__(self) -> None:
-        if self._abandoned is not None:
+    def _abandon(self) -> None:
+        if self._unasked:
+            self._unasked = False
             self._abandoned.calls.append(self._call)
+
+    def __del__(self) -> None:
+        if self._write:
+            self._abandon()
+        else:
+            self._abandoned.park(self._call)

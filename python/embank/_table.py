@@ -172,12 +172,12 @@ class Table:
     def lookup_async(self, ids: ArrayLike | Bags) -> Pending[Floats]:
         """`lookup` in the background."""
         item = copy_lookup(lookup_item(self.client._handle(), self._handle(), self.spec, ids))
-        return Pending(self.client._handle().lookup_async([item]), item[3], None)
+        return Pending(self.client._handle().lookup_async([item]), item[3], self.client._abandoned)
 
     def prefetch(self, ids: ArrayLike | Bags) -> Pending[Floats]:
         """`lookup` in the background, in its turn among this client's background writes."""
         item = copy_lookup(lookup_item(self.client._handle(), self._handle(), self.spec, ids))
-        return Pending(self.client._handle().prefetch([item]), item[3], None)
+        return Pending(self.client._handle().prefetch([item]), item[3], self.client._abandoned)
 
     def update_async(
         self, ids: ArrayLike | Bags, gradients: ArrayLike, *, lr: float | None = None
@@ -189,7 +189,7 @@ class Table:
         """`assign` in the background. The arguments are copied, and may be reused at once."""
         table, id_array, value_array = self._assignment(ids, values)
         call = _native.assign_async(table, id_array.copy(), value_array.copy())
-        return Pending(call, None, self.client._abandoned)
+        return Pending(call, None, self.client._abandoned, write=True)
 
     def __getitem__(self, index: ArrayLike | slice) -> Floats:
         """`lookup`, which here also takes a slice. No ID counts from the end."""

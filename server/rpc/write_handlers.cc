@@ -108,14 +108,17 @@ Reply HandleWrite(const Services& services, const wire::Message& message, Merge 
   EMBANK_RETURN_IF_ERROR(ForEachPart(
       parts, [&](int i) { return CheckWrite(request.parts(i), parts[i], merge, writes[i]); }));
 
-  EMBANK_RETURN_IF_ERROR(ForEachPart(parts, [&](int i) {
+  const absl::Status prepared = ForEachPart(parts, [&](int i) {
     StoredTable& table = *parts[i].table;
     const int64_t step = request.parts(i).step();
     return merge == Merge::kSum
                ? table.PrepareUpdate(std::move(writes[i].selection), step, id, writes[i].prepared)
-               : table.PrepareAssign(std::move(writes[i].selection), std::max(step, table.step()),
-                                     id, writes[i].prepared);
-  }));
+               : table.PrepareAssign(std::move(writes[i].selection), step, id, writes[i].prepared);
+  });
+  if (!prepared.ok()) {
+    EMBANK_RETURN_IF_ERROR(services.shard.CheckDevice());  // A broken GPU also refuses memory.
+    return prepared;
+  }
 
   return Apply(services, [&] {
     ForEachPart(parts, [&](int i) {

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include <absl/strings/str_cat.h>
 
@@ -26,7 +27,8 @@ GrowingIndex::GrowingIndex(uint32_t partitions, const RecordFormat& format,
     : format_(format),
       memory_(memory),
       reservation_(reservation),
-      pool_(format.record_bytes, memory, reservation) {
+      pool_(format.record_bytes, memory, reservation),
+      reserved_(partitions) {
   maps_.reserve(partitions);
   const uint64_t salt = RandomId();
   for (uint32_t partition = 0; partition < partitions; ++partition)
@@ -75,10 +77,11 @@ absl::Status GrowingIndex::Resize(KeyMap& map, size_t keys) {
         absl::StrCat("its index needs ", FormatBytes(static_cast<double>(growth)), " more, but ",
                      holder, " has ", FormatBytes(static_cast<double>(free)), " free"));
   };
-  if (growth > 0 && wanted > 1 << 20) {
+  if (growth > 0 && (unchecked_bytes_ += wanted) > 1 << 20) {
     const int64_t left = memory_.available_on_host();
     if (wanted > left - TableMemory::kSpareBytes)
       return refuse("the shard's machine or cgroup", left);
+    unchecked_bytes_ = 0;
   }
   if (growth > 0 && !reservation_.TryGrow(growth))
     return refuse("the shard", memory_.budget.free());
@@ -92,15 +95,36 @@ absl::Status GrowingIndex::Resize(KeyMap& map, size_t keys) {
   return absl::OkStatus();
 }
 
+void GrowingIndex::Room::GiveUpPlaces() {
+  for (auto run = places_.begin(); run != places_.end();) {
+    const auto end = std::upper_bound(run, places_.end(), *run);
+    index_->reserved_[*run] -= end - run;
+    run = end;
+  }
+  places_.clear();
+}
+
+absl::Status GrowingIndex::Reserve(std::vector<uint32_t> partitions, Room& room) {
+  EMBANK_RETURN_IF_ERROR(MakeRoom(partitions, room));
+  for (auto run = partitions.begin(); run != partitions.end();) {
+    const auto end = std::upper_bound(run, partitions.end(), *run);
+    reserved_[*run] += end - run;
+    run = end;
+  }
+  room.places_ = std::move(partitions);
+  return absl::OkStatus();
+}
+
 absl::Status GrowingIndex::MakeRoom(std::span<const uint32_t> partitions, Room& room) {
-  room.pool_ = &pool_;
+  room.index_ = this;
+  room.GiveUpPlaces();
   if (room.numbers_.size() < partitions.size()) {
     EMBANK_RETURN_IF_ERROR(pool_.Take(partitions.size() - room.numbers_.size(), room.numbers_));
   }
   for (auto run = partitions.begin(); run != partitions.end();) {
     const auto end = std::upper_bound(run, partitions.end(), *run);
     KeyMap& map = maps_[*run];
-    const size_t keys = map.size() + (end - run);
+    const size_t keys = PlacesTaken(*run) + (end - run);
     if (!map.Holds(keys)) EMBANK_RETURN_IF_ERROR(Resize(map, keys));
     run = end;
   }
@@ -143,8 +167,8 @@ int64_t GrowingIndex::RemoveIdle(uint32_t partition, int64_t step, int64_t idle_
 
 void GrowingIndex::Pack(uint32_t partition) {
   KeyMap& map = maps_[partition];
-  if (2 * map.BytesFor(map.size()) <= map.bytes() && map.bytes() > 0)
-    Resize(map, map.size()).IgnoreError();
+  const size_t keys = PlacesTaken(partition);
+  if (2 * map.BytesFor(keys) <= map.bytes() && map.bytes() > 0) Resize(map, keys).IgnoreError();
 
   const uint32_t limit = pool_.PackedLimit();
   std::vector<KeyMap::Entry*> beyond;
@@ -158,7 +182,7 @@ void GrowingIndex::Pack(uint32_t partition) {
   for (size_t i = 0; i < block; ++i) rows[i] = staged.get() + i * format_.record_bytes;
   for (std::span<KeyMap::Entry*> rest = beyond; !rest.empty();) {
     Room room;
-    room.pool_ = &pool_;
+    room.index_ = this;
     pool_.TakeUpTo(limit, std::min(block, rest.size()), room.numbers_);
     const size_t count = room.numbers_.size();
     if (count == 0) return;

@@ -24,19 +24,24 @@ struct Keys {
 // Callers hold the locks of the partitions that they name: shared for the const methods.
 class GrowingIndex {
  public:
-  // Records that are set aside for keys yet to be added. Those left over go back on destruction.
+  // Records, and places in the maps, that are set aside for keys yet to be added. Those left over
+  // go back on destruction.
   class Room {
    public:
     Room() = default;
     Room(Room&& other) noexcept = default;
     ~Room() {
-      if (!numbers_.empty()) pool_->Give(numbers_);
+      GiveUpPlaces();
+      if (!numbers_.empty()) index_->pool_.Give(numbers_);
     }
 
    private:
     friend class GrowingIndex;
-    RecordPool* pool_ = nullptr;
+    void GiveUpPlaces();
+
+    GrowingIndex* index_ = nullptr;
     std::vector<uint32_t> numbers_;
+    std::vector<uint32_t> places_;  // The partition of each.
   };
 
   GrowingIndex(uint32_t partitions, const RecordFormat& format, const TableMemory& memory,
@@ -50,8 +55,12 @@ class GrowingIndex {
   // Find, which also notes that the keys were written in `step`.
   void Touch(Keys keys, int64_t step, std::span<std::byte*> records);
 
-  // Makes sure that keys in `partitions`, which are sorted, can be added. It changes no row.
+  // Makes sure that keys in `partitions`, which are sorted, can be added while the caller
+  // holds its locks. It changes no row.
   absl::Status MakeRoom(std::span<const uint32_t> partitions, Room& room);
+
+  // The same, but other writers cannot take the room before its next MakeRoom.
+  absl::Status Reserve(std::vector<uint32_t> partitions, Room& room);
 
   // Adds a key that there is room for, and returns its uninitialized record.
   std::byte* Add(uint32_t partition, int64_t id, int64_t step, Room& room);
@@ -72,13 +81,18 @@ class GrowingIndex {
  private:
   template <typename Visit>
   void Probe(Keys keys, Visit visit) const;
+  size_t PlacesTaken(uint32_t partition) const {
+    return maps_[partition].size() + reserved_[partition];
+  }
   absl::Status Resize(KeyMap& map, size_t keys);
 
   const RecordFormat format_;
   const TableMemory memory_;
   Reservation& reservation_;
   RecordPool pool_;
-  std::vector<KeyMap> maps_;  // By partition.
+  std::vector<KeyMap> maps_;                   // By partition.
+  std::vector<std::atomic<size_t>> reserved_;  // The places of each map that Rooms hold.
+  std::atomic<int64_t> unchecked_bytes_ = 0;  // Taken since the machine was asked what it has left.
   std::atomic<int64_t> size_ = 0;
 };
 

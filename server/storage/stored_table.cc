@@ -5,6 +5,7 @@
 #include <bit>
 #include <mutex>
 #include <numeric>
+#include <shared_mutex>
 
 #include <absl/strings/str_cat.h>
 

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <memory>
 #include <optional>
-#include <shared_mutex>
 #include <span>
 #include <vector>
 
@@ -15,6 +14,7 @@
 #include <embank/table_spec.h>
 
 #include "server/storage/dense_index.h"
+#include "server/storage/fair_shared_mutex.h"
 #include "server/storage/growing_index.h"
 #include "server/storage/marks.h"
 #include "server/storage/table_memory.h"
@@ -94,8 +94,8 @@ class StoredTable {
                                 std::byte* out) const;
 
   // These change no row, and fail with RESOURCE_EXHAUSTED if the new ones do not fit. So a request
-  // that prepares all its tables first is refused whole or not at all. An assignment's `step` is
-  // only the age of its rows.
+  // that prepares all its tables first is refused whole or not at all. The rows' age counts from
+  // `step`, or from the table's own if that is later.
   absl::Status PrepareUpdate(Selection selection, int64_t step, WriteId id, PreparedWrite& write);
   absl::Status PrepareAssign(Selection selection, int64_t step, WriteId id, PreparedWrite& write);
 
@@ -115,7 +115,7 @@ class StoredTable {
  private:
   // A run of consecutive partitions. The lock guards their records, their index and their marks.
   struct Stripe {
-    mutable std::shared_mutex lock;
+    mutable FairSharedMutex lock;
     Marks marks;
   };
 
@@ -157,7 +157,7 @@ class StoredTable {
   WriterMarks& MarksOf(uint64_t writer, size_t stripe);
   Unseen UnseenPart(const PreparedWrite& write, Stretch stretch, InRows rows) const;
   std::vector<uint32_t> PartitionsOfNewRows(const PreparedWrite& write, const Unseen& part) const;
-  void AddNewRows(PreparedWrite& write, size_t stripe, Unseen& part);
+  void AddNewRows(PreparedWrite& write, size_t stripe, int64_t step, Unseen& part);
 
   bool Admits(const PreparedWrite& write, int64_t id) const;
   absl::Status Prepare(Selection selection, int64_t step, WriteId id, PreparedWrite& write);

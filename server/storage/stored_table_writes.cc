@@ -77,7 +77,7 @@ absl::Status StoredTable::Prepare(Selection selection, int64_t step, WriteId id,
     std::lock_guard lock(stripes_[stretch.stripe].lock);
     Unseen part = UnseenPart(write, stretch, {});
     Locate({part.ids, part.partitions}, part.records);
-    return growing_->MakeRoom(PartitionsOfNewRows(write, part), write.rooms_[stretch.stripe]);
+    return growing_->Reserve(PartitionsOfNewRows(write, part), write.rooms_[stretch.stripe]);
   });
   if (status.ok()) return status;
   return {status.code(),
@@ -96,9 +96,9 @@ absl::Status StoredTable::PrepareAssign(Selection selection, int64_t step, Write
 }
 
 // Gives each of `part` that is admitted a record, and drops the others.
-void StoredTable::AddNewRows(PreparedWrite& write, size_t stripe, Unseen& part) {
+void StoredTable::AddNewRows(PreparedWrite& write, size_t stripe, int64_t step, Unseen& part) {
   if (std::find(part.records.begin(), part.records.end(), nullptr) == part.records.end()) return;
-  // The room is there already, unless other writes have come in between.
+  // The room is there already, unless some of its rows have been removed in between.
   const std::vector<uint32_t> partitions = PartitionsOfNewRows(write, part);
   if (!growing_->MakeRoom(partitions, write.rooms_[stripe]).ok()) throw std::bad_alloc();
   // Nothing may throw between adding a key and initializing its record.
@@ -107,7 +107,7 @@ void StoredTable::AddNewRows(PreparedWrite& write, size_t stripe, Unseen& part) 
   for (size_t i = 0, next = 0; i < part.ids.size(); ++i) {
     if (part.records[i] != nullptr || !Admits(write, part.ids[i])) continue;
     added[next] = part.records[i] =
-        growing_->Add(part.partitions[i], part.ids[i], write.step_, write.rooms_[stripe]);
+        growing_->Add(part.partitions[i], part.ids[i], step, write.rooms_[stripe]);
     keys[next++] = RowKey(*spec_.seed, part.ids[i]);
   }
   device_.Initialize(format_, {init_, keys}, InitialState(spec_.optimizer), added);
@@ -123,8 +123,9 @@ void StoredTable::Write(PreparedWrite& write, InRows rows,
     WriterMarks& marks = MarksOf(write.id_.writer, stretch.stripe);
     Unseen part = UnseenPart(write, stretch, rows);
     if (growing_) {
-      growing_->Touch({part.ids, part.partitions}, write.step_, part.records);
-      AddNewRows(write, stretch.stripe, part);
+      const int64_t latest = std::max(write.step_, step());  // The writer may have been idle.
+      growing_->Touch({part.ids, part.partitions}, latest, part.records);
+      AddNewRows(write, stretch.stripe, latest, part);
     } else {
       Locate({part.ids, part.partitions}, part.records);
     }

@@ -78,7 +78,11 @@ absl::Status TableBuilder::Start(const TableSpec& spec, const Layout& layout, ui
   }
   EMBANK_RETURN_IF_ERROR(CheckAvailable(rows * record_bytes));
   auto table = StoredTable::Allocate(spec, partitioner, partitions, memory_);
-  EMBANK_RETURN_IF_ERROR(About(need_, table.status()));
+  if (!table.ok()) {
+    return {table.status().code(),
+            absl::StrCat(need_, ": ", table.status().message(),
+                         "; free some memory there, make the table smaller or set grow")};
+  }
   table_ = *std::move(table);
 
   const int64_t chunk_rows = std::max<int64_t>(kChunkBytes / record_bytes, 1);

@@ -48,6 +48,17 @@ TEST(GrowingTable, ABillionRowsTakeNoMemoryUntilWrittenAndHaveADenseTablesBits) 
   EXPECT_EQ(StoredRowsOf(big), 2000);
 }
 
+TEST(GrowingTable, RemovalComesAfterTheClientsBackgroundWrites) {
+  const TestCluster cluster(2);
+  const Table table = Must(cluster.Connect().CreateTable(AnyKey("t", 16)));
+  const Ids ids = Range(20'000);
+  const Floats gradients(ids.size() * 16, 1);
+  for (int i = 0; i < 6; ++i) {
+    const Pending update = table.UpdateAsync(ids, gradients);
+    EXPECT_EQ(Must(i % 2 == 0 ? table.Delete(ids) : table.Evict(0)), 20'000);
+  }
+}
+
 TEST(GrowingTable, ItsSettingsAreCheckedAndADenseOneRemovesNothing) {
   const TestCluster cluster(1);
   const Client client = cluster.Connect();

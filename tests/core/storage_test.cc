@@ -217,6 +217,57 @@ TEST_P(Growing, EvictionGivesMemoryBackToTheBudget) {
   EXPECT_THAT(store.Values(scattered), Each(2));
 }
 
+TEST_P(Growing, AWriteFromAnIdleClientIsAsRecentAsTheTablesLastStep) {
+  Store store(GetParam());
+  ASSERT_OK(store.Create(Spec(100, 1, true)));
+  ASSERT_OK(store.AddOne({1, 2}, 1));
+  ASSERT_OK(store.AddOne({3}, 200));
+  ASSERT_OK(store.AddOne({2, 4}, 2));
+  EXPECT_EQ(store.Evict(200, 100), 1);
+  EXPECT_EQ(store.Values({1, 2, 3, 4}), (Floats{0, 2, 1, 1}));
+}
+
+TEST_P(Growing, OtherWritersCannotTakeTheRoomOfAPreparedWrite) {
+  Store store(GetParam(), 1 << 20);
+  ASSERT_OK(store.Create(Spec(1'000'000, 1, true)));
+  ASSERT_OK(store.AddOne(Range(900'000, 900'100), WriteId{7, 1}));
+  StoredTable::PreparedWrite write;
+  ASSERT_OK(
+      store.table->PrepareUpdate(Must(store.table->Select(Range(0, 10'000))), 1, {7, 2}, write));
+  store.Evict(1, 100);
+  for (int64_t next = 10'000; store.AddOne(Range(next, next + 100)).ok();) next += 100;
+  const float minus_one = -1;
+  store.table->Update(write, std::vector(10'000, reinterpret_cast<const std::byte*>(&minus_one)),
+                      1);
+  EXPECT_THAT(store.Values(Range(0, 10'000)), Each(1));
+}
+
+TEST(GrowingOnAGpu, ManySmallMapsStopBeforeTheMachineRunsOut) {
+  Store store(true);
+  ASSERT_OK(store.Create(Spec(100'000, 1, true), 256));
+  store.available = [] { return TableMemory::kSpareBytes; };
+  EXPECT_ERROR(store.AddOne(Range(0, 100'000)), kResourceExhausted, "its index", "cgroup");
+}
+
+TEST(FairSharedMutex, ReadersThatAlwaysOverlapDoNotHoldOffAWriter) {
+  FairSharedMutex mutex;
+  std::atomic<bool> written = false;
+  std::atomic<int> reads = 0;
+  std::vector<std::jthread> readers(8);
+  for (std::jthread& reader : readers) {
+    reader = std::jthread([&] {
+      while (!written && ++reads < 5000) {
+        std::shared_lock lock(mutex);
+        std::this_thread::sleep_for(std::chrono::milliseconds(2));
+      }
+    });
+  }
+  while (reads < 16) std::this_thread::yield();
+  std::lock_guard lock(mutex);
+  EXPECT_LT(reads, 5000);
+  written = true;
+}
+
 TEST(GrowingOnTheHost, StopsBeforeTheMachineRunsOut) {
   Store store(false);
   ASSERT_OK(store.Create(Spec(kAnyKey, 64, true)));

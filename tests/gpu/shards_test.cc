@@ -139,7 +139,7 @@ TEST_F(Steered, MemoryThatAnotherProcessTookIsAnErrorThatDamagesNothing) {
   ASSERT_OK(table_.Update(Range(10), Floats(10'240, -1)));
   scratch_.Write("gpu", std::to_string(int64_t{16} << 30));
   EXPECT_ERROR(client_.CreateTable(Counter("u", 1024, 1024)), kResourceExhausted, "needs 4 MiB",
-               "0 MiB of 16384 MiB free");
+               "grow", "0 MiB of 16384 MiB free");
   const absl::Status status = table_.Update(Range(1000), Floats(1'024'000, -1));
   EXPECT_ERROR(status, kResourceExhausted, "need 2 MiB more", "0 MiB of 16384 MiB free");
   EXPECT_FALSE(MaybeApplied(status));
@@ -160,6 +160,11 @@ TEST_F(Steered, AFatalErrorLosesTheShardsRowsForGood) {
   const ShardStatus status = Must(GetClusterStatus({shard_.address()})).shards[0];
   EXPECT_EQ(status.state, ShardState::kLost);
   EXPECT_THAT(status.problem, HasSubstr("ECC"));
+}
+
+TEST_F(Steered, AFatalErrorInAnAllocationIsNotTakenForAFullGpu) {
+  scratch_.Write("gpu", "fail");
+  EXPECT_ERROR(table_.Update({1}, Floats(1024, -1)), kDataLoss, "ECC");
 }
 
 TEST_F(Steered, ALookupDuringWhichTheGpuFailsGivesNoRows) {

@@ -152,3 +152,50 @@ def test_results_that_are_kept_are_never_overwritten(client):
         table.update(np.arange(4096), -np.ones((4096, 256), np.float32))
     client.close()
     assert [np.unique(rows).tolist() for rows in kept] == [[step] for step in range(15)]
+
+
+def test_a_plain_write_overtakes_no_prefetch_or_background_write(client):
+    table = client.create_table("wide", 8192, 64, init=embank.Constant(0), optimizer=embank.SGD(1))
+    ids, ones = np.arange(8192), np.ones((8192, 64), np.float32)
+    for _ in range(10):
+        table.update_async(ids, ones)
+        ahead = table.prefetch(ids)
+        table[:] = 0
+        assert (ahead.result() == -1).all()
+        assert not table[:].any()
+
+
+def test_a_failed_background_step_does_not_take_the_next_one_with_it(table):
+    module = embank.torch.Embedding(table)
+    optimizer = embank.torch.Optimizer(module, background=True)
+    bad, good = module(ALL[:1]), module(ALL[1:2])
+    (bad.sum() * torch.nan).backward()
+    optimizer.step()
+    table.client._drain(table.client._connected)
+    (-good.sum()).backward()
+    with pytest.raises(ValueError, match="earlier background write"):
+        optimizer.step()
+    optimizer.step()
+    optimizer.flush()
+    assert table[:2][:, 0].tolist() == [0, 2]
+
+
+def test_background_steps_need_one_client_for_a_table(cluster, table):
+    other = embank.connect(cluster.addresses).table(table.name)
+    modules = [embank.torch.Embedding(table), embank.torch.Embedding(other)]
+    with pytest.raises(ValueError, match="one client"):
+        embank.torch.Optimizer(modules, background=True)
+
+
+def test_a_step_that_raises_leaves_no_scale_behind(table):
+    module = embank.torch.Embedding(table)
+    optimizer, scaler = embank.torch.Optimizer(module), torch.amp.GradScaler("cpu")
+    optimizer.param_groups[0]["lr"] = -1
+    scaler.scale(-module(ALL[:1]).sum()).backward()
+    with pytest.raises(ValueError, match=r"lr|rate"):
+        scaler.step(optimizer)
+    scaler.update()
+    optimizer.param_groups[0]["lr"] = 1
+    scaler.scale(-module(ALL[:1]).sum()).backward()
+    scaler.step(optimizer)
+    assert table[0].tolist() == [1] * 4

@@ -182,8 +182,18 @@ cudaError_t cudaGetDeviceCount(int* count) {
   return cudaSuccess;
 }
 
+// All devices share one memory, which says that it is on the first.
+static thread_local int current_device = 0;
+
 cudaError_t cudaSetDevice(int index) {
-  return index >= 0 && index < kDevices ? cudaSuccess : cudaErrorInvalidValue;
+  if (index < 0 || index >= kDevices) return cudaErrorInvalidValue;
+  current_device = index;
+  return cudaSuccess;
+}
+
+cudaError_t cudaGetDevice(int* index) {
+  *index = current_device;
+  return cudaSuccess;
 }
 
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total) {
@@ -237,6 +247,7 @@ cudaError_t cudaFreeHost(void* start) {
 
 cudaError_t cudaPointerGetAttributes(cudaPointerAttributes* attributes, const void* pointer) {
   return Enter([&](State& state) {
+    attributes->device = 0;
     attributes->type =
         Holds(state.pinned, pointer, 1) ? cudaMemoryTypeHost : cudaMemoryTypeUnregistered;
     if (Holds(state.device, pointer, 1)) attributes->type = cudaMemoryTypeDevice;

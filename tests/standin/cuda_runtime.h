@@ -49,6 +49,7 @@ using cudaEvent_t = struct CUevent_st*;
 
 struct cudaPointerAttributes {
   cudaMemoryType type;
+  int device;
 };
 
 struct cudaLaunchConfig_t {
@@ -63,6 +64,7 @@ cudaError_t cudaGetLastError();
 cudaError_t cudaDriverGetVersion(int* version);
 cudaError_t cudaGetDeviceCount(int* count);
 cudaError_t cudaSetDevice(int index);
+cudaError_t cudaGetDevice(int* index);
 cudaError_t cudaMemGetInfo(size_t* free, size_t* total);
 cudaError_t cudaMalloc(void** start, size_t bytes);
 cudaError_t cudaFree(void* start);

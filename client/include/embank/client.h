@@ -104,8 +104,8 @@ class Client {
   absl::Status DropTable(const std::string& name) const;
 
   // Uninitialized memory for one lookup's output, which shards on this host write to directly. That
-  // saves a copy. It may be used again and again, and like any other memory; but a lookup that
-  // fails may leave all of it zeros. Throws std::bad_alloc, like a container.
+  // saves a copy, for a lookup that fills all of it. It may be used again and again, and like any
+  // other memory. Throws std::bad_alloc, like a container.
   std::shared_ptr<float> AllocateOutput(size_t floats) const;
 
   // Several lookups in one round trip.

@@ -26,7 +26,8 @@ class DeviceRows {
   DeviceRows& operator=(DeviceRows&& other) noexcept;
   ~DeviceRows();  // Waits for the work that it has queued.
 
-  // Waits for the shards but not for the GPU: `out` is ready for what is queued on `stream` next.
+  // `out` is ready for what is queued on `stream` next. It waits for the shards, and for the GPU to
+  // finish this object's last call, so give each table of a step its own DeviceRows.
   absl::Status Lookup(const Table& table, absl::Span<const int64_t> ids, float* out,
                       CUstream_st* stream);
 

@@ -7,6 +7,7 @@ import torch
 
 from embank._client import Client, UpdateItem
 from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from embank._specs import about
 from embank._table import Table
 from embank.torch._base import TableModule
 from embank.torch._eager import never_compiled
@@ -63,6 +64,8 @@ class Optimizer(torch.optim.Optimizer):
         if not self._tables:
             raise InvalidArgumentError("the model has no embank.torch module in it")
         self._check_ranks()
+        if background:
+            self._check_one_client_each(_modules_of(model))
         groups = [
             {
                 "params": [gradient.leaf],
@@ -79,14 +82,25 @@ class Optimizer(torch.optim.Optimizer):
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each table that a backward pass has reached since the last step.
 
-        It uses the gradients up, even if it raises or a GradScaler makes it skip.
+        It uses the gradients up, even if they are refused or a GradScaler makes it skip.
         """
         with torch.enable_grad():
             loss = None if closure is None else closure()
+        try:
+            self._send()
+        except BaseException:
+            for name in ("grad_scale", "found_inf"):  # GradScaler removes them only on success.
+                vars(self).pop(name, None)
+            raise
+        return loss
+
+    def _send(self) -> None:
         self._check_ranks()
+        for table in self._tables.values():
+            table.client._handle()  # Raises an earlier step's failure, and keeps these gradients.
         taken = [(table, gradient, gradient.take()) for gradient, table in self._tables.items()]
         if getattr(self, "found_inf", False):
-            return loss
+            return
         scale = getattr(self, "grad_scale", None)
         by_client: dict[Client, list[UpdateItem]] = {}
         for (table, gradient, piece), group in zip(taken, self.param_groups, strict=True):
@@ -101,7 +115,6 @@ class Optimizer(torch.optim.Optimizer):
                 client._start(client._updates(items, None))
             else:
                 client.update_many(items)
-        return loss
 
     def flush(self) -> None:
         """Waits until the shards have applied every background step, or raises its failure."""
@@ -121,6 +134,15 @@ class Optimizer(torch.optim.Optimizer):
 
     def __reduce__(self) -> Any:
         raise InvalidTypeError("copy or save an embank.torch.Optimizer through its state_dict()")
+
+    def _check_one_client_each(self, modules: list[torch.nn.Module]) -> None:
+        """Only the client that sends a background step can order its lookups after it."""
+        for module in (module for root in modules for module in root.modules()):
+            if not isinstance(module, TableModule):
+                continue
+            if module.table.client is not self._tables[module._gradient].client:
+                problem = "with background=True, all modules over it must use one client"
+                raise InvalidArgumentError(about(module.table.name, problem))
 
     def _check_ranks(self) -> None:
         ranks = torch.distributed
