@@ -189,13 +189,15 @@ TEST_P(Growing, AScanMeetsEachRowThatStaysOnceWhileOthersComeAndGo) {
   EXPECT_EQ(met, Range(0, 3000));
 }
 
-TEST_P(Growing, EvictingAndPackingUnderWritersLosesNoLiveRow) {
+TEST_P(Growing, RemovingAndPackingUnderWritersLosesNoLiveRow) {
   Store store(GetParam(), 8 << 20);
   ASSERT_OK(store.Create(Spec(kAnyKey, 16, true)));
   std::jthread evictor([&](const std::stop_token& stop) {
     for (uint64_t sequence = 1; !stop.stop_requested(); ++sequence) {
       EXPECT_OK(store.AddOne(Range(-6000, 0), WriteId{3, sequence}, 1));
-      EXPECT_EQ(store.Evict(100, 50), 6000);
+      EXPECT_EQ(store.table->Delete(Must(store.table->Select(Range(-6000, 0))), {4, sequence}),
+                6000);
+      store.Evict(100, 50);
     }
   });
   for (int64_t i = 0; i < 60; ++i) ASSERT_OK(store.AddOne(Range(0, 100 * (i + 1)), 100));
