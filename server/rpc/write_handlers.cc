@@ -108,7 +108,7 @@ Reply HandleWrite(const Services& services, const wire::Message& message, Merge 
   EMBANK_RETURN_IF_ERROR(ForEachPart(
       parts, [&](int i) { return CheckWrite(request.parts(i), parts[i], merge, writes[i]); }));
 
-  const absl::Status prepared = ForEachPart(parts, [&](int i) {
+  absl::Status prepared = ForEachPart(parts, [&](int i) {
     StoredTable& table = *parts[i].table;
     const int64_t step = request.parts(i).step();
     return merge == Merge::kSum

@@ -77,7 +77,7 @@ absl::Status GrowingIndex::Resize(KeyMap& map, size_t keys) {
         absl::StrCat("its index needs ", FormatBytes(static_cast<double>(growth)), " more, but ",
                      holder, " has ", FormatBytes(static_cast<double>(free)), " free"));
   };
-  if (growth > 0 && (unchecked_bytes_ += wanted) > 1 << 20) {
+  if (growth > 0 && unchecked_bytes_.fetch_add(wanted) + wanted > 1 << 20) {
     const int64_t left = memory_.available_on_host();
     if (wanted > left - TableMemory::kSpareBytes)
       return refuse("the shard's machine or cgroup", left);

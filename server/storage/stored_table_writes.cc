@@ -73,7 +73,7 @@ absl::Status StoredTable::Prepare(Selection selection, int64_t step, WriteId id,
   write.step_ = step;
   write.id_ = id;
   if (!growing_) return absl::OkStatus();
-  const absl::Status status = ForStripesInParallel(write.selection_, [&](Stretch stretch) {
+  absl::Status status = ForStripesInParallel(write.selection_, [&](Stretch stretch) {
     std::lock_guard lock(stripes_[stretch.stripe].lock);
     Unseen part = UnseenPart(write, stretch, {});
     Locate({part.ids, part.partitions}, part.records);

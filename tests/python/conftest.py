@@ -10,6 +10,9 @@ import pytest
 
 import embank
 
+# A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
+
 ROOT = Path(__file__).parents[2]
 
 os.environ.pop("EMBANK_CLUSTER", None)

@@ -19,8 +19,8 @@
 #define CUDART_VERSION 13000
 
 struct dim3 {
-  constexpr dim3(unsigned across = 1, unsigned down = 1)
-      : x(across), y(down) {}  // NOLINT(google-explicit-constructor)
+  // NOLINTNEXTLINE(google-explicit-constructor): as in CUDA, a number converts.
+  constexpr dim3(unsigned across = 1, unsigned down = 1) noexcept : x(across), y(down) {}
   unsigned x;
   unsigned y;
 };

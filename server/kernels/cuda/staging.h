@@ -42,7 +42,8 @@ class Stage {
   template <typename T>
   const T* Put(std::span<const T> items) {
     T* const start = Reserve<T>(items.size());
-    if (start != nullptr) memcpy(OnHost(start), items.data(), items.size_bytes());
+    if (start != nullptr)
+      memcpy(static_cast<void*>(OnHost(start)), std::as_bytes(items).data(), items.size_bytes());
     return start;
   }
 
