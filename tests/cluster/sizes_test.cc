@@ -20,7 +20,7 @@ json Report(const char* visible, const Words& arguments) {
                    "CUDA_VISIBLE_DEVICES",
                    "-u",
                    "CUDA_DEVICE_ORDER",
-                   "LD_LIBRARY_PATH=" EMBANK_STANDIN_NVML};
+                   std::string("LD_LIBRARY_PATH=") + EMBANK_STANDIN_NVML};
   if (visible != nullptr) command.push_back(std::string("CUDA_VISIBLE_DEVICES=") + visible);
   command.push_back(Program("embank"));
   command.insert(command.end(), arguments.begin(), arguments.end());
