@@ -89,9 +89,9 @@ absl::Status Pipeline::Prefetch(absl::Span<const PrefetchItem> items) {
 
 absl::StatusOr<std::vector<absl::Span<float>>> Pipeline::Next() {
   std::deque<OwnedCall>& prefetches = state_->prefetches;
-  const absl::Status status = prefetches.empty()
-                                  ? absl::FailedPreconditionError("call Prefetch before each Next")
-                                  : prefetches.front().pending.Wait();
+  absl::Status status = prefetches.empty()
+                            ? absl::FailedPreconditionError("call Prefetch before each Next")
+                            : prefetches.front().pending.Wait();
   EMBANK_RETURN_IF_ERROR(state_->Settle(kMostUpdates));
   if (prefetches.empty()) return status;
   OwnedCall oldest = std::move(prefetches.front());

@@ -13,6 +13,7 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 cd "$root"
 export CCACHE_BASEDIR=$root # Lets a build of a copy, in the package stage, use what this one compiled.
+unset PYTHONDONTWRITEBYTECODE # Or every test process compiles PyTorch and TensorFlow again.
 
 run_tests() {
   local directory=$1

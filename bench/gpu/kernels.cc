@@ -63,8 +63,8 @@ void Measure(size_t dim, double bandwidth) {
   std::vector<std::byte*> records(kRows);
   for (size_t i = 0; i < kRows; ++i) records[i] = table.get() + i * format.record_bytes;
   std::shuffle(records.begin(), records.end(), std::mt19937_64(0));
-  Must(cudaMemcpyAsync(addresses.get(), records.data(), kRows * sizeof(std::byte*),
-                       cudaMemcpyHostToDevice, nullptr));
+  Must(cudaMemcpyAsync(addresses.get(), static_cast<const void*>(records.data()),
+                       kRows * sizeof(std::byte*), cudaMemcpyHostToDevice, nullptr));
   auto* const floats = reinterpret_cast<float*>(rows.get());
   const auto batch = [&](size_t first, const void* keys = nullptr) {
     return Batch{format, reinterpret_cast<std::byte**>(addresses.get()) + first,

@@ -43,7 +43,8 @@ class Stage {
   const T* Put(std::span<const T> items) {
     T* const start = Reserve<T>(items.size());
     if (start != nullptr)
-      memcpy(static_cast<void*>(OnHost(start)), std::as_bytes(items).data(), items.size_bytes());
+      memcpy(OnHost(static_cast<const void*>(start)), std::as_bytes(items).data(),
+             items.size_bytes());
     return start;
   }
 
