@@ -46,8 +46,10 @@ def read_ratings(path: Path) -> Ratings:
     events = []
     for line, fields in rows:
         try:
-            if len(fields) != width or not all(fields[column] for column in columns.values()):
+            if len(fields) != width:
                 raise ValueError(f"expected {width} fields, as in the first line, not {fields}")
+            if empty := [name for name, column in columns.items() if not fields[column]]:
+                raise ValueError(f"the {empty[0]} is empty in {fields}")
             time = _read_time(fields[columns["time"]]) if "time" in columns else 0.0
         except ValueError as error:
             raise ValueError(f"{path}, line {line}: {error}") from None

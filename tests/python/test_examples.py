@@ -60,6 +60,7 @@ def test_ratings_in_the_forms_that_people_have(tmp_path, data):
         ("1,2,3,4\n1,2,3\n", "line 2: expected 4 fields"),
         ("1,2,3,4\n\n1,2,3,01/02/2024\n", "line 3: the time '01/02/2024'"),
         ("a,b,c\n1,2,3\n", "needs columns such as userId"),
+        ("1,2,3,4\n1,,3,4\n", "line 2: the item is empty"),
     ],
 )
 def test_a_bad_ratings_file_is_explained(tmp_path, text, message):
