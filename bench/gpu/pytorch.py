@@ -6,8 +6,8 @@ from collections.abc import Callable
 
 import torch
 
-BATCH = 1 << 19
-ROWS = 8 * BATCH
+BATCH = 1 << 21
+ROWS = 2 * BATCH
 
 
 def ms_per_batch(operation: Callable[[torch.Tensor], object]) -> float:
