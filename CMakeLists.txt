@@ -16,6 +16,7 @@ include(cmake/Cuda.cmake)
 
 add_subdirectory(proto)
 add_subdirectory(common)
+add_subdirectory(io)
 add_subdirectory(client)
 if(EMBANK_BUILD_CLI OR EMBANK_BUILD_PYTHON OR EMBANK_BUILD_TESTS)
   add_subdirectory(server)

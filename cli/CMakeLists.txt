@@ -6,11 +6,11 @@ target_link_libraries(embank_cli_support PUBLIC embank_common)
 
 # All of the command but OpenGpu, which the tests also link to a stand-in.
 embank_library(embank_commands
-  bench.cc command_line.cc devices.cc local.cc local_shards.cc plan.cc serve.cc shard_flags.cc
-  status.cc)
+  bench.cc checkpoints.cc command_line.cc devices.cc local.cc local_shards.cc long_job.cc plan.cc
+  serve.cc shard_flags.cc status.cc vectors.cc)
 target_compile_definitions(embank_commands PRIVATE EMBANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embank_commands
-  PRIVATE embank_cli_support embank_client embank_rpc absl::synchronization CLI11::CLI11
+  PRIVATE embank_cli_support embank_client embank_io embank_rpc absl::synchronization CLI11::CLI11
           nlohmann_json::nlohmann_json)
 
 add_executable(embank_cli main.cc)
@@ -19,4 +19,5 @@ target_link_libraries(embank_cli PRIVATE embank_commands embank_gpu)
 set_target_properties(embank_cli PROPERTIES OUTPUT_NAME embank EXPORT_NAME embank)
 add_executable(embank::embank ALIAS embank_cli)
 # Parsing flags and printing reports are not worth the minute that optimizing them takes.
-set_source_files_properties(command_line.cc devices.cc plan.cc status.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(checkpoints.cc command_line.cc devices.cc plan.cc status.cc vectors.cc
+                            PROPERTIES COMPILE_OPTIONS -O0)

@@ -19,11 +19,12 @@ namespace {
 
 template <typename T>
 CLI::Option* AddCount(CLI::App& app, const std::string& name, T& value, const std::string& help,
-                      int64_t most = std::numeric_limits<T>::max()) {
-  const auto normalize = [most](std::string& text) -> std::string {
+                      int64_t most = std::numeric_limits<T>::max(), int64_t least = 1) {
+  const auto normalize = [least, most](std::string& text) -> std::string {
     const absl::StatusOr<int64_t> count = ParseCount(text);
     if (!count.ok()) return std::string(count.status().message());
-    if (*count < 1 || *count > most) return absl::StrCat(text, " is not from 1 to ", most);
+    if (*count < least || *count > most)
+      return absl::StrCat(text, " is not from ", least, " to ", most);
     text = absl::StrCat(*count);
     return "";
   };
@@ -99,6 +100,90 @@ CLI::App* AddStatus(CLI::App& app, StatusFlags& flags) {
   return status->footer("Example:\n  embank status --cluster ps0:7070,ps1:7070 --wait");
 }
 
+CLI::App* AddFileCommand(CLI::App& app, const char* name, const char* job, const char* path,
+                         const char* path_help, FileFlags& flags) {
+  CLI::App* command = app.add_subcommand(name, job);
+  command->add_option(path, flags.path, path_help)->required()->type_name("");
+  AddCluster(*command, flags.cluster);
+  command->add_option("--timeout", flags.timeout_seconds, "How long the work may stand still")
+      ->type_name("SECONDS")
+      ->capture_default_str();
+  command->add_flag("--json", flags.json, "Print JSON");
+  return command;
+}
+
+CLI::App* AddSave(CLI::App& app, SaveFlags& flags) {
+  CLI::App* save = AddFileCommand(app, "save", "Write a checkpoint", "DIR",
+                                  "Its folder; a checkpoint there is replaced", flags);
+  // One at a time, or CLI11 would take brackets and commas in a name apart.
+  save->add_option_function<std::string>(
+          "--table", [&flags](const std::string& name) { flags.tables.push_back(name); },
+          "Save only this one; may be repeated")
+      ->trigger_on_parse()
+      ->type_name("NAME");
+  save->add_option("--extra", flags.extra_file, "Keep this file's bytes in the checkpoint")
+      ->type_name("FILE");
+  AddCount(*save, "--keep-last", flags.keep_last,
+           "Then remove all but the newest N checkpoints of these tables beside it");
+  return save->footer("Example:\n  embank save checkpoints/step-1000 --keep-last 3");
+}
+
+CLI::App* AddRestore(CLI::App& app, RestoreFlags& flags) {
+  CLI::App* restore = AddFileCommand(app, "restore", "Load a checkpoint, and heal the cluster",
+                                     "DIR", "Its folder", flags);
+  restore->add_flag("--latest", flags.latest,
+                    "DIR holds checkpoints; take the newest complete one");
+  restore->add_option("--extra", flags.extra_file, "Write what was saved with --extra here")
+      ->type_name("FILE");
+  return restore->footer(
+      "If the cluster has lost a shard, the new one is exactly the shards in --cluster, and has\n"
+      "only the checkpoint's tables.\n\nExample:\n  embank restore checkpoints --latest --cluster "
+      "ps0:7070,ps1:7070");
+}
+
+void AddVectorFlags(CLI::App& app, VectorFlags& flags, const char* words_help,
+                    const char* reserved_help) {
+  app.add_option("--table", flags.table, "The table")->required()->type_name("NAME");
+  app.add_option("--words", flags.words_file, words_help)->type_name("FILE");
+  AddCount(app, "--reserved-rows", flags.reserved_rows, reserved_help, INT64_MAX, 0);
+}
+
+CLI::App* AddImport(CLI::App& app, ImportFlags& flags) {
+  CLI::App* command = AddFileCommand(
+      app, "import", "Make a table from a file of vectors", "FILE",
+      ".npy, .safetensors, word2vec, GloVe or fastText .vec; it may be gzipped", flags);
+  AddVectorFlags(*command, flags, "Write the words here, one to a line",
+                 "Rows of zeros before the file's");
+  command->add_option("--tensor", flags.tensor, "Which of a safetensors file")->type_name("NAME");
+  command->add_option("--dtype", flags.dtype, "float32 or bfloat16")->capture_default_str();
+  command
+      ->add_option("--optimizer", flags.optimizer, "sgd, adagrad, row-wise-adagrad or sparse-adam")
+      ->capture_default_str();
+  command->add_option("--lr", flags.lr, "Its learning rate");
+  command->add_flag("--grow", flags.grow,
+                    "Make a table that takes memory only for rows that are written");
+  command->add_flag("--replace", flags.replace,
+                    "Drop a table of that name, once the new one is whole");
+  return command->footer(
+      "Example:\n  embank import glove.6B.100d.txt --table words --words words.txt --reserved-rows "
+      "2");
+}
+
+CLI::App* AddExport(CLI::App& app, ExportFlags& flags) {
+  CLI::App* command = AddFileCommand(
+      app, "export", "Write a table's vectors to a file", "FILE",
+      ".npy, .safetensors, .txt or .vec (word2vec text) or .bin; add .gz to gzip it", flags);
+  AddVectorFlags(*command, flags, "Read a word for each row from here, one to a line",
+                 "Leave out this many first rows");
+  command->add_option(
+      "--format", flags.format,
+      "npy, safetensors, word2vec, word2vec-binary or glove, whatever the extension");
+  command->add_flag("--stored-only", flags.stored_only,
+                    "Of a table that grows, only the stored rows, with their IDs");
+  return command->footer(
+      "Example:\n  embank export vectors.txt --table words --words words.txt --reserved-rows 2");
+}
+
 CLI::App* AddDevices(CLI::App& app, bool& json) {
   CLI::App* devices = app.add_subcommand("devices", "Show this machine's GPUs and free memory");
   devices->add_flag("--json", json, "Print JSON");
@@ -165,12 +250,20 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   ServeFlags serve_flags;
   LocalFlags local_flags;
   StatusFlags status_flags;
+  SaveFlags save_flags;
+  RestoreFlags restore_flags;
+  ImportFlags import_flags;
+  ExportFlags export_flags;
   bool devices_json = false;
   PlanFlags plan_flags;
   BenchFlags bench_flags;
   const CLI::App* serve = AddServe(app, serve_flags);
   const CLI::App* local = AddLocal(app, local_flags);
   const CLI::App* status = AddStatus(app, status_flags);
+  const CLI::App* save = AddSave(app, save_flags);
+  const CLI::App* restore = AddRestore(app, restore_flags);
+  const CLI::App* importing = AddImport(app, import_flags);
+  const CLI::App* exporting = AddExport(app, export_flags);
   const CLI::App* devices = AddDevices(app, devices_json);
   const CLI::App* plan = AddPlan(app, plan_flags);
   const CLI::App* bench = AddBench(app, bench_flags);
@@ -195,6 +288,10 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   }
   if (*local) return Local(local_flags);
   if (*status) return Status(status_flags);
+  if (*save) return Save(save_flags);
+  if (*restore) return Restore(restore_flags);
+  if (*importing) return Import(import_flags);
+  if (*exporting) return Export(export_flags);
   if (*devices) return Devices(devices_json);
   if (*plan) return PrintPlan(plan_flags);
   if (*bench) return Bench(bench_flags);

@@ -48,6 +48,49 @@ struct StatusFlags {
 };
 absl::StatusOr<int> Status(const StatusFlags& flags);
 
+// What the commands that move tables to and from files share.
+struct FileFlags {
+  std::string cluster;
+  double timeout_seconds = 30;
+  bool json = false;
+  std::string path;
+};
+
+struct SaveFlags : FileFlags {
+  std::vector<std::string> tables;
+  std::string extra_file;
+  int64_t keep_last = 0;
+};
+absl::StatusOr<int> Save(const SaveFlags& flags);
+
+struct RestoreFlags : FileFlags {
+  std::string extra_file;
+  bool latest = false;
+};
+absl::StatusOr<int> Restore(const RestoreFlags& flags);
+
+struct VectorFlags : FileFlags {
+  std::string table;
+  std::string words_file;
+  int64_t reserved_rows = 0;
+};
+
+struct ImportFlags : VectorFlags {
+  std::string tensor;
+  std::string dtype = "float32";
+  std::string optimizer = "adagrad";
+  std::optional<double> lr;
+  bool grow = false;
+  bool replace = false;
+};
+absl::StatusOr<int> Import(const ImportFlags& flags);
+
+struct ExportFlags : VectorFlags {
+  std::string format;
+  bool stored_only = false;
+};
+absl::StatusOr<int> Export(const ExportFlags& flags);
+
 absl::StatusOr<int> Devices(bool json);
 
 // Empty or 0 stands for a flag that was not given.

@@ -27,7 +27,8 @@ bool Answered(const ShardStatus& shard) { return shard.state != ShardState::kUnr
 
 // Whether waiting longer could change anything.
 bool Settled(const ShardStatus& shard) {
-  return Answered(shard) && shard.state != ShardState::kForming;
+  return Answered(shard) && shard.state != ShardState::kForming &&
+         shard.state != ShardState::kRestoring;
 }
 
 bool Usable(const ShardStatus& shard) {

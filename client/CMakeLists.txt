@@ -1,10 +1,11 @@
 embank_library(embank_client
   arguments.cc batch_plan.cc call_queue.cc catalog_calls.cc client.cc cluster.cc cluster_status.cc
-  connection.cc control_call.cc fork_guard.cc lookup.cc maybe_applied.cc pending.cc pipeline.cc
-  removal.cc scanner.cc shard_request.cc table.cc table_lookup.cc table_write.cc write.cc)
+  connection.cc control_call.cc export.cc fork_guard.cc import.cc lookup.cc maybe_applied.cc
+  pending.cc pipeline.cc records.cc removal.cc restore.cc restore_plan.cc save.cc scan_call.cc
+  scanner.cc shard_request.cc table.cc table_lookup.cc table_write.cc write.cc)
 target_include_directories(embank_client
   PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
-target_link_libraries(embank_client PUBLIC embank_common PRIVATE embank_wire)
+target_link_libraries(embank_client PUBLIC embank_common PRIVATE embank_io embank_wire)
 set_target_properties(embank_client PROPERTIES EXPORT_NAME client)
 add_library(embank::client ALIAS embank_client)
 

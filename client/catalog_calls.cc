@@ -74,6 +74,12 @@ absl::StatusOr<TableReport> CreateTable(const Cluster& cluster, const TableSpec&
     return AboutTable(spec.name, absl::InvalidArgumentError("set exist_ok or replace, not both"));
   }
   const TableEntry entry{RandomId(), std::move(resolved)};
+  EMBANK_RETURN_IF_ERROR(CreateEntry(cluster, entry, options));
+  if (options.exist_ok) return FindTable(cluster, spec.name);
+  return TableReport{.entry = entry, .step = 0, .stored_rows = entry.spec.grow ? 0 : spec.rows};
+}
+
+absl::Status CreateEntry(const Cluster& cluster, const TableEntry& entry, CreateOptions options) {
   v1::CreateTableRequest request;
   request.set_generation(cluster.layout.generation);
   *request.mutable_table() = wire::ToProto(entry);
@@ -82,10 +88,18 @@ absl::StatusOr<TableReport> CreateTable(const Cluster& cluster, const TableSpec&
   request.set_wait_ms(ControlWaitMs(cluster.timeout));
   const Outcome outcome = RunControlCall(cluster.coordinator(), wire::kCreateTable,
                                          wire::Encode(request), cluster.timeout);
-  EMBANK_RETURN_IF_ERROR(outcome.done ? outcome.status
-                                      : CancelCreation(cluster, request, outcome.status));
-  if (options.exist_ok) return FindTable(cluster, spec.name);
-  return TableReport{.entry = entry, .step = 0, .stored_rows = entry.spec.grow ? 0 : spec.rows};
+  return outcome.done ? outcome.status : CancelCreation(cluster, request, outcome.status);
+}
+
+Outcome CommitTables(const Cluster& cluster, const std::vector<uint64_t>& table_ids, Commit how) {
+  v1::CommitRequest request;
+  request.set_generation(cluster.layout.generation);
+  request.mutable_table_ids()->Add(table_ids.begin(), table_ids.end());
+  request.set_replace(how == Commit::kReplacing);
+  request.set_renew(how == Commit::kNotYet);
+  request.set_wait_ms(ControlWaitMs(cluster.timeout));
+  return RunControlCall(cluster.coordinator(), wire::kCommit, wire::Encode(request),
+                        cluster.timeout);
 }
 
 absl::StatusOr<TableReport> FindTable(const Cluster& cluster, const std::string& name) {
@@ -100,13 +114,17 @@ absl::StatusOr<std::vector<TableReport>> ListTables(const Cluster& cluster) {
 absl::Status DropTable(const Cluster& cluster, const std::string& name) {
   EMBANK_ASSIGN_OR_RETURN(const TableReport table,
                           Find(cluster, {cluster.endpoints[cluster.layout.coordinator]}, 0, name));
+  return DropEntry(cluster, table.entry);
+}
+
+absl::Status DropEntry(const Cluster& cluster, const TableEntry& entry) {
   v1::DropTableRequest request;
   request.set_generation(cluster.layout.generation);
-  request.set_table_id(table.entry.id);
+  request.set_table_id(entry.id);
   request.set_wait_ms(ControlWaitMs(cluster.timeout));
   const Outcome outcome = RunControlCall(cluster.coordinator(), wire::kDropTable,
                                          wire::Encode(request), cluster.timeout);
-  const absl::Status status = AboutTable(name, outcome.status);
+  const absl::Status status = AboutTable(entry.spec.name, outcome.status);
   return outcome.done ? status : MarkMaybeApplied(status, "the table may have been dropped");
 }
 

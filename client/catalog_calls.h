@@ -8,6 +8,7 @@
 #include <embank/client.h>
 
 #include "client/cluster.h"
+#include "common/outcome.h"
 
 namespace embank::internal {
 
@@ -19,5 +20,14 @@ absl::StatusOr<TableReport> FindTable(const Cluster& cluster, const std::string&
 absl::StatusOr<std::vector<TableReport>> ListTables(const Cluster& cluster);
 
 absl::Status DropTable(const Cluster& cluster, const std::string& name);
+
+// The same two for a table that may be staged. Its spec is resolved.
+absl::Status CreateEntry(const Cluster& cluster, const TableEntry& entry, CreateOptions options);
+absl::Status DropEntry(const Cluster& cluster, const TableEntry& entry);
+
+enum class Commit { kUnderFreeNames, kReplacing, kNotYet };
+
+// Lists staged tables and ends a restore; or with kNotYet, keeps the tables from lapsing.
+Outcome CommitTables(const Cluster& cluster, const std::vector<uint64_t>& table_ids, Commit how);
 
 }  // namespace embank::internal

@@ -19,20 +19,20 @@
 namespace embank::internal {
 namespace {
 
-using Reports = std::vector<absl::StatusOr<ShardReport>>;
-
-// The layout of the cluster that the probed shards are in, or null if none is in one.
+// The layout of the cluster that the probed shards are in, or null if none is in one. After a
+// restore, shards may be in several of its generations; it is then the latest.
 absl::StatusOr<const Layout*> FindLayout(const Endpoints& listed, const Reports& reports) {
   std::optional<size_t> first;
   for (size_t i = 0; i < reports.size(); ++i) {
     if (!reports[i].ok() && !IsTransient(reports[i].status())) return reports[i].status();
     if (!reports[i].ok() || !reports[i]->layout) continue;
     if (!first) first = i;
-    if (reports[i]->layout->generation != reports[*first]->layout->generation) {
+    if (!reports[i]->layout->IsRelatedTo(*reports[*first]->layout)) {
       return absl::FailedPreconditionError(
           absl::StrCat("shards ", listed[*first]->address(), " and ", listed[i]->address(),
                        " are in different clusters; list the shards of one"));
     }
+    if (reports[i]->layout->Replaces(reports[*first]->layout->generation)) first = i;
   }
   return first ? &*reports[*first]->layout : nullptr;
 }
@@ -79,15 +79,11 @@ absl::StatusOr<uint32_t> AgreeOnPartitions(const Endpoints& listed, const Report
 
 // Every report is of a blank shard.
 absl::Status Form(const Endpoints& listed, const Reports& reports, absl::Duration timeout) {
-  std::vector<Member> members;
+  EMBANK_ASSIGN_OR_RETURN(const std::vector<Member> members, MembersOf(listed, reports));
   size_t lowest = 0;
-  for (size_t i = 0; i < listed.size(); ++i) {
-    const std::string& advertised = reports[i]->advertised_address;
-    members.push_back(
-        {advertised.empty() ? listed[i]->address() : advertised, reports[i]->instance});
+  for (size_t i = 0; i < members.size(); ++i) {
     if (members[i].instance < members[lowest].instance) lowest = i;
   }
-  EMBANK_RETURN_IF_ERROR(ValidateMembers(members));
   EMBANK_ASSIGN_OR_RETURN(const uint32_t partitions, AgreeOnPartitions(listed, reports));
 
   v1::FormRequest request;
@@ -98,6 +94,22 @@ absl::Status Form(const Endpoints& listed, const Reports& reports, absl::Duratio
 }
 
 }  // namespace
+
+void Cluster::TrySharedMemory() const {
+  for (size_t i = 0; i < endpoints.size(); ++i)
+    endpoints[i]->TrySharedMemory(layout.members[i].instance);
+}
+
+absl::StatusOr<std::vector<Member>> MembersOf(const Endpoints& listed, const Reports& reports) {
+  std::vector<Member> members;
+  for (size_t i = 0; i < listed.size(); ++i) {
+    const std::string& advertised = reports[i]->advertised_address;
+    members.push_back(
+        {advertised.empty() ? listed[i]->address() : advertised, reports[i]->instance});
+  }
+  EMBANK_RETURN_IF_ERROR(ValidateMembers(members));
+  return members;
+}
 
 absl::StatusOr<Endpoints> MakeEndpoints(const std::vector<std::string>& addresses) {
   EMBANK_RETURN_IF_ERROR(CheckNotForked());

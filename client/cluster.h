@@ -23,6 +23,9 @@ struct Cluster {
   absl::Duration timeout;
 
   wire::Endpoint& coordinator() const { return *endpoints[layout.coordinator]; }
+
+  // Call it before the endpoints are shared among threads.
+  void TrySharedMemory() const;
 };
 
 // Finds the cluster that the shards at `addresses` belong to, or forms one if all are blank.
@@ -31,7 +34,12 @@ absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
 
 absl::StatusOr<Endpoints> MakeEndpoints(const std::vector<std::string>& addresses);
 
+using Reports = std::vector<absl::StatusOr<ShardReport>>;
+
+// What the layout of a cluster of these shards would say of them. Every report is OK.
+absl::StatusOr<std::vector<Member>> MembersOf(const Endpoints& listed, const Reports& reports);
+
 // Asks each shard once who it is, whether or not it is in a cluster.
-std::vector<absl::StatusOr<ShardReport>> Probe(const Endpoints& endpoints, absl::Duration timeout);
+Reports Probe(const Endpoints& endpoints, absl::Duration timeout);
 
 }  // namespace embank::internal

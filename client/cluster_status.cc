@@ -62,6 +62,8 @@ ShardStatus Judge(const Answer& answer, const Member* member) {
   } else if (member != nullptr && !IsFrom(answer, *member)) {
     status.state = ShardState::kLost;
     status.problem = absl::StrCat("shard ", answer.address, " restarted and lost its rows");
+  } else if (member != nullptr && report.restoring) {
+    status.state = ShardState::kRestoring;
   } else if (member != nullptr) {
     status.state = report.layout ? ShardState::kReady : ShardState::kForming;
   } else if (report.layout) {
@@ -104,6 +106,8 @@ std::string ToString(ShardState state) {
       return "blank";
     case ShardState::kForming:
       return "forming";
+    case ShardState::kRestoring:
+      return "restoring";
     case ShardState::kLost:
       return "lost";
     case ShardState::kUnreachable:
@@ -121,11 +125,14 @@ absl::StatusOr<ClusterStatus> GetClusterStatus(const std::vector<std::string>& a
   Ask(listed, timeout, answers);
 
   ClusterStatus status;
-  const auto formed = std::find_if(answers.begin(), answers.end(), [](const Answer& answer) {
-    return answer.report.ok() && answer.report->layout;
-  });
-  if (formed != answers.end()) {
-    const Layout layout = *formed->report->layout;
+  std::optional<Layout> latest;  // Of the first cluster that is found.
+  for (const Answer& answer : answers) {
+    if (!answer.report.ok()) continue;
+    const std::optional<Layout>& found = answer.report->layout;
+    if (found && (!latest || found->Replaces(latest->generation))) latest = found;
+  }
+  if (latest) {
+    const Layout& layout = *latest;
     internal::Endpoints unlisted;
     for (const Member& member : layout.members) {
       if (FindAnswer(answers, member) == nullptr) {

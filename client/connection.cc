@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "client/batch_plan.h"
+#include "client/catalog_calls.h"
 #include "client/fork_guard.h"
 #include "client/lookup.h"
 #include "client/write.h"
@@ -29,28 +30,35 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(
   TeachMallocToKeepReplyBuffers();
   // A forked child leaks it, because destroying it would join threads and close the parent's
   // sockets.
-  std::shared_ptr<Connection> connection(new Connection(options), [](Connection* unused) {
-    if (CheckNotForked().ok()) delete unused;
-  });
+  std::shared_ptr<Connection> connection(new Connection(addresses, options),
+                                         [](Connection* unused) {
+                                           if (CheckNotForked().ok()) delete unused;
+                                         });
   EMBANK_RETURN_IF_ERROR(connection->Join(addresses));
   return connection;
 }
 
 absl::Status Connection::Join(const std::vector<std::string>& addresses) {
   EMBANK_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(addresses, options_.timeout));
-  for (size_t i = 0; options_.transport == Transport::kAuto && i < cluster.endpoints.size(); ++i) {
-    cluster.endpoints[i]->TrySharedMemory(cluster.layout.members[i].instance);
-  }
+  Use(std::move(cluster));
+  return absl::OkStatus();
+}
+
+void Connection::Use(Cluster cluster) {
+  if (options_.transport == Transport::kAuto) cluster.TrySharedMemory();
   auto joined = std::make_shared<const Cluster>(std::move(cluster));
   std::lock_guard lock(mutex_);
   cluster_.swap(joined);
-  return absl::OkStatus();
+}
+
+void Connection::WaitForBackgroundCalls() {
+  writes_.WaitUntilEmpty();
+  lookups_.WaitUntilEmpty();
 }
 
 void Connection::Close() {
   if (!CheckNotForked().ok()) return;
-  writes_.WaitUntilEmpty();
-  lookups_.WaitUntilEmpty();
+  WaitForBackgroundCalls();
   std::shared_ptr<const Cluster> none;
   outputs_.Release();
   std::lock_guard lock(mutex_);
@@ -64,11 +72,34 @@ absl::StatusOr<std::shared_ptr<const Cluster>> Connection::cluster() const {
   return cluster_;
 }
 
-absl::StatusOr<std::shared_ptr<const Cluster>> Connection::ClusterOf(
-    const TableState& table) const {
+absl::StatusOr<std::shared_ptr<const Cluster>> Connection::ClusterOf(TableState& table) {
   EMBANK_ASSIGN_OR_RETURN(auto current, cluster());
-  EMBANK_RETURN_IF_ERROR(table.CheckIsIn(current->layout));
+  EMBANK_RETURN_IF_ERROR(CheckIsIn(*current, table));
   return current;
+}
+
+absl::Status Connection::CheckIsIn(const Cluster& cluster, TableState& table) {
+  if (table.generation == cluster.layout.generation) return absl::OkStatus();
+  const std::string& name = table.entry.spec.name;
+  if (!cluster.layout.Replaces(table.generation)) {
+    return AboutTable(name, absl::DataLossError("its shards restarted and lost its rows"));
+  }
+  EMBANK_ASSIGN_OR_RETURN(const TableReport report, FindTable(cluster, name));
+  if (report.entry.id != table.entry.id) {
+    return AboutTable(
+        name, absl::NotFoundError("a restore has replaced it with another, so open it again"));
+  }
+  Adopt(cluster, report);
+  return absl::OkStatus();
+}
+
+std::vector<TableEntry> Connection::OpenTables() const {
+  std::vector<TableEntry> entries;
+  std::lock_guard lock(mutex_);
+  for (const auto& [id, weak] : tables_) {
+    if (const auto state = weak.lock()) entries.push_back(state->entry);
+  }
+  return entries;
 }
 
 Table Connection::Adopt(const Cluster& cluster, const TableReport& report) {
@@ -78,6 +109,10 @@ Table Connection::Adopt(const Cluster& cluster, const TableReport& report) {
     absl::erase_if(tables_, [](const auto& entry) { return entry.second.expired(); });
     tables_[report.entry.id] = state =
         std::make_shared<TableState>(report.entry, cluster.layout.generation);
+  }
+  if (cluster.layout.Replaces(state->generation)) {  // A restore may have turned the step back.
+    state->step = report.step;
+    state->generation = cluster.layout.generation;
   }
   RaiseTo(state->step, report.step);
   state->stored_rows = report.stored_rows;
@@ -94,7 +129,7 @@ Buffer Connection::AllocateOutput(size_t bytes) {
 absl::Status Connection::Lookup(std::span<const LookupArguments> lookups) {
   EMBANK_ASSIGN_OR_RETURN(const auto current, cluster());
   for (const LookupArguments& lookup : lookups) {
-    EMBANK_RETURN_IF_ERROR(lookup.target.table->CheckIsIn(current->layout));
+    EMBANK_RETURN_IF_ERROR(CheckIsIn(*current, *lookup.target.table));
   }
   return RunLookups(*current, lookups, options_, outputs_);
 }
@@ -112,7 +147,7 @@ absl::Status Connection::Write(std::span<const WriteArguments> writes, Merge mer
 absl::Status Connection::WriteNow(std::span<const WriteArguments> writes, Merge merge) {
   EMBANK_ASSIGN_OR_RETURN(const auto current, cluster());
   for (const WriteArguments& write : writes) {
-    EMBANK_RETURN_IF_ERROR(write.target.table->CheckIsIn(current->layout));
+    EMBANK_RETURN_IF_ERROR(CheckIsIn(*current, *write.target.table));
   }
   return RunWrites(*current, writes, merge, options_, writers_);
 }

@@ -27,11 +27,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   // Finds or forms the cluster at `addresses`, and uses it from now on.
   absl::Status Join(const std::vector<std::string>& addresses);
+  void Use(Cluster cluster);
   void Close();
   absl::StatusOr<std::shared_ptr<const Cluster>> cluster() const;
 
   // The same, if the table is in it.
-  absl::StatusOr<std::shared_ptr<const Cluster>> ClusterOf(const TableState& table) const;
+  absl::StatusOr<std::shared_ptr<const Cluster>> ClusterOf(TableState& table);
+  const std::vector<std::string>& given_addresses() const { return given_addresses_; }
+  const ClientOptions& options() const { return options_; }
+  std::vector<TableEntry> OpenTables() const;  // Those that have handles.
+  void WaitForBackgroundCalls();
   WriterPool& writers() { return writers_; }
   // Every change to rows comes after this, so that it overtakes no background write or prefetch.
   absl::Status WaitForTurn();
@@ -50,11 +55,16 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Pending WriteAsync(absl::StatusOr<std::vector<WriteArguments>> writes, Merge merge);
 
  private:
-  explicit Connection(ClientOptions options) : options_(options) {}
+  Connection(std::vector<std::string> addresses, ClientOptions options)
+      : given_addresses_(std::move(addresses)), options_(options) {}
+
+  // Carries a handle over a restore, if its table has come through that. Otherwise fails.
+  absl::Status CheckIsIn(const Cluster& cluster, TableState& table);
 
   absl::Status WriteNow(std::span<const WriteArguments> writes, Merge merge);
   Pending Start(CallQueue& queue, std::function<absl::Status()> call);
 
+  const std::vector<std::string> given_addresses_;
   const ClientOptions options_;
   WriterPool writers_;
   wire::SharedOutputs outputs_;
@@ -72,7 +82,7 @@ struct TableAccess {
   static Table Make(std::shared_ptr<Connection> connection, std::shared_ptr<TableState> state) {
     return {std::move(connection), std::move(state)};
   }
-  static const Connection* ConnectionOf(const Table& table) { return table.connection_.get(); }
+  static Connection* ConnectionOf(const Table& table) { return table.connection_.get(); }
   static const std::shared_ptr<TableState>& StateOf(const Table& table) { return table.state_; }
 };
 

@@ -1,15 +1,13 @@
-#include <algorithm>
+#include <cstring>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
 #include <embank/table.h>
 
 #include "client/connection.h"
+#include "client/scan_call.h"
 #include "common/exhaustion.h"
 #include "common/status_macros.h"
-#include "common/wire/call.h"
-#include "common/wire/methods.h"
-#include "embank/v1/shard.pb.h"
 
 namespace embank {
 
@@ -20,40 +18,19 @@ Scanner::Scanner(std::shared_ptr<internal::Connection> connection,
 absl::StatusOr<StoredRows> Scanner::Next() {
   EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->ClusterOf(*table_));
   StoredRows found;
-  const auto ask_next_shard = [&] {
-    v1::ScanRequest request;
-    request.set_generation(cluster->layout.generation);
-    request.set_table_id(table_->entry.id);
-    request.mutable_from()->set_partition(partition_);
-    request.mutable_from()->set_cursor(cursor_);
-    request.set_most(std::min<size_t>(batch_size_, internal::UnitsPerPiece(table_->row_bytes())));
-    wire::Call call{cluster->endpoints[shard_].get()};
-    call.channel = call.endpoint->LeaseChannel();
-    call.request = wire::MessageWriter(call.channel).Finish(request);
-    call.reply_bytes = request.most() * table_->row_bytes();
-    wire::CallAll(wire::kScan, {&call, 1}, {.timeout = cluster->timeout});
-
-    v1::ScanReply reply;
-    EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::DecodeReply(call, reply));
-    const size_t count = arrays.ids.remaining() / sizeof(int64_t);
-    if (arrays.values.remaining() != count * table_->row_bytes()) {
-      return absl::InternalError(absl::StrCat("shard ", call.endpoint->address(),
-                                              " sent rows that do not match their IDs"));
-    }
-    found = {arrays.ids.Read<int64_t>(count), arrays.values.Read<float>(count * table_->dim())};
-    partition_ = reply.next().partition();
-    cursor_ = reply.next().cursor();
-    if (!reply.has_next()) ++shard_;
-    return absl::OkStatus();
+  const auto keep = [&](std::span<const int64_t> ids, std::span<const std::byte* const> rows) {
+    found = {{ids.begin(), ids.end()}, std::vector<float>(rows.size() * table_->dim())};
+    for (size_t i = 0; i < rows.size(); ++i)
+      memcpy(&found.rows[i * table_->dim()], rows[i], table_->row_bytes());
   };
-  absl::Status status;
-  if (batch_size_ < 1)
-    status = absl::InvalidArgumentError(
-        absl::StrCat("batch_size must be at least 1, not ", batch_size_));
-  while (status.ok() && found.ids.empty() && shard_ < cluster->endpoints.size()) {
-    status = CatchExhaustion("the client", ask_next_shard);
-  }
-  EMBANK_RETURN_IF_ERROR(AboutTable(table_->entry.spec.name, status));
+  EMBANK_RETURN_IF_ERROR(AboutTable(table_->entry.spec.name, CatchExhaustion("the client", [&] {
+                                      if (batch_size_ < 1)
+                                        return absl::InvalidArgumentError(absl::StrCat(
+                                            "batch_size must be at least 1, not ", batch_size_));
+                                      return internal::ScanSome(*cluster, table_->entry,
+                                                                internal::Scanned::kFloats,
+                                                                batch_size_, place_, keep);
+                                    })));
   return found;
 }
 

@@ -13,6 +13,7 @@ inline std::vector<TableReport> TableTotals(const ShardReport& catalog_holder,
                                             const std::vector<ShardReport>& shards) {
   std::vector<TableReport> totals;
   for (const TableReport& listed : catalog_holder.tables) {
+    if (listed.entry.staged) continue;
     TableReport& total = totals.emplace_back(TableReport{listed.entry});
     for (const ShardReport& shard : shards) {
       for (const TableReport& share : shard.tables) {

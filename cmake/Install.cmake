@@ -2,7 +2,7 @@ include(CMakePackageConfigHelpers)
 
 set(package_dir "${CMAKE_INSTALL_LIBDIR}/cmake/embank")
 
-install(TARGETS embank_client embank_wire embank_proto embank_common EXPORT embank)
+install(TARGETS embank_client embank_io embank_wire embank_proto embank_common EXPORT embank)
 if(TARGET embank_cli)
   install(TARGETS embank_cli EXPORT embank)
 endif()

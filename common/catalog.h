@@ -14,6 +14,10 @@ namespace embank {
 struct TableEntry {
   uint64_t id = 0;  // Random, so that a late write misses a table re-created under the same name.
   TableSpec spec;   // Its seed is set.
+  // It is being restored or imported. Until that is committed it is not listed, and does not hold
+  // its name.
+  bool staged = false;
+  int64_t first_step = 0;
 };
 
 // All that the coordinator decides. It gives each shard a copy, and the highest version wins.
@@ -22,6 +26,7 @@ struct Catalog {
   Layout layout;
   std::vector<TableEntry> tables;
   std::optional<TableEntry> pending;  // Being built on the shards; clients do not see it yet.
+  bool restoring = false;
 };
 
 // One shard's share of one table.
@@ -45,6 +50,8 @@ struct ShardReport {
   int64_t memory_limit = 0;
   std::vector<TableReport> tables;
   std::string failure = {};  // Of its device. If there is one, its rows are lost.
+  bool restoring = false;
+  std::optional<int64_t> memory_available = {};  // On its machine, if its rows are there.
 };
 
 }  // namespace embank

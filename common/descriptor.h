@@ -21,6 +21,7 @@ class Descriptor {
 
   explicit operator bool() const { return fd_ >= 0; }
   int get() const { return fd_; }
+  void Release() { fd_ = -1; }  // Something else has taken it over.
 
  private:
   int fd_;

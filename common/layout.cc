@@ -1,5 +1,6 @@
 #include "common/layout.h"
 
+#include <algorithm>
 #include <bit>
 #include <utility>
 
@@ -17,6 +18,17 @@ std::optional<uint32_t> Layout::IndexOf(uint64_t instance) const {
     if (members[i].instance == instance) return i;
   }
   return std::nullopt;
+}
+
+bool Layout::Replaces(uint64_t other) const {
+  return std::find(ancestors.begin(), ancestors.end(), other) != ancestors.end();
+}
+
+bool Layout::IsRelatedTo(const Layout& other) const {
+  return generation == other.generation || Replaces(other.generation) ||
+         other.Replaces(generation) ||
+         std::any_of(ancestors.begin(), ancestors.end(),
+                     [&](uint64_t one) { return other.Replaces(one); });
 }
 
 std::vector<uint32_t> Layout::PartitionsOf(uint32_t member) const {
@@ -66,6 +78,8 @@ absl::Status ValidateMembers(const std::vector<Member>& members) {
 
 absl::Status ValidateLayout(const Layout& layout) {
   if (layout.generation == 0) return absl::InvalidArgumentError("the layout has no generation");
+  if (layout.ancestors.size() > kMostAncestors)
+    return absl::InvalidArgumentError("the layout has too many ancestors");
   EMBANK_RETURN_IF_ERROR(ValidateMembers(layout.members));
   EMBANK_RETURN_IF_ERROR(ValidatePartitionCount(std::ssize(layout.owners)));
   uint32_t highest = layout.coordinator;

@@ -12,6 +12,10 @@
 namespace embank {
 
 inline constexpr uint32_t kDefaultPartitions = 256;
+inline constexpr size_t kMostAncestors = 1024;
+
+// While a restore is under way, shards answer only to this in place of their generation.
+inline uint64_t RestorersGeneration(uint64_t generation) { return ~generation; }
 
 struct Member {
   std::string address;
@@ -26,6 +30,16 @@ struct Layout {
   uint32_t coordinator = 0;      // An index into `members`.
   std::vector<uint32_t> owners;  // An index into `members` for each partition.
 
+  // The generations that restores have replaced to get here; the latest kMostAncestors, oldest
+  // first.
+  std::vector<uint64_t> ancestors = {};
+
+  bool Replaces(uint64_t other) const;  // Whether that generation is an ancestor.
+  bool PlacesRowsAs(const Layout& other) const {
+    return members == other.members && owners == other.owners;
+  }
+  // Whether the two are generations of one cluster.
+  bool IsRelatedTo(const Layout& other) const;
   Partitioner partitioner() const { return Partitioner(static_cast<uint32_t>(owners.size())); }
   std::optional<uint32_t> IndexOf(uint64_t instance) const;
   std::vector<uint32_t> PartitionsOf(uint32_t member) const;

@@ -1,10 +1,12 @@
 #include <algorithm>
+#include <bit>
 #include <cmath>
 
 #include <absl/strings/str_cat.h>
 #include <embank/plan.h>
 
 #include "common/layout.h"
+#include "common/pages.h"
 #include "common/sizing.h"
 #include "common/spec.h"
 #include "common/status_macros.h"
@@ -57,6 +59,24 @@ absl::Status PlanTrainer(const TableSpec& spec, const TrainerSpec& trainer, Plan
 }
 
 }  // namespace
+
+// A huge page, but less under a tiny limit, and more under one that would otherwise take more
+// mappings than the kernel allows a process.
+size_t SlabBytesUnder(int64_t memory_limit) {
+  const auto bytes = static_cast<size_t>(memory_limit);
+  const size_t least = std::clamp<size_t>(std::bit_floor(bytes / 64), 4096, kHugePageBytes);
+  return std::clamp<size_t>(std::bit_ceil(bytes / 16384), least, size_t{256} << 20);
+}
+
+double LoadedBytes(const TableSpec& spec, int64_t rows, int64_t memory_limit) {
+  const double records = static_cast<double>(rows) * static_cast<double>(RecordBytes(spec));
+  if (!spec.grow) return records;
+  const auto slab = static_cast<double>(SlabBytesUnder(memory_limit));
+  const double used = std::max(std::floor(slab / static_cast<double>(RecordBytes(spec))), 1.0) *
+                      static_cast<double>(RecordBytes(spec));
+  return std::ceil(records / used) * std::max(slab, used) +
+         static_cast<double>(rows) * kIndexBytesPerRow;
+}
 
 std::optional<int64_t> ShardsFor(const TableSpec& spec, uint32_t partitions, int64_t shard_bytes) {
   const Partitioner partitioner(partitions);

@@ -22,6 +22,11 @@ absl::StatusOr<TableSpec> ResolveSpec(TableSpec spec);
 // A row is stored as one record: its weights, then its optimizer state, with no padding.
 int64_t WeightBytes(const TableSpec& spec);
 int64_t RecordBytes(const TableSpec& spec);
+// All that a shard knows of a row: its record, and in a growing table the low 32 bits of the last
+// step that wrote it.
+inline int64_t WholeRecordBytes(const TableSpec& spec) {
+  return RecordBytes(spec) + (spec.grow ? 4 : 0);
+}
 
 double LearningRate(const Optimizer& optimizer);
 

@@ -4,8 +4,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
 find_package(nanobind CONFIG REQUIRED)
 
 nanobind_add_module(embank_python NB_SUPPRESS_WARNINGS NOSTRIP NB_DOMAIN embank
-  native/client.cc native/module.cc native/rows.cc native/specs.cc native/stored_rows.cc
-  native/sums.cc native/waiting.cc)
+  native/client.cc native/files.cc native/module.cc native/rows.cc native/specs.cc
+  native/stored_rows.cc native/sums.cc native/waiting.cc)
 target_include_directories(embank_python PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(embank_python PRIVATE EMBANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embank_python PRIVATE embank_client)

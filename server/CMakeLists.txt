@@ -13,8 +13,8 @@ target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)
 
 embank_library(embank_rpc
   rpc/control_handlers.cc rpc/grpc_peers.cc rpc/listen_address.cc rpc/local_server.cc
-  rpc/lookup_handler.cc rpc/request_parts.cc rpc/server.cc rpc/stored_rows_handlers.cc
-  rpc/write_handlers.cc)
+  rpc/lookup_handler.cc rpc/record_handlers.cc rpc/request_parts.cc rpc/server.cc
+  rpc/stored_rows_handlers.cc rpc/write_handlers.cc)
 target_link_libraries(embank_rpc PUBLIC embank_cluster PRIVATE embank_wire)
 
 # OpenGpu, for whichever of the two this build is.

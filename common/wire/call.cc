@@ -20,7 +20,7 @@ std::string ShardName(const Call& call) { return "shard " + call.endpoint->addre
 bool IsRefusal(const absl::Status& status) {
   return absl::IsInvalidArgument(status) || absl::IsOutOfRange(status) ||
          absl::IsNotFound(status) || absl::IsFailedPrecondition(status) ||
-         absl::IsDataLoss(status) || absl::IsResourceExhausted(status);
+         absl::IsDataLoss(status) || absl::IsResourceExhausted(status) || absl::IsAborted(status);
 }
 
 }  // namespace
@@ -65,6 +65,10 @@ void CallAll(const char* method, std::span<Call> calls, const CallOptions& optio
 }
 
 absl::Status WorstError(std::span<const Call> calls) {
+  // That a restore has replaced the cluster says more than that one of its old shards is blank.
+  for (const Call& call : calls) {
+    if (absl::IsAborted(call.reply.status())) return call.reply.status();
+  }
   absl::Status transient;
   for (const Call& call : calls) {
     if (!call.reply.ok() && !IsTransient(call.reply.status())) return call.reply.status();

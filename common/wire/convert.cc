@@ -120,6 +120,8 @@ absl::StatusOr<std::vector<Member>> FromProto(
 v1::TableEntry ToProto(const TableEntry& entry) {
   v1::TableEntry proto;
   proto.set_id(entry.id);
+  proto.set_staged(entry.staged);
+  proto.set_first_step(entry.first_step);
   v1::TableSpec& spec = *proto.mutable_spec();
   spec.set_name(entry.spec.name);
   spec.set_rows(entry.spec.rows);
@@ -146,7 +148,9 @@ absl::StatusOr<TableEntry> FromProto(const v1::TableEntry& proto) {
   EMBANK_ASSIGN_OR_RETURN(spec.init, GetInitializer(proto.spec()));
   EMBANK_ASSIGN_OR_RETURN(spec.optimizer, GetOptimizer(proto.spec()));
   EMBANK_ASSIGN_OR_RETURN(spec, ResolveSpec(spec));
-  return TableEntry{proto.id(), std::move(spec)};
+  if (proto.first_step() < 0 || proto.first_step() > int64_t{1} << 62)
+    return absl::InvalidArgumentError("the first step is out of range");
+  return TableEntry{proto.id(), std::move(spec), proto.staged(), proto.first_step()};
 }
 
 v1::Layout ToProto(const Layout& layout) {
@@ -155,6 +159,7 @@ v1::Layout ToProto(const Layout& layout) {
   for (const Member& member : layout.members) *proto.add_members() = ToProto(member);
   proto.set_coordinator(layout.coordinator);
   proto.mutable_owners()->Add(layout.owners.begin(), layout.owners.end());
+  proto.mutable_ancestors()->Add(layout.ancestors.begin(), layout.ancestors.end());
   return proto;
 }
 
@@ -162,7 +167,8 @@ absl::StatusOr<Layout> FromProto(const v1::Layout& proto) {
   Layout layout{.generation = proto.generation(),
                 .members = {},
                 .coordinator = proto.coordinator(),
-                .owners = {proto.owners().begin(), proto.owners().end()}};
+                .owners = {proto.owners().begin(), proto.owners().end()},
+                .ancestors = {proto.ancestors().begin(), proto.ancestors().end()}};
   EMBANK_ASSIGN_OR_RETURN(layout.members, FromProto(proto.members()));
   EMBANK_RETURN_IF_ERROR(ValidateLayout(layout));
   return layout;
@@ -171,6 +177,7 @@ absl::StatusOr<Layout> FromProto(const v1::Layout& proto) {
 v1::Catalog ToProto(const Catalog& catalog) {
   v1::Catalog proto;
   proto.set_version(catalog.version);
+  proto.set_restoring(catalog.restoring);
   *proto.mutable_layout() = ToProto(catalog.layout);
   for (const TableEntry& entry : catalog.tables) *proto.add_tables() = ToProto(entry);
   if (catalog.pending) *proto.mutable_pending() = ToProto(*catalog.pending);
@@ -183,6 +190,7 @@ absl::StatusOr<Catalog> FromProto(const v1::Catalog& proto) {
   }
   Catalog catalog;
   catalog.version = proto.version();
+  catalog.restoring = proto.restoring();
   EMBANK_ASSIGN_OR_RETURN(catalog.layout, FromProto(proto.layout()));
   for (const v1::TableEntry& entry : proto.tables()) {
     EMBANK_ASSIGN_OR_RETURN(catalog.tables.emplace_back(), FromProto(entry));
@@ -212,6 +220,8 @@ v1::DescribeReply ToProto(const ShardReport& report) {
     out.set_memory_used(table.memory_used);
   }
   proto.set_failure(report.failure);
+  proto.set_restoring(report.restoring);
+  if (report.memory_available) proto.set_memory_available(*report.memory_available);
   return proto;
 }
 
@@ -226,7 +236,9 @@ absl::StatusOr<ShardReport> FromProto(const v1::DescribeReply& proto) {
                      .memory_used = proto.memory_used(),
                      .memory_limit = proto.memory_limit(),
                      .tables = {},
-                     .failure = proto.failure()};
+                     .failure = proto.failure(),
+                     .restoring = proto.restoring()};
+  if (proto.has_memory_available()) report.memory_available = proto.memory_available();
   if (proto.has_layout()) {
     EMBANK_ASSIGN_OR_RETURN(report.layout, FromProto(proto.layout()));
   }

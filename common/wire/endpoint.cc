@@ -31,6 +31,7 @@ void Endpoint::Distrust(const std::shared_ptr<grpc::Channel>& suspect) {
 }
 
 void Endpoint::TrySharedMemory(uint64_t instance) {
+  if (local_) return;
   local_ =
       std::make_shared<LocalChannels>(local::SocketName(instance, ParseHostPort(address_)->port));
 }

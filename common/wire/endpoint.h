@@ -29,7 +29,7 @@ class Endpoint {
   void Distrust(const std::shared_ptr<grpc::Channel>& suspect);
 
   // Lets LeaseChannel look for the shard with this instance on this host. Call it before the
-  // endpoint is shared among threads.
+  // endpoint is shared among threads; later calls do nothing.
   void TrySharedMemory(uint64_t instance);
 
   // Null if the call must go over gRPC.

@@ -21,8 +21,11 @@ from embank._errors import (
     DeadlineError,
     Error,
     FailedPreconditionError,
+    FileError,
+    FilePermissionError,
     InvalidArgumentError,
     InvalidTypeError,
+    MissingFileError,
     NotFoundError,
     OutOfMemoryError,
     OutOfRangeError,
@@ -30,6 +33,7 @@ from embank._errors import (
     StaleClientError,
     UnavailableError,
 )
+from embank._files import latest_checkpoint
 from embank._keys import hash_keys
 from embank._local import LocalCluster
 from embank._pending import Pending
@@ -59,9 +63,12 @@ __all__ = [
     "DeadlineError",
     "Error",
     "FailedPreconditionError",
+    "FileError",
+    "FilePermissionError",
     "InvalidArgumentError",
     "InvalidTypeError",
     "LocalCluster",
+    "MissingFileError",
     "Normal",
     "NotFoundError",
     "OutOfMemoryError",
@@ -78,6 +85,7 @@ __all__ = [
     "connect",
     "devices",
     "hash_keys",
+    "latest_checkpoint",
     "plan",
 ]
 

@@ -1,19 +1,26 @@
 """The connection to a cluster."""
 
+import dataclasses
 import math
 import numbers
 import os
 import threading
 import uuid
+import warnings
 import weakref
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, get_args
 
-from embank import _native, _specs
+from embank import _files, _native, _specs
 from embank._arrays import ArrayLike, Floats
 from embank._batches import Bags, Lookup, Update, copy_lookup, copy_update, lookup_item, update_item
-from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from embank._errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    InvalidTypeError,
+    StaleClientError,
+)
+from embank._files import FilePath
 from embank._pending import Abandoned, Pending
 from embank._specs import Adagrad, DType, Initializer, Normal, Optimizer, TableSpec, checked_name
 from embank._table import Table
@@ -26,7 +33,7 @@ UpdateItem: TypeAlias = (
 )
 
 
-@dataclass(frozen=True)
+@dataclasses.dataclass(frozen=True)
 class _Reference:
     """What a pickle holds of a client."""
 
@@ -218,9 +225,97 @@ class Client:
         self._drain(self._handle())
         self._abandoned.check(leave_running=0)
 
+    def save(
+        self,
+        path: FilePath,
+        extra: bytes = b"",
+        tables: Iterable[str | Table] | None = None,
+        *,
+        keep_last: int | None = None,
+        progress: bool | None = None,
+    ) -> None:
+        """Writes a checkpoint, with the optimizers' state, to the folder `path`.
+
+        It first waits for this client's background writes. Whatever happens, a checkpoint that
+        was there stays whole until the new one is.
+
+        Args:
+            extra: The trainer's own state, which `restore` returns.
+            tables: Which to save; by default all.
+            keep_last: Afterwards, removes all but this many of the newest checkpoints beside it
+                that have the same tables' names.
+            progress: Whether to show a bar; by default, on a terminal.
+        """
+        if not isinstance(extra, bytes | bytearray | memoryview):
+            raise InvalidTypeError(f"extra must be bytes, not {type(extra).__name__}")
+        listed = [tables] if isinstance(tables, str | Table) else tables
+        names = None if listed is None else [_name_of(table) for table in listed]
+        keep = None if keep_last is None else _files.whole_number("keep_last", keep_last)
+        self.flush()
+        with _files.progress_bar("saving", "B", progress) as show:
+            _native.save(self._handle(), _files.encoded(path), bytes(extra), names, keep, show)
+
+    def restore(self, path: FilePath, *, progress: bool | None = None) -> bytes:
+        """Replaces the tables that are in the checkpoint, and returns its `extra`.
+
+        A damaged checkpoint raises `DataLossError`, and one that does not fit `MemoryError`, before
+        any shard changes. On a whole cluster, other tables stay. One that has lost a shard is
+        formed anew, from the addresses that this client was given, with only these tables.
+
+        This client's handles go on working. Others raise `StaleClientError` until they reconnect.
+        """
+        self._abandoned.discard()  # What they wrote is about to be replaced.
+        with _files.progress_bar("restoring", "B", progress) as show:
+            extra = _native.restore(self._handle(), _files.encoded(path), show)
+        self._note_addresses()
+        return extra
+
+    def import_table(
+        self,
+        name: str,
+        path: FilePath,
+        reserved_rows: int = 0,
+        *,
+        tensor: str | None = None,
+        dtype: DType = "float32",
+        optimizer: Optimizer = Adagrad(),
+        grow: bool = False,
+        replace: bool = False,
+        progress: bool | None = None,
+    ) -> tuple[Table, list[str] | None]:
+        """Creates a table from .npy, .safetensors, word2vec, GloVe or fastText .vec, gzipped too.
+
+        The format is told from the content. A file that cannot be right raises `ValueError`, and
+        leaves no table.
+
+        Args:
+            reserved_rows: Rows of zeros before the file's, for padding and unknown IDs.
+            tensor: Which of a safetensors file, if several could be a table.
+            dtype, optimizer, grow, replace: As for `create_table`.
+
+        Returns:
+            The table, and the file's words or None. Word i has the ID `reserved_rows + i`. Bytes
+            that are not UTF-8 are decoded with "surrogateescape".
+        """
+        settings = _specs.to_native(TableSpec(name, 1, 1, dtype, Normal(), optimizer, None, grow))
+        reserved = _files.whole_number("reserved_rows", reserved_rows)
+        arguments = (_files.encoded(path), checked_name(tensor or ""), reserved, bool(replace))
+        with _files.progress_bar("importing", " rows", progress) as show:
+            table, words, oddities = _native.import_table(
+                self._handle(), settings, *arguments, show
+            )
+        for oddity in oddities:
+            warnings.warn(oddity, stacklevel=2)
+        return self._wrap(table), words
+
     def reconnect(self) -> None:
-        """Connects to all the shards again. If every one has restarted, forms a new cluster."""
+        """Connects to all the shards again, as it must after another client's `restore`.
+
+        If every one has restarted, it forms a new cluster.
+        """
+        self._abandoned.discard(StaleClientError)
         self._handle().reconnect()
+        self._note_addresses()
 
     def close(self) -> None:
         """Waits for background calls and closes the connections. Later calls fail."""
@@ -262,7 +357,7 @@ class Client:
     def _connect(self) -> _native.Client:
         with self._connecting:
             if self._connected is None:
-                token, options = self._reference.token, self._reference.options
+                options = self._reference.options
                 self._connected = _native.connect(
                     self.addresses,
                     options["timeout"],
@@ -270,8 +365,14 @@ class Client:
                     options["transport"] == "grpc",
                     _native.DType[options["wire_dtype"]],
                 )
-                self._reference = _Reference(token, tuple(self._connected.addresses), options)
+                self._note_addresses()
             return self._connected
+
+    def _note_addresses(self) -> None:
+        if self._connected is not None:
+            self._reference = dataclasses.replace(
+                self._reference, addresses=tuple(self._connected.addresses)
+            )
 
     def _drain(self, handle: _native.Client) -> None:
         """Waits for the background writes and prefetches, in a way that Ctrl-C ends."""
@@ -297,6 +398,10 @@ class Client:
                 items, (3, 4), "(table, ids, gradients)"
             )
         ]
+
+
+def _name_of(table: str | Table) -> str:
+    return table.name if isinstance(table, Table) else checked_name(table)
 
 
 def _checked_items(items: Iterable[Any], sizes: tuple[int, ...], form: str) -> list[Sequence[Any]]:

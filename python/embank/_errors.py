@@ -1,5 +1,7 @@
 """The exceptions. Each is also the built-in that a Python user would expect."""
 
+import errno
+
 
 class Error(Exception):
     """The base of everything that embank raises.
@@ -55,11 +57,23 @@ class FailedPreconditionError(Error, RuntimeError):
 
 
 class DataLossError(Error):
-    """A shard restarted and lost its rows."""
+    """A shard has lost its rows, or a checkpoint is damaged."""
 
 
 class StaleClientError(Error):
-    """The cluster has begun a new generation, which this client must `reconnect()` to."""
+    """A checkpoint is being restored, or has been since this client connected; `reconnect()`."""
+
+
+class FileError(Error, OSError):
+    """The system refused to read or write a file. `errno` says why."""
+
+
+class MissingFileError(FileError, FileNotFoundError):
+    """There is no such file or checkpoint."""
+
+
+class FilePermissionError(FileError, PermissionError):
+    """This process may not read or write the file."""
 
 
 _BY_STATUS_CODE: dict[int, type[Error]] = {
@@ -70,6 +84,7 @@ _BY_STATUS_CODE: dict[int, type[Error]] = {
     7: PermissionDeniedError,
     8: OutOfMemoryError,
     9: FailedPreconditionError,
+    10: StaleClientError,
     11: OutOfRangeError,
     14: UnavailableError,
     15: DataLossError,
@@ -77,9 +92,17 @@ _BY_STATUS_CODE: dict[int, type[Error]] = {
 }
 
 
-def from_status(code: int, message: bytes, maybe_applied: bool) -> Error:
+_BY_ERRNO = {errno.ENOENT: MissingFileError, errno.EACCES: FilePermissionError}
+
+
+def from_status(code: int, message: bytes, maybe_applied: bool, file_errno: int) -> Error:
     """The exception for a C++ status. The extension calls this."""
-    error = _BY_STATUS_CODE.get(code, Error)(message.decode(errors="replace"))
+    text = message.decode(errors="replace")
+    error: Error
+    if file_errno:
+        error = _BY_ERRNO.get(file_errno, FileError)(file_errno, text)
+    else:
+        error = _BY_STATUS_CODE.get(code, Error)(text)
     error.maybe_applied = maybe_applied
     return error
 

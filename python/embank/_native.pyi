@@ -1,5 +1,5 @@
 import enum
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -10,6 +10,8 @@ _Floats: TypeAlias = NDArray[np.float32]
 _Bags: TypeAlias = tuple[_Ids, bool, _Floats | None, bool] | None
 _Lookups: TypeAlias = Sequence[tuple[Table, _Ids, _Bags, _Floats]]
 _Updates: TypeAlias = Sequence[tuple[Table, _Ids, _Bags, _Floats, float | None]]
+
+_Show: TypeAlias = Callable[[int, int], None]
 
 version: str
 any_key: int
@@ -79,6 +81,38 @@ def delete(table: Table, ids: _Ids, /) -> int: ...
 def evict(table: Table, idle_steps: int, /) -> int: ...
 def scan(table: Table, batch_size: int, /) -> Scanner: ...
 def hash_keys(texts: list[object], /) -> _Ids: ...
+def save(
+    client: Client,
+    path: bytes,
+    extra: bytes,
+    tables: list[str] | None,
+    keep_last: int | None,
+    show: _Show,
+    /,
+) -> None: ...
+def restore(client: Client, path: bytes, show: _Show, /) -> bytes: ...
+def import_table(
+    client: Client,
+    settings: TableSpec,
+    path: bytes,
+    tensor: str,
+    reserved_rows: int,
+    replace: bool,
+    show: _Show,
+    /,
+) -> tuple[Table, list[str] | None, list[str]]: ...
+def export(
+    table: Table,
+    path: bytes,
+    format: str | None,
+    joined: bytes,
+    ends: _Ids | None,
+    reserved_rows: int,
+    stored_only: bool,
+    show: _Show,
+    /,
+) -> None: ...
+def latest_checkpoint(directory: bytes, /) -> bytes | None: ...
 def distinct(ids: _Ids, /) -> tuple[_Ids, _Ids]: ...
 def sum_by_id(
     pieces: Sequence[tuple[_Ids, _Floats, _Ids | None, _Floats | None]],

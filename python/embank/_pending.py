@@ -1,6 +1,7 @@
 """Calls in the background, and what becomes of those that nobody waits for."""
 
 import collections
+import contextlib
 import math
 import os
 import sys
@@ -51,6 +52,12 @@ class Abandoned:
             except Error as error:
                 error.args = (f"an earlier background write failed: {error}",)
                 raise
+
+    def discard(self, kind: type[Error] = Error) -> None:
+        """Waits for them all, and forgets their failures of this kind."""
+        while self.calls:
+            with contextlib.suppress(kind):
+                self.check(leave_running=0)
 
     def finish(self) -> None:
         """Waits for them all, when no later call is left to raise a failure."""

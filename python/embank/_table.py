@@ -1,15 +1,15 @@
 """The handle on one table."""
 
-import operator
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING, Any, NoReturn
 
 import numpy as np
 
-from embank import _native
+from embank import _files, _native
 from embank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids
 from embank._batches import BagMode, Bags, copy_lookup, lookup_item, update_item
 from embank._errors import InvalidTypeError, NotFoundError, OutOfRangeError
+from embank._files import FileFormat, FilePath
 from embank._pending import Pending
 from embank._specs import DType, Optimizer, TableSpec, about
 
@@ -153,7 +153,7 @@ class Table:
     def evict(self, idle_steps: int) -> int:
         """Removes the rows that have not been written for `idle_steps` steps; returns how many."""
         self.client._handle()
-        return _native.evict(self._handle(), self._count("idle_steps", idle_steps))
+        return _native.evict(self._handle(), _files.whole_number("idle_steps", idle_steps))
 
     def items(self, batch_size: int = 65_536) -> Iterator[tuple[Ids, Floats]]:
         """Yields `(ids, rows)` for all the stored rows, in batches, in no useful order.
@@ -161,13 +161,42 @@ class Table:
         Under concurrent writes it meets each row that stays stored exactly once.
         """
         self.client._handle()
-        scanner = _native.scan(self._handle(), self._count("batch_size", batch_size))
+        scanner = _native.scan(self._handle(), _files.whole_number("batch_size", batch_size))
         while len((found := scanner.next())[0]) > 0:
             yield found[0], found[1].reshape(-1, self.dim)
 
     def keys(self) -> Ids:
         """The IDs of all the stored rows, ascending."""
         return np.sort(np.concatenate([np.empty(0, np.int64), *(ids for ids, _ in self.items())]))
+
+    def export(
+        self,
+        path: FilePath,
+        words: Iterable[str] | None = None,
+        *,
+        format: FileFormat | None = None,
+        reserved_rows: int = 0,
+        stored_only: bool = False,
+        progress: bool | None = None,
+    ) -> None:
+        """Writes the weights, in float32, to a file that appears whole or not at all.
+
+        Args:
+            path: Ends in .npy, .safetensors, .txt or .vec (word2vec text) or .bin (word2vec
+                binary), and then in .gz to have it gzipped.
+            words: One for each row that is written. By default a row's word is its ID.
+            format: In place of what the path's ending says.
+            reserved_rows: Leaves out this many first rows.
+            stored_only: Of a table that grows, writes only the stored rows, with their IDs. Where
+                any key is a row, that is implied.
+            progress: Whether to show a bar; by default, on a terminal.
+        """
+        text, ends = (b"", None) if words is None else _files.joined(words)
+        name = None if format is None else ascii(format).strip("'")
+        options = (_files.whole_number("reserved_rows", reserved_rows), bool(stored_only))
+        self.client.flush()
+        with _files.progress_bar("exporting", " rows", progress) as show:
+            _native.export(self._handle(), _files.encoded(path), name, text, ends, *options, show)
 
     def lookup_async(self, ids: ArrayLike | Bags) -> Pending[Floats]:
         """`lookup` in the background."""
@@ -240,13 +269,6 @@ class Table:
         self.client._handle()
         self._handle().refresh()
         return self._handle()
-
-    def _count(self, name: str, value: int) -> int:
-        try:
-            return max(min(operator.index(value), 2**63 - 1), -(2**63))
-        except TypeError:
-            problem = f"{name} must be a whole number, not {value!r}"
-            raise InvalidTypeError(about(self.name, problem)) from None
 
     def _assignment(self, ids: ArrayLike, values: ArrayLike) -> tuple[_native.Table, Ids, Floats]:
         self.client._handle()

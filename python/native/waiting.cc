@@ -41,12 +41,17 @@ void WithoutGil(absl::FunctionRef<void()> work) {
   RunReleased(state, work);
 }
 
-void Call(absl::FunctionRef<absl::Status()> call) {
+void Call(absl::FunctionRef<absl::Status()> call, const std::function<void()>& tick) {
   PyThreadState* state = nullptr;
   std::optional<nb::python_error> interruption;
   const InterruptScope scope([&] {
     TakeGil(state);
-    if (PyErr_CheckSignals() != 0) interruption.emplace();
+    try {
+      if (PyErr_CheckSignals() != 0) throw nb::python_error();
+      if (tick) tick();
+    } catch (nb::python_error& error) {
+      interruption.emplace(std::move(error));
+    }
     state = PyEval_SaveThread();
     return interruption.has_value();
   });
@@ -60,8 +65,8 @@ void Call(absl::FunctionRef<absl::Status()> call) {
     errors.attr("note_interruption")(interruption->value(), message, MaybeApplied(status));
     interruption->restore();
   } else {
-    const nb::object error =
-        errors.attr("from_status")(status.raw_code(), message, MaybeApplied(status));
+    const nb::object error = errors.attr("from_status")(
+        status.raw_code(), message, MaybeApplied(status), FileErrorNumber(status));
     PyErr_SetObject(error.type().ptr(), error.ptr());
   }
   throw nb::python_error();

@@ -1,6 +1,7 @@
 // How a call leaves the interpreter and comes back to it.
 #pragma once
 
+#include <functional>
 #include <utility>
 
 #include <absl/functional/function_ref.h>
@@ -13,15 +14,18 @@ void WithoutGil(absl::FunctionRef<void()> work);
 
 // Runs `call` without the GIL, and raises its error. Python's signal handlers run while it waits;
 // if one raises, the call is broken off and that exception is raised.
-void Call(absl::FunctionRef<absl::Status()> call);
+// So does `tick`, with the GIL.
+void Call(absl::FunctionRef<absl::Status()> call, const std::function<void()>& tick = {});
 
 template <typename Function>
-auto CallForValue(Function call) {
+auto CallForValue(Function call, const std::function<void()>& tick = {}) {
   decltype(call()) result;
-  Call([&] {
-    result = call();
-    return result.status();
-  });
+  Call(
+      [&] {
+        result = call();
+        return result.status();
+      },
+      tick);
   return *std::move(result);
 }
 

@@ -36,9 +36,16 @@ Outcome Combine(const std::vector<absl::StatusOr<Outcome>>& outcomes) {
 
 const TableEntry* FindByName(const Catalog& catalog, const std::string& name) {
   for (const TableEntry& entry : catalog.tables) {
-    if (entry.spec.name == name) return &entry;
+    if (entry.spec.name == name && !entry.staged) return &entry;
   }
   return nullptr;
+}
+
+// Whether it has a table that goes if its client falls silent.
+bool MayLapse(const Catalog& catalog) {
+  const auto is_staged = [](const TableEntry& entry) { return entry.staged; };
+  return catalog.pending || (!catalog.restoring &&
+                             std::any_of(catalog.tables.begin(), catalog.tables.end(), is_staged));
 }
 
 }  // namespace
@@ -112,7 +119,10 @@ Outcome Coordinator::Exclusively(Deadline deadline, Operation operation) {
   // On the system clock, because GCC 12's ThreadSanitizer does not see a wait on the steady one.
   std::unique_lock lock(mutex_, absl::ToChronoTime(absl::Now() + Until(deadline)));
   if (!lock) return Unfinished();
-  if (!catalog_) return Outcome::Done(absl::FailedPreconditionError("not the coordinator"));
+  // A restore may have made another shard the coordinator.
+  if (!catalog_ || shard_.generation() != catalog_->layout.generation) {
+    return Outcome::Done(absl::FailedPreconditionError("not the coordinator"));
+  }
   return operation();
 }
 
@@ -140,7 +150,7 @@ std::optional<absl::Status> Coordinator::SettleWithoutBuilding(const TableEntry&
     if (entry.id == table.id) return absl::AlreadyExistsError(subject + ": its ID is in use");
   }
   const TableEntry* existing = FindByName(*catalog_, table.spec.name);
-  if (existing == nullptr) {
+  if (existing == nullptr || (table.staged && if_exists == IfExists::kReplace)) {
     if (std::ssize(catalog_->tables) < kMaxTables) return std::nullopt;
     return absl::FailedPreconditionError(absl::StrCat(subject, ": the cluster has ", kMaxTables,
                                                       " tables, the most it can hold; drop one"));
@@ -167,10 +177,11 @@ Outcome Coordinator::Build(const TableEntry& table, Deadline deadline) {
   const TableEntry built = *std::exchange(catalog_->pending, std::nullopt);
   const TableEntry* replaced = FindByName(*catalog_, built.spec.name);
   if (outcome.status.ok()) {
-    if (replaced != nullptr) {
+    if (replaced != nullptr && !built.staged) {
       catalog_->tables.erase(catalog_->tables.begin() + (replaced - catalog_->tables.data()));
     }
     catalog_->tables.push_back(built);
+    if (built.staged) Renew({built.id});
     spdlog::info("created table {}: {} x {}, {}", Quote(built.spec.name),
                  RowsToString(built.spec.rows), built.spec.dim,
                  built.spec.grow ? "growing" : FormatBytes(TableBytes(built.spec)));
@@ -212,12 +223,99 @@ Outcome Coordinator::DropTable(uint64_t table_id, Deadline deadline) {
       tables.erase(found);
       ++catalog_->version;
     }
-    // Waits for every shard to have the catalog, but not for another client's pending table.
-    Publish(*catalog_, AtLeastBriefly(deadline));
-    std::unique_lock lock(repair_mutex_);
-    if (delivered_version_ == catalog_->version) return Outcome::Done();
-    lock.unlock();
-    return Unfinished();
+    return Deliver(deadline);
+  });
+}
+
+// Waits for every shard to have the catalog, but not for another client's pending table.
+Outcome Coordinator::Deliver(Deadline deadline) {
+  Publish(*catalog_, AtLeastBriefly(deadline));
+  std::unique_lock lock(repair_mutex_);
+  if (delivered_version_ == catalog_->version) return Outcome::Done();
+  lock.unlock();
+  return Unfinished();
+}
+
+Outcome Coordinator::Reform(const Layout& layout, const std::vector<std::string>& replaced,
+                            Deadline deadline) {
+  if (layout.members[layout.coordinator].instance != shard_.instance()) {
+    return Outcome::Done(absl::FailedPreconditionError("a shard has restarted during the restore"));
+  }
+  std::unique_lock lock(mutex_, absl::ToChronoTime(absl::Now() + Until(deadline)));
+  if (!lock) return Unfinished();
+  if (!catalog_ || catalog_->layout.generation != layout.generation) {
+    // The version goes on rising, so that delivered_version_ is of use across generations.
+    Catalog next{catalog_ ? catalog_->version + 1 : 1, layout, {}, {}, true};
+    if (catalog_ && catalog_->layout.generation == shard_.generation() &&
+        catalog_->layout.PlacesRowsAs(layout)) {
+      std::copy_if(catalog_->tables.begin(), catalog_->tables.end(),
+                   std::back_inserter(next.tables), [&](const TableEntry& entry) {
+                     return !entry.staged && std::find(replaced.begin(), replaced.end(),
+                                                       entry.spec.name) == replaced.end();
+                   });
+    }
+    if (const absl::Status adopted = shard_.Adopt(next); !adopted.ok()) {
+      return Outcome::Done(About("shard " + layout.members[layout.coordinator].address, adopted));
+    }
+    spdlog::warn("restoring a checkpoint onto {}, and keeping {}",
+                 Plural(std::ssize(layout.members), "shard"),
+                 Plural(std::ssize(next.tables), "other table"));
+    catalog_ = std::move(next);
+    results_.clear();  // A restored table takes the ID of the one that it replaces.
+  }
+  Outcome outcome = Publish(*catalog_, AtLeastBriefly(deadline));
+  return outcome.done ? outcome : Unfinished();
+}
+
+Outcome Coordinator::Commit(uint64_t generation, const std::vector<uint64_t>& table_ids,
+                            IfExists if_exists, Deadline deadline) {
+  return Exclusively(deadline, [&] {
+    if (generation != catalog_->layout.generation)
+      return Outcome::Done(absl::AbortedError("another restore has begun meanwhile"));
+    if (const absl::Status status = Unstage(table_ids, if_exists); !status.ok())
+      return Outcome::Done(status);
+    return Deliver(deadline);
+  });
+}
+
+absl::Status Coordinator::Unstage(const std::vector<uint64_t>& table_ids, IfExists if_exists) {
+  Catalog next = *catalog_;
+  bool changed = std::exchange(next.restoring, false);
+  for (const uint64_t id : table_ids) {
+    const auto found = std::find_if(next.tables.begin(), next.tables.end(),
+                                    [&](const TableEntry& entry) { return entry.id == id; });
+    if (found == next.tables.end())
+      return absl::NotFoundError("it was dropped, because its client was silent for too long");
+    if (!found->staged) continue;
+    const TableEntry* existing = FindByName(next, found->spec.name);
+    if (existing != nullptr && if_exists != IfExists::kReplace) {
+      return absl::AlreadyExistsError("another table has taken its name meanwhile");
+    }
+    found->staged = false;
+    if (existing != nullptr)
+      next.tables.erase(next.tables.begin() + (existing - next.tables.data()));
+    changed = true;
+  }
+  next.version += changed ? 1 : 0;
+  catalog_ = std::move(next);
+  return absl::OkStatus();
+}
+
+void Coordinator::Renew(const std::vector<uint64_t>& table_ids) {
+  std::lock_guard lock(repair_mutex_);
+  absl::erase_if(renewed_until_, [](const auto& entry) { return entry.second < Clock::now(); });
+  for (const uint64_t id : table_ids) renewed_until_[id] = After(options_.staged_life);
+}
+
+void Coordinator::DropLapsedTables() {
+  if (catalog_->restoring) return;
+  std::lock_guard lock(repair_mutex_);
+  catalog_->version += std::erase_if(catalog_->tables, [&](const TableEntry& entry) {
+    const auto found = renewed_until_.find(entry.id);
+    const bool lapsed =
+        entry.staged && (found == renewed_until_.end() || found->second < Clock::now());
+    if (lapsed) spdlog::warn("abandoned the unfinished import of table {}", Quote(entry.spec.name));
+    return lapsed;
   });
 }
 
@@ -263,7 +361,7 @@ Outcome Coordinator::Publish(const Catalog& catalog, Deadline deadline) {
   std::lock_guard lock(repair_mutex_);
   obstacle_ = obstacle;
   if (delivered) delivered_version_ = std::max(delivered_version_, catalog.version);
-  if (!delivered || catalog.pending) {
+  if (!delivered || MayLapse(catalog)) {
     repair_wanted_ = true;
     repair_wake_.notify_all();
   }
@@ -284,12 +382,14 @@ void Coordinator::RepairUntilStopped() {
     repair.unlock();
 
     std::unique_lock lock(mutex_);
+    if (catalog_->layout.generation != shard_.generation()) continue;  // A restore has replaced it.
     if (catalog_->pending && Clock::now() > pending_expiry_) AbandonPending();
+    DropLapsedTables();
     const Catalog catalog = *catalog_;
     lock.unlock();
     if (delivered_version < catalog.version) {
       Publish(catalog, After(kLongestControlWait));
-    } else if (catalog.pending) {
+    } else if (MayLapse(catalog)) {
       repair.lock();
       repair_wanted_ = true;
     }

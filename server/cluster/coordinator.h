@@ -6,6 +6,7 @@
 #include <deque>
 #include <mutex>
 #include <optional>
+#include <string>
 #include <thread>
 #include <utility>
 #include <vector>
@@ -32,6 +33,7 @@ class Coordinator {
   struct Options {
     absl::Duration abandon_after = absl::Seconds(5);  // A pending table that nobody asks about.
     absl::Duration repair_interval = absl::Milliseconds(500);
+    absl::Duration staged_life = absl::Seconds(30);  // Without being renewed, outside a restore.
   };
 
   Coordinator(Shard& shard, Peers& peers, Options options);
@@ -47,6 +49,18 @@ class Coordinator {
 
   Outcome DropTable(uint64_t table_id, Deadline deadline);
 
+  // Begins a restore on the shards of `layout`, which names this one as its coordinator. If they
+  // hold the same partitions as before, the tables stay, but for the `replaced` and the staged
+  // ones.
+  Outcome Reform(const Layout& layout, const std::vector<std::string>& replaced, Deadline deadline);
+
+  // Lists staged tables and ends a restore. `if_exists` is kFail or kReplace.
+  Outcome Commit(uint64_t generation, const std::vector<uint64_t>& table_ids, IfExists if_exists,
+                 Deadline deadline);
+
+  // Keeps staged tables for another `staged_life`.
+  void Renew(const std::vector<uint64_t>& table_ids);
+
  private:
   // Runs `operation` under mutex_, unless this is not the coordinator or is busy until `deadline`.
   template <typename Operation>
@@ -56,7 +70,10 @@ class Coordinator {
   absl::Status ClaimAll(std::vector<Member> members, uint64_t generation, Deadline deadline);
   std::optional<absl::Status> SettleWithoutBuilding(const TableEntry& table, IfExists if_exists);
   Outcome Build(const TableEntry& table, Deadline deadline);
+  absl::Status Unstage(const std::vector<uint64_t>& table_ids, IfExists if_exists);
+  Outcome Deliver(Deadline deadline);
   void AbandonPending();
+  void DropLapsedTables();
   void Remember(uint64_t table_id, const absl::Status& result);
   std::optional<absl::Status> Recall(uint64_t table_id) const;
 
@@ -79,9 +96,11 @@ class Coordinator {
   // How recent creations ended, so that a late repeat gets the same answer and builds nothing.
   std::deque<std::pair<uint64_t, absl::Status>> results_;
 
-  std::mutex repair_mutex_;         // Guards the next four. Taken after mutex_.
-  absl::Status obstacle_;           // Why the last catalog sent did not reach every shard.
-  bool repair_wanted_ = false;      // A table is pending, or a shard may lack the latest catalog.
+  std::mutex repair_mutex_;  // Guards the next five. Taken after mutex_.
+  absl::flat_hash_map<uint64_t, Deadline> renewed_until_;  // For staged tables.
+  absl::Status obstacle_;  // Why the last catalog sent did not reach every shard.
+  bool repair_wanted_ =
+      false;  // A table is pending or staged, or a shard may lack the latest catalog.
   uint64_t delivered_version_ = 0;  // The latest that every shard has or will never take.
   bool stopping_ = false;
   std::condition_variable repair_wake_;

@@ -1,5 +1,6 @@
 #include "server/cluster/shard.h"
 
+#include <algorithm>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -17,13 +18,36 @@ constexpr absl::Duration kClaimLife = absl::Seconds(10);
 
 absl::Status LostRows() {
   return absl::DataLossError(
-      "restarted and lost its rows; restart every shard to begin a new cluster");
+      "restarted and lost its rows; run `embank restore DIR`, or restart every shard to begin "
+      "anew");
+}
+
+// Whether a shard with `catalog` answers a call that names `generation`.
+absl::Status CheckGeneration(const Catalog& catalog, uint64_t generation) {
+  const Layout& layout = catalog.layout;
+  if (generation ==
+      (catalog.restoring ? RestorersGeneration(layout.generation) : layout.generation))
+    return absl::OkStatus();
+  if (catalog.restoring && generation == layout.generation) {
+    return absl::AbortedError(
+        "a restore is under way, or was cut short; wait for it to end, or run `embank restore DIR` "
+        "again");
+  }
+  if (layout.Replaces(generation) || layout.Replaces(RestorersGeneration(generation))) {
+    return absl::AbortedError(
+        "a checkpoint has been restored since this client connected; call reconnect()");
+  }
+  return LostRows();
 }
 
 // The snapshot for `catalog`, with the tables and the builder that `previous` already has.
 absl::StatusOr<Shard::Snapshot> CarryOver(const Shard::Snapshot* previous, const Catalog& catalog) {
-  if (previous != nullptr && previous->catalog.layout != catalog.layout) {
-    return absl::InvalidArgumentError("the layout differs from the cluster's");
+  if (previous != nullptr) {
+    const Layout& old = previous->catalog.layout;
+    const bool fits = old.generation == catalog.layout.generation
+                          ? old == catalog.layout
+                          : catalog.tables.empty() || old.PlacesRowsAs(catalog.layout);
+    if (!fits) return absl::InvalidArgumentError("the layout differs from the cluster's");
   }
   Shard::Snapshot next{catalog, {}, nullptr};
   for (const TableEntry& entry : catalog.tables) {
@@ -46,8 +70,19 @@ std::shared_ptr<StoredTable> Shard::Snapshot::Find(uint64_t table_id) const {
   return IsBuilding(table_id) ? builder->table() : nullptr;
 }
 
+bool Shard::Snapshot::IsStaged(uint64_t table_id) const {
+  const auto is_it = [&](const TableEntry& entry) { return entry.id == table_id && entry.staged; };
+  return std::any_of(catalog.tables.begin(), catalog.tables.end(), is_it) ||
+         (catalog.pending && is_it(*catalog.pending));
+}
+
 Shard::Shard(ShardOptions options)
     : options_(std::move(options)), instance_(RandomId()), budget_(options_.memory_limit) {}
+
+uint64_t Shard::generation() const {
+  std::lock_guard lock(mutex_);
+  return snapshot_ ? snapshot_->catalog.layout.generation : 0;
+}
 
 std::shared_ptr<const Shard::Snapshot> Shard::snapshot() const {
   std::lock_guard lock(mutex_);
@@ -59,9 +94,10 @@ absl::StatusOr<std::shared_ptr<const Shard::Snapshot>> Shard::SnapshotOf(
   if (generation == 0) return absl::InvalidArgumentError("the request names no generation");
   EMBANK_RETURN_IF_ERROR(CheckDevice());
   std::lock_guard lock(mutex_);
-  if (snapshot_ && snapshot_->catalog.layout.generation == generation) return snapshot_;
-  if (!snapshot_ && claim_ == generation) return absl::UnavailableError("the cluster is forming");
-  return LostRows();
+  if (!snapshot_)
+    return claim_ == generation ? absl::UnavailableError("the cluster is forming") : LostRows();
+  EMBANK_RETURN_IF_ERROR(CheckGeneration(snapshot_->catalog, generation));
+  return snapshot_;
 }
 
 absl::Status Shard::CheckDevice() const {
@@ -91,12 +127,18 @@ ShardReport Shard::Report(const std::string& table_name) const {
   if (!snapshot) return report;
 
   report.layout = snapshot->catalog.layout;
+  report.restoring = snapshot->catalog.restoring;
   for (const TableEntry& entry : snapshot->catalog.tables) {
     if (!table_name.empty() && entry.spec.name != table_name) continue;
     const StoredTable& table = *snapshot->tables.at(entry.id);
-    report.tables.push_back({entry, table.step(), table.stored_rows(), table.memory_used()});
+    report.tables.push_back({entry, std::max(table.step(), entry.first_step), table.stored_rows(),
+                             table.memory_used()});
   }
   return report;
+}
+
+std::optional<int64_t> Shard::AvailableOnMachine() const {
+  return options_.device->is_host() ? std::optional(options_.available_memory()) : std::nullopt;
 }
 
 absl::Status Shard::CheckInstance(uint64_t instance) const {
@@ -131,14 +173,16 @@ absl::Status Shard::Adopt(const Catalog& catalog) {
   const uint64_t holder = ClaimedBy();
   std::shared_ptr<const Snapshot> previous = snapshot_;
   lock.unlock();
-  if (holder != 0 && holder != catalog.layout.generation) {
+  const bool is_restore = holder != 0 && catalog.layout.Replaces(holder);
+  if (holder != 0 && holder != catalog.layout.generation && !is_restore) {
     return absl::FailedPreconditionError("it belongs to another cluster");
   }
-  if (previous && previous->catalog.version >= catalog.version) return absl::OkStatus();
+  if (previous && !is_restore && previous->catalog.version >= catalog.version)
+    return absl::OkStatus();
   const std::optional<uint32_t> member = catalog.layout.IndexOf(instance_);
   if (!member) return absl::InvalidArgumentError("the layout does not name this shard");
   EMBANK_ASSIGN_OR_RETURN(Snapshot next, CarryOver(previous.get(), catalog));
-  if (!previous) {
+  if (!previous || is_restore) {
     spdlog::info("joined a cluster of {}, coordinated by {}",
                  Plural(std::ssize(catalog.layout.members), "shard"),
                  catalog.layout.members[catalog.layout.coordinator].address);
@@ -148,7 +192,7 @@ absl::Status Shard::Adopt(const Catalog& catalog) {
     // First free what the catalog no longer lists, because the new table may need that memory. The
     // version stays behind until the builder exists.
     Snapshot freed = next;
-    freed.catalog.version = previous ? previous->catalog.version : 0;
+    freed.catalog.version = previous && !is_restore ? previous->catalog.version : 0;
     previous.reset();
     Install(std::move(freed));
     next.builder = std::make_shared<TableBuilder>(

@@ -3,6 +3,7 @@
 #include <cstdint>
 #include <memory>
 #include <mutex>
+#include <optional>
 #include <string>
 
 #include <absl/container/flat_hash_map.h>
@@ -37,16 +38,21 @@ class Shard {
     // Also finds the pending table once it is whole: the coordinator may have committed it without
     // reaching this shard yet. Null if there is no such table.
     std::shared_ptr<StoredTable> Find(uint64_t table_id) const;
+
+    bool IsStaged(uint64_t table_id) const;
   };
 
   explicit Shard(ShardOptions options);
 
   uint64_t instance() const { return instance_; }
 
+  uint64_t generation() const;  // 0 while it is blank.
+
   // Null while the shard is blank.
   std::shared_ptr<const Snapshot> snapshot() const;
 
-  // The snapshot, or DATA_LOSS if the shard is not part of `generation`.
+  // The snapshot, or DATA_LOSS if the shard is not part of `generation`, or ABORTED if a restore
+  // has replaced that or is under way.
   absl::StatusOr<std::shared_ptr<const Snapshot>> SnapshotOf(uint64_t generation) const;
 
   // DATA_LOSS if the device has failed. Ask after using a table, and before believing the result.
@@ -54,6 +60,9 @@ class Shard {
 
   // An empty `table_name` reports all tables.
   ShardReport Report(const std::string& table_name) const;
+
+  // What its machine has left, unless its rows are on a GPU.
+  std::optional<int64_t> AvailableOnMachine() const;
 
   // DATA_LOSS unless `instance` is this shard's.
   absl::Status CheckInstance(uint64_t instance) const;

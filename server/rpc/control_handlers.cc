@@ -1,6 +1,9 @@
+#include <embank/limits.h>
+
 #include "common/status_macros.h"
 #include "common/wire/convert.h"
 #include "server/rpc/handlers.h"
+#include "server/rpc/request_parts.h"
 
 namespace embank {
 namespace {
@@ -27,11 +30,13 @@ wire::Message Encode(const Outcome& outcome) {
 
 Reply HandleDescribe(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::DescribeRequest>(message));
+  ShardReport report = services.shard.Report(request.table_name());
   if (request.generation() != 0) {
     EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  } else {
+    report.memory_available = services.shard.AvailableOnMachine();
   }
-  return wire::MessageWriter(services.reply_memory)
-      .Finish(wire::ToProto(services.shard.Report(request.table_name())));
+  return wire::MessageWriter(services.reply_memory).Finish(wire::ToProto(report));
 }
 
 Reply HandleForm(const Services& services, const wire::Message& message) {
@@ -62,6 +67,30 @@ Reply HandleDropTable(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::DropTableRequest>(message));
   EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
   return Encode(services.coordinator.DropTable(request.table_id(), DeadlineOf(request)));
+}
+
+Reply HandleReform(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::ReformRequest>(message));
+  EMBANK_ASSIGN_OR_RETURN(const Layout layout, wire::FromProto(request.layout()));
+  return Encode(services.coordinator.Reform(
+      layout, {request.replaced_tables().begin(), request.replaced_tables().end()},
+      DeadlineOf(request)));
+}
+
+Reply HandleCommit(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::CommitRequest>(message));
+  if (!services.shard.SnapshotOf(RestorersGeneration(request.generation())).ok()) {
+    EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  }
+  const std::vector<uint64_t> ids(request.table_ids().begin(), request.table_ids().end());
+  EMBANK_RETURN_IF_ERROR(CheckLimit("tables", std::ssize(ids), kMaxTables));
+  if (request.renew()) {
+    services.coordinator.Renew(ids);
+    return Encode(Outcome::Done());
+  }
+  const IfExists if_exists = request.replace() ? IfExists::kReplace : IfExists::kFail;
+  return Encode(
+      services.coordinator.Commit(request.generation(), ids, if_exists, DeadlineOf(request)));
 }
 
 Reply HandleClaim(const Services& services, const wire::Message& message) {

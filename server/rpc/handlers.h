@@ -28,10 +28,15 @@ Reply HandleDelete(const Services& services, const wire::Message& message);
 Reply HandleEvict(const Services& services, const wire::Message& message);
 Reply HandleScan(const Services& services, const wire::Message& message);
 
+Reply HandleReadRecords(const Services& services, const wire::Message& message);
+Reply HandleWriteRecords(const Services& services, const wire::Message& message);
+
 Reply HandleDescribe(const Services& services, const wire::Message& message);
 Reply HandleForm(const Services& services, const wire::Message& message);
 Reply HandleCreateTable(const Services& services, const wire::Message& message);
 Reply HandleDropTable(const Services& services, const wire::Message& message);
+Reply HandleReform(const Services& services, const wire::Message& message);
+Reply HandleCommit(const Services& services, const wire::Message& message);
 Reply HandleClaim(const Services& services, const wire::Message& message);
 Reply HandleSync(const Services& services, const wire::Message& message);
 

@@ -28,12 +28,16 @@ inline constexpr std::array kMethods = {
     Method{wire::kAssign, HandleAssign, Lane::kInline},
     Method{wire::kDelete, HandleDelete, Lane::kInline},
     Method{wire::kScan, HandleScan, Lane::kInline},
+    Method{wire::kReadRecords, HandleReadRecords, Lane::kInline},
+    Method{wire::kWriteRecords, HandleWriteRecords, Lane::kInline},
     Method{wire::kEvict, HandleEvict, Lane::kSlow},
     Method{wire::kDescribe, HandleDescribe, Lane::kInline},
     Method{wire::kClaim, HandleClaim, Lane::kFromCoordinator},
     Method{wire::kSync, HandleSync, Lane::kFromCoordinator},
     Method{wire::kForm, HandleForm, Lane::kCoordinator},
     Method{wire::kCreateTable, HandleCreateTable, Lane::kCoordinator},
+    Method{wire::kReform, HandleReform, Lane::kCoordinator},
+    Method{wire::kCommit, HandleCommit, Lane::kCoordinator},
     Method{wire::kDropTable, HandleDropTable, Lane::kCoordinator},
 };
 

@@ -60,7 +60,8 @@ Reply HandleScan(const Services& services, const wire::Message& message) {
   EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
   EMBANK_ASSIGN_OR_RETURN(const auto snapshot, services.shard.SnapshotOf(request.generation()));
   EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*snapshot, request.table_id()));
-  const int64_t row_bytes = table->spec().dim * int64_t{sizeof(float)};
+  const int64_t row_bytes = request.records() ? WholeRecordBytes(table->spec())
+                                              : table->spec().dim * int64_t{sizeof(float)};
   if (request.most() == 0)
     return absl::InvalidArgumentError("a scan must ask for at least one row");
   EMBANK_RETURN_IF_ERROR(CheckLimit("IDs", request.most(), kMaxRequestIds));
@@ -71,7 +72,8 @@ Reply HandleScan(const Services& services, const wire::Message& message) {
       writer.AddArray(wire::Field::kValues, request.most() * row_bytes).Reserve(0);
   std::vector<int64_t> ids;
   const std::optional<ScanPlace> next =
-      table->Scan({request.from().partition(), request.from().cursor()}, request.most(), ids, rows);
+      table->Scan({request.from().partition(), request.from().cursor()}, request.most(), ids, rows,
+                  request.records() ? RowForm::kWholeRecord : RowForm::kFloats);
   EMBANK_RETURN_IF_ERROR(services.shard.CheckDevice());
   writer.ShortenLastArray(wire::Field::kValues, ids.size() * row_bytes);
   writer.AddArray(wire::Field::kIds, ids.size() * sizeof(int64_t)).Append(ids);

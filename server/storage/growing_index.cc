@@ -69,6 +69,12 @@ void GrowingIndex::Touch(Keys keys, int64_t step, std::span<std::byte*> records)
   });
 }
 
+void GrowingIndex::SetSteps(Keys keys, std::span<const uint32_t> steps) {
+  Probe(keys, [&](size_t i, KeyMap::Entry* entry) {
+    if (entry != nullptr) entry->step = steps[i];
+  });
+}
+
 absl::Status GrowingIndex::Resize(KeyMap& map, size_t keys) {
   const auto wanted = static_cast<int64_t>(map.BytesFor(keys));
   const int64_t growth = wanted - static_cast<int64_t>(map.bytes());
@@ -199,11 +205,13 @@ void GrowingIndex::Pack(uint32_t partition) {
 
 std::optional<uint64_t> GrowingIndex::Scan(uint32_t partition, uint64_t cursor, size_t most,
                                            std::vector<int64_t>& ids,
-                                           std::vector<std::byte*>& records) const {
+                                           std::vector<std::byte*>& records,
+                                           std::vector<uint32_t>& steps) const {
   const KeyMap& map = maps_[partition];
   const std::vector<KeyMap::Entry> entries = map.InOrderFrom(cursor, most);
   for (const KeyMap::Entry& entry : entries) {
     ids.push_back(entry.key);
+    steps.push_back(entry.step);
     records.push_back(pool_.Address(entry.record));
   }
   const uint64_t next = entries.size() < most ? 0 : map.Hash(entries.back().key) + 1;

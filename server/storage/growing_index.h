@@ -55,6 +55,9 @@ class GrowingIndex {
   // Find, which also notes that the keys were written in `step`.
   void Touch(Keys keys, int64_t step, std::span<std::byte*> records);
 
+  // Says when stored keys were last written, in the low bits of the step.
+  void SetSteps(Keys keys, std::span<const uint32_t> steps);
+
   // Makes sure that keys in `partitions`, which are sorted, can be added while the caller
   // holds its locks. It changes no row.
   absl::Status MakeRoom(std::span<const uint32_t> partitions, Room& room);
@@ -73,10 +76,11 @@ class GrowingIndex {
   // Moves a partition's records out of the last slabs, so that those can go back to the budget.
   void Pack(uint32_t partition);
 
-  // Appends up to `most` keys and their records, going on from `cursor`, which starts at 0. Returns
-  // the next cursor, or nothing at the end.
+  // Appends up to `most` keys, with their records and last steps, going on from `cursor`, which
+  // starts at 0. Returns the next cursor, or nothing at the end.
   std::optional<uint64_t> Scan(uint32_t partition, uint64_t cursor, size_t most,
-                               std::vector<int64_t>& ids, std::vector<std::byte*>& records) const;
+                               std::vector<int64_t>& ids, std::vector<std::byte*>& records,
+                               std::vector<uint32_t>& steps) const;
 
  private:
   template <typename Visit>

@@ -8,19 +8,12 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "common/sizing.h"
 #include "common/status_macros.h"
 #include "common/text.h"
 
 namespace embank {
 namespace {
-
-// A huge page, but less under a tiny limit, and more under one that would otherwise take more
-// mappings than the kernel allows a process.
-size_t SlabBytesUnder(int64_t limit) {
-  const auto bytes = static_cast<size_t>(limit);
-  const size_t least = std::clamp<size_t>(std::bit_floor(bytes / 64), 4096, kHugePageBytes);
-  return std::clamp<size_t>(std::bit_ceil(bytes / 16384), least, size_t{256} << 20);
-}
 
 std::string Format(size_t bytes) { return FormatBytes(static_cast<double>(bytes)); }
 

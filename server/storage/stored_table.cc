@@ -11,6 +11,7 @@
 
 #include "common/batch_checks.h"
 #include "common/parallel.h"
+#include "common/spec.h"
 #include "common/status_macros.h"
 
 namespace embank {
@@ -145,6 +146,18 @@ void StoredTable::Lookup(const Selection& selection, std::byte* out,
   }).IgnoreError();
 }
 
+void StoredTable::ReadRecords(const Selection& selection, std::byte* out) const {
+  ForStripesInParallel(selection, [&](Stretch stretch) {
+    std::vector<std::byte*> rows(stretch.count);
+    for (size_t i = 0; i < rows.size(); ++i)
+      rows[i] = out + selection.positions_[stretch.begin + i] * format_.record_bytes;
+    Read(selection, stretch, [&](Records records, const FirstValues& /*first*/) {
+      device_.Read(format_, records, rows);
+    });
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
 void StoredTable::Pool(const Selection& selection, std::span<const uint32_t> bags,
                        std::span<const float> scales, std::byte* out) const {
   std::vector<uint32_t> ordered_bags(bags.size());
@@ -162,17 +175,21 @@ void StoredTable::Pool(const Selection& selection, std::span<const uint32_t> bag
 }
 
 std::optional<ScanPlace> StoredTable::Scan(ScanPlace from, size_t most, std::vector<int64_t>& ids,
-                                           std::byte* out) const {
+                                           std::byte* out, RowForm form) const {
+  const size_t row_bytes =
+      form == RowForm::kFloats ? format_.dim * sizeof(float) : WholeRecordBytes(spec_);
+  std::vector<uint32_t> steps;
   std::vector<std::byte*> records;
   std::vector<std::byte*> rows;
   for (; from.partition < partitioner_.partitions(); from = {from.partition + 1, 0}) {
     if (is_here_[from.partition] == 0) continue;
     if (ids.size() == most) return from;
     records.clear();
+    steps.clear();
     std::optional<uint64_t> next;
     std::shared_lock lock(stripes_[StripeOf(from.partition)].lock);
     if (growing_) {
-      next = growing_->Scan(from.partition, from.cursor, most - ids.size(), ids, records);
+      next = growing_->Scan(from.partition, from.cursor, most - ids.size(), ids, records, steps);
     } else {
       const uint64_t end = partitioner_.RowsIn(from.partition, spec_.rows);
       for (; from.cursor < end && ids.size() < most; ++from.cursor) {
@@ -183,9 +200,14 @@ std::optional<ScanPlace> StoredTable::Scan(ScanPlace from, size_t most, std::vec
     }
     rows.resize(records.size());
     for (size_t i = 0; i < rows.size(); ++i) {
-      rows[i] = out + (ids.size() - rows.size() + i) * format_.dim * sizeof(float);
+      rows[i] = out + (ids.size() - rows.size() + i) * row_bytes;
     }
-    device_.Gather(format_, records, {init_}, rows);
+    if (form == RowForm::kFloats) {
+      device_.Gather(format_, records, {init_}, rows);
+    } else {
+      device_.Read(format_, records, rows);
+      for (size_t i = 0; i < steps.size(); ++i) Store(rows[i] + format_.record_bytes, 0, steps[i]);
+    }
     if (next) return ScanPlace{from.partition, *next};
   }
   return std::nullopt;

@@ -27,6 +27,9 @@ struct ScanPlace {
   uint64_t cursor = 0;
 };
 
+// A row's weights in float32, or what WholeRecordBytes describes.
+enum class RowForm { kFloats, kWholeRecord };
+
 // One shard's share of a table. Thread-safe.
 //
 // Its partitions share a few reader-writer locks, called stripes; on a GPU, one. A thread holds one
@@ -88,10 +91,13 @@ class StoredTable {
   void Pool(const Selection& selection, std::span<const uint32_t> bags,
             std::span<const float> scales, std::byte* out) const;
 
-  // Appends up to `most` stored IDs and their float32 rows. Returns where to go on, or nothing at
+  // Appends up to `most` stored IDs and their rows. Returns where to go on, or nothing at
   // the end. A scan meets each row that is stored throughout exactly once.
   std::optional<ScanPlace> Scan(ScanPlace from, size_t most, std::vector<int64_t>& ids,
-                                std::byte* out) const;
+                                std::byte* out, RowForm form = RowForm::kFloats) const;
+
+  // As Lookup, but whole records, of a dense table.
+  void ReadRecords(const Selection& selection, std::byte* out) const;
 
   // These change no row, and fail with RESOURCE_EXHAUSTED if the new ones do not fit. So a request
   // that prepares all its tables first is refused whole or not at all. The rows' age counts from
@@ -103,6 +109,7 @@ class StoredTable {
   // this one or a later one from its writer. So one that throws std::bad_alloc can be made again.
   void Update(PreparedWrite& write, InRows gradients, double lr);
   void Assign(PreparedWrite& write, InRows values);
+  void WriteRecords(PreparedWrite& write, InRows records);  // Whole ones, after PrepareAssign.
 
   // The rest are for a growing table. The first two return how many rows the write has removed.
   int64_t Delete(const Selection& selection, WriteId id);

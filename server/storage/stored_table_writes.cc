@@ -151,6 +151,16 @@ void StoredTable::Assign(PreparedWrite& write, InRows values) {
         [&](const Unseen& part) { device_.Assign(format_, part.records, part.rows); });
 }
 
+void StoredTable::WriteRecords(PreparedWrite& write, InRows records) {
+  Write(write, records, [&](const Unseen& part) {
+    std::vector<uint32_t> steps(growing_ ? part.ids.size() : 0);
+    for (size_t i = 0; i < steps.size(); ++i)
+      steps[i] = Load<uint32_t>(part.rows[i] + format_.record_bytes, 0);
+    if (growing_) growing_->SetSteps({part.ids, part.partitions}, steps);
+    device_.Write(format_, part.records, part.rows);
+  });
+}
+
 int64_t StoredTable::Delete(const Selection& selection, WriteId id) {
   int64_t total = 0;
   for (size_t stripe = 0; stripe < stripes_.size(); ++stripe) {

@@ -11,6 +11,7 @@
 //   UNAVAILABLE        it could not be reached until the timeout
 //   DEADLINE_EXCEEDED  it did not answer by the timeout
 //   DATA_LOSS          it restarted and lost its rows
+//   ABORTED            a checkpoint is being restored, or has been since the client connected
 #pragma once
 
 #include <cstdint>
@@ -22,6 +23,7 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 #include <absl/types/span.h>
+#include <embank/files.h>
 #include <embank/interrupt.h>
 #include <embank/limits.h>
 #include <embank/pending.h>
@@ -68,6 +70,12 @@ struct UpdateItem {
   absl::Span<const float> gradients = {};
   std::optional<Bags> bags = {};
   std::optional<double> lr = {};
+};
+
+struct Imported {
+  Table table;
+  bool has_words = false;
+  std::vector<std::string> warnings = {};  // About repeated words, for example.
 };
 
 // A connection to a cluster. Cheap to copy and safe across threads. It lasts until Close(), or as
@@ -121,7 +129,25 @@ class Client {
   absl::Status UpdateMany(absl::Span<const UpdateItem> items) const;
   Pending UpdateManyAsync(absl::Span<const UpdateItem> items) const;
 
-  // Connects to all the cluster's shards again. If every one has restarted, forms a new cluster.
+  // Writes the tables, with their optimizer state, to a checkpoint in `directory`, after this
+  // client's background calls have ended. Whatever happens, a checkpoint that was there stays whole
+  // until the new one is.
+  absl::Status Save(const std::filesystem::path& directory, const SaveOptions& options = {}) const;
+
+  // Replaces the checkpoint's tables, heals a cluster that has lost shards, and returns the
+  // `extra`. It first checks all of the checkpoint, which is DATA_LOSS if it is damaged, and that
+  // it fits. This client's handles go on working; other clients must Reconnect. docs/checkpoints.md
+  // has the rules.
+  absl::StatusOr<std::string> Restore(const std::filesystem::path& directory,
+                                      const RestoreOptions& options = {}) const;
+
+  // Creates a table from a file of vectors, whose format is told from its content. A file that
+  // cannot be right is INVALID_ARGUMENT, and leaves no table.
+  absl::StatusOr<Imported> ImportTable(const std::string& name, const std::filesystem::path& path,
+                                       const ImportOptions& options = {}) const;
+
+  // Connects to all the cluster's shards again, as it must after another client's restore. If every
+  // one has restarted, forms a new cluster.
   absl::Status Reconnect() const;
 
   // Waits for background calls and closes the connections. Later calls, on tables too, fail with

@@ -15,6 +15,7 @@ enum class ShardState {
   kReady,        // Serving its partitions.
   kBlank,        // Running, but in no cluster.
   kForming,      // Joining a cluster right now.
+  kRestoring,    // In a restore that is under way, or was cut short.
   kLost,         // A member that lost its rows: it restarted, or its GPU failed.
   kUnreachable,  // Not answering.
   kForeign,      // In another cluster than the first address that is in one.

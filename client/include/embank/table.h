@@ -8,6 +8,7 @@
 
 #include <absl/status/statusor.h>
 #include <absl/types/span.h>
+#include <embank/files.h>
 #include <embank/pending.h>
 #include <embank/table_spec.h>
 
@@ -17,6 +18,13 @@ namespace internal {
 class Connection;
 struct TableAccess;
 struct TableState;
+
+struct ScanPlace {
+  uint64_t generation = 0;
+  size_t shard = 0;
+  uint32_t partition = 0;
+  uint64_t cursor = 0;
+};
 }  // namespace internal
 
 enum class BagMode { kSum = 1, kMean };
@@ -54,9 +62,7 @@ class Scanner {
   std::shared_ptr<internal::Connection> connection_;
   std::shared_ptr<internal::TableState> table_;
   int64_t batch_size_;
-  size_t shard_ = 0;
-  uint32_t partition_ = 0;
-  uint64_t cursor_ = 0;
+  internal::ScanPlace place_;
 };
 
 // A handle on one table, from Client::CreateTable or Client::OpenTable. Cheap to copy and safe
@@ -110,6 +116,9 @@ class Table {
 
   // Its batches have at most `batch_size` rows.
   Scanner Scan(int64_t batch_size = 65'536) const;
+
+  // Writes its weights, in float32, to a file that appears whole or not at all.
+  absl::Status Export(const std::filesystem::path& path, const ExportOptions& options = {}) const;
 
   // Lookups, updates and assignments in the background.
   Pending LookupAsync(absl::Span<const int64_t> ids, absl::Span<float> out) const;

@@ -8,10 +8,20 @@ A table stands where a `Parameter` would: `backward()` gathers its gradient, and
 sends that to the shards, which apply the optimizer that the table was created with.
 """
 
+from embank.torch._checkpoints import load_state, restore, save
 from embank.torch._modules import Embedding, EmbeddingBag, EmbeddingBagCollection
 from embank.torch._optimizer import Optimizer, clip_grad_norm_
 
-__all__ = ["Embedding", "EmbeddingBag", "EmbeddingBagCollection", "Optimizer", "clip_grad_norm_"]
+__all__ = [
+    "Embedding",
+    "EmbeddingBag",
+    "EmbeddingBagCollection",
+    "Optimizer",
+    "clip_grad_norm_",
+    "load_state",
+    "restore",
+    "save",
+]
 
 for _name in __all__:
     globals()[_name].__module__ = __name__

@@ -1,0 +1,66 @@
+#include "cli/long_job.h"
+
+#include <unistd.h>
+
+#include <csignal>
+#include <iostream>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+
+#include "common/address.h"
+
+namespace embank::cli {
+namespace {
+
+volatile std::sig_atomic_t interrupted = 0;
+
+void Interrupt(int signal) {
+  interrupted = 1;
+  std::signal(signal, SIG_DFL);
+}
+
+}  // namespace
+
+LongJob::LongJob(std::string verb)
+    : verb_(std::move(verb)), interrupt_([] { return interrupted != 0; }) {
+  std::signal(SIGINT, Interrupt);
+  std::signal(SIGTERM, Interrupt);
+  std::signal(SIGXFSZ, SIG_IGN);  // A file that grows too large is then an error like a full disk.
+}
+
+LongJob::~LongJob() {
+  if (drawn_) std::cerr << "\r\x1b[K";
+}
+
+Progress LongJob::bar() {
+  if (isatty(STDERR_FILENO) == 0) return {};
+  return [this](int64_t done, int64_t total) {
+    if (Clock::now() < next_drawing_ || done == 0) return;
+    next_drawing_ = After(absl::Milliseconds(100));
+    constexpr size_t kWidth = 30;
+    const double share = static_cast<double>(done) / static_cast<double>(total);
+    const double seconds = std::chrono::duration<double>(Clock::now() - started_).count();
+    std::cerr << absl::StrFormat("\r%s [%-*s] %3.0f%%, %.0f s left\x1b[K", verb_, kWidth,
+                                 std::string(static_cast<size_t>(share * kWidth), '#'), 100 * share,
+                                 seconds / share - seconds);
+    drawn_ = true;
+  };
+}
+
+absl::StatusOr<Client> Connect(const FileFlags& flags) {
+  const std::vector<std::string> addresses = SplitAddresses(flags.cluster);
+  if (addresses.empty())
+    return absl::InvalidArgumentError(
+        absl::StrCat("which shards? Give --cluster HOST:PORT,... or set ", kClusterVariable));
+  if (!(flags.timeout_seconds > 0))
+    return absl::InvalidArgumentError("--timeout must be above zero");
+  return Client::Connect(addresses, {.timeout = absl::Seconds(flags.timeout_seconds)});
+}
+
+absl::Status AsFailure(const absl::Status& status) {
+  return status.ok() ? status : absl::FailedPreconditionError(status.message());
+}
+
+}  // namespace embank::cli

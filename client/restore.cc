@@ -1,0 +1,147 @@
+#include <utility>
+
+#include <embank/client.h>
+
+#include "client/catalog_calls.h"
+#include "client/connection.h"
+#include "client/control_call.h"
+#include "client/maybe_applied.h"
+#include "client/progress_meter.h"
+#include "client/records.h"
+#include "client/restore_plan.h"
+#include "common/exhaustion.h"
+#include "common/random_id.h"
+#include "common/spec.h"
+#include "common/status_macros.h"
+#include "common/wire/convert.h"
+#include "common/wire/methods.h"
+#include "io/checkpoint_reader.h"
+
+namespace embank {
+namespace internal {
+namespace {
+
+class Restoration {
+ public:
+  Restoration(Connection& connection, io::CheckpointReader checkpoint, RestorePlan plan,
+              const Progress& progress)
+      : connection_(connection),
+        checkpoint_(std::move(checkpoint)),
+        plan_(std::move(plan)),
+        meter_(progress, 2 * Bytes()) {}
+
+  // Reads every byte, and changes nothing.
+  absl::Status Verify() {
+    const Layout& layout = plan_.cluster.layout;
+    const Partitioner partitioner = layout.partitioner();
+    std::vector<std::vector<int64_t>> rows(tables().size(),
+                                           std::vector<int64_t>(layout.members.size()));
+    for (size_t i = 0; i < tables().size(); ++i) {
+      for (uint32_t partition = 0; !tables()[i].spec.grow && partition < layout.owners.size();
+           ++partition) {
+        rows[i][layout.owners[partition]] += partitioner.RowsIn(partition, tables()[i].spec.rows);
+      }
+    }
+    EMBANK_RETURN_IF_ERROR(
+        CheckRoom(plan_, checkpoint_.manifest(), rows));  // Spares the reading, if it can.
+    for (size_t i = 0; i < tables().size(); ++i) {
+      EMBANK_RETURN_IF_ERROR(ForEachBlock(tables()[i], [&](const io::RowBlock& block) {
+        for (size_t row = 0; tables()[i].spec.grow && row < block.rows; ++row)
+          ++rows[i][layout.owners[partitioner.Partition(block.Id(row))]];
+        return absl::OkStatus();
+      }));
+    }
+    return CheckRoom(plan_, checkpoint_.manifest(), rows);
+  }
+
+  absl::Status Load() {
+    Cluster& cluster = plan_.cluster;
+    if (connection_.options().transport == Transport::kAuto) cluster.TrySharedMemory();
+    v1::ReformRequest reform;
+    *reform.mutable_layout() = wire::ToProto(cluster.layout);
+    for (const io::SavedTable& table : tables()) reform.add_replaced_tables(table.spec.name);
+    reform.set_wait_ms(ControlWaitMs(cluster.timeout));
+    EMBANK_RETURN_IF_ERROR(
+        RunControlCall(cluster.coordinator(), wire::kReform, wire::Encode(reform), cluster.timeout)
+            .status);
+
+    Cluster restoring = cluster;
+    restoring.layout.generation = RestorersGeneration(cluster.layout.generation);
+    std::vector<uint64_t> ids;
+    for (const io::SavedTable& table : tables()) {
+      TableState state({ids.emplace_back(IdFor(table.spec)), table.spec, true, table.step},
+                       restoring.layout.generation);
+      EMBANK_RETURN_IF_ERROR(CreateEntry(restoring, state.entry, {}));
+      WriterPool::Lease writer(connection_.writers());
+      EMBANK_RETURN_IF_ERROR(ForEachBlock(table, [&](const io::RowBlock& block) {
+        return AboutTable(table.spec.name, WriteBlock(restoring, state, block, writer));
+      }));
+    }
+    EMBANK_RETURN_IF_ERROR(CommitTables(cluster, ids, Commit::kUnderFreeNames).status);
+    connection_.Use(cluster);
+    return absl::OkStatus();
+  }
+
+ private:
+  const std::vector<io::SavedTable>& tables() const { return checkpoint_.manifest().tables; }
+
+  int64_t Bytes() const {
+    int64_t bytes = 0;
+    for (const io::SavedTable& table : tables())
+      bytes += table.stored_rows() * RecordBytes(table.spec);
+    return bytes;
+  }
+
+  absl::Status ForEachBlock(const io::SavedTable& table,
+                            absl::FunctionRef<absl::Status(const io::RowBlock&)> visit) {
+    return checkpoint_.ForEachBlock(table, [&](const io::RowBlock& block) {
+      EMBANK_RETURN_IF_ERROR(visit(block));
+      return meter_.Advance(static_cast<int64_t>(block.rows) * RecordBytes(table.spec));
+    });
+  }
+
+  // That of a table with the same settings, so that its handles go on working.
+  uint64_t IdFor(const TableSpec& spec) const {
+    for (const std::vector<TableEntry>& entries : {plan_.known, connection_.OpenTables()}) {
+      for (const TableEntry& entry : entries) {
+        if (entry.spec == spec) return entry.id;
+      }
+    }
+    return RandomId();
+  }
+
+  Connection& connection_;
+  const io::CheckpointReader checkpoint_;
+  RestorePlan plan_;
+  ProgressMeter meter_;
+};
+
+}  // namespace
+}  // namespace internal
+
+absl::StatusOr<std::string> Client::Restore(const std::filesystem::path& directory,
+                                            const RestoreOptions& options) const {
+  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
+  std::string extra;
+  bool begun = false;
+  const absl::Status status = CatchExhaustion("the client", [&] {
+    EMBANK_ASSIGN_OR_RETURN(io::CheckpointReader checkpoint, io::CheckpointReader::Open(directory));
+    EMBANK_ASSIGN_OR_RETURN(extra, checkpoint.ReadExtra());
+    connection_->WaitForBackgroundCalls();
+    EMBANK_ASSIGN_OR_RETURN(internal::RestorePlan plan,
+                            internal::PlanRestore(connection_->given_addresses(), cluster->layout,
+                                                  checkpoint.manifest(), cluster->timeout));
+    internal::Restoration restoration(*connection_, std::move(checkpoint), std::move(plan),
+                                      options.progress);
+    EMBANK_RETURN_IF_ERROR(restoration.Verify());
+    begun = true;
+    return restoration.Load();
+  });
+  if (status.ok()) return extra;
+  return begun ? internal::MarkMaybeApplied(status,
+                                            "the restore was cut short, and the cluster may serve "
+                                            "nothing until one is run again")
+               : status;
+}
+
+}  // namespace embank

@@ -1,0 +1,155 @@
+#include "client/restore_plan.h"
+
+#include <algorithm>
+#include <thread>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <embank/limits.h>
+
+#include "common/deadline.h"
+#include "common/outcome.h"
+#include "common/random_id.h"
+#include "common/sizing.h"
+#include "common/spec.h"
+#include "common/status_macros.h"
+#include "common/text.h"
+
+namespace embank::internal {
+namespace {
+
+bool IsOther(const TableEntry& entry, const io::Manifest& manifest) {
+  const auto replaces = [&](const io::SavedTable& table) {
+    return table.spec.name == entry.spec.name;
+  };
+  return !entry.staged && std::none_of(manifest.tables.begin(), manifest.tables.end(), replaces);
+}
+
+// Waits for shards that are still starting.
+absl::StatusOr<Reports> ProbeAll(const Endpoints& endpoints, absl::Duration timeout) {
+  for (const Deadline deadline = After(timeout);;) {
+    Reports reports = Probe(endpoints, timeout);
+    absl::Status status;
+    for (size_t i = 0; i < reports.size(); ++i) {
+      status.Update(reports[i].status());
+      if (reports[i].ok() && !reports[i]->failure.empty()) {
+        return absl::FailedPreconditionError(
+            absl::StrCat("shard ", endpoints[i]->address(), " ", reports[i]->failure));
+      }
+    }
+    if (status.ok()) return reports;
+    if (!IsTransient(status)) return status;
+    if (Clock::now() >= deadline)
+      return absl::Status(
+          status.code(),
+          absl::StrCat(
+              status.message(),
+              "; start it, or restore onto the others by leaving it out of the addresses"));
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+}
+
+// Whether every member still has its rows.
+bool IsWhole(const Layout& layout, const Reports& members) {
+  for (size_t i = 0; i < members.size(); ++i) {
+    if (!members[i].ok() || members[i]->instance != layout.members[i].instance ||
+        !members[i]->failure.empty())
+      return false;
+  }
+  return true;
+}
+
+void AddAncestor(uint64_t generation, Layout& layout) {
+  if (layout.Replaces(generation)) return;
+  if (layout.ancestors.size() == kMostAncestors) layout.ancestors.erase(layout.ancestors.begin());
+  layout.ancestors.push_back(generation);
+}
+
+}  // namespace
+
+absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresses,
+                                        const Layout& own, const io::Manifest& manifest,
+                                        absl::Duration timeout) {
+  EMBANK_ASSIGN_OR_RETURN(const Cluster old, JoinCluster(addresses, timeout));
+  EMBANK_ASSIGN_OR_RETURN(const Endpoints listed, MakeEndpoints(addresses));
+  EMBANK_ASSIGN_OR_RETURN(const Reports given, ProbeAll(listed, timeout));
+  const Reports members = Probe(old.endpoints, timeout);
+  const bool whole = IsWhole(old.layout, members);
+  const bool all_members = std::all_of(given.begin(), given.end(), [&](const auto& report) {
+    return old.layout.IndexOf(report->instance).has_value();
+  });
+
+  RestorePlan plan{old, {}, {}, whole && all_members};
+  Layout& layout = plan.cluster.layout;
+  if (!plan.keeps_other_tables) {
+    EMBANK_ASSIGN_OR_RETURN(std::vector<Member> chosen, MembersOf(listed, given));
+    const uint32_t partitions = old.layout.partitioner().partitions();
+    if (chosen.size() > partitions) {
+      return absl::InvalidArgumentError(absl::StrCat(
+          chosen.size(), " shards cannot share the cluster's ", Plural(partitions, "partition")));
+    }
+    layout = DealPartitions(0, std::move(chosen), 0, partitions);
+    layout.ancestors = old.layout.ancestors;
+    plan.cluster.endpoints = listed;
+  }
+  layout.generation = RandomId();
+  AddAncestor(own.generation, layout);
+  for (const auto& report : plan.keeps_other_tables ? members : given) {
+    plan.shards.push_back(*report);
+    if (!report->layout) continue;
+    if (!report->layout->IsRelatedTo(old.layout))
+      return absl::FailedPreconditionError("a shard has joined another cluster meanwhile");
+    AddAncestor(report->layout->generation, layout);
+    for (const TableReport& table : report->tables) plan.known.push_back(table.entry);
+  }
+  AddAncestor(old.layout.generation, layout);
+
+  const auto other =
+      std::find_if(plan.known.begin(), plan.known.end(),
+                   [&](const TableEntry& entry) { return IsOther(entry, manifest); });
+  if (whole && !all_members && other != plan.known.end()) {
+    return absl::FailedPreconditionError(
+        absl::StrCat("table ", Quote(other->spec.name),
+                     " is not in the checkpoint, and restoring onto other shards would lose it; "
+                     "drop it, or give only the cluster's own shards"));
+  }
+  return plan;
+}
+
+absl::Status CheckRoom(const RestorePlan& plan, const io::Manifest& manifest,
+                       const std::vector<std::vector<int64_t>>& rows) {
+  for (size_t member = 0; member < plan.shards.size(); ++member) {
+    const ShardReport& shard = plan.shards[member];
+    int64_t kept = 0;
+    int64_t tables = std::ssize(manifest.tables);
+    for (const TableReport& table : shard.tables) {
+      if (!plan.keeps_other_tables || !IsOther(table.entry, manifest)) continue;
+      kept += table.memory_used;
+      ++tables;
+    }
+    if (tables > kMaxTables)
+      return absl::FailedPreconditionError(
+          absl::StrCat("the cluster would have over ", kMaxTables, " tables; drop some"));
+    double needed = 0;
+    for (size_t i = 0; i < rows.size(); ++i) {
+      needed += LoadedBytes(manifest.tables[i].spec, rows[i][member], shard.memory_limit);
+    }
+    const auto refuse = [&](const char* holder, int64_t room) {
+      return absl::ResourceExhaustedError(
+          absl::StrCat("the checkpoint needs ", FormatBytes(needed), " on shard ",
+                       plan.cluster.endpoints[member]->address(), ", but ", holder, " leaves ",
+                       FormatBytes(static_cast<double>(std::max<int64_t>(room, 0))),
+                       "; restore onto more shards, or give them more memory"));
+    };
+    if (needed > static_cast<double>(shard.memory_limit - kept))
+      return refuse("its limit", shard.memory_limit - kept);
+    const int64_t freed = shard.memory_used - kept;
+    if (shard.memory_available &&
+        needed - static_cast<double>(freed) > static_cast<double>(*shard.memory_available)) {
+      return refuse("its machine", *shard.memory_available + freed);
+    }
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace embank::internal

@@ -1,0 +1,78 @@
+#include "io/text_lines.h"
+
+#include <algorithm>
+#include <string>
+
+#include <absl/strings/charconv.h>
+
+#include "common/status_macros.h"
+
+namespace embank::io {
+namespace {
+
+constexpr size_t kLongestLine = size_t{4} << 20;  // Room for the widest table.
+
+std::string_view TrimEnd(std::string_view text) {
+  while (!text.empty() && IsSeparator(text.back())) text.remove_suffix(1);
+  return text;
+}
+
+}  // namespace
+
+absl::Status SkipByteOrderMark(Input& input) {
+  EMBANK_ASSIGN_OR_RETURN(const std::string_view start, input.Peek(3));
+  if (start == "\xef\xbb\xbf") input.Consume(start.size());
+  return absl::OkStatus();
+}
+
+absl::StatusOr<std::string_view> Lines::Next() {
+  for (size_t window = 4096;;) {
+    EMBANK_ASSIGN_OR_RETURN(const std::string_view ahead, input_.Peek(window));
+    if (ahead.empty()) return ahead;
+    const size_t end = std::min(ahead.find('\n'), ahead.size());
+    const size_t size = std::min(ahead.substr(0, end).find('\r'), end);
+    // The line's end must be in sight, with the LF that may follow a CR.
+    if (size + 1 >= window) {
+      if (window >= kLongestLine)
+        return input_.Refuse("line ", number_ + 1,
+                             " is over 4 MiB long, so this is no file of vectors");
+      window *= 4;
+      continue;
+    }
+    ++number_;
+    input_.Consume(std::min(size + (ahead.substr(size).starts_with("\r\n") ? 2 : 1), ahead.size()));
+    if (const std::string_view line = TrimEnd(ahead.substr(0, size)); !line.empty()) return line;
+  }
+}
+
+std::string_view TakeLastField(std::string_view& line) {
+  size_t start = line.size();
+  while (start > 0 && !IsSeparator(line[start - 1])) --start;
+  const std::string_view field = line.substr(start);
+  line = TrimEnd(line.substr(0, start));
+  return field;
+}
+
+// Through double, as Python's readers go, so that both get the same bits.
+std::optional<float> ParseNumber(std::string_view field) {
+  if (field.starts_with('+')) field.remove_prefix(1);
+  double value = 0;
+  const char* const end = field.data() + field.size();
+  const absl::from_chars_result result = absl::from_chars(field.data(), end, value);
+  if (result.ec == std::errc::invalid_argument) return std::nullopt;
+  if (result.ptr == end) return static_cast<float>(value);
+  if (*result.ptr != ',' ||
+      std::count_if(field.begin(), field.end(), [](char c) { return c == ',' || c == '.'; }) != 1)
+    return std::nullopt;
+  std::string with_point(field);
+  with_point[result.ptr - field.data()] = '.';
+  return result.ptr + 1 == end ? std::nullopt : ParseNumber(with_point);
+}
+
+int64_t CountNumbers(std::string_view line) {
+  int64_t count = 0;
+  while (ParseNumber(TakeLastField(line)) && !line.empty()) ++count;
+  return count;
+}
+
+}  // namespace embank::io

@@ -1,0 +1,147 @@
+"""A model's dense state and its tables, in one checkpoint."""
+
+import io
+import pickle
+from collections.abc import Callable
+from typing import Any, Protocol, TypeVar
+
+import torch
+import torch.distributed as ranks
+
+from embank._client import Client
+from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from embank._files import FilePath
+from embank.torch._base import TableModule
+
+_FORMAT = 1
+
+T = TypeVar("T")
+
+
+class Stateful(Protocol):
+    """An optimizer, a scheduler or a scaler."""
+
+    def state_dict(self) -> Any: ...
+
+    def load_state_dict(self, state_dict: Any, /) -> Any: ...
+
+
+def save(
+    path: FilePath,
+    model: torch.nn.Module,
+    *others: Stateful,
+    extra: Any = None,
+    keep_last: int | None = None,
+    progress: bool | None = None,
+) -> None:
+    """Saves all the cluster's tables, the model's `state_dict()` and the others', in one commit.
+
+    Under `torch.distributed` every rank must call it, and rank 0's state is saved.
+
+    Args:
+        others: Optimizers, schedulers and scalers.
+        extra: Tensors, numbers and text, in lists and dicts, which `restore` returns.
+        keep_last, progress: As for `Client.save`.
+    """
+    client = _client_of(model)
+
+    def write() -> None:
+        states = [one.state_dict() for one in (model, *_flat(others))]
+        file = io.BytesIO()
+        torch.save({"embank.torch": _FORMAT, "states": states, "extra": extra}, file)
+        try:  # Now, and not on the day that it is needed.
+            _read(file.getvalue())
+        except InvalidArgumentError as error:
+            problem = "the state or `extra` holds more than tensors, numbers, text, lists and dicts"
+            raise InvalidTypeError(f"{problem}, and could not be restored") from error
+        client.save(path, file.getvalue(), keep_last=keep_last, progress=progress)
+
+    client.flush()
+    _on_first_rank(write)
+
+
+def restore(
+    path: FilePath, model: torch.nn.Module, *others: Stateful, progress: bool | None = None
+) -> Any:
+    """Restores what `save` wrote, given the same objects in the same order, and returns `extra`.
+
+    Under `torch.distributed` every rank must call it.
+    """
+    client = _client_of(model)
+    client._abandoned.discard()
+    state = _on_first_rank(lambda: client.restore(path, progress=progress))
+    if _is_distributed() and ranks.get_rank() != 0:
+        client.reconnect()
+    return load_state(state, model, *others)
+
+
+def load_state(state: bytes, model: torch.nn.Module, *others: Stateful) -> Any:
+    """The second half of `restore`, for what `Client.restore` returned.
+
+    A new process on a broken cluster restores first, then builds its model, and then calls this.
+    """
+    saved = _read(state)
+    targets = [model, *_flat(others)]
+    if len(saved["states"]) != len(targets):
+        raise InvalidArgumentError(
+            f"the checkpoint has the state of a model and {len(saved['states']) - 1} more, but "
+            f"{len(targets) - 1} more were given"
+        )
+    for module in _modules_of(model):
+        module._prefetched.clear()
+        module._gradient.clear()
+        module.table._refreshed()  # Fails if the restored table is not the model's.
+    for target, one in zip(targets, saved["states"], strict=True):
+        target.load_state_dict(one)
+    return saved["extra"]
+
+
+def _read(state: bytes) -> dict[str, Any]:
+    try:  # With weights_only, a checkpoint cannot run code.
+        saved = torch.load(io.BytesIO(state), map_location="cpu", weights_only=True)
+        version = saved["embank.torch"]
+    except (pickle.UnpicklingError, EOFError, LookupError, RuntimeError, TypeError) as error:
+        raise InvalidArgumentError("the checkpoint was not written by embank.torch.save") from error
+    if version > _FORMAT:
+        raise FailedPreconditionError("the checkpoint is from a newer embank; upgrade this one")
+    return dict(saved)
+
+
+def _flat(others: tuple[Any, ...]) -> list[Stateful]:
+    lists = (one if isinstance(one, list | tuple) else [one] for one in others)
+    return [item for one in lists for item in one]
+
+
+def _modules_of(model: torch.nn.Module) -> list[TableModule]:
+    return [module for module in model.modules() if isinstance(module, TableModule)]
+
+
+def _client_of(model: torch.nn.Module) -> Client:
+    clients = {module.table.client for module in _modules_of(model)}
+    if len(clients) != 1:
+        raise InvalidArgumentError(
+            f"the model's embank.torch modules must share one client, but they have {len(clients)}"
+        )
+    return clients.pop()
+
+
+def _is_distributed() -> bool:
+    return ranks.is_available() and ranks.is_initialized()
+
+
+def _on_first_rank(work: Callable[[], T]) -> T:
+    """Once all ranks have arrived. Each gets the result, or the exception."""
+    if not _is_distributed():
+        return work()
+    ranks.barrier()
+    outcome: list[Any] = [None, None]
+    if ranks.get_rank() == 0:
+        try:
+            outcome[0] = work()
+        except Exception as error:
+            outcome[1] = error
+    ranks.broadcast_object_list(outcome, src=0)
+    if outcome[1] is not None:
+        raise outcome[1]
+    result: T = outcome[0]
+    return result

@@ -1,0 +1,128 @@
+// Checkpoints, imports and exports. Paths and words are bytes here.
+#include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
+#include <nanobind/stl/vector.h>
+
+#include <optional>
+#include <string>
+#include <utility>
+#include <vector>
+
+#include "python/native/bindings.h"
+#include "python/native/waiting.h"
+
+namespace embank::python {
+namespace {
+
+std::string ToString(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
+
+nb::bytes ToBytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
+
+// Hands a call's progress to `show(done, total)` whenever Python gets to run.
+class Bar {
+ public:
+  explicit Bar(nb::callable show) : show_(std::move(show)) {}
+
+  Progress progress() {
+    return [this](int64_t done, int64_t total) { latest_ = {done, total}; };
+  }
+
+  template <typename Function>
+  void Run(Function call) {
+    const auto tick = [this] { show_(latest_.first, latest_.second); };
+    Call(call, tick);
+    tick();
+  }
+
+ private:
+  nb::callable show_;
+  std::pair<int64_t, int64_t> latest_;
+};
+
+void Save(const Client& client, const nb::bytes& path, const nb::bytes& extra,
+          std::optional<std::vector<std::string>> tables, std::optional<int64_t> keep_last,
+          nb::callable show) {
+  Bar bar(std::move(show));
+  const std::string directory = ToString(path);
+  const SaveOptions options{
+      {extra.c_str(), extra.size()}, std::move(tables), keep_last, bar.progress()};
+  bar.Run([&] { return client.Save(directory, options); });
+}
+
+nb::bytes Restore(const Client& client, const nb::bytes& path, nb::callable show) {
+  Bar bar(std::move(show));
+  const std::string directory = ToString(path);
+  absl::StatusOr<std::string> extra;
+  bar.Run([&] { return (extra = client.Restore(directory, {bar.progress()})).status(); });
+  return ToBytes(*extra);
+}
+
+// `settings` has the new table's name, dtype, optimizer and `grow`.
+nb::tuple Import(const Client& client, const TableSpec& settings, const nb::bytes& path,
+                 const std::string& tensor, int64_t reserved_rows, bool replace,
+                 nb::callable show) {
+  Bar bar(std::move(show));
+  const std::string file = ToString(path);
+  std::string joined;
+  std::vector<size_t> ends;
+  const auto keep = [&](std::string_view word) {
+    ends.push_back(joined.append(word).size());
+    return absl::OkStatus();
+  };
+  const ImportOptions options{tensor,        reserved_rows, settings.dtype, settings.optimizer,
+                              settings.grow, replace,       keep,           bar.progress()};
+  absl::StatusOr<Imported> imported;
+  bar.Run([&] { return (imported = client.ImportTable(settings.name, file, options)).status(); });
+  nb::list words;
+  for (size_t begin = 0; size_t end : ends) {
+    PyObject* const word = PyUnicode_DecodeUTF8(
+        joined.data() + begin, static_cast<Py_ssize_t>(end - begin), "surrogateescape");
+    if (word == nullptr) throw nb::python_error();
+    words.append(nb::steal(word));
+    begin = end;
+  }
+  return nb::make_tuple(imported->table, imported->has_words ? nb::object(words) : nb::none(),
+                        imported->warnings);
+}
+
+// The words stand end to end in `joined`, and `ends` says where each stops.
+void Export(const Table& table, const nb::bytes& path, const std::optional<std::string>& format,
+            const nb::bytes& joined, const std::optional<Array<const int64_t>>& ends,
+            int64_t reserved_rows, bool stored_only, nb::callable show) {
+  Bar bar(std::move(show));
+  const std::string file = ToString(path);
+  ExportOptions options{
+      .reserved_rows = reserved_rows, .stored_only = stored_only, .progress = bar.progress()};
+  if (format) options.format = CallForValue([&] { return ParseFileFormat(*format); });
+  if (ends) {
+    options.next_word = [text = std::string_view(joined.c_str(), joined.size()),
+                         rest = SpanOf(*ends), begin = int64_t{0}]() mutable {
+      if (rest.empty()) return std::optional<std::string>();
+      const std::string_view word = text.substr(begin, rest.front() - begin);
+      begin = rest.front();
+      rest.remove_prefix(1);
+      return std::optional(std::string(word));
+    };
+  }
+  bar.Run([&] { return table.Export(file, options); });
+}
+
+nb::object Latest(const nb::bytes& path) {
+  const std::string directory = ToString(path);
+  const auto latest = CallForValue([&] { return LatestCheckpoint(directory); });
+  return latest ? nb::object(ToBytes(latest->native())) : nb::none();
+}
+
+}  // namespace
+
+void BindFiles(nb::module_& module) {
+  const auto any = nb::arg();
+  const auto optional = nb::arg().none();
+  module.def("save", Save, any, any, any, optional, optional, any);
+  module.def("restore", Restore);
+  module.def("import_table", Import);
+  module.def("export", Export, any, any, optional, any, optional, any, any, any);
+  module.def("latest_checkpoint", Latest);
+}
+
+}  // namespace embank::python
