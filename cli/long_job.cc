@@ -24,7 +24,10 @@ void Interrupt(int signal) {
 }  // namespace
 
 LongJob::LongJob(std::string verb)
-    : verb_(std::move(verb)), interrupt_([] { return interrupted != 0; }) {
+    : verb_(std::move(verb)), interrupt_([this] {
+        Draw();  // Also while there is nothing to count yet.
+        return interrupted != 0;
+      }) {
   std::signal(SIGINT, Interrupt);
   std::signal(SIGTERM, Interrupt);
   std::signal(SIGXFSZ, SIG_IGN);  // A file that grows too large is then an error like a full disk.
@@ -35,18 +38,24 @@ LongJob::~LongJob() {
 }
 
 Progress LongJob::bar() {
-  if (isatty(STDERR_FILENO) == 0) return {};
   return [this](int64_t done, int64_t total) {
-    if (Clock::now() < next_drawing_ || done == 0) return;
-    next_drawing_ = After(absl::Milliseconds(100));
-    constexpr size_t kWidth = 30;
-    const double share = static_cast<double>(done) / static_cast<double>(total);
-    const double seconds = std::chrono::duration<double>(Clock::now() - started_).count();
-    std::cerr << absl::StrFormat("\r%s [%-*s] %3.0f%%, %.0f s left\x1b[K", verb_, kWidth,
-                                 std::string(static_cast<size_t>(share * kWidth), '#'), 100 * share,
-                                 seconds / share - seconds);
-    drawn_ = true;
+    share_ = done == 0 ? 0 : static_cast<double>(done) / static_cast<double>(total);
+    Draw();
   };
+}
+
+void LongJob::Draw() {
+  if (Clock::now() < next_drawing_) return;
+  next_drawing_ = After(absl::Milliseconds(100));
+  if (isatty(STDERR_FILENO) == 0) return;
+  constexpr size_t kWidth = 30;
+  const double seconds = std::chrono::duration<double>(Clock::now() - started_).count();
+  const std::string time = share_ == 0 ? absl::StrFormat("%.0f s so far", seconds)
+                                       : absl::StrFormat("%.0f s left", seconds / share_ - seconds);
+  std::cerr << absl::StrFormat("\r%s [%-*s] %3.0f%%, %s\x1b[K", verb_, kWidth,
+                               std::string(static_cast<size_t>(share_ * kWidth), '#'), 100 * share_,
+                               time);
+  drawn_ = true;
 }
 
 absl::StatusOr<Client> Connect(const FileFlags& flags) {

@@ -16,14 +16,17 @@ class LongJob {
   explicit LongJob(std::string verb);
   ~LongJob();
 
-  // Draws a bar on stderr, if that is a terminal and the job takes more than a moment.
+  // A bar on stderr, drawn if that is a terminal and the job takes more than a moment.
   Progress bar();
 
  private:
+  void Draw();
+
   const std::string verb_;
   const InterruptScope interrupt_;
   const Deadline started_ = Clock::now();
   Deadline next_drawing_ = After(absl::Milliseconds(300));
+  double share_ = 0;  // That is done.
   bool drawn_ = false;
 };
 

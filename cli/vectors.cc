@@ -24,6 +24,12 @@ absl::StatusOr<ImportOptions> OptionsOf(const ImportFlags& flags) {
   return options;
 }
 
+absl::Status CheckFilesDiffer(const VectorFlags& flags) {
+  std::error_code ignored;
+  if (!std::filesystem::equivalent(flags.path, flags.words_file, ignored)) return absl::OkStatus();
+  return absl::InvalidArgumentError("--words names the file of vectors; give it one of its own");
+}
+
 Json Describe(const Table& table, const std::string& path) {
   return {{"path", path},
           {"table", table.name()},
@@ -43,13 +49,10 @@ absl::StatusOr<int> Import(const ImportFlags& flags) {
   EMBANK_ASSIGN_OR_RETURN(ImportOptions options, OptionsOf(flags));
   std::unique_ptr<io::Output> words;
   if (!flags.words_file.empty()) {
-    if (std::error_code ignored;
-        std::filesystem::equivalent(flags.path, flags.words_file, ignored)) {
-      return absl::InvalidArgumentError("--words would overwrite the file that is imported");
-    }
+    EMBANK_RETURN_IF_ERROR(CheckFilesDiffer(flags));
     EMBANK_ASSIGN_OR_RETURN(words, io::Output::Create(flags.words_file));
     options.on_word = [&](std::string_view word) {
-      if (word.empty() || word.find_first_of("\r\n") != std::string_view::npos) {
+      if (word.find_first_of("\r\n") != std::string_view::npos) {
         return absl::InvalidArgumentError("--words: the word " + Quote({word.data(), word.size()}) +
                                           " cannot stand on a line of its own");
       }
@@ -85,6 +88,7 @@ absl::StatusOr<int> Export(const ExportFlags& flags) {
   std::optional<io::Input> words;
   std::optional<io::Lines> lines;
   if (!flags.words_file.empty()) {
+    EMBANK_RETURN_IF_ERROR(CheckFilesDiffer(flags));
     EMBANK_ASSIGN_OR_RETURN(words, io::Input::Open(flags.words_file));
     EMBANK_RETURN_IF_ERROR(io::SkipByteOrderMark(*words));
     options.next_word =

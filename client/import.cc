@@ -62,9 +62,9 @@ absl::Status Upload(io::MatrixReader& reader, const Table& table, const ImportOp
   const int64_t batch = kBatchBytes / (shape.dim * int64_t{sizeof(float)} + 64);
   ProgressMeter meter(options.progress, shape.rows);
   io::Vectors vectors;
-  for (int64_t first = 0; first < shape.rows; first += batch) {
-    const int64_t count = std::min(batch, shape.rows - first);
-    EMBANK_RETURN_IF_ERROR(reader.Read(count, vectors));
+  for (int64_t first = 0, count = 0; first < shape.rows; first += count) {
+    EMBANK_RETURN_IF_ERROR(reader.Read(std::min(batch, shape.rows - first), vectors));
+    count = std::ssize(vectors.values) / shape.dim;
     if (!shape.has_ids) {
       vectors.ids.resize(count);
       std::iota(vectors.ids.begin(), vectors.ids.end(), options.reserved_rows + first);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -21,7 +22,7 @@ class Input {
   static absl::StatusOr<Input> Open(const Path& path);
 
   const Path& path() const { return path_; }
-  bool gzipped() const { return gzipped_; }
+  bool gzipped() const { return stream_ != nullptr; }
   int64_t position() const { return position_; }
 
   // What is left at the most: exactly, unless it is gzipped.
@@ -47,10 +48,14 @@ class Input {
  private:
   Input() = default;
 
+  // Reads what follows the buffer into `out`, and says how much; 0 at the end.
+  absl::StatusOr<size_t> ReadMore(std::span<char> out);
+
   Path path_;
-  std::shared_ptr<gzFile_s> file_;
-  bool gzipped_ = false;
+  Descriptor file_;  // Or the stream has it.
+  std::shared_ptr<gzFile_s> stream_;
   int64_t file_bytes_ = 0;
+  int64_t read_bytes_ = 0;  // Up to the buffer's end.
   int64_t position_ = 0;
   std::string buffer_;
   size_t begin_ = 0;  // Of what has not been consumed.

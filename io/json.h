@@ -13,11 +13,21 @@ namespace embank::io {
 
 template <typename Json>
 Json ParseJson(std::string_view text) {
-  // Parsing keeps no limit of its own, and copying a deep value would overflow the stack.
-  return Json::parse(text, [](int depth, auto /*event*/, const Json& /*value*/) {
-    if (depth > 16) throw std::runtime_error("it is nested too deeply");
-    return true;
-  });
+  // Parsing keeps no limit of its own, and copying a deep value would overflow the stack. With a
+  // callback for that, it would take quadratic time.
+  bool in_string = false;
+  for (size_t i = 0, depth = 0; i < text.size(); ++i) {
+    const char c = text[i];
+    if (c == '"') in_string = !in_string;
+    if (in_string) {
+      if (c == '\\') ++i;
+    } else if (c == '[' || c == '{') {
+      if (++depth > 16) throw std::runtime_error("it is nested too deeply");
+    } else if ((c == ']' || c == '}') && depth > 0) {
+      --depth;
+    }
+  }
+  return Json::parse(text);
 }
 
 // The library would turn a fraction or a negative number into some count.

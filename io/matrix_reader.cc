@@ -4,9 +4,11 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <optional>
 #include <utility>
 
+#include <absl/strings/escaping.h>
 #include <absl/strings/str_join.h>
 #include <embank/limits.h>
 
@@ -14,11 +16,14 @@
 #include "common/row_ops.h"
 #include "common/status_macros.h"
 #include "io/npy.h"
+#include "io/output.h"
 #include "io/safetensors.h"
 #include "io/word_vectors.h"
 
 namespace embank::io {
 namespace {
+
+constexpr char kNumbers[] = "the numbers that its header promises";
 
 std::string Show(const std::vector<int64_t>& shape) {
   return absl::StrCat("(", absl::StrJoin(shape, ", "), ")");
@@ -30,22 +35,19 @@ struct Columns {
   int64_t start = 0;
 };
 
-// Unpacks a gzipped file into a nameless one.
+// Unpacks a gzipped file into a scratch file.
 absl::StatusOr<Columns> OpenColumns(Input& input, int64_t bytes) {
   if (!input.gzipped()) {
     EMBANK_ASSIGN_OR_RETURN(Descriptor file, Open(input.path(), O_RDONLY));
     return Columns{std::move(file), input.position()};
   }
-  std::error_code ignored;
-  const Path folder = std::filesystem::temp_directory_path(ignored);
-  EMBANK_ASSIGN_OR_RETURN(Descriptor file, Open(folder, O_RDWR | O_TMPFILE));
+  EMBANK_ASSIGN_OR_RETURN(ScratchFile scratch, ScratchFile::Create());
   for (constexpr int64_t kStep = 1 << 20; bytes > 0; bytes -= kStep) {
-    EMBANK_ASSIGN_OR_RETURN(
-        const std::string_view some,
-        input.Take(std::min(bytes, kStep), "the numbers that its header promises"));
-    EMBANK_RETURN_IF_ERROR(WriteAll(file, folder, BytesOf(some)));
+    EMBANK_ASSIGN_OR_RETURN(const std::string_view some,
+                            input.Take(std::min(bytes, kStep), kNumbers));
+    EMBANK_RETURN_IF_ERROR(WriteAll(scratch.file, scratch.path, BytesOf(some)));
   }
-  return Columns{std::move(file), 0};
+  return Columns{std::move(scratch.file), 0};
 }
 
 // A matrix of binary numbers: .npy, or a tensor of a safetensors file.
@@ -61,7 +63,7 @@ class ArrayReader final : public MatrixReader {
     }
     const MatrixShape shape{header.shape[0], header.shape[1], false, ids.has_value()};
     const auto number_bytes = static_cast<int64_t>(header.type->bytes);
-    EMBANK_RETURN_IF_ERROR(CheckShape(input, shape.rows, shape.dim, number_bytes, 0));
+    EMBANK_RETURN_IF_ERROR(CheckShape(input, "", shape, number_bytes, 0));
     std::unique_ptr<ArrayReader> reader(
         new ArrayReader(std::move(input), header, shape, std::move(ids)));
     if (header.by_columns) {
@@ -111,9 +113,8 @@ class ArrayReader final : public MatrixReader {
   }
 
   absl::Status ReadByRows(std::span<float> out) {
-    EMBANK_ASSIGN_OR_RETURN(
-        const std::string_view bytes,
-        input_.Take(out.size() * header_.type->bytes, "the numbers that its header promises"));
+    EMBANK_ASSIGN_OR_RETURN(const std::string_view bytes,
+                            input_.Take(out.size() * header_.type->bytes, kNumbers));
     raw_.assign(BytesOf(bytes).begin(), BytesOf(bytes).end());
     Convert(out);
     return absl::OkStatus();
@@ -141,36 +142,41 @@ class ArrayReader final : public MatrixReader {
   int64_t next_row_ = 0;
 };
 
+// A line for each of the first few.
+std::string List(std::span<const safetensors::Tensor* const> tensors) {
+  constexpr size_t kMostListed = 20;
+  std::string list;
+  for (const safetensors::Tensor* tensor : tensors.first(std::min(tensors.size(), kMostListed))) {
+    absl::StrAppend(&list, "\n  ", Quote(tensor->name), " ", Show(tensor->shape), " ",
+                    absl::CHexEscape(tensor->dtype.substr(0, 16)));
+  }
+  if (tensors.size() > kMostListed)
+    absl::StrAppend(&list, "\n  and ", tensors.size() - kMostListed, " more");
+  return list;
+}
+
 // The tensor called `name`, or without a name the only one that could be a table.
 absl::StatusOr<const safetensors::Tensor*> PickTensor(const Input& input,
                                                       const safetensors::Header& header,
                                                       const std::string& name) {
-  std::vector<const safetensors::Tensor*> matrices;
-  for (const safetensors::Tensor& tensor : header.tensors) {
-    if (tensor.shape.size() == 2 && FindSafetensorsType(tensor.dtype) != nullptr)
-      matrices.push_back(&tensor);
-  }
   if (const safetensors::Tensor* named = name.empty() ? nullptr : header.Find(name)) return named;
+  std::vector<const safetensors::Tensor*> matrices;
+  std::vector<const safetensors::Tensor*> others;
+  for (const safetensors::Tensor& tensor : header.tensors) {
+    const bool fits = tensor.shape.size() == 2 && FindSafetensorsType(tensor.dtype) != nullptr;
+    (fits ? matrices : others).push_back(&tensor);
+  }
   if (name.empty() && matrices.size() == 1) return matrices[0];
-  if (matrices.empty())
-    return input.Refuse("none of its ", Plural(std::ssize(header.tensors), "tensor"),
-                        " is a matrix of numbers");
-
+  if (matrices.empty()) {
+    return input.Refuse("it has no tensor that is a matrix of F16, BF16, F32, F64 or integers",
+                        List(others));
+  }
   // A model's token table has the most rows.
-  constexpr size_t kMostListed = 20;
   std::stable_sort(matrices.begin(), matrices.end(),
                    [](const auto* a, const auto* b) { return a->shape[0] > b->shape[0]; });
-  std::string list;
-  for (const safetensors::Tensor* tensor :
-       std::span(matrices).first(std::min(matrices.size(), kMostListed))) {
-    absl::StrAppend(&list, "\n  ", Quote(tensor->name), " ", Show(tensor->shape), " ",
-                    tensor->dtype);
-  }
-  if (matrices.size() > kMostListed)
-    absl::StrAppend(&list, "\n  and ", matrices.size() - kMostListed, " with no more rows");
   return input.Refuse(
       name.empty() ? "several of its tensors could be a table" : "it has no tensor " + Quote(name),
-      "; pick one with --tensor, or tensor=:", list);
+      "; pick one with --tensor, or tensor=:", List(matrices));
 }
 
 absl::Status SkipTo(Input& input, int64_t data_start, const safetensors::Tensor& tensor) {
@@ -216,7 +222,6 @@ absl::StatusOr<std::unique_ptr<MatrixReader>> OpenSafetensors(Input input,
 
 // What a file that starts like this is, if it is known and cannot be imported.
 const char* OtherKind(std::string_view start) {
-  using std::string_view_literals::operator""sv;
   if (start.starts_with("PK\3\4"))
     return "a zip archive, such as .npz or PyTorch's .pt; unpack it, or save as .npy or "
            ".safetensors";
@@ -225,29 +230,29 @@ const char* OtherKind(std::string_view start) {
   if (start.size() > 2 && start[0] == '\x80' && start[1] >= 2 && start[1] <= 5)
     return "a Python pickle, which is never loaded; save as .npy or word2vec";
   if (start.starts_with("\xba\x16\x4f\x2f")) return "a fastText model; give its .vec file";
-  if (start.starts_with("BZh91AY") ||
-      start.starts_with("\xfd"
-                        "7zXZ\0"sv) ||
+  if ((start.starts_with("BZh") && start.find("1AY&SY") == 4) || start.starts_with("\3757zXZ") ||
       start.starts_with("\x28\xb5\x2f\xfd")) {
     return "compressed, but not with gzip; unpack it";
   }
-  if (start.starts_with("version https://git-lfs"))
+  if (start.starts_with("version ") && start.find("//git-lfs") != std::string_view::npos)
     return "a Git LFS pointer; fetch the file that it stands for";
   return nullptr;
 }
 
 }  // namespace
 
-absl::Status CheckShape(const Input& input, int64_t rows, int64_t dim, int64_t number_bytes,
-                        int64_t fixed_bytes) {
-  if (rows < 1) return input.Refuse("it has no rows");
-  if (dim < 1 || dim > kMaxDim)
-    return input.Refuse("its rows have ", dim, " numbers, and a table's have 1 to ", kMaxDim);
-  const int64_t row_bytes = dim * number_bytes + fixed_bytes;
-  if (rows <= input.MostRemaining() / row_bytes) return absl::OkStatus();
-  return input.Refuse("its header promises ", Plural(rows, "row"), " of ", Plural(dim, "number"),
-                      ", which take at least ",
-                      FormatBytes(static_cast<double>(rows) * static_cast<double>(row_bytes)),
+absl::Status CheckShape(const Input& input, const std::string& place, const MatrixShape& shape,
+                        int64_t number_bytes, int64_t fixed_bytes) {
+  if (shape.rows < 1) return input.Refuse(place, "it has no rows");
+  if (shape.dim < 1 || shape.dim > kMaxDim) {
+    return input.Refuse(place, "its rows have ", shape.dim, " numbers, and a table's have 1 to ",
+                        kMaxDim);
+  }
+  const int64_t row_bytes = shape.dim * number_bytes + fixed_bytes;
+  if (row_bytes == 0 || shape.rows <= input.MostRemaining() / row_bytes) return absl::OkStatus();
+  return input.Refuse(place, "its header promises ", Plural(shape.rows, "row"), " of ",
+                      Plural(shape.dim, "number"), ", which take at least ",
+                      FormatBytes(static_cast<double>(shape.rows) * static_cast<double>(row_bytes)),
                       ", but ", input.gzipped() ? "at most " : "only ",
                       FormatBytes(static_cast<double>(input.MostRemaining())), " follow");
 }

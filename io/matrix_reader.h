@@ -34,7 +34,8 @@ class MatrixReader {
   // It has at least one row, and a dim that a table can have.
   virtual const MatrixShape& shape() const = 0;
 
-  // The next `count` rows, all finite. No more may be asked for than there are.
+  // The next `count` rows, all finite; or fewer, but at least one, if their words are long. No more
+  // may be asked for than there are.
   virtual absl::Status Read(size_t count, Vectors& vectors) = 0;
 
   // After the last row: checks the rest of the file, and returns what is odd about it.
@@ -46,8 +47,9 @@ absl::StatusOr<std::unique_ptr<MatrixReader>> OpenMatrix(const Path& path,
                                                          const std::string& tensor);
 
 // For the readers: refuses a shape that no table has, or that the rest of `input` has no room for
-// if a row takes at least `fixed_bytes` and each of its numbers `number_bytes`.
-absl::Status CheckShape(const Input& input, int64_t rows, int64_t dim, int64_t number_bytes,
-                        int64_t fixed_bytes);
+// if a row takes at least `fixed_bytes` and each of its numbers `number_bytes`. The message starts
+// with `place`.
+absl::Status CheckShape(const Input& input, const std::string& place, const MatrixShape& shape,
+                        int64_t number_bytes, int64_t fixed_bytes);
 
 }  // namespace embank::io

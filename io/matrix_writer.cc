@@ -1,5 +1,6 @@
 #include "io/matrix_writer.h"
 
+#include <algorithm>
 #include <array>
 #include <charconv>
 #include <map>
@@ -51,8 +52,9 @@ absl::Status CheckWord(const std::string& word, int64_t id, FileFormat format) {
   if (format == FileFormat::kWord2VecBinary) {
     if (word.find(' ') != std::string::npos)
       problem = "holds a space, which ends a word in word2vec's binary format";
-  } else if (word.empty() || IsSeparator(word.front()) || IsSeparator(word.back())) {
-    problem = "is empty, or starts or ends with white space";
+  } else if (!std::all_of(word.begin(), word.end(), IsSeparator) &&
+             (IsSeparator(word.front()) || IsSeparator(word.back()))) {
+    problem = "starts or ends with white space";
   }
   if (word.find_first_of("\r\n") != std::string::npos) problem = "holds a line break";
   if (problem == nullptr) return absl::OkStatus();
@@ -67,6 +69,8 @@ void AppendNumber(float value, std::string& out) {
   if (ParseNumber({text.data(), end}) != value)
     end = std::to_chars(text.data(), text.data() + text.size(), double{value}).ptr;
   out.append(text.data(), end);
+  // Or a first line such as "0 1" would pass for a header, and a word's "66" for a number.
+  if (std::none_of(text.data(), end, [](char c) { return c == '.' || c == 'e'; })) out += ".0";
 }
 
 absl::Status WriteRows(const Vectors& vectors, FileFormat format, size_t dim, Output& output) {

@@ -28,18 +28,18 @@ void Convert(const std::byte* in, std::span<float> out) {
 }
 
 constexpr std::array kTypes = {
-    NumberType{"F16", "f2", 2, true, Convert<uint16_t, FromFloat16>},
-    NumberType{"BF16", "", 2, true, Convert<uint16_t, FromBFloat16>},
-    NumberType{"F32", "f4", 4, true, Convert<float>},
-    NumberType{"F64", "f8", 8, true, Convert<double>},
-    NumberType{"I8", "i1", 1, false, Convert<int8_t>},
-    NumberType{"U8", "u1", 1, false, Convert<uint8_t>},
-    NumberType{"I16", "i2", 2, false, Convert<int16_t>},
-    NumberType{"U16", "u2", 2, false, Convert<uint16_t>},
-    NumberType{"I32", "i4", 4, false, Convert<int32_t>},
-    NumberType{"U32", "u4", 4, false, Convert<uint32_t>},
-    NumberType{"I64", "i8", 8, false, Convert<int64_t>},
-    NumberType{"U64", "u8", 8, false, Convert<uint64_t>},
+    NumberType{"F16", "f2", 2, Convert<uint16_t, FromFloat16>},
+    NumberType{"BF16", "", 2, Convert<uint16_t, FromBFloat16>},
+    NumberType{"F32", "f4", 4, Convert<float>},
+    NumberType{"F64", "f8", 8, Convert<double>},
+    NumberType{"I8", "i1", 1, Convert<int8_t>},
+    NumberType{"U8", "u1", 1, Convert<uint8_t>},
+    NumberType{"I16", "i2", 2, Convert<int16_t>},
+    NumberType{"U16", "u2", 2, Convert<uint16_t>},
+    NumberType{"I32", "i4", 4, Convert<int32_t>},
+    NumberType{"U32", "u4", 4, Convert<uint32_t>},
+    NumberType{"I64", "i8", 8, Convert<int64_t>},
+    NumberType{"U64", "u8", 8, Convert<uint64_t>},
 };
 
 const NumberType* Find(std::string_view NumberType::*field, std::string_view name) {

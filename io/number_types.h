@@ -11,7 +11,6 @@ struct NumberType {
   std::string_view safetensors_name;
   std::string_view npy_name;  // Without its byte order.
   size_t bytes;
-  bool is_float;
   // Converts little-endian numbers, rounding to the nearest. One that is too large becomes
   // infinite.
   void (*convert)(const std::byte* in, std::span<float> out);

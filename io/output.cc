@@ -1,8 +1,10 @@
 #include "io/output.h"
 
 #include <fcntl.h>
+#include <sys/stat.h>
 #include <zlib.h>
 
+#include <cstdlib>
 #include <utility>
 
 #include <absl/strings/str_format.h>
@@ -33,6 +35,8 @@ absl::StatusOr<std::unique_ptr<Output>> Output::Create(const Path& path) {
       Descriptor(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
   if (!output->file_) return SystemError("write", path);
   output->temporary_ = temporary;
+  if (std::filesystem::exists(existing))  // A private file stays private.
+    fchmod(output->file_.get(), static_cast<mode_t>(existing.permissions()) & 0777);
   // Floats hardly compress, so the fastest level loses little. "T" writes without gzip.
   output->stream_ = gzdopen(fcntl(output->file_.get(), F_DUPFD_CLOEXEC, 0),
                             path.extension() == ".gz" ? "wb1" : "wbT");
@@ -58,6 +62,15 @@ absl::Status Output::Commit() {
   EMBANK_RETURN_IF_ERROR(Replace(temporary_, path_));
   temporary_.clear();
   return absl::OkStatus();
+}
+
+absl::StatusOr<ScratchFile> ScratchFile::Create() {
+  const char* const folder = getenv("TMPDIR");
+  std::string name = Path(folder != nullptr && *folder != 0 ? folder : "/tmp") / "embank-XXXXXX";
+  Descriptor file(mkostemp(name.data(), O_CLOEXEC));
+  if (!file) return SystemError("write", name);
+  unlink(name.c_str());
+  return ScratchFile{std::move(file), name};
 }
 
 }  // namespace embank::io

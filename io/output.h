@@ -34,4 +34,12 @@ class Output {
   gzFile_s* stream_ = nullptr;
 };
 
+// A file in $TMPDIR that has lost its name, so that nothing stays of it.
+struct ScratchFile {
+  static absl::StatusOr<ScratchFile> Create();
+
+  Descriptor file;
+  Path path;  // For messages.
+};
+
 }  // namespace embank::io

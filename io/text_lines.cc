@@ -4,6 +4,7 @@
 #include <string>
 
 #include <absl/strings/charconv.h>
+#include <absl/strings/str_replace.h>
 
 #include "common/status_macros.h"
 
@@ -15,6 +16,14 @@ constexpr size_t kLongestLine = size_t{4} << 20;  // Room for the widest table.
 std::string_view TrimEnd(std::string_view text) {
   while (!text.empty() && IsSeparator(text.back())) text.remove_suffix(1);
   return text;
+}
+
+std::optional<float> ParsePlainNumber(std::string_view field) {
+  double value = 0;
+  const char* const end = field.data() + field.size();
+  const absl::from_chars_result result = absl::from_chars(field.data(), end, value);
+  if (result.ec == std::errc::invalid_argument || result.ptr != end) return std::nullopt;
+  return static_cast<float>(value);
 }
 
 }  // namespace
@@ -55,18 +64,13 @@ std::string_view TakeLastField(std::string_view& line) {
 
 // Through double, as Python's readers go, so that both get the same bits.
 std::optional<float> ParseNumber(std::string_view field) {
-  if (field.starts_with('+')) field.remove_prefix(1);
-  double value = 0;
-  const char* const end = field.data() + field.size();
-  const absl::from_chars_result result = absl::from_chars(field.data(), end, value);
-  if (result.ec == std::errc::invalid_argument) return std::nullopt;
-  if (result.ptr == end) return static_cast<float>(value);
-  if (*result.ptr != ',' ||
-      std::count_if(field.begin(), field.end(), [](char c) { return c == ',' || c == '.'; }) != 1)
-    return std::nullopt;
-  std::string with_point(field);
-  with_point[result.ptr - field.data()] = '.';
-  return result.ptr + 1 == end ? std::nullopt : ParseNumber(with_point);
+  constexpr char kMinus[] = "\xe2\x88\x92";  // U+2212, which some locales print.
+  if (field.starts_with('+') && !field.starts_with("+-")) field.remove_prefix(1);
+  if (const std::optional<float> number = ParsePlainNumber(field)) return number;
+  const bool has_comma = field.find(',') != std::string_view::npos && !field.ends_with(',');
+  if (!has_comma && field.find(kMinus) == std::string_view::npos) return std::nullopt;
+  return ParsePlainNumber(
+      absl::StrReplaceAll({field.data(), field.size()}, {{",", "."}, {kMinus, "-"}}));
 }
 
 int64_t CountNumbers(std::string_view line) {

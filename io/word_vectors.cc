@@ -7,23 +7,56 @@
 #include <map>
 #include <utility>
 
-#include <absl/container/flat_hash_set.h>
 #include <absl/strings/ascii.h>
-#include <embank/limits.h>
+#include <absl/strings/str_split.h>
 #include <embank/table_spec.h>
 
 #include "common/row_ops.h"
 #include "common/status_macros.h"
+#include "io/repeats.h"
 #include "io/text_lines.h"
 
 namespace embank::io {
 namespace {
 
+constexpr size_t kNowhere = std::string_view::npos;
 constexpr size_t kLongestWord = size_t{64} << 10;
-constexpr size_t kMostRememberedWords = 3'500'000;  // Their hashes take 38 MB.
+constexpr size_t kMostWordBytes = size_t{4} << 20;  // In a batch.
+constexpr size_t kWordsInMemory = 3'500'000;        // Their hashes take 38 MB.
 
 std::string Show(std::string_view text) {
   return Quote({text.data(), std::min<size_t>(text.size(), 80)});
+}
+
+bool IsPrintable(std::string_view text) { return IsPrintableUtf8({text.data(), text.size()}); }
+
+bool IsFraction(std::string_view number) { return number.find_first_of(".,") != kNowhere; }
+
+// "66", "2.0" and "10,000" may be words or their ends, but "0.2471" is hardly one.
+bool LooksLikeWeight(std::string_view field) {
+  const size_t mark = field.find_first_of(".,");
+  return mark != kNowhere && field.size() - mark > (field[mark] == '.' ? 3 : 4) &&
+         ParseNumber(field);
+}
+
+// Whether the rows after a header are text, judging by the first lines: most end in a number, or
+// all have only text behind their words, so that a mistake in the text is reported as one.
+bool IsText(std::string_view rows) {
+  int lines = 0;
+  int with_numbers = 0;
+  bool printable = true;
+  for (absl::string_view piece : absl::StrSplit(absl::string_view(rows.data(), rows.size()),
+                                                absl::ByAnyChar("\r\n"), absl::SkipWhitespace())) {
+    piece = absl::StripTrailingAsciiWhitespace(piece);
+    std::string_view line(piece.data(), piece.size());
+    with_numbers += CountNumbers(line) > 0 ? 1 : 0;
+    // A line without a space may be the rest of a binary row, after a byte that equals a newline.
+    do {
+      printable = IsPrintable(TakeLastField(line)) && printable;
+    } while (line.find_first_of(" \t") != kNowhere);
+    if (++lines == 16) break;
+  }
+  return printable || 2 * with_numbers > lines;
 }
 
 // The first of something odd, and how many there were.
@@ -32,203 +65,268 @@ struct Oddity {
   std::string first;
 };
 
-class WordReader final : public MatrixReader {
+// What the text and the binary format share.
+class WordReader : public MatrixReader {
  public:
-  explicit WordReader(Input input) : input_(std::move(input)) {}
+  WordReader(Input input, int64_t lines_read, MatrixShape shape)
+      : input_(std::move(input)), lines_(input_, lines_read), shape_(shape) {}
 
-  absl::Status Start() {
-    EMBANK_RETURN_IF_ERROR(SkipByteOrderMark(input_));
-    EMBANK_ASSIGN_OR_RETURN(const bool has_header, ReadHeader());
-    if (!has_header) return MeasureWithoutHeader();
-    // Text may have a one-digit number and a separator for each, and lack its last newline.
-    EMBANK_RETURN_IF_ERROR(CheckShape(input_, shape_.rows, shape_.dim, 2, 1));
-    EMBANK_ASSIGN_OR_RETURN(binary_, IsBinary());
-    return binary_ ? CheckShape(input_, shape_.rows, shape_.dim, sizeof(float), 1)
-                   : absl::OkStatus();
-  }
+  const MatrixShape& shape() const final { return shape_; }
 
-  const MatrixShape& shape() const override { return shape_; }
-
-  absl::Status Read(size_t count, Vectors& vectors) override {
+  absl::Status Read(size_t count, Vectors& vectors) final {
     vectors.values.resize(count * shape_.dim);
-    vectors.words.resize(count);
-    for (size_t i = 0; i < count; ++i, ++rows_read_) {
+    vectors.words.clear();
+    for (size_t i = 0, bytes = 0; i < count && bytes < kMostWordBytes; ++i, ++rows_read_) {
       const std::span<float> row = std::span(vectors.values).subspan(i * shape_.dim, shape_.dim);
-      std::string& word = vectors.words[i];
-      EMBANK_RETURN_IF_ERROR(binary_ ? ReadBinaryRow(word, row) : ReadTextRow(word, row));
+      EMBANK_ASSIGN_OR_RETURN(const std::string_view word, ReadRow(row));
       if (!std::isfinite(MaxMagnitude(row))) {
         const auto bad =
             std::find_if(row.begin(), row.end(), [](float value) { return !std::isfinite(value); });
-        return input_.Refuse(Place(), ": number ", bad - row.begin() + 1, " of ", Show(word),
-                             " is ",
-                             std::isnan(*bad) ? "NaN" : "infinite, or too large for float32");
+        return Refuse("number ", bad - row.begin() + 1, " of ", Show(word), " is ",
+                      std::isnan(*bad) ? "NaN" : "infinite, or too large for float32");
       }
-      const int64_t key = HashKey(word);
-      if (seen_.size() < kMostRememberedWords ? !seen_.insert(key).second : seen_.contains(key))
-        Note(repeats_, word);
+      EMBANK_ASSIGN_OR_RETURN(const bool again, repeats_.Add(HashKey(word)));
+      if (again) Note(repeated_, word);
+      bytes += vectors.words.emplace_back(word).size();
     }
+    vectors.values.resize(vectors.words.size() * shape_.dim);
     return absl::OkStatus();
   }
 
   absl::StatusOr<std::vector<std::string>> Finish() override {
     EMBANK_ASSIGN_OR_RETURN(const std::string_view more, lines_.Next());
-    if (!more.empty()) {
-      return input_.Refuse(binary_ ? "" : Place() + ": ", "more follows the ",
-                           Plural(shape_.rows, "row"), " that its header promises");
-    }
-    if (numbered_.count == shape_.rows && shape_.rows > 1) {
-      return input_.Refuse("its header says that a row has ", Plural(shape_.dim, "number"),
-                           ", but all have more, as ", numbered_.first);
-    }
+    if (!more.empty())
+      return Refuse("more follows the ", Plural(shape_.rows, "row"), " that its header promises");
+    EMBANK_ASSIGN_OR_RETURN(const int64_t late, repeats_.CountTheRest());
+    repeated_.count += late;
     std::vector<std::string> warnings;
-    const auto warn = [&](const Oddity& oddity, const char* what) {
-      if (oddity.count == 0) return;
-      warnings.push_back(absl::StrCat(Quote(input_.path().string()), ": ",
-                                      Plural(oddity.count, "word"), what, ", first ",
-                                      oddity.first));
-    };
-    warn(repeats_, " came again and got another row");
-    warn(numbered_, " ended in a space and a number, as if the row were too long");
+    Warn(repeated_, " came again and got another row", warnings);
     return warnings;
   }
 
- private:
-  std::string Place() const {
-    return binary_ ? absl::StrCat("row ", rows_read_ + 1) : absl::StrCat("line ", lines_.number());
+ protected:
+  // Returns its word, which is valid until the next use of the input.
+  virtual absl::StatusOr<std::string_view> ReadRow(std::span<float> row) = 0;
+  virtual std::string Place() const = 0;
+
+  template <typename... Words>
+  absl::Status Refuse(const Words&... problem) const {
+    return input_.Refuse(Place(), ": ", problem...);
+  }
+
+  absl::Status EndsEarly() const {
+    return Refuse("its header promises ", Plural(shape_.rows, "row"), ", but it ends after ",
+                  rows_read_);
   }
 
   void Note(Oddity& oddity, std::string_view word) const {
     if (oddity.count++ == 0) oddity.first = absl::StrCat(Show(word), " at ", Place());
   }
 
-  absl::Status EndsEarly() const {
-    return input_.Refuse("its header promises ", Plural(shape_.rows, "row"), ", but it ends after ",
-                         rows_read_, binary_ ? "" : ", at " + Place());
-  }
-
-  // Whether the first line is the number of rows and the dim.
-  absl::StatusOr<bool> ReadHeader() {
-    EMBANK_ASSIGN_OR_RETURN(std::string_view line, lines_.Next());
-    for (int64_t* count : {&shape_.dim, &shape_.rows}) {
-      const std::string_view field = TakeLastField(line);
-      if (field.empty() || !std::all_of(field.begin(), field.end(), absl::ascii_isdigit))
-        return false;
-      if (std::from_chars(field.data(), field.data() + field.size(), *count).ec != std::errc())
-        *count = INT64_MAX;
-    }
-    return line.empty();
-  }
-
-  // Reads all the lines once, and starts again. The dim is what most of the first lines have, since
-  // a word may itself look like numbers, and one line may be cut short.
-  absl::Status MeasureWithoutHeader() {
-    constexpr int64_t kVoters = 1000;
-    std::map<int64_t, int64_t> votes;
-    shape_.rows = 0;
-    EMBANK_RETURN_IF_ERROR(Restart());
-    while (true) {
-      EMBANK_ASSIGN_OR_RETURN(const std::string_view line, lines_.Next());
-      if (line.empty()) break;
-      if (shape_.rows++ < kVoters) ++votes[CountNumbers(line)];
-      if (shape_.rows == kVoters && votes[0] > kVoters / 2) break;
-    }
-    if (votes.empty()) return input_.Refuse("it is empty");
-    shape_.dim = std::max_element(votes.rbegin(), votes.rend(), [](const auto& a, const auto& b) {
-                   return a.second < b.second;
-                 })->first;
-    if (shape_.dim == 0) {
-      return input_.Refuse(
-          "it is not .npy, safetensors or word2vec, and its lines are not a word and then numbers, "
-          "with spaces between");
-    }
-    EMBANK_RETURN_IF_ERROR(Restart());
-    return CheckShape(input_, 1, shape_.dim, 1, 0);
-  }
-
-  absl::Status Restart() {
-    EMBANK_ASSIGN_OR_RETURN(input_, Input::Open(input_.path()));
-    lines_.Reset();
-    return SkipByteOrderMark(input_);
-  }
-
-  // It is text if its first row reads as text, or if what would be its first floats is all ASCII.
-  absl::StatusOr<bool> IsBinary() {
-    EMBANK_ASSIGN_OR_RETURN(std::string_view ahead, input_.Peek(kLongestWord + shape_.dim * 64));
-    ahead.remove_prefix(std::min(ahead.find_first_not_of(" \t\r\n"), ahead.size()));
-    std::string_view line = ahead.substr(0, ahead.find_first_of("\r\n"));
-    line = line.substr(0, line.find_last_not_of(" \t") + 1);
-    if (CountNumbers(line) >= std::min<int64_t>(shape_.dim, 3)) return false;
-    const std::string_view floats =
-        ahead.substr(std::min(ahead.find(' '), ahead.size()), 1 + shape_.dim * sizeof(float));
-    return !std::all_of(floats.begin(), floats.end(),
-                        [](char c) { return absl::ascii_isprint(c) || absl::ascii_isspace(c); });
-  }
-
-  absl::Status ReadBinaryRow(std::string& word, std::span<float> row) {
-    EMBANK_ASSIGN_OR_RETURN(const std::string_view ahead,
-                            input_.Peek(kLongestWord + row.size_bytes()));
-    // The newline that may end the row before it.
-    const size_t start = ahead.find_first_not_of("\r\n");
-    const size_t end = ahead.find(' ', start);
-    if (end == std::string_view::npos || end + 1 + row.size_bytes() > ahead.size()) {
-      return ahead.size() < kLongestWord + row.size_bytes()
-                 ? EndsEarly()
-                 : input_.Refuse(Place(), ": its word has no end");
-    }
-    word = ahead.substr(start, end - start);
-    memcpy(row.data(), ahead.data() + end + 1, row.size_bytes());
-    input_.Consume(end + 1 + row.size_bytes());
-    return absl::OkStatus();
-  }
-
-  // From the right, because a word may hold spaces.
-  absl::Status ReadTextRow(std::string& word, std::span<float> row) {
-    EMBANK_ASSIGN_OR_RETURN(const std::string_view whole, lines_.Next());
-    if (whole.empty()) return EndsEarly();
-    std::string_view line = whole;
-    for (size_t c = row.size(); c-- > 0;) {
-      const std::string_view field = TakeLastField(line);
-      const std::optional<float> number = ParseNumber(field);
-      if (line.empty()) {
-        return input_.Refuse(Place(), ": ", Show(field), " has ",
-                             Plural(std::ssize(row) - 1 - static_cast<int64_t>(c), "number"),
-                             ", not ", row.size());
-      }
-      if (!number)
-        return input_.Refuse(Place(), ": ", Show(field), " is not a number, and a word and ",
-                             row.size(), " of them were expected");
-      row[c] = *number;
-    }
-    line.remove_prefix(line.find_first_not_of(" \t"));
-    word = line;
-    const std::string_view tail = TakeLastField(line);
-    if (line.empty() || !absl::ascii_isdigit(tail.back()) || !ParseNumber(tail))
-      return absl::OkStatus();
-    // "route 66" and "web 2.0" are words, but "cat 0.2471" is a row with a number too many.
-    if (const size_t point = tail.find('.');
-        point != std::string_view::npos && tail.size() - point > 3) {
-      return input_.Refuse(Place(), ": it has ", CountNumbers(whole), " numbers, not ", row.size());
-    }
-    Note(numbered_, word);
-    return absl::OkStatus();
+  void Warn(const Oddity& oddity, const char* what, std::vector<std::string>& warnings) const {
+    if (oddity.count == 0) return;
+    warnings.push_back(absl::StrCat(Quote(input_.path().string()), ": ",
+                                    Plural(oddity.count, "word"), what,
+                                    oddity.first.empty() ? "" : ", such as ", oddity.first));
   }
 
   Input input_;
-  Lines lines_{input_};
-  MatrixShape shape_{.has_words = true};
-  bool binary_ = false;
+  Lines lines_;
+  const MatrixShape shape_;
   int64_t rows_read_ = 0;
-  absl::flat_hash_set<int64_t> seen_;
-  Oddity repeats_;
-  Oddity numbered_;
+
+ private:
+  Repeats repeats_{kWordsInMemory};
+  Oddity repeated_;
 };
+
+class TextReader final : public WordReader {
+ public:
+  using WordReader::WordReader;
+
+  absl::StatusOr<std::vector<std::string>> Finish() override {
+    if (like_numbers_ == shape_.rows && shape_.rows > 1) {
+      return input_.Refuse("its header says that a row has ", Plural(shape_.dim, "number"),
+                           ", but all have more, such as ", numbered_.first);
+    }
+    EMBANK_ASSIGN_OR_RETURN(std::vector<std::string> warnings, WordReader::Finish());
+    Warn(numbered_, " ended in a space and a number, as if the row were too long", warnings);
+    return warnings;
+  }
+
+ private:
+  std::string Place() const override { return absl::StrCat("line ", lines_.number()); }
+
+  // From the right, because a word may hold spaces.
+  absl::StatusOr<std::string_view> ReadRow(std::span<float> row) override {
+    EMBANK_ASSIGN_OR_RETURN(const std::string_view line, lines_.Next());
+    if (line.empty()) return EndsEarly();
+    std::string_view word = line;
+    std::string_view field;
+    for (int64_t taken = 0; taken < shape_.dim; ++taken) {
+      field = TakeLastField(word);
+      const std::optional<float> number = ParseNumber(field);
+      const bool blank_word = number && taken + 1 == shape_.dim && field.data() != line.data();
+      if (word.empty() && !blank_word)
+        return Refuse(Show(field), " has ", Plural(taken, "number"), ", not ", shape_.dim);
+      if (!number) {
+        return Refuse(Show(field), " is not a number, and a row ends in ",
+                      Plural(shape_.dim, "number"));
+      }
+      row[shape_.dim - 1 - taken] = *number;
+    }
+    const size_t numbers = field.data() - line.data();
+    has_points_ = has_points_ || line.find('.', numbers) != kNowhere;
+    has_commas_ = has_commas_ || line.find(',', numbers) != kNowhere;
+    if (has_points_ && has_commas_)
+      return Refuse("its numbers have both points and commas; leave only one decimal mark");
+    if (word.empty()) return line.substr(0, numbers - 1);
+
+    word.remove_prefix(word.find_first_not_of(" \t"));
+    std::string_view head = word;
+    const std::string_view tail = TakeLastField(head);
+    if (head.empty() || !absl::ascii_isdigit(tail.back()) || !ParseNumber(tail)) return word;
+    if (LooksLikeWeight(tail))
+      return Refuse("it has ", CountNumbers(line), " numbers, not ", shape_.dim);
+    Note(numbered_, word);
+    like_numbers_ += IsFraction(tail) == IsFraction(field) ? 1 : 0;
+    return word;
+  }
+
+  bool has_points_ = false;
+  bool has_commas_ = false;
+  Oddity numbered_;
+  int64_t like_numbers_ = 0;  // Of those, the ones whose number is written like the row's first.
+};
+
+class BinaryReader final : public WordReader {
+ public:
+  using WordReader::WordReader;
+
+ private:
+  // Text that is read as floats, and floats read from the wrong byte, are seldom so.
+  static bool IsUsual(std::span<const float> row) {
+    size_t odd = 0;
+    for (float value : row)
+      odd += value == 0 || (std::abs(value) > 1e-15F && std::abs(value) < 1e9F) ? 0 : 1;
+    return odd == 0;
+  }
+
+  std::string Place() const override { return absl::StrCat("row ", rows_read_); }
+
+  absl::StatusOr<std::string_view> ReadRow(std::span<float> row) override {
+    const size_t window = kLongestWord + row.size_bytes();
+    EMBANK_ASSIGN_OR_RETURN(const std::string_view ahead, input_.Peek(window));
+    const size_t start = ahead.find_first_not_of("\r\n");  // The row before may end in a newline.
+    size_t end = ahead.find(' ', start);
+    if (end == kNowhere || end + 1 + row.size_bytes() > ahead.size())
+      return ahead.size() < window ? EndsEarly() : Refuse("its word has no end");
+    end += RestOfWord(ahead.substr(end + 1), row);
+    memcpy(row.data(), ahead.data() + end + 1, row.size_bytes());
+    all_usual_ = all_usual_ && IsUsual(row);
+    input_.Consume(end + 1 + row.size_bytes());
+    return ahead.substr(start, end - start);
+  }
+
+  // The format ends a word at its first space, but gensim also writes words that hold spaces. This
+  // is how much of `ahead`, which follows that space, belongs to the word: nothing, unless the row
+  // makes no sense there and does after a later space. `row` is scratch.
+  size_t RestOfWord(std::string_view ahead, std::span<float> row) const {
+    constexpr size_t kLongestRest = 200;
+    const auto is_usual = [&](size_t start) {
+      memcpy(row.data(), ahead.data() + start, row.size_bytes());
+      return IsUsual(row);
+    };
+    const auto ends_well = [&](size_t start) {
+      std::string_view next = ahead.substr(start + row.size_bytes());
+      next.remove_prefix(std::min(next.find_first_not_of("\r\n"), next.size()));
+      if (rows_read_ + 1 == shape_.rows) return next.empty();
+      const std::string_view word = next.substr(0, next.find(' '));
+      return !word.empty() && IsPrintable(word);
+    };
+    const std::string_view text =
+        ahead.substr(0, std::min(kLongestRest, ahead.size() - row.size_bytes()));
+    for (size_t space = text.find(' '); space != kNowhere && IsPrintable(text.substr(0, space));
+         space = text.find(' ', space + 1)) {
+      if (ends_well(space + 1) && is_usual(space + 1))
+        return ends_well(0) && (!all_usual_ || is_usual(0)) ? 0 : space + 1;
+    }
+    return 0;
+  }
+
+  bool all_usual_ = true;
+};
+
+// If `line` is the number of rows and the dim.
+std::optional<MatrixShape> ParseHeader(std::string_view line) {
+  MatrixShape shape{.has_words = true};
+  for (int64_t* count : {&shape.dim, &shape.rows}) {
+    const std::string_view field = TakeLastField(line);
+    if (field.empty() || !std::all_of(field.begin(), field.end(), absl::ascii_isdigit))
+      return std::nullopt;
+    if (std::from_chars(field.data(), field.data() + field.size(), *count).ec != std::errc())
+      *count = INT64_MAX;
+  }
+  return line.empty() ? std::optional(shape) : std::nullopt;
+}
+
+// Reads all the lines of a file without a header, from `line` on. The dim is what most of the first
+// lines have, since a word may itself look like numbers, and one line may be cut short.
+absl::StatusOr<MatrixShape> Measure(const Input& input, Lines& lines, std::string_view line) {
+  constexpr int64_t kVoters = 1000;
+  std::map<int64_t, int64_t> votes;
+  int64_t wordless = 0;
+  MatrixShape shape{.has_words = true};
+  for (; !line.empty() && shape.rows < kVoters; ++shape.rows) {
+    const int64_t numbers = CountNumbers(line);
+    ++votes[numbers];
+    for (int64_t i = 0; i < numbers; ++i) TakeLastField(line);
+    wordless += LooksLikeWeight(TakeLastField(line)) ? 1 : 0;
+    EMBANK_ASSIGN_OR_RETURN(line, lines.Next());
+  }
+  if (votes.empty()) return input.Refuse("it is empty");
+  const auto fewer = [](const auto& a, const auto& b) { return a.second < b.second; };
+  shape.dim = std::max_element(votes.rbegin(), votes.rend(), fewer)->first;
+  if (shape.dim == 0) {
+    return input.Refuse(
+        "it is not .npy, safetensors or word2vec, and its lines are not a word and then numbers, "
+        "with spaces or tabs between");
+  }
+  if (wordless > 1 && 2 * wordless > shape.rows) {
+    return input.Refuse(
+        "its lines have numbers but no words; save it as .npy, or if the first column is the "
+        "words, add a first line with the number of rows and the dim");
+  }
+  EMBANK_RETURN_IF_ERROR(CheckShape(input, "", shape, 0, 0));
+  for (; !line.empty(); ++shape.rows) {
+    EMBANK_ASSIGN_OR_RETURN(line, lines.Next());
+  }
+  return shape;
+}
 
 }  // namespace
 
 absl::StatusOr<std::unique_ptr<MatrixReader>> OpenWordVectors(Input input) {
-  auto reader = std::make_unique<WordReader>(std::move(input));
-  EMBANK_RETURN_IF_ERROR(reader->Start());
-  return reader;
+  EMBANK_RETURN_IF_ERROR(SkipByteOrderMark(input));
+  Lines lines(input);
+  EMBANK_ASSIGN_OR_RETURN(const std::string_view first_line, lines.Next());
+  const std::optional<MatrixShape> header = ParseHeader(first_line);
+  if (!header) {
+    EMBANK_ASSIGN_OR_RETURN(const MatrixShape shape, Measure(input, lines, first_line));
+    EMBANK_ASSIGN_OR_RETURN(Input again, Input::Open(input.path()));
+    EMBANK_RETURN_IF_ERROR(SkipByteOrderMark(again));
+    return std::make_unique<TextReader>(std::move(again), 0, shape);
+  }
+
+  const std::string place = absl::StrCat("line ", lines.number(), ": ");
+  EMBANK_RETURN_IF_ERROR(CheckShape(input, place, *header, 0, 0));
+  EMBANK_ASSIGN_OR_RETURN(const std::string_view rows, input.Peek(kLongestWord + header->dim * 64));
+  const bool is_text = IsText(rows);
+  // A small table costs nothing, and reading on finds the very line that is wrong.
+  if (constexpr int64_t kSmall = 1 << 18; header->rows > kSmall / header->dim)
+    EMBANK_RETURN_IF_ERROR(CheckShape(input, place, *header, is_text ? 2 : sizeof(float), 1));
+  if (is_text) return std::make_unique<TextReader>(std::move(input), lines.number(), *header);
+  return std::make_unique<BinaryReader>(std::move(input), lines.number(), *header);
 }
 
 }  // namespace embank::io
