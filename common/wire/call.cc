@@ -1,5 +1,6 @@
 #include "common/wire/call.h"
 
+#include <algorithm>
 #include <string>
 #include <utility>
 #include <vector>
@@ -60,8 +61,17 @@ void CallAll(const char* method, std::span<Call> calls, const CallOptions& optio
       remote.push_back(i);
     }
   }
-  CallOverGrpc(round, remote);
-  CallOverGrpc(round, AwaitChannels(round, std::move(sent)));
+  std::vector<size_t> again;
+  // A shard that a restore has left out may never answer, and the others say why.
+  const auto is_fenced_off = [&] {
+    AwaitChannels(round, Clock::now(), sent, again);
+    return std::any_of(calls.begin(), calls.end(),
+                       [](const Call& call) { return absl::IsAborted(call.reply.status()); });
+  };
+  CallOverGrpc(round, remote, is_fenced_off);
+  AwaitChannels(round, round.deadline, sent, again);
+  for (size_t index : std::exchange(sent, {})) round.GiveUp(index);
+  CallOverGrpc(round, again, is_fenced_off);
 }
 
 absl::Status WorstError(std::span<const Call> calls) {

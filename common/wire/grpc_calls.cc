@@ -95,7 +95,7 @@ class FanOut {
 
   ~FanOut() { Abandon(std::move(in_flight_)); }
 
-  void Run() {
+  void Run(absl::FunctionRef<bool()> is_futile) {
     while (unfinished_ > 0 && Clock::now() < round_.deadline && !InterruptScope::Interrupted()) {
       const Deadline wake = std::min(StartDueAttempts(), Clock::now() + InterruptScope::kInterval);
       void* tag = nullptr;
@@ -106,6 +106,8 @@ class FanOut {
         std::list<Attempt> taken;
         taken.splice(taken.end(), in_flight_->attempts, finished->self);
         Handle(*finished);
+      } else if (is_futile()) {
+        break;
       }
     }
     for (size_t i = 0; i < round_.calls.size(); ++i) {
@@ -204,8 +206,9 @@ class FanOut {
 
 }  // namespace
 
-void CallOverGrpc(const Round& round, std::span<const size_t> which) {
-  if (!which.empty()) FanOut(round, which).Run();
+void CallOverGrpc(const Round& round, std::span<const size_t> which,
+                  absl::FunctionRef<bool()> is_futile) {
+  if (!which.empty()) FanOut(round, which).Run(is_futile);
 }
 
 }  // namespace embank::wire

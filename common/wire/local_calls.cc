@@ -9,17 +9,16 @@
 
 namespace embank::wire {
 
-std::vector<size_t> AwaitChannels(const Round& round, std::vector<size_t> which) {
-  std::vector<size_t> again;
+void AwaitChannels(const Round& round, Deadline until, std::vector<size_t>& which,
+                   std::vector<size_t>& again) {
   std::vector<pollfd> sockets;
   sockets.reserve(which.size());
   for (size_t index : which) sockets.push_back({round.calls[index].channel->socket(), POLLIN, 0});
 
   // Answers that are already there count even after the deadline.
   for (bool last = false; !which.empty() && !last;) {
-    last = Clock::now() >= round.deadline || InterruptScope::Interrupted();
-    const absl::Duration wait =
-        std::min(Until(round.deadline), absl::FromChrono(InterruptScope::kInterval));
+    last = Clock::now() >= until || InterruptScope::Interrupted();
+    const absl::Duration wait = std::min(Until(until), absl::FromChrono(InterruptScope::kInterval));
     const timespec timeout = absl::ToTimespec(last ? absl::ZeroDuration() : wait);
     if (ppoll(sockets.data(), sockets.size(), &timeout, nullptr) <= 0) continue;
     for (auto i = std::ssize(sockets); i-- > 0;) {
@@ -37,8 +36,6 @@ std::vector<size_t> AwaitChannels(const Round& round, std::vector<size_t> which)
       round.Answer(index, *std::move(reply));
     }
   }
-  for (size_t index : which) round.GiveUp(index);
-  return again;
 }
 
 }  // namespace embank::wire

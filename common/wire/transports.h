@@ -5,6 +5,8 @@
 #include <span>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
+
 #include "common/deadline.h"
 #include "common/wire/call.h"
 
@@ -22,10 +24,13 @@ struct Round {
   void GiveUp(size_t index, const std::string& connection_failure = "") const;
 };
 
-// Returns when all have ended.
-void CallOverGrpc(const Round& round, std::span<const size_t> which);
+// Returns when all have ended. While it waits it asks `is_futile`, and gives up if that says so.
+void CallOverGrpc(const Round& round, std::span<const size_t> which,
+                  absl::FunctionRef<bool()> is_futile);
 
-// Waits for calls that have been sent on their channels. Returns those that must be made again.
-std::vector<size_t> AwaitChannels(const Round& round, std::vector<size_t> which);
+// Waits `until` then for calls that have been sent on their channels, and leaves the unanswered in
+// `which`. Adds those that must be made again to `again`.
+void AwaitChannels(const Round& round, Deadline until, std::vector<size_t>& which,
+                   std::vector<size_t>& again);
 
 }  // namespace embank::wire
