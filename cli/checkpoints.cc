@@ -5,6 +5,7 @@
 #include "cli/report.h"
 #include "common/status_macros.h"
 #include "io/checkpoint_directory.h"
+#include "io/checkpoint_reader.h"
 #include "io/output.h"
 
 namespace embank::cli {
@@ -62,6 +63,8 @@ absl::StatusOr<int> Restore(const RestoreFlags& flags) {
     if (!latest) return absl::NotFoundError("there is no complete checkpoint in " + Quote(path));
     path = *latest;
   }
+  // Connecting would form a cluster of blank shards, or wait for dead ones.
+  EMBANK_RETURN_IF_ERROR(AsFailure(io::CheckpointReader::Open(path).status()));
   std::unique_ptr<io::Output> extra_file;
   if (!flags.extra_file.empty()) {
     EMBANK_ASSIGN_OR_RETURN(extra_file, io::Output::Create(flags.extra_file));

@@ -81,7 +81,7 @@ absl::StatusOr<std::shared_ptr<const Cluster>> Connection::ClusterOf(TableState&
 absl::Status Connection::CheckIsIn(const Cluster& cluster, TableState& table) {
   if (table.generation == cluster.layout.generation) return absl::OkStatus();
   const std::string& name = table.entry.spec.name;
-  if (!cluster.layout.Replaces(table.generation)) {
+  if (cluster.layout.ancestors.empty()) {  // No restore has led to it.
     return AboutTable(name, absl::DataLossError("its shards restarted and lost its rows"));
   }
   EMBANK_ASSIGN_OR_RETURN(const TableReport report, FindTable(cluster, name));
@@ -110,7 +110,9 @@ Table Connection::Adopt(const Cluster& cluster, const TableReport& report) {
     tables_[report.entry.id] = state =
         std::make_shared<TableState>(report.entry, cluster.layout.generation);
   }
-  if (cluster.layout.Replaces(state->generation)) {  // A restore may have turned the step back.
+  if (state->generation != cluster.layout.generation && cluster_ &&
+      cluster_->layout.generation == cluster.layout.generation) {
+    // A restore may have turned the step back.
     state->step = report.step;
     state->generation = cluster.layout.generation;
   }

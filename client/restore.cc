@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <utility>
 
 #include <embank/client.h>
@@ -28,7 +29,7 @@ class Restoration {
       : connection_(connection),
         checkpoint_(std::move(checkpoint)),
         plan_(std::move(plan)),
-        meter_(progress, 2 * Bytes()) {}
+        meter_(progress, Bytes()) {}
 
   // Reads every byte, and changes nothing.
   absl::Status Verify() {
@@ -69,7 +70,7 @@ class Restoration {
     restoring.layout.generation = RestorersGeneration(cluster.layout.generation);
     std::vector<uint64_t> ids;
     for (const io::SavedTable& table : tables()) {
-      TableState state({ids.emplace_back(IdFor(table.spec)), table.spec, true, table.step},
+      TableState state({ids.emplace_back(IdFor(table)), table.spec, true, table.step},
                        restoring.layout.generation);
       EMBANK_RETURN_IF_ERROR(CreateEntry(restoring, state.entry, {}));
       WriterPool::Lease writer(connection_.writers());
@@ -96,16 +97,22 @@ class Restoration {
                             absl::FunctionRef<absl::Status(const io::RowBlock&)> visit) {
     return checkpoint_.ForEachBlock(table, [&](const io::RowBlock& block) {
       EMBANK_RETURN_IF_ERROR(visit(block));
-      return meter_.Advance(static_cast<int64_t>(block.rows) * RecordBytes(table.spec));
+      // A block is read twice, and counts half each time. A record's size is even.
+      return meter_.Advance(static_cast<int64_t>(block.rows) * RecordBytes(table.spec) / 2);
     });
   }
 
-  // That of a table with the same settings, so that its handles go on working.
-  uint64_t IdFor(const TableSpec& spec) const {
+  // That of a table with the same settings, so that its handles go on working. If every shard has
+  // restarted, only the checkpoint knows it; but a copy on other shards is another table.
+  uint64_t IdFor(const io::SavedTable& table) const {
     for (const std::vector<TableEntry>& entries : {plan_.known, connection_.OpenTables()}) {
       for (const TableEntry& entry : entries) {
-        if (entry.spec == spec) return entry.id;
+        if (entry.spec == table.spec) return entry.id;
       }
+    }
+    const std::vector<std::string>& origin = checkpoint_.manifest().shards;
+    for (const Member& member : plan_.cluster.layout.members) {
+      if (std::find(origin.begin(), origin.end(), member.address) != origin.end()) return table.id;
     }
     return RandomId();
   }

@@ -60,10 +60,11 @@ absl::Status Client::Save(const std::filesystem::path& directory,
         EMBANK_RETURN_IF_ERROR(table.Refresh());
         return table.step();
       };
-      sources.push_back({table.spec(), fill, step});
+      sources.push_back(
+          {table.spec(), internal::TableAccess::StateOf(table)->entry.id, fill, step});
     }
     EMBANK_ASSIGN_OR_RETURN(const io::Manifest manifest,
-                            io::WriteCheckpoint(directory, sources, options.extra));
+                            io::WriteCheckpoint(directory, sources, options.extra, addresses()));
     if (!options.keep_last) return absl::OkStatus();
     return About("the checkpoint was saved, but older ones were not removed",
                  io::Prune(directory, manifest, *options.keep_last));

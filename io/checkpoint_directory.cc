@@ -8,12 +8,14 @@
 #include <utility>
 
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
 #include <absl/strings/strip.h>
 #include <embank/files.h>
 
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "io/checksum.h"
 
 namespace embank {
 namespace io {
@@ -52,6 +54,14 @@ std::set<std::string> TableNames(const Manifest& manifest) {
   return names;
 }
 
+absl::StatusOr<std::string> ReadText(const Path& path) {
+  EMBANK_ASSIGN_OR_RETURN(const Descriptor file, Open(path, O_RDONLY));
+  EMBANK_ASSIGN_OR_RETURN(const int64_t size, SizeOf(file, path));
+  std::string text(std::min(size, kMostManifestBytes), 0);
+  EMBANK_RETURN_IF_ERROR(ReadAt(file, path, 0, std::as_writable_bytes(std::span(text))));
+  return text;
+}
+
 // Without its manifest first, so that what a crash leaves of it is no checkpoint.
 absl::Status Remove(const Path& directory) {
   const absl::StatusOr<Descriptor> lock = LockFolder(directory, Use::kWrite);
@@ -76,10 +86,7 @@ absl::StatusOr<Descriptor> LockFolder(const Path& directory, Use use) {
 
 absl::StatusOr<Manifest> ReadManifest(const Path& directory) {
   const Path path = directory / kManifestName;
-  EMBANK_ASSIGN_OR_RETURN(const Descriptor file, Open(path, O_RDONLY));
-  EMBANK_ASSIGN_OR_RETURN(const int64_t size, SizeOf(file, path));
-  std::string text(std::min(size, kMostManifestBytes), 0);
-  EMBANK_RETURN_IF_ERROR(ReadAt(file, path, 0, std::as_writable_bytes(std::span(text))));
+  EMBANK_ASSIGN_OR_RETURN(const std::string text, ReadText(path));
   absl::StatusOr<Manifest> manifest = ParseManifest(text);
   EMBANK_RETURN_IF_ERROR(About(Quote(path.string()), manifest.status()));
   return manifest;
@@ -114,16 +121,37 @@ void RemoveOwnFiles(const Path& directory, const Manifest& kept) {
   }
 }
 
+absl::Status ClearLeftovers(const Path& directory) {
+  const absl::StatusOr<Manifest> old = ReadManifest(directory);
+  if (old.ok() || absl::IsNotFound(old.status())) {
+    RemoveOwnFiles(directory, old.value_or(Manifest()));
+    return absl::OkStatus();
+  }
+  // A damaged checkpoint's files stay until the new one is whole.
+  if (absl::IsDataLoss(old.status()) &&
+      IsOwnManifest(ReadText(directory / kManifestName).value_or(""))) {
+    return absl::OkStatus();
+  }
+  return absl::FailedPreconditionError(absl::StrCat(
+      old.status().message(), "; it is left alone, so save to another folder or remove it"));
+}
+
+std::string FolderChecksum(const Path& directory) {
+  std::error_code ignored;
+  return Checksum({BytesOf(fs::canonical(directory, ignored).filename().native())});
+}
+
 absl::Status Prune(const Path& directory, const Manifest& manifest, int64_t keep_last) {
   EMBANK_ASSIGN_OR_RETURN(const std::vector<Path> siblings, List(FolderOf(directory)));
   std::vector<std::pair<int64_t, Path>> others;
   for (const Path& sibling : siblings) {
     std::error_code ignored;
     if (fs::is_symlink(sibling, ignored) || fs::equivalent(sibling, directory, ignored)) continue;
-    // A damaged one is left for a person to look at, and does not count as kept.
+    // One that a person has copied or renamed is theirs, and a damaged one is left for them to
+    // look at. Neither counts as kept.
     const absl::StatusOr<Manifest> other = ReadManifest(sibling);
     if (other.ok() && TableNames(*other) == TableNames(manifest) &&
-        CheckComplete(sibling, *other).ok()) {
+        other->folder_checksum == FolderChecksum(sibling) && CheckComplete(sibling, *other).ok()) {
       others.emplace_back(other->saved_at_ns, sibling);
     }
   }

@@ -30,6 +30,13 @@ std::string OwnFileName(uint64_t save, const std::string& suffix);
 // Removes the files with such names, but those that `kept` lists. It needs the lock.
 void RemoveOwnFiles(const Path& directory, const Manifest& kept);
 
+// Frees the room that saves which were cut short have taken. Fails if the folder has a manifest
+// that a save must not replace: another program's, or of a newer format. It needs the lock.
+absl::Status ClearLeftovers(const Path& directory);
+
+// Of the folder's own name, which need not be text that JSON can hold.
+std::string FolderChecksum(const Path& directory);
+
 // See SaveOptions::keep_last. `directory` has just been saved as `manifest`, and always stays.
 absl::Status Prune(const Path& directory, const Manifest& manifest, int64_t keep_last);
 

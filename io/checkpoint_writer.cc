@@ -12,7 +12,6 @@
 #include "common/pages.h"
 #include "common/random_id.h"
 #include "common/status_macros.h"
-#include "common/text.h"
 #include "io/checkpoint_directory.h"
 #include "io/checksum.h"
 
@@ -98,7 +97,7 @@ class NewFiles {
 // Writes one block while the next is filled.
 absl::StatusOr<SavedTable> WriteTable(const RecordSource& source, std::span<std::byte> memory,
                                       NewFiles& files) {
-  SavedTable table{source.spec};
+  SavedTable table{source.spec, source.id};
   std::array blocks = {RowBlock(source.spec), RowBlock(source.spec)};
   blocks[0].Place(memory.first(kBlockBytes));
   blocks[1].Place(memory.last(kBlockBytes));
@@ -120,23 +119,12 @@ absl::StatusOr<SavedTable> WriteTable(const RecordSource& source, std::span<std:
   return table;
 }
 
-// Frees the room that saves which were cut short have taken, and spares anyone else's manifest.
-absl::Status ClearLeftovers(const Path& directory) {
-  const absl::StatusOr<Manifest> old = ReadManifest(directory);
-  if (old.ok() || absl::IsNotFound(old.status())) {
-    RemoveOwnFiles(directory, old.value_or(Manifest()));
-    return absl::OkStatus();
-  }
-  return {absl::StatusCode::kFailedPrecondition,
-          std::string(old.status().message()) +
-              "; it is left alone, so save to another folder or remove it"};
-}
-
 }  // namespace
 
 absl::StatusOr<Manifest> WriteCheckpoint(const Path& directory,
                                          const std::vector<RecordSource>& tables,
-                                         std::string_view extra) {
+                                         std::string_view extra,
+                                         const std::vector<std::string>& shards) {
   if (directory.string().find('\0') != std::string::npos)
     return SystemError("create", directory, EINVAL);
   EMBANK_RETURN_IF_ERROR(MakeFolder(directory));
@@ -145,6 +133,8 @@ absl::StatusOr<Manifest> WriteCheckpoint(const Path& directory,
   EMBANK_ASSIGN_OR_RETURN(const Pages memory, MapPages(2 * kBlockBytes));
   NewFiles files(directory);
   Manifest manifest;
+  manifest.shards = shards;
+  manifest.folder_checksum = FolderChecksum(directory);
   EMBANK_ASSIGN_OR_RETURN(manifest.extra, files.Write("extra", {BytesOf(extra)}));
   for (const RecordSource& source : tables) {
     EMBANK_ASSIGN_OR_RETURN(manifest.tables.emplace_back(),

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <functional>
+#include <string>
 #include <string_view>
 #include <vector>
 
@@ -14,6 +15,7 @@ namespace embank::io {
 
 struct RecordSource {
   TableSpec spec;
+  uint64_t id = 0;
   // Adds the next rows to an empty block: none at the end, and a dense table's in order.
   std::function<absl::Status(RowBlock&)> fill;
   std::function<absl::StatusOr<int64_t>()> step;  // Asked after the last row.
@@ -22,6 +24,7 @@ struct RecordSource {
 // Whatever befalls it, the folder holds the checkpoint that it had or the new one, whole.
 absl::StatusOr<Manifest> WriteCheckpoint(const Path& directory,
                                          const std::vector<RecordSource>& tables,
-                                         std::string_view extra);
+                                         std::string_view extra,
+                                         const std::vector<std::string>& shards);
 
 }  // namespace embank::io

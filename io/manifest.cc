@@ -86,7 +86,13 @@ void ReadChoice(const Json& entry, std::variant<Kinds...>& choice) {
     choice = one;
     return true;
   };
-  if (!(read(Kinds{}) || ...)) throw std::runtime_error("it names the unknown kind " + kind);
+  if (!(read(Kinds{}) || ...)) throw std::runtime_error("it names the unknown kind " + Quote(kind));
+}
+
+uint64_t ReadDecimal(const Json& entry) {
+  uint64_t value = 0;
+  if (absl::SimpleAtoi(entry.get<std::string>(), &value)) return value;
+  throw std::runtime_error("a table's ID or seed is malformed");
 }
 
 Json WriteFile(const SavedFile& file) {
@@ -98,7 +104,7 @@ SavedFile ReadFile(const Json& entry) {
                  entry.at("xxh3").get<std::string>()};
   if (file.name.empty() || file.name == "." || file.name == ".." || !IsPrintableUtf8(file.name) ||
       file.name.find('/') != std::string::npos) {
-    throw std::runtime_error("it names the file " + file.name +
+    throw std::runtime_error("it names the file " + Quote(file.name) +
                              ", which is not in the checkpoint's own folder");
   }
   return file;
@@ -114,8 +120,9 @@ Json WriteTable(const SavedTable& table) {
     entry["rows"] = file.rows;
     first_row += file.rows;
   }
-  // The seed is text, because many readers of JSON round numbers above 2^53.
+  // The ID and the seed are text, because many readers of JSON round numbers above 2^53.
   return {{"name", spec.name},
+          {"id", absl::StrCat(table.id)},
           {"rows", spec.rows == kAnyKey ? Json() : Json(spec.rows)},
           {"dim", spec.dim},
           {"dtype", ToString(spec.dtype)},
@@ -136,10 +143,8 @@ TableSpec ReadSpec(const Json& entry) {
                  .admit_probability = entry.at("admit_probability").get<double>()};
   const auto dtype = entry.at("dtype").get<std::string>();
   spec.dtype = dtype == ToString(DType::kBFloat16) ? DType::kBFloat16 : DType::kFloat32;
-  if (dtype != ToString(spec.dtype) ||
-      !absl::SimpleAtoi(entry.at("seed").get<std::string>(), &spec.seed.emplace())) {
-    throw std::runtime_error("a table's dtype or seed is malformed");
-  }
+  if (dtype != ToString(spec.dtype)) throw std::runtime_error("it names the dtype " + Quote(dtype));
+  spec.seed = ReadDecimal(entry.at("seed"));
   ReadChoice(entry.at("init"), spec.init);
   ReadChoice(entry.at("optimizer"), spec.optimizer);
   const absl::StatusOr<TableSpec> resolved = ResolveSpec(spec);
@@ -148,7 +153,8 @@ TableSpec ReadSpec(const Json& entry) {
 }
 
 SavedTable ReadTable(const Json& entry) {
-  SavedTable table{ReadSpec(entry), CountOf(entry.at("step"))};
+  SavedTable table{ReadSpec(entry), ReadDecimal(entry.at("id")), CountOf(entry.at("step"))};
+  if (table.id == 0) throw std::runtime_error("a table's ID is 0");
   int64_t rows = 0;
   bool sound = table.step <= int64_t{1} << 62;
   for (const Json& listed : entry.at("files").get_ref<const Json::array_t&>()) {
@@ -159,7 +165,7 @@ SavedTable ReadTable(const Json& entry) {
     if (sound) rows += file.rows;
   }
   if (!sound || (!table.spec.grow && rows != table.spec.rows)) {
-    throw std::runtime_error("the files of table " + table.spec.name +
+    throw std::runtime_error("the files of table " + Quote(table.spec.name) +
                              " do not hold each of its rows once");
   }
   return table;
@@ -181,6 +187,12 @@ std::vector<const SavedFile*> Manifest::files() const {
   return all;
 }
 
+// Either mark is enough, so that one damaged place cannot hide both.
+bool IsOwnManifest(std::string_view text) {
+  return text.find(kCheckpointFormat) != std::string_view::npos ||
+         text.find(kSealKey) != std::string_view::npos;
+}
+
 void Seal(std::string& text) {
   const size_t key = text.find(kSealKey);
   const size_t digits = key + kSealKey.size();
@@ -194,6 +206,8 @@ std::string Compose(const Manifest& manifest) {
                   {"version", kCheckpointVersion},
                   {"manifest_xxh3", std::string(kSealDigits, '0')},
                   {"saved_at_ns", manifest.saved_at_ns},
+                  {"saved_from", manifest.shards},
+                  {"folder_xxh3", manifest.folder_checksum},
                   {"extra", WriteFile(manifest.extra)},
                   {"tables", Json::array()}};
   for (const SavedTable& table : manifest.tables) entries["tables"].push_back(WriteTable(table));
@@ -212,6 +226,8 @@ absl::StatusOr<Manifest> ParseManifest(std::string_view text) try {
                                                       kCheckpointVersion, "; upgrade embank"));
   }
   Manifest manifest{CountOf(entries.at("saved_at_ns")), {}, ReadFile(entries.at("extra"))};
+  entries.at("saved_from").get_to(manifest.shards);
+  entries.at("folder_xxh3").get_to(manifest.folder_checksum);
   std::set<std::string> names;
   for (const Json& table : entries.at("tables").get_ref<const Json::array_t&>()) {
     if (!names.insert(manifest.tables.emplace_back(ReadTable(table)).spec.name).second ||
@@ -224,10 +240,10 @@ absl::StatusOr<Manifest> ParseManifest(std::string_view text) try {
   if (sealed != text || text.find(kSealKey) == std::string_view::npos)
     throw std::runtime_error("its checksum does not match");
   return manifest;
-} catch (const std::bad_alloc&) {
-  throw;
-} catch (const std::exception& error) {
+} catch (const Json::exception& error) {
   return absl::DataLossError("it is damaged: " + Quote(error.what()));
+} catch (const std::runtime_error& error) {
+  return absl::DataLossError(absl::StrCat("it is damaged: ", error.what()));
 }
 
 }  // namespace embank::io

@@ -24,7 +24,8 @@ struct SavedFile {
 };
 
 struct SavedTable {
-  TableSpec spec;  // Resolved.
+  TableSpec spec;   // Resolved.
+  uint64_t id = 0;  // In the cluster that it was saved from.
   int64_t step = 0;
   std::vector<SavedFile> files = {};  // A dense table's are in the order of their rows.
 
@@ -35,6 +36,8 @@ struct Manifest {
   int64_t saved_at_ns = 0;  // Since 1970.
   std::vector<SavedTable> tables;
   SavedFile extra;
+  std::vector<std::string> shards = {};  // The addresses that it was saved from.
+  std::string folder_checksum = {};      // Of the name that it was saved under.
 
   std::vector<const SavedFile*> files() const;
 };
@@ -43,6 +46,9 @@ std::string Compose(const Manifest& manifest);
 
 // FAILED_PRECONDITION for a newer version, and DATA_LOSS for anything else that is wrong.
 absl::StatusOr<Manifest> ParseManifest(std::string_view text);
+
+// Whether embank wrote `text`, though it may be damaged.
+bool IsOwnManifest(std::string_view text);
 
 // Makes a manifest's own checksum right. Only tests and fuzzers need it apart from Compose.
 void Seal(std::string& text);

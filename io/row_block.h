@@ -16,8 +16,8 @@ namespace embank::io {
 class RowBlock {
  public:
   struct Column {
-    safetensors::Tensor
-        tensor;  // For one row: it lacks the first size, and `begin` is within a record.
+    // For one row: it lacks the first size, and `begin` is within a record.
+    safetensors::Tensor tensor;
     std::byte* data = nullptr;
   };
 

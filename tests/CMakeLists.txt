@@ -3,6 +3,7 @@ find_package(nlohmann_json CONFIG REQUIRED)
 find_package(rapidcheck CONFIG REQUIRED)
 include(GoogleTest)
 
+add_subdirectory(fuzz)
 add_subdirectory(standin)
 
 add_compile_options(-O0)  # Test code takes longer to optimize than to run.
@@ -31,16 +32,16 @@ endfunction()
 
 # Pure functions.
 embank_tests(unit
-  SOURCES host_memory_test.cc message_test.cc parsing_test.cc routing_test.cc
-  LIBRARIES embank_cli_support embank_client embank_storage embank_wire rapidcheck)
+  SOURCES host_memory_test.cc message_test.cc parsing_test.cc routing_test.cc vector_files_test.cc
+  LIBRARIES embank_cli_support embank_client embank_io embank_storage embank_wire rapidcheck)
 
 # The shard without gRPC: what ThreadSanitizer checks.
 embank_tests(core SOURCES coordinator_test.cc storage_test.cc LIBRARIES embank_cluster standin_gpu)
 
 # Real shard processes and real sockets.
 embank_tests(cluster
-  SOURCES calls_test.cc cli_test.cc exactly_once_test.cc failures_test.cc formation_test.cc
-          golden_test.cc growing_test.cc large_test.cc model_test.cc pipeline_test.cc
+  SOURCES calls_test.cc checkpoints_test.cc cli_test.cc exactly_once_test.cc failures_test.cc
+          formation_test.cc golden_test.cc growing_test.cc large_test.cc model_test.cc pipeline_test.cc
           raw_requests_test.cc shared_memory_test.cc sizes_test.cc tables_test.cc wire_dtype_test.cc
   LIBRARIES embank_storage embank_test_cluster embank_wire nlohmann_json::nlohmann_json)
 target_compile_definitions(cluster_tests

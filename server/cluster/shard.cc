@@ -33,7 +33,8 @@ absl::Status CheckGeneration(const Catalog& catalog, uint64_t generation) {
         "a restore is under way, or was cut short; wait for it to end, or run `embank restore DIR` "
         "again");
   }
-  if (layout.Replaces(generation) || layout.Replaces(RestorersGeneration(generation))) {
+  // Even of a generation that is no ancestor: if every shard restarted, none remembered it.
+  if (!layout.ancestors.empty()) {
     return absl::AbortedError(
         "a checkpoint has been restored since this client connected; call reconnect()");
   }

@@ -67,7 +67,8 @@ TEST(Usage, MistakesExitWith2AndNameTheCause) {
 }
 
 TEST(Usage, EveryHelpHasAnExample) {
-  for (const char* command : {"--help", "serve", "local", "status", "devices", "plan", "bench"}) {
+  for (const char* command : {"--help", "serve", "local", "status", "save", "restore", "import",
+                              "export", "devices", "plan", "bench"}) {
     const CommandResult result = RunEmbank({command, "--help"});
     EXPECT_EQ(result.status, 0);
     EXPECT_THAT(result.out, HasSubstr("Example:\n  embank "));

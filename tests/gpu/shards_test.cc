@@ -52,6 +52,26 @@ GPU_TEST(ALargeBatchHasTheCpusBits) {
   EXPECT_TRUE(SameBits(results[0], results[1]));
 }
 
+GPU_TEST(ACheckpointMovesBetweenGpusAndCpusAndTrainingGoesOnBitForBit) {
+  for (const int64_t rows : {int64_t{20'000}, kAnyKey}) {
+    const TableSpec spec{"t", rows, 33, DType::kBFloat16, Normal{}, SparseAdam{}};
+    const Ids ids = Range(20'000);
+    const TestCluster steady(1);
+    const Table expected = Must(steady.Connect().CreateTable(spec));
+    const ScratchDirectory scratch;
+    ASSERT_OK(steady.Connect().Save(scratch.path()));
+    for (const int gpus : {1, 2, 0}) {
+      const TestCluster cluster = MixedCluster(gpus == 1 ? 0 : 1, gpus);
+      const Client client = cluster.Connect();
+      ASSERT_OK(client.Restore(scratch.path()));
+      const Table table = Must(client.OpenTable("t"));
+      for (const Table& one : {table, expected}) ASSERT_OK(one.Update(ids, Rows(one, ids)));
+      EXPECT_TRUE(SameBits(Rows(table, ids), Rows(expected, ids)));
+      ASSERT_OK(client.Save(scratch.path()));
+    }
+  }
+}
+
 GPU_TEST(TheLimitCapsTablesAndADropGivesTheMemoryBack) {
   const TestCluster cluster = MixedCluster(0, 1, "64MiB");
   const Client client = cluster.Connect();

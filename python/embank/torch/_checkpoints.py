@@ -1,7 +1,6 @@
 """A model's dense state and its tables, in one checkpoint."""
 
 import io
-import pickle
 from collections.abc import Callable
 from typing import Any, Protocol, TypeVar
 
@@ -100,7 +99,9 @@ def _read(state: bytes) -> dict[str, Any]:
     try:  # With weights_only, a checkpoint cannot run code.
         saved = torch.load(io.BytesIO(state), map_location="cpu", weights_only=True)
         version = saved["embank.torch"]
-    except (pickle.UnpicklingError, EOFError, LookupError, RuntimeError, TypeError) as error:
+    except MemoryError:
+        raise
+    except Exception as error:  # Foreign bytes make the unpickler raise nearly anything.
         raise InvalidArgumentError("the checkpoint was not written by embank.torch.save") from error
     if version > _FORMAT:
         raise FailedPreconditionError("the checkpoint is from a newer embank; upgrade this one")
