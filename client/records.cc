@@ -15,10 +15,12 @@
 namespace embank::internal {
 namespace {
 
-// Few enough bytes to stay in cache, and to keep each process's buffers small.
-size_t RowsPerRound(const TableState& table) {
-  constexpr size_t kBytes = size_t{4} << 20;
-  return kBytes / (WholeRecordBytes(table.entry.spec) + 64);
+// Few enough bytes to stay in cache, and to keep each process's buffers small. All of a growing
+// table's round may be one shard's, and each shard on this host has a buffer of its own.
+size_t RowsPerRound(const Cluster& cluster, const TableState& table) {
+  const size_t buffers = table.entry.spec.grow ? cluster.endpoints.size() : 1;
+  const size_t bytes = std::min(size_t{4} << 20, (size_t{16} << 20) / buffers);
+  return std::max<size_t>(bytes / (WholeRecordBytes(table.entry.spec) + 64), 1);
 }
 
 // A request for each shard that holds some of the rows [begin, end) of `block`. Their `rows` are
@@ -76,7 +78,7 @@ absl::Status ReadBlock(const Cluster& cluster, TableState& table, ScanPlace& pla
   const size_t end =
       spec.grow ? block.capacity() : std::min<size_t>(block.capacity(), spec.rows - block.first_id);
   while (block.rows < end && place.shard < cluster.endpoints.size()) {
-    const size_t count = std::min(end - block.rows, RowsPerRound(table));
+    const size_t count = std::min(end - block.rows, RowsPerRound(cluster, table));
     if (spec.grow) {
       EMBANK_RETURN_IF_ERROR(ScanSome(cluster, table.entry, Scanned::kWholeRecords, count, place,
                                       [&](auto ids, auto records) {
@@ -94,11 +96,11 @@ absl::Status ReadBlock(const Cluster& cluster, TableState& table, ScanPlace& pla
 absl::Status WriteBlock(const Cluster& cluster, TableState& table, const io::RowBlock& block,
                         WriterPool::Lease& writer) {
   const size_t record_bytes = WholeRecordBytes(table.entry.spec);
-  for (size_t begin = 0; begin < block.rows; begin += RowsPerRound(table)) {
+  for (size_t begin = 0; begin < block.rows; begin += RowsPerRound(cluster, table)) {
     const uint64_t sequence = writer.NextSequence();
     std::vector<wire::Call> calls;
     for (const ShardRequest& request :
-         Route(block, begin, std::min(begin + RowsPerRound(table), block.rows), table,
+         Route(block, begin, std::min(begin + RowsPerRound(cluster, table), block.rows), table,
                cluster.layout)) {
       v1::WriteRequest header;
       header.set_generation(cluster.layout.generation);

@@ -74,8 +74,9 @@ double LoadedBytes(const TableSpec& spec, int64_t rows, int64_t memory_limit) {
   const auto slab = static_cast<double>(SlabBytesUnder(memory_limit));
   const double used = std::max(std::floor(slab / static_cast<double>(RecordBytes(spec))), 1.0) *
                       static_cast<double>(RecordBytes(spec));
+  constexpr int64_t kMargin = 2;  // The index's maps grow at sizes that chance picks.
   return std::ceil(records / used) * std::max(slab, used) +
-         static_cast<double>(rows) * kIndexBytesPerRow;
+         static_cast<double>(rows) * (kIndexBytesPerRow + kMargin);
 }
 
 std::optional<int64_t> ShardsFor(const TableSpec& spec, uint32_t partitions, int64_t shard_bytes) {

@@ -196,8 +196,11 @@ absl::Status Shard::Adopt(const Catalog& catalog) {
     freed.catalog.version = previous && !is_restore ? previous->catalog.version : 0;
     previous.reset();
     Install(std::move(freed));
+    TableSpec spec = catalog.pending->spec;
+    // A restore overwrites every row of a dense table, so random first values would be wasted.
+    if (catalog.restoring && !spec.grow) spec.init = Constant{};
     next.builder = std::make_shared<TableBuilder>(
-        catalog.pending->spec, catalog.layout, *member,
+        spec, catalog.layout, *member,
         TableMemory{*options_.device, budget_, options_.available_memory});
   }
   Install(std::move(next));

@@ -60,6 +60,7 @@ class StoredTable {
     WriteId id_;
     int64_t step_ = 0;
     double admit_probability_ = 1;
+    bool has_whole_records_ = false;  // So new rows need no first values.
     std::array<GrowingIndex::Room, kStripes> rooms_;
   };
 

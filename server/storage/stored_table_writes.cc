@@ -110,7 +110,8 @@ void StoredTable::AddNewRows(PreparedWrite& write, size_t stripe, int64_t step, 
         growing_->Add(part.partitions[i], part.ids[i], step, write.rooms_[stripe]);
     keys[next++] = RowKey(*spec_.seed, part.ids[i]);
   }
-  device_.Initialize(format_, {init_, keys}, InitialState(spec_.optimizer), added);
+  if (!write.has_whole_records_)
+    device_.Initialize(format_, {init_, keys}, InitialState(spec_.optimizer), added);
   part.KeepIf([&](size_t i) { return part.records[i] != nullptr; });
 }
 
@@ -152,6 +153,7 @@ void StoredTable::Assign(PreparedWrite& write, InRows values) {
 }
 
 void StoredTable::WriteRecords(PreparedWrite& write, InRows records) {
+  write.has_whole_records_ = true;
   Write(write, records, [&](const Unseen& part) {
     std::vector<uint32_t> steps(growing_ ? part.ids.size() : 0);
     for (size_t i = 0; i < steps.size(); ++i)
