@@ -243,7 +243,7 @@ class Client:
             extra: The trainer's own state, which `restore` returns.
             tables: Which to save; by default all.
             keep_last: Afterwards, removes all but this many of the newest checkpoints beside it
-                that have the same tables' names.
+                that have the same tables' names. One that was copied or renamed is spared.
             progress: Whether to show a bar; by default, on a terminal.
         """
         if not isinstance(extra, bytes | bytearray | memoryview):
