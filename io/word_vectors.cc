@@ -24,8 +24,11 @@ constexpr size_t kLongestWord = size_t{64} << 10;
 constexpr size_t kMostWordBytes = size_t{4} << 20;  // In a batch.
 constexpr size_t kWordsInMemory = 3'500'000;        // Their hashes take 38 MB.
 
+// The start of `text`, cut between characters.
 std::string Show(std::string_view text) {
-  return Quote({text.data(), std::min<size_t>(text.size(), 80)});
+  size_t size = std::min<size_t>(text.size(), 80);
+  while (size > 76 && size < text.size() && (text[size] & 0xc0) == 0x80) --size;
+  return Quote({text.data(), size}) + (size < text.size() ? "..." : "");
 }
 
 bool IsPrintable(std::string_view text) { return IsPrintableUtf8({text.data(), text.size()}); }
@@ -276,10 +279,12 @@ absl::StatusOr<MatrixShape> Measure(const Input& input, Lines& lines, std::strin
   constexpr int64_t kVoters = 1000;
   std::map<int64_t, int64_t> votes;
   int64_t wordless = 0;
+  std::string odd_line;
   MatrixShape shape{.has_words = true};
   for (; !line.empty() && shape.rows < kVoters; ++shape.rows) {
     const int64_t numbers = CountNumbers(line);
-    ++votes[numbers];
+    if (++votes[numbers] == 1 && numbers == 0)
+      odd_line = absl::StrCat("line ", lines.number(), " is ", Show(line));
     for (int64_t i = 0; i < numbers; ++i) TakeLastField(line);
     wordless += LooksLikeWeight(TakeLastField(line)) ? 1 : 0;
     EMBANK_ASSIGN_OR_RETURN(line, lines.Next());
@@ -290,7 +295,8 @@ absl::StatusOr<MatrixShape> Measure(const Input& input, Lines& lines, std::strin
   if (shape.dim == 0) {
     return input.Refuse(
         "it is not .npy, safetensors or word2vec, and its lines are not a word and then numbers, "
-        "with spaces or tabs between");
+        "with spaces or tabs between; ",
+        odd_line);
   }
   if (wordless > 1 && 2 * wordless > shape.rows) {
     return input.Refuse(

@@ -230,8 +230,10 @@ REFUSED = {
     b"2 2\na 0.1 x\n\xc3\xa9 0.1 0.2\n": 'line 2: "x" is not a number',
     b"a 0.5 1.5\nb 1,234 2\n": "line 2: its numbers have both points and commas",
     b"a 1 2\nb 1 1e39\n": 'line 2: number 2 of "b" is infinite, or too large',
+    b"a 1e-999 2\nb -1e999 1\n": 'line 2: number 1 of "b" is infinite',
     b"0.1234 0.5\n0.5678 0.5\n": "numbers but no words",
-    b"cat,0.1,0.2\n": "not a word and then numbers",
+    b"cat,0.1,0.2\n": 'not a word and then numbers.*line 1 is "cat,0.1,0.2"',
+    raw("1 2\n" + "日" * 30): 'line 2: "日{26}"... has 0 numbers',
     b"0 300\n": "line 1: it has no rows",
     b"1 70000\n": "line 1: its rows have 70000 numbers",
     text(rows=NAN): 'line 9: number 4 of "caf.xe9" is NaN',
@@ -352,6 +354,22 @@ def test_a_table_of_several_batches_goes_in_and_out(load, tmp_path, order):
     rows = np.random.default_rng(5).random((40_001, 70), np.float32)
     load(npy(np.asarray(rows, order=order)))[0].export(tmp_path / "out.npy")
     assert_same_bits(np.load(tmp_path / "out.npy"), rows)
+
+
+def test_lines_are_counted_through_a_large_file(load):
+    rows = np.random.default_rng(6).integers(-99, 99, (70_000, 2))
+    content = text([f"w{i}" for i in range(len(rows))], rows, header=False, end="\r\n")
+    table, words = load(content)
+    assert words[-1] == "w69999"
+    assert_same_bits(table[:], rows)
+    with pytest.raises(ValueError, match='line 70001: "last" has 1 number, not 2'):
+        load(content + b"last 1")
+
+
+def test_the_widest_table_goes_out_and_in_as_text(client, load, tmp_path):
+    rows = np.random.default_rng(8).normal(size=(2, 65_536)).astype(np.float32)
+    load(npy(rows))[0].export(tmp_path / "out.txt")
+    assert_same_bits(client.import_table("again", tmp_path / "out.txt")[0][:], rows)
 
 
 def test_export_is_exact_whatever_the_wire_carries(cluster, load, tmp_path):
