@@ -39,7 +39,8 @@ struct Header {
 // With its length before it. The tensors are to follow in their order; `begin` is ignored.
 std::string Compose(const Header& header);
 
-// A tensor of a type that number_types.h knows has exactly the bytes that its shape calls for.
-absl::StatusOr<Header> Parse(std::string_view json);
+// Of the JSON alone. A tensor of a type that number_types.h knows has exactly the bytes that its
+// shape calls for.
+absl::StatusOr<Header> Parse(std::string_view text);
 
 }  // namespace embank::io::safetensors

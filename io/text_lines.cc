@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <memory>
 #include <string>
 
 #include <absl/strings/charconv.h>
@@ -21,11 +22,12 @@ std::string_view TrimEnd(std::string_view text) {
 
 std::optional<float> ParsePlainNumber(std::string_view field) {
   double value = 0;
-  const char* const end = field.data() + field.size();
-  const std::from_chars_result result = std::from_chars(field.data(), end, value);
+  const char* const begin = std::to_address(field.begin());
+  const char* const end = begin + field.size();
+  const std::from_chars_result result = std::from_chars(begin, end, value);
   if (result.ec == std::errc::invalid_argument || result.ptr != end) return std::nullopt;
   // Abseil's is slower, but it says whether the number is too large or too small.
-  if (result.ec == std::errc::result_out_of_range) absl::from_chars(field.data(), end, value);
+  if (result.ec == std::errc::result_out_of_range) absl::from_chars(begin, end, value);
   return static_cast<float>(value);
 }
 

@@ -28,7 +28,7 @@ constexpr size_t kWordsInMemory = 3'500'000;        // Their hashes take 38 MB.
 std::string Show(std::string_view text) {
   size_t size = std::min<size_t>(text.size(), 80);
   while (size > 76 && size < text.size() && (text[size] & 0xc0) == 0x80) --size;
-  return Quote({text.data(), size}) + (size < text.size() ? "..." : "");
+  return Quote(std::string(text.substr(0, size))) + (size < text.size() ? "..." : "");
 }
 
 bool IsPrintable(std::string_view text) { return IsPrintableUtf8({text.data(), text.size()}); }
