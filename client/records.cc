@@ -29,6 +29,7 @@ std::vector<ShardRequest> Route(const io::RowBlock& block, size_t begin, size_t 
                                 const TableState& table, const Layout& layout) {
   const Partitioner partitioner = layout.partitioner();
   std::vector<ShardRequest> requests;
+  requests.reserve(layout.members.size());
   for (size_t member = 0; member < layout.members.size(); ++member)
     requests.push_back({member, {{0, {}}}});
   for (size_t row = begin; row < end; ++row) {

@@ -88,7 +88,7 @@ absl::Status CheckpointReader::ForEachBlock(
   std::future<absl::StatusOr<RowBlock>> next = std::async(std::launch::deferred, read, 0);
   int64_t rows = 0;
   for (size_t index = 0; index < table.files.size(); ++index) {
-    std::future<absl::StatusOr<RowBlock>> current = std::move(next);
+    std::future<absl::StatusOr<RowBlock>> current = std::exchange(next, {});
     if (index + 1 < table.files.size()) next = std::async(std::launch::async, read, index + 1);
     EMBANK_ASSIGN_OR_RETURN(RowBlock block, current.get());
     block.first_id = std::exchange(rows, rows + static_cast<int64_t>(block.rows));

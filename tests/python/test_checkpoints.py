@@ -12,6 +12,7 @@ import subprocess
 import threading
 import time
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -673,17 +674,19 @@ def test_bars_count_the_checkpoints_bytes(client, tmp_path, capsys):
         assert last.startswith(f"{verb}: 100%") and "1.00M/1.00M" in last
 
 
-def test_the_command_draws_a_bar_on_a_terminal_when_the_work_is_long(tmp_path):
-    with embank.LocalCluster(1) as cluster:
-        client = embank.connect(cluster.addresses)
-        for name in range(200):
-            counter(client, str(name))
-        screen, terminal = pty.openpty()
-        with command(cluster.addresses, "save", tmp_path, stderr=terminal) as saver:
-            while not names_in(tmp_path) and saver.poll() is None:
-                pass
-            with frozen(saver.pid):
-                time.sleep(0.4)
-            os.close(terminal)
-            assert os.read(screen, 100).startswith(b"\rsaving [")
-        os.close(screen)
+def catches_ctrl_c(pid):
+    mask = Path(f"/proc/{pid}/status").read_text().split("SigCgt:")[1].split()[0]
+    return int(mask, 16) >> (signal.SIGINT - 1) & 1
+
+
+def test_the_command_draws_a_bar_on_a_terminal_when_the_work_is_long(cluster, table, tmp_path):
+    screen, terminal = pty.openpty()
+    with frozen(cluster.pids[1]):
+        saver = command(cluster.addresses[:1], "save", tmp_path, stderr=terminal)
+        while saver.poll() is None and not catches_ctrl_c(saver.pid):  # Then its work has begun.
+            time.sleep(0.01)
+        time.sleep(0.4)
+    assert "1 table" in output_of(saver)
+    os.close(terminal)
+    assert os.read(screen, 100).startswith(b"\rsaving [")
+    os.close(screen)
