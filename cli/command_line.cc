@@ -61,7 +61,8 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
       ->type_name("HOST:PORT");
   serve->add_flag("--insecure", flags.insecure, "Allow listening beyond loopback, unprotected");
   AddShardFlags(*serve, flags.shard, "Where rows are held: cpu or cuda:N");
-  serve->add_flag("--quiet", flags.quiet, "Log only errors");
+  serve->add_option("--data-dir", flags.data_dir, "Save the rows here on SIGTERM, and load them at the next start")->type_name("DIR");
+ serve->add_flag("--quiet", flags.quiet, "Log only errors");
   return serve->footer(
       "Example:\n  embank serve --listen 0.0.0.0:7070 --insecure --memory-limit 80%");
 }

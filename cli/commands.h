@@ -23,6 +23,7 @@ int Main(int argc, char** argv);
 struct ServeFlags {
   std::string listen = "127.0.0.1:7070";
   std::string advertise;
+ std::string data_dir;
   bool insecure = false;
   bool quiet = false;
   ShardFlags shard;

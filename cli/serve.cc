@@ -19,6 +19,8 @@
 #include "server/rpc/listen_address.h"
 #include "server/rpc/server.h"
 #include "server/storage/host_memory.h"
+#include "server/restart/data_directory.h"
+#include "server/rpc/grpc_peers.h"
 
 namespace embank::cli {
 namespace {
@@ -106,26 +108,45 @@ absl::StatusOr<int> Serve(const ServeFlags& flags) {
   sigaddset(&stop_signals, SIGTERM);
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
   std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away must not take the tables with it.
+ std::signal(SIGXFSZ, SIG_IGN);  // Nor must a limit on the size of files.
 
   EMBANK_ASSIGN_OR_RETURN(const Storage storage, OpenStorage(flags.shard));
-  EMBANK_ASSIGN_OR_RETURN(
-      const auto server,
-      Server::Start(listen.address,
-                    {.memory_limit = storage.memory_limit,
-                     .available_memory = AvailableHostMemory,
-                     .advertised_address = flags.advertise,
-                     .wanted_partitions = static_cast<uint32_t>(flags.shard.partitions),
-                     .device = &storage.device()}));
+  GrpcPeers peers;
+  ShardOptions options{.memory_limit = storage.memory_limit,
+                       .available_memory = AvailableHostMemory,
+                       .advertised_address = flags.advertise,
+                       .wanted_partitions = static_cast<uint32_t>(flags.shard.partitions),
+                       .device = &storage.device(),
+                       .peers = &peers};
+  std::optional<DataDirectory> directory;
+  std::unique_ptr<Shard> shard;
+  if (flags.data_dir.empty()) {
+    shard = std::make_unique<Shard>(std::move(options));
+  } else {
+    EMBANK_ASSIGN_OR_RETURN(directory, DataDirectory::Open(flags.data_dir));
+    EMBANK_ASSIGN_OR_RETURN(shard, directory->LoadShard(std::move(options)));
+  }
+  const auto start = [&] {
+    return Server::Start(listen.address, *shard, peers, [&] { return directory ? directory->ForgetRows() : absl::OkStatus(); });
+  };
+  EMBANK_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, start());
   listen.address.port = server->port();
-  spdlog::info("blank shard with {} for tables on {}, using {}",
+  spdlog::info("{} shard with {} for tables on {}, using {}", shard->snapshot() ? "restarted" : "blank",
                FormatBytes(static_cast<double>(storage.memory_limit)), storage.device().name(),
                ActiveSimdTarget());
   std::cout << "listening on " << listen.address.ToString() << std::endl;
 
-  int received = 0;
-  sigwait(&stop_signals, &received);
-  spdlog::info("stopping; the rows held here are discarded");
-  return kDone;
+  for (bool has_failed = false;; has_failed = true) {
+    int received = 0;
+    sigwait(&stop_signals, &received);
+    spdlog::info(directory ? "stopping, and saving the rows held here" : "stopping; the rows held here are discarded");
+    server.reset();
+    const absl::Status saved = directory ? directory->Save(*shard) : absl::OkStatus();
+    if (saved.ok()) return kDone;
+    if (has_failed || !shard->CheckDevice().ok()) return About("the rows were not saved, and are lost", saved);
+    spdlog::error("{}; serving on, so that no rows are lost. The next signal tries again, and then stops in any case", std::string(saved.message()));
+    EMBANK_ASSIGN_OR_RETURN(server, start());
+  }
 }
 
 }  // namespace embank::cli

@@ -20,6 +20,16 @@ struct TableEntry {
   int64_t first_step = 0;
 };
 
+// One partition on its way from its owner to another member. Only the sender says how it ended.
+struct Move {
+  uint64_t number = 0;  // The version of the catalog that began it.
+  uint32_t partition = 0;
+  uint32_t to = 0;
+  bool pack = false;  // It is the sender's last, which then frees the memory between its rows.
+
+  bool operator==(const Move&) const = default;
+};
+
 // All that the coordinator decides. It gives each shard a copy, and the highest version wins.
 struct Catalog {
   uint64_t version = 0;
@@ -27,6 +37,7 @@ struct Catalog {
   std::vector<TableEntry> tables;
   std::optional<TableEntry> pending;  // Being built on the shards; clients do not see it yet.
   bool restoring = false;
+  std::optional<Move> move = {};  // While there is one, the tables stay as they are.
 };
 
 // One shard's share of one table.
@@ -52,6 +63,8 @@ struct ShardReport {
   std::string failure = {};  // Of its device. If there is one, its rows are lost.
   bool restoring = false;
   std::optional<int64_t> memory_available = {};  // On its machine, if its rows are there.
+  // While it is blank: the cluster that it was removed from, or whose rows it has lost.
+  std::optional<Layout> last_layout = {};
 };
 
 }  // namespace embank

@@ -39,6 +39,26 @@ std::vector<uint32_t> Layout::PartitionsOf(uint32_t member) const {
   return partitions;
 }
 
+bool Layout::HasPartitions(uint32_t member) const {
+  return std::find(owners.begin(), owners.end(), member) != owners.end();
+}
+
+Layout Layout::WithOwner(uint32_t partition, uint32_t member) const {
+  Layout next = *this;
+  next.owners[partition] = member;
+  ++next.version;
+  return next;
+}
+
+Layout Layout::Without(uint32_t member) const {
+  Layout next = *this;
+  next.members.erase(next.members.begin() + member);
+  for (uint32_t& owner : next.owners) owner -= owner > member ? 1 : 0;
+  next.coordinator -= coordinator > member ? 1 : 0;
+  ++next.version;
+  return next;
+}
+
 Layout DealPartitions(uint64_t generation, std::vector<Member> members, uint32_t coordinator,
                       uint32_t partitions) {
   std::vector<uint32_t> owners(partitions);

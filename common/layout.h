@@ -19,7 +19,7 @@ inline uint64_t RestorersGeneration(uint64_t generation) { return ~generation; }
 
 struct Member {
   std::string address;
-  uint64_t instance = 0;  // Drawn anew each time a shard starts.
+  uint64_t instance = 0;  // Drawn anew each time a shard starts blank.
   bool operator==(const Member&) const = default;
 };
 
@@ -33,16 +33,26 @@ struct Layout {
   // The generations that restores have replaced to get here; the latest kMostAncestors, oldest
   // first.
   std::vector<uint64_t> ancestors = {};
+  uint64_t version = 0;  // Rises with each change within a generation.
 
   bool Replaces(uint64_t other) const;  // Whether that generation is an ancestor.
   bool PlacesRowsAs(const Layout& other) const {
     return members == other.members && owners == other.owners;
+  }
+  // Whether it is a later layout of the same cluster.
+  bool Follows(const Layout& other) const {
+    return generation == other.generation ? version > other.version : Replaces(other.generation);
   }
   // Whether the two are generations of one cluster.
   bool IsRelatedTo(const Layout& other) const;
   Partitioner partitioner() const { return Partitioner(static_cast<uint32_t>(owners.size())); }
   std::optional<uint32_t> IndexOf(uint64_t instance) const;
   std::vector<uint32_t> PartitionsOf(uint32_t member) const;
+  bool HasPartitions(uint32_t member) const;
+
+  // The next version. A member that leaves has no partitions, and is not the coordinator.
+  Layout WithOwner(uint32_t partition, uint32_t member) const;
+  Layout Without(uint32_t member) const;
   bool operator==(const Layout&) const = default;
 };
 

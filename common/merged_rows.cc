@@ -6,6 +6,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/row_ops.h"
+#include "common/parallel.h"
 
 namespace embank {
 namespace {
@@ -45,6 +46,26 @@ absl::Status MergedRows::Write(std::span<const uint32_t> which, std::byte* out) 
   return absl::InvalidArgumentError(absl::StrCat("the gradients of ID ", ids_[which[bad]],
                                                  ", first at position ", repeats_.Of(which[bad])[0],
                                                  ", sum to infinity"));
+}
+
+absl::Status MergeInPlace(const Deduped& deduped, std::span<const float> scales, size_t dim, Merge merge, std::vector<const std::byte*>& rows, Buffer& computed) {
+  if (scales.empty() && deduped.ids.size() == rows.size()) return absl::OkStatus();
+  const size_t row_bytes = dim * sizeof(float);
+  const Repeats repeats = GroupRepeats(deduped);
+  const MergedRows merged(deduped, repeats, rows, scales, dim, merge);
+  rows.resize(deduped.ids.size());
+  std::vector<uint32_t> which;
+  for (uint32_t i = 0; i < rows.size(); ++i) {
+    rows[i] = merged.Unchanged(i);
+    if (rows[i] == nullptr) which.push_back(i);
+  }
+  computed = AllocateBuffer(which.size() * row_bytes);
+  for (size_t i = 0; i < which.size(); ++i) rows[which[i]] = computed.get() + i * row_bytes;
+  const size_t block = BlockRows(row_bytes);
+  return ParallelTry((which.size() + block - 1) / block, which.size() * row_bytes, [&](size_t i) {
+    const std::span<const uint32_t> rest = std::span(which).subspan(i * block);
+    return merged.Write(rest.first(std::min(block, rest.size())), computed.get() + i * block * row_bytes);
+  });
 }
 
 }  // namespace embank

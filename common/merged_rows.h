@@ -9,6 +9,7 @@
 #include <absl/status/status.h>
 
 #include "common/dedup.h"
+#include "common/buffer.h"
 
 namespace embank {
 
@@ -48,5 +49,9 @@ class MergedRows {
   std::vector<const std::byte*> rows_;  // In the order of repeats_.positions, as is scales_.
   std::vector<float> scales_;
 };
+
+// Leaves `rows`, which has a row for each position, with one for each distinct ID. Those that take
+// arithmetic go into `computed`. Fails if one of them is not finite.
+absl::Status MergeInPlace(const Deduped& deduped, std::span<const float> scales, size_t dim, Merge merge, std::vector<const std::byte*>& rows, Buffer& computed);
 
 }  // namespace embank

@@ -17,6 +17,8 @@ struct Outcome {
   bool done = false;
   absl::Status status;  // When done, the result; until then, what holds it up, if anything.
   uint64_t progress = 0;
+  int64_t moved = 0;  // In a rebalancing: the partitions that have moved, and that have yet to.
+  int64_t unmoved = 0;
 
   static Outcome Done(absl::Status result = absl::OkStatus()) { return {true, std::move(result)}; }
   static Outcome Waiting(absl::Status obstacle, uint64_t progress = 0) {

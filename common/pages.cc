@@ -40,4 +40,13 @@ absl::StatusOr<Pages> MapPages(size_t bytes) {
   return Pages(start, Unmap{size});
 }
 
+void DiscardPages(std::byte* start, size_t bytes) {
+  const auto page = static_cast<size_t>(getpagesize());
+  const size_t head = -reinterpret_cast<uintptr_t>(start) % page;
+  if (bytes < head + page) return;
+  const size_t size = (bytes - head) / page * page;
+  madvise(start + head, size, MADV_NOHUGEPAGE);  // Or the kernel would fill the hole again.
+  madvise(start + head, size, MADV_DONTNEED);
+}
+
 }  // namespace embank

@@ -21,4 +21,7 @@ using Pages = std::unique_ptr<std::byte, Unmap>;
 // resident size never exceeds `bytes` by more than a small page.
 absl::StatusOr<Pages> MapPages(size_t bytes);
 
+// Gives the whole pages within a stretch of Pages back to the kernel.
+void DiscardPages(std::byte* start, size_t bytes);
+
 }  // namespace embank

@@ -4,18 +4,26 @@ find_package(spdlog CONFIG REQUIRED)
 
 embank_library(embank_storage
   kernels/cpu/device.cc kernels/cpu/kernels.cc kernels/rules.cc storage/dense_index.cc
-  storage/growing_index.cc storage/host_memory.cc storage/key_map.cc storage/record_pool.cc
-  storage/stored_table.cc storage/stored_table_writes.cc storage/table_builder.cc)
+  storage/growing_index.cc storage/host_memory.cc storage/key_map.cc storage/marks.cc
+  storage/record_pool.cc storage/stored_table.cc storage/stored_table_moves.cc
+  storage/stored_table_writes.cc storage/table_builder.cc)
 target_link_libraries(embank_storage PUBLIC embank_common PRIVATE hwy::hwy)
 
-embank_library(embank_cluster cluster/coordinator.cc cluster/shard.cc)
+embank_library(embank_cluster
+  cluster/coordinator.cc cluster/coordinator_moves.cc cluster/packer.cc cluster/rebalance_plan.cc
+  cluster/receiver.cc cluster/rounds.cc cluster/sender.cc cluster/shard.cc cluster/shard_restart.cc)
 target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)
 
 embank_library(embank_rpc
-  rpc/control_handlers.cc rpc/grpc_peers.cc rpc/listen_address.cc rpc/local_server.cc
+  rpc/control_handlers.cc rpc/group_handlers.cc rpc/grpc_peers.cc rpc/listen_address.cc
+  rpc/local_server.cc
   rpc/lookup_handler.cc rpc/record_handlers.cc rpc/request_parts.cc rpc/server.cc
   rpc/stored_rows_handlers.cc rpc/write_handlers.cc)
 target_link_libraries(embank_rpc PUBLIC embank_cluster PRIVATE embank_wire)
+
+embank_library(embank_restart restart/data_directory.cc restart/frame_file.cc)
+target_include_directories(embank_restart PRIVATE "${EMBANK_XXHASH_INCLUDE_DIR}")
+target_link_libraries(embank_restart PUBLIC embank_cluster PRIVATE embank_io embank_wire)
 
 # OpenGpu, for whichever of the two this build is.
 embank_library(embank_no_gpu kernels/cuda/absent.cc)

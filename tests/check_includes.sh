@@ -19,7 +19,7 @@ forbid() {
 rpc='grpc|google/protobuf|embank/v1/|common/wire/'
 forbid 'server/|cli/' client
 forbid "server/|cli/|client/|embank/(client|table)\\.h|$rpc" io
-forbid 'io/' server common
+forbid 'io/' server/kernels server/storage server/cluster server/rpc common
 forbid "server/|cli/|grpc|google/protobuf" python/native
 forbid 'client/|cli/|embank/(client|table|pending|pipeline|cluster_status|device_rows)\.h' server common common/wire/*
 forbid "server/|$rpc" common

@@ -25,11 +25,22 @@ bool IsRefusal(const absl::Status& status) {
 
 }  // namespace
 
-void Round::Answer(size_t index, absl::StatusOr<Message> reply) const {
+void Round::Answer(size_t index, absl::StatusOr<Message> reply) {
   Call& call = calls[index];
   call.refused = call.attempts == 1 && IsRefusal(reply.status());
   call.reply = reply.ok() ? std::move(reply) : About(ShardName(call), reply.status());
   if (call.reply.ok() && options.on_reply) options.on_reply(index);
+  if (!call.reply.ok() && options.all_or_none) called_off = true;
+}
+
+void Round::Doubt() {
+  if (!options.is_outdated || Clock::now() < next_doubt || IsOver()) return;
+  called_off = options.is_outdated();
+  next_doubt = After(absl::Milliseconds(200));
+}
+
+bool Round::IsOver() const {
+  return called_off || Clock::now() >= deadline || InterruptScope::Interrupted();
 }
 
 void Round::GiveUp(size_t index, const std::string& connection_failure) const {
@@ -37,6 +48,9 @@ void Round::GiveUp(size_t index, const std::string& connection_failure) const {
   if (InterruptScope::Interrupted()) {
     call.reply = absl::CancelledError("interrupted while calling " + ShardName(call));
     call.refused = call.attempts == 0;
+  } else if (called_off) {
+    call.reply = absl::FailedPreconditionError("the call to " + ShardName(call) + " was called off");
+    call.called_off = true;
   } else if (!connection_failure.empty()) {
     call.reply = absl::UnavailableError(
         absl::StrCat(ShardName(call), " cannot be reached: ", connection_failure));
@@ -46,7 +60,7 @@ void Round::GiveUp(size_t index, const std::string& connection_failure) const {
 }
 
 void CallAll(const char* method, std::span<Call> calls, const CallOptions& options) {
-  const Round round{method, calls, options, After(options.timeout)};
+  Round round{method, calls, options, After(options.timeout)};
   std::vector<size_t> sent;
   std::vector<size_t> remote;
   sent.reserve(calls.size());
@@ -70,11 +84,13 @@ absl::Status WorstError(std::span<const Call> calls) {
     if (absl::IsAborted(call.reply.status())) return call.reply.status();
   }
   absl::Status transient;
-  for (const Call& call : calls) {
+ for (const Call& call : calls) {
+ if (call.called_off) continue;
     if (!call.reply.ok() && !IsTransient(call.reply.status())) return call.reply.status();
     transient.Update(call.reply.status());
   }
-  return transient;
+  for (const Call& call : calls) transient.Update(call.reply.status());
+ return transient;
 }
 
 absl::StatusOr<Arrays> DecodeReply(const Call& call, google::protobuf::MessageLite& header) {

@@ -18,11 +18,13 @@ struct Call {
   Message request = {};
   size_t reply_bytes = 0;  // Roughly. A larger exchange is given longer before it is repeated.
   std::shared_ptr<LocalChannel> channel = {};  // If set, `request` was written into it.
+  size_t lane = 0;  // For the caller's use.
 
   // Set by CallAll. An error names the shard.
   absl::StatusOr<Message> reply = absl::UnknownError("not called");
   int attempts = 0;
   bool refused = false;  // It had no effect: it was not sent, or its only attempt got a no.
+  bool called_off = false;  // It was ended by is_outdated or all_or_none.
 };
 
 enum class Retry { kUntilTimeout, kNever };
@@ -33,6 +35,10 @@ struct CallOptions {
   // Runs on the calling thread with each call's index, as soon as that call has succeeded.
   std::function<void(size_t)> on_reply = {};
   const OutputFile* outputs = nullptr;  // Handed to the shards that are called through channels.
+  // Asked now and then while a shard cannot be reached or does not answer. A yes ends the
+  // unfinished calls with FAILED_PRECONDITION.
+  std::function<bool()> is_outdated = {};
+  bool all_or_none = false;  // The first call that fails ends the others in that way too.
 };
 
 // Makes all the calls at once, and returns when each has a reply or an error.

@@ -158,6 +158,7 @@ v1::Layout ToProto(const Layout& layout) {
   proto.set_generation(layout.generation);
   for (const Member& member : layout.members) *proto.add_members() = ToProto(member);
   proto.set_coordinator(layout.coordinator);
+ proto.set_version(layout.version);
   proto.mutable_owners()->Add(layout.owners.begin(), layout.owners.end());
   proto.mutable_ancestors()->Add(layout.ancestors.begin(), layout.ancestors.end());
   return proto;
@@ -168,7 +169,8 @@ absl::StatusOr<Layout> FromProto(const v1::Layout& proto) {
                 .members = {},
                 .coordinator = proto.coordinator(),
                 .owners = {proto.owners().begin(), proto.owners().end()},
-                .ancestors = {proto.ancestors().begin(), proto.ancestors().end()}};
+                .ancestors = {proto.ancestors().begin(), proto.ancestors().end()},
+ .version = proto.version()};
   EMBANK_ASSIGN_OR_RETURN(layout.members, FromProto(proto.members()));
   EMBANK_RETURN_IF_ERROR(ValidateLayout(layout));
   return layout;
@@ -181,6 +183,13 @@ v1::Catalog ToProto(const Catalog& catalog) {
   *proto.mutable_layout() = ToProto(catalog.layout);
   for (const TableEntry& entry : catalog.tables) *proto.add_tables() = ToProto(entry);
   if (catalog.pending) *proto.mutable_pending() = ToProto(*catalog.pending);
+  if (catalog.move) {
+    v1::Move& move = *proto.mutable_move();
+    move.set_number(catalog.move->number);
+    move.set_partition(catalog.move->partition);
+    move.set_to(catalog.move->to);
+    move.set_pack(catalog.move->pack);
+  }
   return proto;
 }
 
@@ -198,6 +207,14 @@ absl::StatusOr<Catalog> FromProto(const v1::Catalog& proto) {
   if (proto.has_pending()) {
     EMBANK_ASSIGN_OR_RETURN(catalog.pending, FromProto(proto.pending()));
   }
+  if (const v1::Move& move = proto.move(); proto.has_move()) {
+    const Layout& layout = catalog.layout;
+    if (move.partition() >= layout.owners.size() || move.to() >= layout.members.size() ||
+        layout.owners[move.partition()] == move.to() || catalog.pending) {
+      return absl::InvalidArgumentError("the catalog has a move that cannot be made");
+    }
+    catalog.move = Move{move.number(), move.partition(), move.to(), move.pack()};
+  }
   return catalog;
 }
 
@@ -208,6 +225,7 @@ v1::DescribeReply ToProto(const ShardReport& report) {
   proto.set_wanted_partitions(report.wanted_partitions);
   proto.set_claimed(report.claimed);
   if (report.layout) *proto.mutable_layout() = ToProto(*report.layout);
+ if (report.last_layout) *proto.mutable_last_layout() = ToProto(*report.last_layout);
   proto.set_device(report.device);
   proto.set_simd(report.simd);
   proto.set_memory_used(report.memory_used);
@@ -242,6 +260,9 @@ absl::StatusOr<ShardReport> FromProto(const v1::DescribeReply& proto) {
   if (proto.has_layout()) {
     EMBANK_ASSIGN_OR_RETURN(report.layout, FromProto(proto.layout()));
   }
+ if (proto.has_last_layout()) {
+ EMBANK_ASSIGN_OR_RETURN(report.last_layout, FromProto(proto.last_layout()));
+}
   for (const v1::DescribeReply::Table& table : proto.tables()) {
     EMBANK_ASSIGN_OR_RETURN(TableEntry entry, FromProto(table.entry()));
     report.tables.push_back(
@@ -256,12 +277,14 @@ v1::Outcome ToProto(const Outcome& outcome) {
   proto.set_code(static_cast<int>(outcome.status.code()));
   proto.set_message(std::string(outcome.status.message()));
   proto.set_progress(outcome.progress);
+ proto.set_moved(outcome.moved);
+ proto.set_unmoved(outcome.unmoved);
   return proto;
 }
 
 Outcome FromProto(const v1::Outcome& proto) {
   return {proto.done(), absl::Status(static_cast<absl::StatusCode>(proto.code()), proto.message()),
-          proto.progress()};
+          proto.progress(), proto.moved(), proto.unmoved()};
 }
 
 uint32_t ToWaitMs(absl::Duration wait) {

@@ -88,7 +88,7 @@ void Abandon(std::unique_ptr<InFlight> in_flight) {
 
 class FanOut {
  public:
-  FanOut(const Round& round, std::span<const size_t> which)
+  FanOut(Round& round, std::span<const size_t> which)
       : round_(round), states_(round.calls.size()), unfinished_(which.size()) {
     for (size_t index : which) states_[index].finished = false;
   }
@@ -96,7 +96,7 @@ class FanOut {
   ~FanOut() { Abandon(std::move(in_flight_)); }
 
   void Run() {
-    while (unfinished_ > 0 && Clock::now() < round_.deadline && !InterruptScope::Interrupted()) {
+    while (unfinished_ > 0 && !round_.IsOver()) {
       const Deadline wake = std::min(StartDueAttempts(), Clock::now() + InterruptScope::kInterval);
       void* tag = nullptr;
       bool ok = false;
@@ -130,7 +130,11 @@ class FanOut {
     Deadline wake = round_.deadline;
     for (size_t i = 0; i < round_.calls.size(); ++i) {
       if (states_[i].finished) continue;
-      if (states_[i].next_attempt <= now) Start(i);
+      if (states_[i].next_attempt <= now) {
+        if (states_[i].channel) round_.Doubt();  // This is not its first attempt.
+        if (round_.called_off) return now;
+        Start(i);
+      }
       wake = std::min(wake, states_[i].next_attempt);
     }
     return wake;
@@ -196,7 +200,7 @@ class FanOut {
     --unfinished_;
   }
 
-  const Round& round_;
+  Round& round_;
   std::unique_ptr<InFlight> in_flight_ = std::make_unique<InFlight>();
   std::vector<State> states_;
   size_t unfinished_;
@@ -204,7 +208,7 @@ class FanOut {
 
 }  // namespace
 
-void CallOverGrpc(const Round& round, std::span<const size_t> which) {
+void CallOverGrpc(Round& round, std::span<const size_t> which) {
   if (!which.empty()) FanOut(round, which).Run();
 }
 

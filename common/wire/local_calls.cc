@@ -9,15 +9,17 @@
 
 namespace embank::wire {
 
-std::vector<size_t> AwaitChannels(const Round& round, std::vector<size_t> which) {
+std::vector<size_t> AwaitChannels(Round& round, std::vector<size_t> which) {
   std::vector<size_t> again;
   std::vector<pollfd> sockets;
   sockets.reserve(which.size());
   for (size_t index : which) sockets.push_back({round.calls[index].channel->socket(), POLLIN, 0});
 
+  const Deadline doubtful = After(absl::Seconds(1));
   // Answers that are already there count even after the deadline.
   for (bool last = false; !which.empty() && !last;) {
-    last = Clock::now() >= round.deadline || InterruptScope::Interrupted();
+    if (Clock::now() >= doubtful) round.Doubt();
+ last = round.IsOver();
     const absl::Duration wait =
         std::min(Until(round.deadline), absl::FromChrono(InterruptScope::kInterval));
     const timespec timeout = absl::ToTimespec(last ? absl::ZeroDuration() : wait);

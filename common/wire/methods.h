@@ -19,5 +19,10 @@ inline constexpr char kCreateTable[] = "/embank.v1.Shard/CreateTable";
 inline constexpr char kDropTable[] = "/embank.v1.Shard/DropTable";
 inline constexpr char kClaim[] = "/embank.v1.Shard/Claim";
 inline constexpr char kSync[] = "/embank.v1.Shard/Sync";
+inline constexpr char kRebalance[] = "/embank.v1.Shard/Rebalance";
+inline constexpr char kShip[] = "/embank.v1.Shard/Ship";
+inline constexpr char kActivate[] = "/embank.v1.Shard/Activate";
+inline constexpr char kUpdateTogether[] = "/embank.v1.Shard/UpdateTogether";
+inline constexpr char kJoinGroup[] = "/embank.v1.Shard/JoinGroup";
 
 }  // namespace embank::wire

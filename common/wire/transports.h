@@ -18,14 +18,21 @@ struct Round {
   Deadline deadline;
 
   // Each ends a call: with what the shard said, or without an answer.
-  void Answer(size_t index, absl::StatusOr<Message> reply) const;
+  void Answer(size_t index, absl::StatusOr<Message> reply);
   void GiveUp(size_t index, const std::string& connection_failure = "") const;
+
+  // Asks options.is_outdated, unless that was done a moment ago.
+  void Doubt();
+  bool IsOver() const;
+
+  bool called_off = false;
+  Deadline next_doubt = {};
 };
 
 // Returns when all have ended.
-void CallOverGrpc(const Round& round, std::span<const size_t> which);
+void CallOverGrpc(Round& round, std::span<const size_t> which);
 
 // Waits for calls that have been sent on their channels. Returns those that must be made again.
-std::vector<size_t> AwaitChannels(const Round& round, std::vector<size_t> which);
+std::vector<size_t> AwaitChannels(Round& round, std::vector<size_t> which);
 
 }  // namespace embank::wire

@@ -16,11 +16,6 @@ namespace {
 
 constexpr size_t kRememberedResults = 4096;
 
-// The time that a step gets even when the one before it used up the caller's.
-Deadline AtLeastBriefly(Deadline deadline) {
-  return std::max(deadline, After(absl::Milliseconds(100)));
-}
-
 // Done when all are done, or as soon as one has failed for good.
 Outcome Combine(const std::vector<absl::StatusOr<Outcome>>& outcomes) {
   Outcome all = Outcome::Done();
@@ -41,10 +36,18 @@ const TableEntry* FindByName(const Catalog& catalog, const std::string& name) {
   return nullptr;
 }
 
-// Whether it has a table that goes if its client falls silent.
-bool MayLapse(const Catalog& catalog) {
+bool Coordinates(const Shard& shard, const Catalog& catalog) {
+  return catalog.layout.members[catalog.layout.coordinator].instance == shard.instance();
+}
+
+std::pair<uint64_t, uint64_t> NameOf(const Catalog& catalog) {
+  return {catalog.layout.generation, catalog.version};
+}
+
+// Whether it has a move to see through, or a table that goes if its client falls silent.
+bool NeedsTending(const Catalog& catalog) {
   const auto is_staged = [](const TableEntry& entry) { return entry.staged; };
-  return catalog.pending || (!catalog.restoring &&
+  return catalog.move || catalog.pending || (!catalog.restoring &&
                              std::any_of(catalog.tables.begin(), catalog.tables.end(), is_staged));
 }
 
@@ -114,21 +117,51 @@ absl::Status Coordinator::ClaimAll(std::vector<Member> members, uint64_t generat
   return absl::OkStatus();
 }
 
-template <typename Operation>
-Outcome Coordinator::Exclusively(Deadline deadline, Operation operation) {
+bool Coordinator::IsInCharge() const {
+  const auto snapshot = shard_.snapshot();
+  return snapshot && Coordinates(shard_, snapshot->catalog);
+}
+
+bool Coordinator::CatchUp() {
+  const auto snapshot = shard_.snapshot();
+  if (!snapshot || !Coordinates(shard_, snapshot->catalog)) return false;
+  const Catalog& own = snapshot->catalog;
+  if (catalog_ && catalog_->layout.generation == own.layout.generation && catalog_->version >= own.version)
+    return true;
+  catalog_ = own;
+  rebalancing_.reset();
+  pending_expiry_ = After(options_.abandon_after);
+  for (const TableEntry& entry : own.tables) {
+    if (entry.staged) Renew({entry.id});
+  }
+  if (!own.move) DropEmptyMembers();  // Such as its predecessor.
+  return true;
+}
+
+void Coordinator::Wake() {
+  std::lock_guard lock(repair_mutex_);
+  repair_wanted_ = true;
+  repair_wake_.notify_all();
+}
+
+Outcome Coordinator::Exclusively(Deadline deadline, absl::FunctionRef<Outcome()> operation) {
   // On the system clock, because GCC 12's ThreadSanitizer does not see a wait on the steady one.
   std::unique_lock lock(mutex_, absl::ToChronoTime(absl::Now() + Until(deadline)));
   if (!lock) return Unfinished();
-  // A restore may have made another shard the coordinator.
-  if (!catalog_ || shard_.generation() != catalog_->layout.generation) {
-    return Outcome::Done(absl::FailedPreconditionError("not the coordinator"));
-  }
+  if (!CatchUp()) return Outcome::Done(absl::FailedPreconditionError("not the coordinator"));
   return operation();
 }
 
-Outcome Coordinator::CreateTable(const TableEntry& table, IfExists if_exists, Deadline deadline) {
+Outcome Coordinator::BetweenMoves(Deadline deadline, absl::FunctionRef<Outcome()> operation) {
   return Exclusively(deadline, [&] {
-    if (const std::optional<absl::Status> result = Recall(table.id)) return Outcome::Done(*result);
+    Outcome settled = SettleMove(deadline);
+    return settled.done && settled.status.ok() ? operation() : settled;
+  });
+}
+
+Outcome Coordinator::CreateTable(const TableEntry& table, IfExists if_exists, Deadline deadline) {
+ return BetweenMoves(deadline, [&] {
+ if (const std::optional<absl::Status> result = Recall(table.id)) return Outcome::Done(*result);
     if (catalog_->pending && catalog_->pending->id != table.id) return Unfinished();
     if (!catalog_->pending) {
       if (const std::optional<absl::Status> result = SettleWithoutBuilding(table, if_exists)) {
@@ -136,7 +169,7 @@ Outcome Coordinator::CreateTable(const TableEntry& table, IfExists if_exists, De
         return Outcome::Done(*result);
       }
       catalog_->pending = table;
-      pending_rows_ = 0;
+      work_done_ = 0;
       ++catalog_->version;
     }
     return Build(table, deadline);
@@ -147,7 +180,10 @@ std::optional<absl::Status> Coordinator::SettleWithoutBuilding(const TableEntry&
                                                                IfExists if_exists) {
   const std::string subject = "table " + Quote(table.spec.name);
   for (const TableEntry& entry : catalog_->tables) {
-    if (entry.id == table.id) return absl::AlreadyExistsError(subject + ": its ID is in use");
+    if (entry.id != table.id) continue;
+ // An earlier coordinator may have created it, and taken the memory of that with it.
+ if (entry.spec == table.spec) return absl::OkStatus();
+ return absl::AlreadyExistsError(subject + ": its ID is in use");
   }
   const TableEntry* existing = FindByName(*catalog_, table.spec.name);
   if (existing == nullptr || (table.staged && if_exists == IfExists::kReplace)) {
@@ -169,7 +205,7 @@ Outcome Coordinator::Build(const TableEntry& table, Deadline deadline) {
   Outcome outcome = Publish(*catalog_, AtLeastBriefly(deadline));
   pending_expiry_ = After(options_.abandon_after);
   // While a shard is missing, what the others build brings no caller closer to the end.
-  if (outcome.status.ok() && std::exchange(pending_rows_, outcome.progress) != outcome.progress) {
+  if (outcome.status.ok() && std::exchange(work_done_, outcome.progress) != outcome.progress) {
     ++progress_;
   }
   if (!outcome.done) return Unfinished();
@@ -203,7 +239,10 @@ Outcome Coordinator::Build(const TableEntry& table, Deadline deadline) {
 Outcome Coordinator::CancelCreate(uint64_t table_id, Deadline deadline) {
   return Exclusively(deadline, [&] {
     if (const std::optional<absl::Status> result = Recall(table_id)) return Outcome::Done(*result);
-    const absl::Status cancelled = absl::CancelledError("the creation was cancelled");
+    for (const TableEntry& entry : catalog_->tables) {
+ if (entry.id == table_id) return Outcome::Done();
+ }
+ const absl::Status cancelled = absl::CancelledError("the creation was cancelled");
     Remember(table_id, cancelled);
     if (catalog_->pending && catalog_->pending->id == table_id) {
       AbandonPending();
@@ -214,8 +253,8 @@ Outcome Coordinator::CancelCreate(uint64_t table_id, Deadline deadline) {
 }
 
 Outcome Coordinator::DropTable(uint64_t table_id, Deadline deadline) {
-  return Exclusively(deadline, [&] {
-    auto& tables = catalog_->tables;
+  return BetweenMoves(deadline, [&] {
+ auto& tables = catalog_->tables;
     const auto found = std::find_if(tables.begin(), tables.end(),
                                     [&](const TableEntry& entry) { return entry.id == table_id; });
     if (found != tables.end()) {
@@ -231,28 +270,29 @@ Outcome Coordinator::DropTable(uint64_t table_id, Deadline deadline) {
 Outcome Coordinator::Deliver(Deadline deadline) {
   Publish(*catalog_, AtLeastBriefly(deadline));
   std::unique_lock lock(repair_mutex_);
-  if (delivered_version_ == catalog_->version) return Outcome::Done();
+  if (delivered_ == NameOf(*catalog_)) return Outcome::Done();
   lock.unlock();
   return Unfinished();
 }
 
-Outcome Coordinator::Reform(const Layout& layout, const std::vector<std::string>& replaced,
-                            Deadline deadline) {
+Outcome Coordinator::Reform(const Layout& layout, const std::optional<std::vector<std::string>>& replaced, Deadline deadline) {
   if (layout.members[layout.coordinator].instance != shard_.instance()) {
     return Outcome::Done(absl::FailedPreconditionError("a shard has restarted during the restore"));
   }
   std::unique_lock lock(mutex_, absl::ToChronoTime(absl::Now() + Until(deadline)));
   if (!lock) return Unfinished();
-  if (!catalog_ || catalog_->layout.generation != layout.generation) {
-    // The version goes on rising, so that delivered_version_ is of use across generations.
-    Catalog next{catalog_ ? catalog_->version + 1 : 1, layout, {}, {}, true};
-    if (catalog_ && catalog_->layout.generation == shard_.generation() &&
-        catalog_->layout.PlacesRowsAs(layout)) {
-      std::copy_if(catalog_->tables.begin(), catalog_->tables.end(),
-                   std::back_inserter(next.tables), [&](const TableEntry& entry) {
-                     return !entry.staged && std::find(replaced.begin(), replaced.end(),
-                                                       entry.spec.name) == replaced.end();
-                   });
+  const bool in_charge = CatchUp();
+  if (!in_charge || catalog_->layout.generation != layout.generation) {
+    Catalog next{1, layout, {}, {}, true};
+    if (replaced) {
+      if (Outcome settled = in_charge ? SettleMove(deadline) : Outcome::Done(); !settled.done) return settled;
+      if (!in_charge || catalog_->move || !catalog_->layout.PlacesRowsAs(layout)) {
+        return Outcome::Done(absl::FailedPreconditionError(
+            "partitions moved while the checkpoint was being checked; run the restore again"));
+      }
+      std::copy_if(catalog_->tables.begin(), catalog_->tables.end(), std::back_inserter(next.tables), [&](const TableEntry& entry) {
+        return !entry.staged && std::find(replaced->begin(), replaced->end(), entry.spec.name) == replaced->end();
+      });
     }
     if (const absl::Status adopted = shard_.Adopt(next); !adopted.ok()) {
       return Outcome::Done(About("shard " + layout.members[layout.coordinator].address, adopted));
@@ -261,7 +301,8 @@ Outcome Coordinator::Reform(const Layout& layout, const std::vector<std::string>
                  Plural(std::ssize(layout.members), "shard"),
                  Plural(std::ssize(next.tables), "other table"));
     catalog_ = std::move(next);
-    results_.clear();  // A restored table takes the ID of the one that it replaces.
+ rebalancing_.reset();
+ results_.clear();  // A restored table takes the ID of the one that it replaces.
   }
   Outcome outcome = Publish(*catalog_, AtLeastBriefly(deadline));
   return outcome.done ? outcome : Unfinished();
@@ -269,8 +310,8 @@ Outcome Coordinator::Reform(const Layout& layout, const std::vector<std::string>
 
 Outcome Coordinator::Commit(uint64_t generation, const std::vector<uint64_t>& table_ids,
                             IfExists if_exists, Deadline deadline) {
-  return Exclusively(deadline, [&] {
-    if (generation != catalog_->layout.generation)
+  return BetweenMoves(deadline, [&] {
+ if (generation != catalog_->layout.generation)
       return Outcome::Done(absl::AbortedError("another restore has begun meanwhile"));
     if (const absl::Status status = Unstage(table_ids, if_exists); !status.ok())
       return Outcome::Done(status);
@@ -308,7 +349,7 @@ void Coordinator::Renew(const std::vector<uint64_t>& table_ids) {
 }
 
 void Coordinator::DropLapsedTables() {
-  if (catalog_->restoring) return;
+  if (catalog_->restoring || catalog_->move) return;
   std::lock_guard lock(repair_mutex_);
   catalog_->version += std::erase_if(catalog_->tables, [&](const TableEntry& entry) {
     const auto found = renewed_until_.find(entry.id);
@@ -342,30 +383,64 @@ std::optional<absl::Status> Coordinator::Recall(uint64_t table_id) const {
   return std::nullopt;
 }
 
-Outcome Coordinator::Publish(const Catalog& catalog, Deadline deadline) {
+std::vector<absl::StatusOr<Outcome>> Coordinator::Broadcast(const Catalog& catalog, Deadline deadline) {
+  const uint32_t self = *catalog.layout.IndexOf(shard_.instance());
   std::vector<Member> others = catalog.layout.members;
-  others.erase(others.begin() + catalog.layout.coordinator);
+  others.erase(others.begin() + self);
+  const size_t other_members = others.size();
+  std::unique_lock lock(repair_mutex_);
+  std::erase_if(leavers_, [](const Leaver& leaver) { return leaver.forget_at < Clock::now(); });
+  for (const Leaver& leaver : leavers_) {
+    if (!catalog.layout.IndexOf(leaver.member.instance)) others.push_back(leaver.member);
+  }
+  lock.unlock();
+
   const absl::Status adopted = shard_.Adopt(catalog);
   std::vector<absl::StatusOr<Outcome>> outcomes = peers_.Sync(others, catalog, Until(deadline));
-  absl::Status obstacle;
-  for (const absl::StatusOr<Outcome>& outcome : outcomes) {
-    if (IsTransient(outcome.status())) obstacle.Update(outcome.status());
-  }
-  const bool delivered = obstacle.ok();
-  // Once another shard has failed, waiting for this one's build would be wasted.
-  const Outcome remote = Combine(outcomes);
-  const Deadline local_deadline = remote.status.ok() ? deadline : Clock::now();
-  outcomes.insert(outcomes.begin(),
-                  adopted.ok() ? shard_.WaitForBuild(local_deadline) : Outcome::Done(adopted));
 
-  std::lock_guard lock(repair_mutex_);
-  obstacle_ = obstacle;
-  if (delivered) delivered_version_ = std::max(delivered_version_, catalog.version);
-  if (!delivered || MayLapse(catalog)) {
+  lock.lock();
+  for (size_t i = other_members; i < others.size(); ++i) {
+    if (IsTransient(outcomes[i].status())) continue;
+    std::erase_if(leavers_, [&](const Leaver& leaver) { return leaver.member == others[i]; });
+  }
+  outcomes.resize(other_members);
+  obstacle_ = absl::OkStatus();
+  for (const absl::StatusOr<Outcome>& outcome : outcomes) {
+    if (IsTransient(outcome.status())) obstacle_.Update(outcome.status());
+  }
+  if (obstacle_.ok() && (delivered_.first != catalog.layout.generation || delivered_.second < catalog.version))
+    delivered_ = NameOf(catalog);
+  if (!obstacle_.ok() || !leavers_.empty() || NeedsTending(catalog)) {
     repair_wanted_ = true;
     repair_wake_.notify_all();
   }
-  return Combine(outcomes);
+  lock.unlock();
+
+  // Once another shard has failed, waiting for this one's build would be wasted.
+  const bool worth_waiting = catalog.move || Combine(outcomes).status.ok();
+  outcomes.insert(outcomes.begin() + self,
+                  adopted.ok() ? absl::StatusOr<Outcome>(shard_.WaitForWork(worth_waiting ? deadline : Clock::now())) : adopted);
+  return outcomes;
+}
+
+Outcome Coordinator::Publish(const Catalog& catalog, Deadline deadline) {
+  return Combine(Broadcast(catalog, deadline));
+}
+
+std::optional<Catalog> Coordinator::Tend() {
+  std::lock_guard lock(mutex_);
+  if (CatchUp()) {
+    if (catalog_->pending && Clock::now() > pending_expiry_) AbandonPending();
+    SettleMove(Clock::now());
+    DropLapsedTables();
+    return catalog_;
+  }
+  // A member that has neither partitions nor a move has handed over, and its successor must hear so.
+  const auto snapshot = shard_.snapshot();
+  if (!snapshot || snapshot->catalog.move) return std::nullopt;
+  const Layout& layout = snapshot->catalog.layout;
+  if (layout.HasPartitions(*layout.IndexOf(shard_.instance()))) return std::nullopt;
+  return snapshot->catalog;
 }
 
 // Sleeps for good while nothing is amiss, so that an idle shard uses no CPU.
@@ -378,21 +453,15 @@ void Coordinator::RepairUntilStopped() {
       return;
     }
     repair_wanted_ = false;
-    const uint64_t delivered_version = delivered_version_;
     repair.unlock();
 
-    std::unique_lock lock(mutex_);
-    if (catalog_->layout.generation != shard_.generation()) continue;  // A restore has replaced it.
-    if (catalog_->pending && Clock::now() > pending_expiry_) AbandonPending();
-    DropLapsedTables();
-    const Catalog catalog = *catalog_;
-    lock.unlock();
-    if (delivered_version < catalog.version) {
-      Publish(catalog, After(kLongestControlWait));
-    } else if (MayLapse(catalog)) {
-      repair.lock();
-      repair_wanted_ = true;
-    }
+    const std::optional<Catalog> catalog = Tend();
+    if (!catalog) continue;
+    repair.lock();
+    repair_wanted_ = repair_wanted_ || NeedsTending(*catalog);
+    const bool owed = delivered_ != NameOf(*catalog) || !leavers_.empty();
+    repair.unlock();
+    if (owed) Publish(*catalog, After(kLongestControlWait));
   }
 }
 

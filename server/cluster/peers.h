@@ -9,10 +9,11 @@
 
 #include "common/catalog.h"
 #include "common/outcome.h"
+#include "common/shipment.h"
 
 namespace embank {
 
-// How the coordinator reaches the other shards. Errors name the shard. Thread-safe.
+// How a shard reaches the others. Errors name the shard. Thread-safe.
 class Peers {
  public:
   virtual ~Peers() = default;
@@ -23,11 +24,17 @@ class Peers {
   virtual void Release(std::span<const Member> members, uint64_t generation,
                        absl::Duration timeout) = 0;
 
-  // Gives `catalog` to all `members` at once. For each, returns how far it has built the pending
-  // table, or why it did not take the catalog.
+  // Gives `catalog` to all `members` at once. For each, returns how far it has got with the
+  // pending table or its move, or why it did not take the catalog.
   virtual std::vector<absl::StatusOr<Outcome>> Sync(std::span<const Member> members,
                                                     const Catalog& catalog,
                                                     absl::Duration timeout) = 0;
+
+  // Reports without tables, from whatever answers at each address.
+  virtual std::vector<absl::StatusOr<ShardReport>> Describe(std::span<const Member> members, absl::Duration timeout) = 0;
+
+  virtual absl::Status Ship(const Member& receiver, const Shipment& shipment, absl::Duration timeout) = 0;
+  virtual absl::Status Activate(const Member& receiver, uint64_t generation, uint64_t move, absl::Duration timeout) = 0;
 };
 
 }  // namespace embank

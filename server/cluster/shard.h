@@ -13,6 +13,12 @@
 #include "common/deadline.h"
 #include "common/outcome.h"
 #include "server/storage/table_builder.h"
+#include <condition_variable>
+#include <functional>
+#include <shared_mutex>
+#include "server/cluster/gate.h"
+#include "server/cluster/receiver.h"
+#include "server/cluster/sender.h"
 
 namespace embank {
 
@@ -21,7 +27,24 @@ struct ShardOptions {
   AvailableMemory available_memory = {};
   std::string advertised_address = {};
   uint32_t wanted_partitions = 0;
-  Device* device = &HostDevice();  // It outlives the shard.
+  Device* device = &HostDevice();  // It outlives the shard, as do the peers.
+  Peers* peers = nullptr;  // Needed to send partitions.
+  absl::Duration move_patience = absl::Seconds(3);  // With a receiver that does not answer.
+
+  // The next three are for a shard with a data directory.
+  uint64_t instance = 0;  // By default a new one.
+  std::optional<Layout> lost_layout = {};  // Of a cluster whose rows it has lost.
+  // Told when its cluster or the members change; with null, when it has been removed.
+  std::function<void(const Layout*)> on_membership = {};
+};
+
+// What a shard saves for a planned restart, beside its partitions.
+struct SavedShard {
+  uint64_t instance = 0;
+  Catalog catalog;
+  bool has_pending = false;  // The pending table is whole, and is saved too.
+  bool moved = false;        // The catalog's move has taken effect here.
+  uint64_t shipments = 0;    // If not 0, the move's partition is staged whole, and is saved too.
 };
 
 // One shard's place in its cluster, and the tables that follow from it. Thread-safe.
@@ -30,8 +53,14 @@ class Shard {
   // What the shard holds under one version of the catalog. Never changed, only swapped.
   struct Snapshot {
     Catalog catalog;
-    absl::flat_hash_map<uint64_t, std::shared_ptr<StoredTable>> tables;
+    Tables tables;
     std::shared_ptr<TableBuilder> builder;  // Of the pending table.
+    std::shared_ptr<Sender> sender = {};  // If the catalog's move is from this shard, or to it.
+    std::shared_ptr<Receiver> receiver = {};
+
+    bool HasMoved() const;
+    // The catalog's, or the next if the move has taken effect here.
+    Layout CurrentLayout() const;
 
     bool IsBuilding(uint64_t table_id) const { return builder && catalog.pending->id == table_id; }
 
@@ -42,7 +71,16 @@ class Shard {
     bool IsStaged(uint64_t table_id) const;
   };
 
+  // While it lasts, the shard serves the same partitions.
+  struct Visit {
+    std::shared_lock<FairSharedMutex> lock;
+    std::shared_ptr<const Snapshot> snapshot;
+  };
+
+  enum class Purpose { kRead, kWrite };
+
   explicit Shard(ShardOptions options);
+  ~Shard() { Halt(); }
 
   uint64_t instance() const { return instance_; }
 
@@ -55,11 +93,16 @@ class Shard {
   // has replaced that or is under way.
   absl::StatusOr<std::shared_ptr<const Snapshot>> SnapshotOf(uint64_t generation) const;
 
+  // SnapshotOf, for a call on rows. A thread has one visit at a time.
+  absl::StatusOr<Visit> Enter(uint64_t generation, Purpose purpose);
+
+  Rounds& rounds() { return gate_.rounds; }
+
   // DATA_LOSS if the device has failed. Ask after using a table, and before believing the result.
   absl::Status CheckDevice() const;
 
-  // An empty `table_name` reports all tables.
-  ShardReport Report(const std::string& table_name) const;
+  // An empty `table_name` reports all tables, and nothing reports none.
+ ShardReport Report(const std::optional<std::string>& table_name) const;
 
   // What its machine has left, unless its rows are on a GPU.
   std::optional<int64_t> AvailableOnMachine() const;
@@ -72,24 +115,50 @@ class Shard {
   absl::Status Claim(uint64_t generation);
   void Release(uint64_t generation);
 
-  // Adopts `catalog` unless it has a later one: starts on its pending table, frees unlisted ones.
+  // Adopts `catalog` unless it has a later one: starts on its pending table or its move, frees
+  // unlisted tables, and leaves the cluster if it is no longer a member.
   absl::Status Adopt(const Catalog& catalog);
 
-  // The state of the pending table; done if there is none.
-  Outcome WaitForBuild(Deadline deadline) const;
+  // The state of the pending table, or of the partition that it is sending; done if there is none.
+  Outcome WaitForWork(Deadline deadline) const;
+
+  // The receiver's side of a move.
+  absl::Status Receive(const Shipment& shipment);
+  absl::Status Activate(uint64_t generation, uint64_t move);
+
+  // Stops and starts its own work, when no calls are being answered.
+  void Halt();
+  void Proceed();
+
+  // For a planned restart, once it has halted. Nothing if it is blank.
+  std::optional<SavedShard> SavedState() const;
+  absl::Status SavePartitions(const SavedShard& saved, const std::function<absl::Status(Shipment&)>& write) const;
+
+  // Fills a new shard, which then waits for Proceed. `read` gives nothing at the end.
+  absl::Status Load(const SavedShard& saved, absl::FunctionRef<absl::StatusOr<std::optional<Shipment>>()> read);
 
  private:
   uint64_t ClaimedBy() const;  // 0 if unclaimed. Needs mutex_.
-  void Install(Snapshot snapshot);
+  void Install(std::optional<Snapshot> snapshot);
+  TableMemory memory() { return {*options_.device, budget_, options_.available_memory}; }
+  std::shared_ptr<Sender> MakeSender(const Snapshot& snapshot, Sender::Stage stage);
+
+  // These need membership_mutex_.
+  absl::StatusOr<Snapshot> CarryOver(const Snapshot* previous, const Catalog& catalog, uint32_t member);
+  absl::Status Leave(const Snapshot* previous, const Catalog& catalog);
 
   const ShardOptions options_;
   const uint64_t instance_;
   MemoryBudget budget_;
+ mutable Gate gate_;
 
   std::mutex membership_mutex_;  // Serializes Claim and Adopt. Taken before mutex_.
   mutable std::mutex mutex_;     // Guards all below, and is held only briefly.
   std::shared_ptr<const Snapshot> snapshot_;
-  uint64_t claim_ = 0;
+  std::condition_variable installed_;
+ std::optional<Layout> last_layout_;
+ uint64_t left_at_version_ = 0;  // Of the catalog that removed it from last_layout_, if one did.
+ uint64_t claim_ = 0;
   Deadline claim_expiry_ = {};
   mutable std::once_flag failure_logged_;
 };

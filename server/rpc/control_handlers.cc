@@ -4,6 +4,7 @@
 #include "common/wire/convert.h"
 #include "server/rpc/handlers.h"
 #include "server/rpc/request_parts.h"
+#include "common/wire/shipments.h"
 
 namespace embank {
 namespace {
@@ -26,15 +27,21 @@ wire::Message Encode(const Outcome& outcome) {
   return wire::Encode(reply);
 }
 
+// That this is not the coordinator is said as the call's status, like any misrouting.
+Reply Coordinated(const Services& services, const Outcome& outcome) {
+  if (absl::IsFailedPrecondition(outcome.status) && !services.coordinator.IsInCharge()) return outcome.status;
+  return Encode(outcome);
+}
+
 }  // namespace
 
 Reply HandleDescribe(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::DescribeRequest>(message));
-  ShardReport report = services.shard.Report(request.table_name());
+  ShardReport report = services.shard.Report(request.without_tables() ? std::nullopt : std::optional(request.table_name()));
   if (request.generation() != 0) {
     EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
-  } else {
-    report.memory_available = services.shard.AvailableOnMachine();
+  } else if (!request.without_tables()) {
+ report.memory_available = services.shard.AvailableOnMachine();
   }
   return wire::MessageWriter(services.reply_memory).Finish(wire::ToProto(report));
 }
@@ -55,26 +62,26 @@ Reply HandleCreateTable(const Services& services, const wire::Message& message) 
     return absl::InvalidArgumentError("exist_ok and replace cannot both be set");
   }
   if (request.cancel()) {
-    return Encode(services.coordinator.CancelCreate(table.id, DeadlineOf(request)));
+    return Coordinated(services, services.coordinator.CancelCreate(table.id, DeadlineOf(request)));
   }
   IfExists if_exists = IfExists::kFail;
   if (request.exist_ok()) if_exists = IfExists::kKeepIfSame;
   if (request.replace()) if_exists = IfExists::kReplace;
-  return Encode(services.coordinator.CreateTable(table, if_exists, DeadlineOf(request)));
+  return Coordinated(services, services.coordinator.CreateTable(table, if_exists, DeadlineOf(request)));
 }
 
 Reply HandleDropTable(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::DropTableRequest>(message));
   EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
-  return Encode(services.coordinator.DropTable(request.table_id(), DeadlineOf(request)));
+  return Coordinated(services, services.coordinator.DropTable(request.table_id(), DeadlineOf(request)));
 }
 
 Reply HandleReform(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::ReformRequest>(message));
   EMBANK_ASSIGN_OR_RETURN(const Layout layout, wire::FromProto(request.layout()));
-  return Encode(services.coordinator.Reform(
-      layout, {request.replaced_tables().begin(), request.replaced_tables().end()},
-      DeadlineOf(request)));
+  std::optional<std::vector<std::string>> replaced;
+  if (request.keep_tables()) replaced.emplace(request.replaced_tables().begin(), request.replaced_tables().end());
+  return Encode(services.coordinator.Reform(layout, replaced, DeadlineOf(request)));
 }
 
 Reply HandleCommit(const Services& services, const wire::Message& message) {
@@ -85,12 +92,38 @@ Reply HandleCommit(const Services& services, const wire::Message& message) {
   const std::vector<uint64_t> ids(request.table_ids().begin(), request.table_ids().end());
   EMBANK_RETURN_IF_ERROR(CheckLimit("tables", std::ssize(ids), kMaxTables));
   if (request.renew()) {
+ if (!services.coordinator.IsInCharge()) return absl::FailedPreconditionError("not the coordinator");
     services.coordinator.Renew(ids);
     return Encode(Outcome::Done());
   }
   const IfExists if_exists = request.replace() ? IfExists::kReplace : IfExists::kFail;
-  return Encode(
-      services.coordinator.Commit(request.generation(), ids, if_exists, DeadlineOf(request)));
+  return Coordinated(services, services.coordinator.Commit(request.generation(), ids, if_exists, DeadlineOf(request)));
+}
+
+Reply HandleRebalance(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::RebalanceRequest>(message));
+  EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  if (request.id() == 0) return absl::InvalidArgumentError("the rebalancing has no ID");
+  EMBANK_RETURN_IF_ERROR(CheckLimit("shards", request.add_size() + request.remove_size(), kMaxPartitions));
+  Coordinator::Change change{{}, {request.remove().begin(), request.remove().end()}};
+  if (request.add_size() > 0) {
+    EMBANK_ASSIGN_OR_RETURN(change.add, wire::FromProto(request.add()));
+  }
+  return Coordinated(services, services.coordinator.Rebalance(request.id(), change, DeadlineOf(request)));
+}
+
+Reply HandleShip(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const wire::AddressedShipment request, wire::DecodeShipment(message));
+  EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance));
+  EMBANK_RETURN_IF_ERROR(services.shard.Receive(request.shipment));
+  return wire::Encode(v1::ShipReply());
+}
+
+Reply HandleActivate(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::ActivateRequest>(message));
+  EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance()));
+  EMBANK_RETURN_IF_ERROR(services.shard.Activate(request.generation(), request.move()));
+  return wire::Encode(v1::ShipReply());
 }
 
 Reply HandleClaim(const Services& services, const wire::Message& message) {
@@ -110,8 +143,9 @@ Reply HandleSync(const Services& services, const wire::Message& message) {
   EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance()));
   EMBANK_ASSIGN_OR_RETURN(const Catalog catalog, wire::FromProto(request.catalog()));
   EMBANK_RETURN_IF_ERROR(services.shard.Adopt(catalog));
-  v1::SyncReply reply;
-  *reply.mutable_build() = wire::ToProto(services.shard.WaitForBuild(deadline));
+  if (services.coordinator.IsInCharge()) services.coordinator.Wake();  // It has been handed the job.
+ v1::SyncReply reply;
+ *reply.mutable_work() = wire::ToProto(services.shard.WaitForWork(deadline));
   return wire::Encode(reply);
 }
 

@@ -6,6 +6,7 @@
 
 #include "common/wire/endpoint.h"
 #include "server/cluster/peers.h"
+#include "common/wire/message.h"
 
 namespace embank {
 
@@ -16,9 +17,13 @@ class GrpcPeers : public Peers {
                absl::Duration timeout) override;
   std::vector<absl::StatusOr<Outcome>> Sync(std::span<const Member> members, const Catalog& catalog,
                                             absl::Duration timeout) override;
+  std::vector<absl::StatusOr<ShardReport>> Describe(std::span<const Member> members, absl::Duration timeout) override;
+  absl::Status Ship(const Member& receiver, const Shipment& shipment, absl::Duration timeout) override;
+  absl::Status Activate(const Member& receiver, uint64_t generation, uint64_t move, absl::Duration timeout) override;
 
  private:
   wire::Endpoint* EndpointOf(const Member& member);
+ absl::Status CallOne(const Member& member, const char* method, wire::Message request, absl::Duration timeout);
 
   std::mutex mutex_;  // Guards endpoints_.
   std::map<std::string, wire::Endpoint> endpoints_;

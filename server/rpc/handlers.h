@@ -8,6 +8,7 @@
 #include "common/wire/message.h"
 #include "server/cluster/coordinator.h"
 #include "server/cluster/shard.h"
+#include <functional>
 
 namespace embank {
 
@@ -19,6 +20,16 @@ struct Services {
 };
 
 using Reply = absl::StatusOr<wire::Message>;
+
+// How a handler answers a call that must wait.
+struct LateReply {
+  std::function<bool()> has_ended;  // Whether the call has. Ask only until it is answered.
+  std::function<void(const Reply&)> send;  // Once, from any thread.
+};
+
+// If it succeeds, it sends the reply itself, now or later.
+absl::Status BeginUpdateTogether(const Services& services, const wire::Message& message, LateReply reply);
+Reply HandleJoinGroup(const Services& services, const wire::Message& message);
 
 Reply HandleLookup(const Services& services, const wire::Message& message);
 Reply HandleUpdate(const Services& services, const wire::Message& message);
@@ -39,5 +50,8 @@ Reply HandleReform(const Services& services, const wire::Message& message);
 Reply HandleCommit(const Services& services, const wire::Message& message);
 Reply HandleClaim(const Services& services, const wire::Message& message);
 Reply HandleSync(const Services& services, const wire::Message& message);
+Reply HandleRebalance(const Services& services, const wire::Message& message);
+Reply HandleShip(const Services& services, const wire::Message& message);
+Reply HandleActivate(const Services& services, const wire::Message& message);
 
 }  // namespace embank

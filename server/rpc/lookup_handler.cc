@@ -51,8 +51,8 @@ Reply HandleLookup(const Services& services, const wire::Message& message) {
   v1::LookupRequest request;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
   EMBANK_ASSIGN_OR_RETURN(const DType dtype, wire::FromProto(request.values_dtype()));
-  EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
-                          ReadParts(services.shard, request.generation(), request.parts(), arrays));
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit, services.shard.Enter(request.generation(), Shard::Purpose::kRead));
+EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts, ReadParts(visit, request.parts(), arrays));
   EMBANK_ASSIGN_OR_RETURN(const std::vector<Places> places,
                           ReadPlaces(parts, arrays.values, services.outputs));
   const auto reply_bytes = [&](size_t i) {

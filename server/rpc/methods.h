@@ -14,12 +14,14 @@ namespace embank {
 // Where a handler runs. Data calls stay on the thread that read them, which saves a wake-up and
 // finds the request in cache. Calls that take long or wait go to other threads, and the
 // coordinator's are kept apart because they wait for those that it sends.
-enum class Lane { kInline, kSlow, kFromCoordinator, kCoordinator };
+// A call that waits for others starts inline, and then holds no thread.
+enum class Lane { kInline, kWaiting, kSlow, kFromCoordinator, kCoordinator };
 
 struct Method {
   const char* path;
   Reply (*handle)(const Services&, const wire::Message&);
   Lane lane;
+ absl::Status (*begin)(const Services&, const wire::Message&, LateReply) = nullptr;  // If it waits.
 };
 
 inline constexpr std::array kMethods = {
@@ -30,7 +32,11 @@ inline constexpr std::array kMethods = {
     Method{wire::kScan, HandleScan, Lane::kInline},
     Method{wire::kReadRecords, HandleReadRecords, Lane::kInline},
     Method{wire::kWriteRecords, HandleWriteRecords, Lane::kInline},
-    Method{wire::kEvict, HandleEvict, Lane::kSlow},
+    Method{wire::kUpdateTogether, nullptr, Lane::kWaiting, BeginUpdateTogether},
+ Method{wire::kJoinGroup, HandleJoinGroup, Lane::kInline},
+ Method{wire::kEvict, HandleEvict, Lane::kSlow},
+ Method{wire::kShip, HandleShip, Lane::kSlow},
+ Method{wire::kActivate, HandleActivate, Lane::kSlow},
     Method{wire::kDescribe, HandleDescribe, Lane::kInline},
     Method{wire::kClaim, HandleClaim, Lane::kFromCoordinator},
     Method{wire::kSync, HandleSync, Lane::kFromCoordinator},
@@ -39,6 +45,7 @@ inline constexpr std::array kMethods = {
     Method{wire::kReform, HandleReform, Lane::kCoordinator},
     Method{wire::kCommit, HandleCommit, Lane::kCoordinator},
     Method{wire::kDropTable, HandleDropTable, Lane::kCoordinator},
+ Method{wire::kRebalance, HandleRebalance, Lane::kCoordinator},
 };
 
 inline const Method* FindMethod(absl::string_view path) {

@@ -20,10 +20,10 @@ struct RecordRequest {
 };
 
 template <typename Request>
-absl::StatusOr<RecordRequest> ReadRequest(const Shard& shard, const Request& request,
+absl::StatusOr<RecordRequest> ReadRequest(const Shard::Visit& visit, const Request& request,
                                           wire::Arrays& arrays) {
   EMBANK_ASSIGN_OR_RETURN(std::vector<RequestPart> parts,
-                          ReadParts(shard, request.generation(), request.parts(), arrays));
+                          ReadParts(visit, request.parts(), arrays));
   if (parts.size() != 1 || parts[0].has_bags)
     return absl::InvalidArgumentError("a request for records has one part, without bags");
   const TableSpec& spec = parts[0].table->spec();
@@ -40,7 +40,8 @@ absl::StatusOr<RecordRequest> ReadRequest(const Shard& shard, const Request& req
 Reply HandleReadRecords(const Services& services, const wire::Message& message) {
   v1::LookupRequest header;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, header));
-  EMBANK_ASSIGN_OR_RETURN(const RecordRequest request, ReadRequest(services.shard, header, arrays));
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit, services.shard.Enter(header.generation(), Shard::Purpose::kRead));
+EMBANK_ASSIGN_OR_RETURN(const RecordRequest request, ReadRequest(visit, header, arrays));
   const StoredTable& table = *request.part.table;
   if (table.spec().grow)
     return absl::InvalidArgumentError("a growing table's records are read by scanning it");
@@ -56,14 +57,14 @@ Reply HandleReadRecords(const Services& services, const wire::Message& message) 
 Reply HandleWriteRecords(const Services& services, const wire::Message& message) {
   v1::WriteRequest header;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, header));
-  EMBANK_ASSIGN_OR_RETURN(RecordRequest request, ReadRequest(services.shard, header, arrays));
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit, services.shard.Enter(header.generation(), Shard::Purpose::kWrite));
+EMBANK_ASSIGN_OR_RETURN(RecordRequest request, ReadRequest(visit, header, arrays));
   EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({header.writer(), header.sequence()}));
   const std::vector<int64_t>& ids = request.part.ids;
   EMBANK_RETURN_IF_ERROR(
       CheckArraySize("values", arrays.values, ids.size() * request.record_bytes));
-  EMBANK_ASSIGN_OR_RETURN(const auto snapshot, services.shard.SnapshotOf(header.generation()));
-  if (!snapshot->IsStaged(header.parts(0).table_id()))
-    return absl::FailedPreconditionError("records are written only to a staged table");
+  if (!visit.snapshot->IsStaged(header.parts(0).table_id()))
+    return absl::InvalidArgumentError("records are written only to a staged table");
   if (Dedup(ids).ids.size() != ids.size())
     return absl::InvalidArgumentError("an ID has two records");
 

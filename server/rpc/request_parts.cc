@@ -9,6 +9,9 @@
 #include "common/parallel.h"
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "common/spec.h"
+#include <absl/container/flat_hash_set.h>
+#include <functional>
 
 namespace embank {
 namespace {
@@ -42,6 +45,35 @@ absl::StatusOr<WriteId> CheckWriteId(WriteId id) {
   return absl::InvalidArgumentError("a write needs a writer and a sequence, neither of them 0");
 }
 
+absl::Status CheckSettings(const v1::Part& part, Merge merge) {
+  constexpr int64_t kHighestStep = int64_t{1} << 62;  // Leaves clients room to count on.
+  if (merge == Merge::kKeepLast && part.bag_count() > 0)
+    return absl::InvalidArgumentError("bags cannot be assigned");
+  const int lowest = merge == Merge::kSum ? 1 : 0;
+  if (part.step() < lowest || part.step() > kHighestStep) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("step must be from ", lowest, " to 2^62, not ", part.step()));
+  }
+  return ValidateLearningRate(part.lr());
+}
+
+absl::StatusOr<std::vector<uint32_t>> ReadPartitions(const StoredTable& table, const google::protobuf::RepeatedField<uint32_t>& partitions) {
+  std::vector<uint32_t> all(partitions.begin(), partitions.end());
+  if (std::adjacent_find(all.begin(), all.end(), std::greater_equal()) != all.end())
+    return absl::InvalidArgumentError("the partitions are not in ascending order");
+  EMBANK_RETURN_IF_ERROR(table.CheckServes(all));
+  return all;
+}
+
+absl::Status CheckTablesDiffer(const std::vector<RequestPart>& parts) {
+  absl::flat_hash_set<const StoredTable*> tables;
+  for (const RequestPart& part : parts) {
+    if (tables.insert(part.table.get()).second) continue;
+    return AboutTable(part.table->spec().name, absl::InvalidArgumentError("a write may have only one part for a table"));
+  }
+  return absl::OkStatus();
+}
+
 absl::Status CheckArraySize(const char* name, const wire::ArrayReader& array, size_t bytes) {
   if (array.remaining() == bytes) return absl::OkStatus();
   return absl::InvalidArgumentError(
@@ -49,9 +81,9 @@ absl::Status CheckArraySize(const char* name, const wire::ArrayReader& array, si
 }
 
 absl::StatusOr<std::vector<RequestPart>> ReadParts(
-    const Shard& shard, uint64_t generation,
+    const Shard::Visit& visit,
     const google::protobuf::RepeatedPtrField<v1::Part>& parts, wire::Arrays& arrays) {
-  EMBANK_ASSIGN_OR_RETURN(const auto snapshot, shard.SnapshotOf(generation));
+  
   // With this and 32-bit counts, none of the sums below can overflow.
   EMBANK_RETURN_IF_ERROR(CheckLimit("parts", parts.size(), kMaxRequestParts));
 
@@ -63,7 +95,7 @@ absl::StatusOr<std::vector<RequestPart>> ReadParts(
   int64_t row_bytes = 0;
   for (const v1::Part& proto : parts) {
     RequestPart& part = result.emplace_back();
-    EMBANK_ASSIGN_OR_RETURN(part.table, FindTable(*snapshot, proto.table_id()));
+    EMBANK_ASSIGN_OR_RETURN(part.table, FindTable(*visit.snapshot, proto.table_id()));
     part.has_bags = proto.bag_count() > 0;
     if (proto.weighted() && !part.has_bags) {
       return absl::InvalidArgumentError("a part has weights but no bags");

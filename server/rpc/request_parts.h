@@ -10,6 +10,7 @@
 #include "common/wire/message.h"
 #include "embank/v1/shard.pb.h"
 #include "server/cluster/shard.h"
+#include "common/merged_rows.h"
 
 namespace embank {
 
@@ -29,13 +30,19 @@ struct RequestPart {
 // Finds each part's table, checks the sizes, offsets and weights, and consumes all of `arrays` but
 // the values.
 absl::StatusOr<std::vector<RequestPart>> ReadParts(
-    const Shard& shard, uint64_t generation,
+    const Shard::Visit& visit,
     const google::protobuf::RepeatedPtrField<v1::Part>& parts, wire::Arrays& arrays);
 
 absl::StatusOr<std::shared_ptr<StoredTable>> FindTable(const Shard::Snapshot& snapshot,
                                                        uint64_t table_id);
 
 absl::StatusOr<WriteId> CheckWriteId(WriteId id);
+// The step of a part of an update, or with Merge::kKeepLast of an assignment, and its rate.
+absl::Status CheckSettings(const v1::Part& part, Merge merge);
+// Copies a request's list of partitions, which must be in order and served by `table`.
+absl::StatusOr<std::vector<uint32_t>> ReadPartitions(const StoredTable& table, const google::protobuf::RepeatedField<uint32_t>& partitions);
+// A write has at most one part for a table.
+absl::Status CheckTablesDiffer(const std::vector<RequestPart>& parts);
 
 absl::Status CheckLimit(const char* what, int64_t amount, int64_t limit);
 

@@ -21,17 +21,24 @@
 #include "common/wire/grpc_types.h"
 #include "common/wire/local_protocol.h"
 #include "common/work_queue.h"
-#include "server/rpc/grpc_peers.h"
+
 #include "server/rpc/handlers.h"
 #include "server/rpc/listen_address.h"
 #include "server/rpc/local_server.h"
 #include "server/rpc/methods.h"
+#include <atomic>
 
 namespace embank {
 namespace {
 
-// One call, from its arrival to its reply. It has one operation under way at a time, and is that
-// operation's tag.
+struct Exchange;
+
+struct Event {
+  Exchange* exchange;
+};
+
+// One call, from its arrival to its reply. It has one operation under way at a time, and lives until
+// both the last of them and the call itself have ended.
 struct Exchange {
   enum class Stage { kAwaited, kReading, kReplying };
 
@@ -40,13 +47,19 @@ struct Exchange {
   grpc::GenericServerContext context;
   grpc::GenericServerAsyncReaderWriter stream{&context};
   grpc::ByteBuffer request;
+
+  Event operation{this};
+  Event ending{this};
+  std::atomic<int> holds = 2;
+  std::atomic<bool> waits = false;  // In the shard's rounds.
+  std::atomic<bool> has_ended = false;
 };
 
 }  // namespace
 
 class Server::Impl {
  public:
-  explicit Impl(ShardOptions options) : shard_(std::move(options)) {}
+  Impl(Shard& shard, Peers& peers) : shard_(shard) { coordinator_.emplace(shard, peers, Coordinator::Options()); }
 
   ~Impl() {
     local_.reset();
@@ -56,13 +69,15 @@ class Server::Impl {
       std::unique_lock lock(mutex_);
       all_ended_.wait(lock, [this] { return exchanges_ == 0; });
     }
-    if (!queue_) return;
+    coordinator_.reset();
+ shard_.Halt();
+ if (!queue_) return;
     queue_->Shutdown();
     for (std::thread& thread : pollers_) thread.join();
     Poll();
   }
 
-  absl::Status Listen(const HostPort& address) {
+  absl::Status Listen(const HostPort& address, absl::FunctionRef<absl::Status()> before_serving) {
     EMBANK_RETURN_IF_ERROR(CheckCanBind(address));
     grpc::ServerBuilder builder;
     builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &port_);
@@ -74,8 +89,11 @@ class Server::Impl {
     server_ = builder.BuildAndStart();
     if (!server_) return absl::FailedPreconditionError("cannot listen on " + address.ToString());
 
-    local_.emplace(wire::local::SocketName(shard_.instance(), port_),
-                   Services{shard_, coordinator_});
+    EMBANK_RETURN_IF_ERROR(before_serving());
+ shard_.Proceed();
+ if (shard_.snapshot()) coordinator_->Wake();
+ local_.emplace(wire::local::SocketName(shard_.instance(), port_),
+                   Services{shard_, *coordinator_});
     for (size_t i = std::clamp<size_t>(UsableCores(), 2, 32); i > 0; --i) {
       AwaitCall();
       pollers_.emplace_back([this] { Poll(); });
@@ -92,11 +110,12 @@ class Server::Impl {
       ++exchanges_;
     }
     auto* exchange = new Exchange;
-    service_.RequestCall(&exchange->context, &exchange->stream, queue_.get(), queue_.get(),
-                         exchange);
+    exchange->context.AsyncNotifyWhenDone(&exchange->ending);
+ service_.RequestCall(&exchange->context, &exchange->stream, queue_.get(), queue_.get(), &exchange->operation);
   }
 
-  void End(Exchange* exchange) {
+  void Release(Exchange* exchange) {
+ if (--exchange->holds > 0) return;
     delete exchange;
     std::lock_guard lock(mutex_);
     if (--exchanges_ == 0) all_ended_.notify_all();
@@ -105,14 +124,19 @@ class Server::Impl {
   void Poll() {
     void* tag = nullptr;
     for (bool ok = false; queue_->Next(&tag, &ok);) {
-      auto* exchange = static_cast<Exchange*>(tag);
-      if (exchange->stage == Exchange::Stage::kAwaited && ok) {
+      Exchange* const exchange = static_cast<Event*>(tag)->exchange;
+      if (tag == &exchange->ending) {
+        exchange->has_ended = true;
+        if (exchange->waits) shard_.rounds().DropEnded();
+        Release(exchange);
+      } else if (exchange->stage == Exchange::Stage::kAwaited && ok) {
         AwaitCall();
         Read(exchange);
       } else if (exchange->stage == Exchange::Stage::kReading) {
         Dispatch(exchange);
       } else {
-        End(exchange);
+ if (exchange->stage == Exchange::Stage::kAwaited) exchange->holds = 1;  // No call came, so none ends.
+ Release(exchange);
       }
     }
   }
@@ -124,12 +148,12 @@ class Server::Impl {
       return;
     }
     exchange->stage = Exchange::Stage::kReading;
-    exchange->stream.Read(&exchange->request, exchange);
+    exchange->stream.Read(&exchange->request, &exchange->operation);
   }
 
   void Dispatch(Exchange* exchange) {
     const Lane lane = exchange->method->lane;
-    if (lane == Lane::kInline) {
+    if (lane == Lane::kInline || lane == Lane::kWaiting) {
       Answer(exchange);
       return;
     }
@@ -146,35 +170,41 @@ class Server::Impl {
   }
 
   void Answer(Exchange* exchange) {
-    grpc::ByteBuffer reply;
     const absl::Status status = CatchExhaustion("it", [&]() -> absl::Status {
       EMBANK_ASSIGN_OR_RETURN(const wire::Message request, wire::FromGrpc(exchange->request));
       exchange->request.Clear();
-      EMBANK_ASSIGN_OR_RETURN(const wire::Message message,
-                              exchange->method->handle({shard_, coordinator_}, request));
-      // The call has taken effect, so failing now must not look like a refusal.
-      const absl::Status packed = CatchExhaustion("it", [&] {
-        reply = wire::ToGrpc(message);
+      const Services services{shard_, *coordinator_};
+      if (exchange->method->lane != Lane::kWaiting) {
+        Send(exchange, exchange->method->handle(services, request));
         return absl::OkStatus();
-      });
-      return packed.ok() ? packed : absl::UnavailableError(packed.message());
+      }
+      exchange->waits = true;
+      return exchange->method->begin(services, request, {[exchange] { return exchange->has_ended.load(); },
+                                      [exchange](const Reply& reply) { Send(exchange, reply); }});
     });
-    if (!status.ok()) {
-      Fail(exchange, status);
-      return;
-    }
+    if (!status.ok()) Fail(exchange, status);
+  }
+
+  static void Send(Exchange* exchange, const Reply& reply) {
+    if (!reply.ok()) return Fail(exchange, reply.status());
+    grpc::ByteBuffer bytes;
+    const absl::Status packed = CatchExhaustion("it", [&] {
+      bytes = wire::ToGrpc(*reply);
+      return absl::OkStatus();
+    });
+    // The call has taken effect, so failing now must not look like a refusal.
+    if (!packed.ok()) return Fail(exchange, absl::UnavailableError(packed.message()));
     exchange->stage = Exchange::Stage::kReplying;
-    exchange->stream.WriteAndFinish(reply, grpc::WriteOptions(), grpc::Status::OK, exchange);
+    exchange->stream.WriteAndFinish(bytes, grpc::WriteOptions(), grpc::Status::OK, &exchange->operation);
   }
 
   static void Fail(Exchange* exchange, const absl::Status& status) {
     exchange->stage = Exchange::Stage::kReplying;
-    exchange->stream.Finish(wire::ToGrpc(status), exchange);
+    exchange->stream.Finish(wire::ToGrpc(status), &exchange->operation);
   }
 
-  Shard shard_;
-  GrpcPeers peers_;
-  Coordinator coordinator_{shard_, peers_, {}};
+  Shard& shard_;
+ std::optional<Coordinator> coordinator_;
 
   std::optional<LocalServer> local_;
   grpc::AsyncGenericService service_;
@@ -197,10 +227,9 @@ Server::~Server() = default;
 
 int Server::port() const { return impl_->port(); }
 
-absl::StatusOr<std::unique_ptr<Server>> Server::Start(const HostPort& address,
-                                                      ShardOptions options) {
-  auto impl = std::make_unique<Impl>(std::move(options));
-  EMBANK_RETURN_IF_ERROR(impl->Listen(address));
+absl::StatusOr<std::unique_ptr<Server>> Server::Start(const HostPort& address, Shard& shard, Peers& peers, absl::FunctionRef<absl::Status()> before_serving) {
+ auto impl = std::make_unique<Impl>(shard, peers);
+ EMBANK_RETURN_IF_ERROR(impl->Listen(address, before_serving));
   return std::unique_ptr<Server>(new Server(std::move(impl)));
 }
 

@@ -24,8 +24,8 @@ wire::Message Removed(const Services& services, int64_t count) {
 Reply HandleDelete(const Services& services, const wire::Message& message) {
   v1::WriteRequest request;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
-  EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
-                          ReadParts(services.shard, request.generation(), request.parts(), arrays));
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit, services.shard.Enter(request.generation(), Shard::Purpose::kWrite));
+EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts, ReadParts(visit, request.parts(), arrays));
   EMBANK_RETURN_IF_ERROR(CheckArraySize("values", arrays.values, 0));
   EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({request.writer(), request.sequence()}));
   if (parts.size() != 1 || parts[0].has_bags)
@@ -40,17 +40,18 @@ Reply HandleDelete(const Services& services, const wire::Message& message) {
 Reply HandleEvict(const Services& services, const wire::Message& message) {
   v1::EvictRequest request;
   EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
-  EMBANK_ASSIGN_OR_RETURN(const auto snapshot, services.shard.SnapshotOf(request.generation()));
-  EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*snapshot, request.table_id()));
-  EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({request.writer(), request.sequence()}));
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit, services.shard.Enter(request.generation(), Shard::Purpose::kWrite));
+EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.snapshot, request.table_id()));
+EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
+EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({request.writer(), request.sequence()}));
   EMBANK_RETURN_IF_ERROR(CheckGrows(table->spec()));
   EMBANK_RETURN_IF_ERROR(ValidateIdleSteps(request.idle_steps()));
   return Apply(services, [&] {
     if (!request.pack()) {
-      return Removed(services, table->Evict(request.begin(), request.end(), request.step(),
+      return Removed(services, table->Evict(partitions, request.step(),
                                             request.idle_steps(), id));
     }
-    table->Pack(request.begin(), request.end());
+    table->Pack(partitions);
     return Removed(services, 0);
   });
 }
@@ -58,8 +59,10 @@ Reply HandleEvict(const Services& services, const wire::Message& message) {
 Reply HandleScan(const Services& services, const wire::Message& message) {
   v1::ScanRequest request;
   EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
-  EMBANK_ASSIGN_OR_RETURN(const auto snapshot, services.shard.SnapshotOf(request.generation()));
-  EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*snapshot, request.table_id()));
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit, services.shard.Enter(request.generation(), Shard::Purpose::kRead));
+EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.snapshot, request.table_id()));
+EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
+
   const int64_t row_bytes = request.records() ? WholeRecordBytes(table->spec())
                                               : table->spec().dim * int64_t{sizeof(float)};
   if (request.most() == 0)
@@ -73,7 +76,7 @@ Reply HandleScan(const Services& services, const wire::Message& message) {
   std::vector<int64_t> ids;
   const std::optional<ScanPlace> next =
       table->Scan({request.from().partition(), request.from().cursor()}, request.most(), ids, rows,
-                  request.records() ? RowForm::kWholeRecord : RowForm::kFloats);
+                  request.records() ? RowForm::kWholeRecord : RowForm::kFloats, partitions);
   EMBANK_RETURN_IF_ERROR(services.shard.CheckDevice());
   writer.ShortenLastArray(wire::Field::kValues, ids.size() * row_bytes);
   writer.AddArray(wire::Field::kIds, ids.size() * sizeof(int64_t)).Append(ids);

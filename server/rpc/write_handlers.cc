@@ -1,13 +1,11 @@
 #include <algorithm>
 #include <utility>
 
-#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
 #include "common/batch_checks.h"
 #include "common/buffer.h"
 #include "common/merged_rows.h"
-#include "common/parallel.h"
 #include "common/spec.h"
 #include "common/status_macros.h"
 #include "common/text.h"
@@ -20,7 +18,7 @@
 namespace embank {
 namespace {
 
-constexpr int64_t kHighestStep = int64_t{1} << 62;  // Leaves clients room to count on.
+
 
 // A part of a write that has passed every check: distinct IDs, with a finite row for each.
 struct CheckedWrite {
@@ -29,17 +27,6 @@ struct CheckedWrite {
   Buffer merged;  // Holds the rows that are sums or products.
   StoredTable::PreparedWrite prepared;
 };
-
-absl::Status CheckSettings(const v1::Part& proto, Merge merge) {
-  if (merge == Merge::kKeepLast && proto.bag_count() > 0)
-    return absl::InvalidArgumentError("bags cannot be assigned");
-  const int lowest = merge == Merge::kSum ? 1 : 0;
-  if (proto.step() < lowest || proto.step() > kHighestStep) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("step must be from ", lowest, " to 2^62, not ", proto.step()));
-  }
-  return ValidateLearningRate(proto.lr());
-}
 
 // Gives `write` a row for each distinct ID, in place of one for each ID or bag.
 absl::Status MergeRows(const RequestPart& part, const Deduped& deduped, Merge merge,
@@ -50,27 +37,7 @@ absl::Status MergeRows(const RequestPart& part, const Deduped& deduped, Merge me
     for (size_t i = 0; i < bag_rows.size(); ++i) bag_rows[i] = rows[part.bags[i]];
     rows = std::move(bag_rows);
   }
-  if (part.weights.empty() && deduped.ids.size() == part.ids.size()) return absl::OkStatus();
-
-  const Repeats repeats = GroupRepeats(deduped);
-  const MergedRows merged(deduped, repeats, rows, part.weights, part.dim(), merge);
-  rows.resize(deduped.ids.size());
-  std::vector<uint32_t> computed;
-  for (uint32_t i = 0; i < rows.size(); ++i) {
-    rows[i] = merged.Unchanged(i);
-    if (rows[i] == nullptr) computed.push_back(i);
-  }
-  write.merged = AllocateBuffer(computed.size() * part.row_bytes());
-  for (size_t i = 0; i < computed.size(); ++i) {
-    rows[computed[i]] = write.merged.get() + i * part.row_bytes();
-  }
-  const size_t block = BlockRows(part.row_bytes());
-  return ParallelTry(
-      (computed.size() + block - 1) / block, computed.size() * part.row_bytes(), [&](size_t i) {
-        const std::span<const uint32_t> rest = std::span(computed).subspan(i * block);
-        return merged.Write(rest.first(std::min(block, rest.size())),
-                            write.merged.get() + i * block * part.row_bytes());
-      });
+  return MergeInPlace(deduped, part.weights, part.dim(), merge, rows, write.merged);
 }
 
 absl::Status CheckWrite(const v1::Part& proto, const RequestPart& part, Merge merge,
@@ -90,20 +57,18 @@ Reply HandleWrite(const Services& services, const wire::Message& message, Merge 
   v1::WriteRequest request;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
   EMBANK_ASSIGN_OR_RETURN(const DType dtype, wire::FromProto(request.values_dtype()));
-  EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
-                          ReadParts(services.shard, request.generation(), request.parts(), arrays));
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit, services.shard.Enter(request.generation(), Shard::Purpose::kWrite));
+EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts, ReadParts(visit, request.parts(), arrays));
   EMBANK_RETURN_IF_ERROR(
       CheckArraySize("values", arrays.values, wire::WireBytes(ValueBytes(parts), dtype)));
   EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({request.writer(), request.sequence()}));
 
+  EMBANK_RETURN_IF_ERROR(CheckTablesDiffer(parts));
+  if (!parts.empty()) EMBANK_RETURN_IF_ERROR(ReadPartitions(*parts[0].table, request.partitions()).status());
+
   std::vector<CheckedWrite> writes(parts.size());
-  absl::flat_hash_set<const StoredTable*> tables;
   for (size_t i = 0; i < parts.size(); ++i) {
-    if (!tables.insert(parts[i].table.get()).second) {
-      return AboutTable(parts[i].table->spec().name,
-                        absl::InvalidArgumentError("a write may have only one part for a table"));
-    }
-    writes[i].values = wire::ReadValues(arrays.values, parts[i].value_rows, parts[i].dim(), dtype);
+writes[i].values = wire::ReadValues(arrays.values, parts[i].value_rows, parts[i].dim(), dtype);
   }
   EMBANK_RETURN_IF_ERROR(ForEachPart(
       parts, [&](int i) { return CheckWrite(request.parts(i), parts[i], merge, writes[i]); }));

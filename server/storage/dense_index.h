@@ -2,10 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <span>
 #include <vector>
 
-#include <absl/status/statusor.h>
+#include <absl/status/status.h>
 
 #include "common/partitioner.h"
 #include "server/kernels/device.h"
@@ -14,25 +15,36 @@ namespace embank {
 
 // The records of a dense table's partitions on one shard, found by arithmetic.
 //
-// The partitions lie end to end in one allocation. One for each would waste up to a huge page,
-// or go without one, per partition.
+// Partitions lie end to end in blocks, because an allocation for each would waste up to a huge page,
+// or go without one, per partition. On the host a block can have holes, so it is as large as can be.
+// A GPU frees only whole blocks, so there they are small enough to be copied when one leaves.
 class DenseIndex {
  public:
-  // The records are not initialized.
-  static absl::StatusOr<DenseIndex> Allocate(Partitioner partitioner,
-                                             std::span<const uint32_t> partitions, int64_t rows,
-                                             size_t record_bytes, Device& device);
+  DenseIndex(Partitioner partitioner, int64_t rows, const RecordFormat& format, Device& device);
 
-  DenseIndex() = default;
+  // Takes memory for the partitions' records, which are not initialized.
+  absl::Status Add(std::span<const uint32_t> partitions);
+
+  bool Has(uint32_t partition) const { return blocks_[partition] != nullptr; }
+
+  // Frees a partition's memory. On a GPU that moves other partitions' records.
+  void Remove(uint32_t partition);
 
   std::byte* Record(uint32_t partition, uint64_t slot) const {
-    return starts_[partition] + slot * record_bytes_;
+    return starts_[partition] + slot * format_.record_bytes;
   }
 
  private:
-  Device::Memory memory_;
-  std::vector<std::byte*> starts_;  // By partition.
-  size_t record_bytes_ = 0;
+  size_t RowsIn(uint32_t partition) const { return partitioner_.RowsIn(partition, rows_); }
+  absl::Status AddBlock(std::span<const uint32_t> partitions);
+  void Copy(std::byte* from, std::byte* to, size_t count);
+
+  const Partitioner partitioner_;
+  const int64_t rows_;
+  const RecordFormat format_;
+  Device& device_;
+  std::vector<std::shared_ptr<Device::Memory>> blocks_;  // By partition, as is the next.
+  std::vector<std::byte*> starts_;
 };
 
 }  // namespace embank

@@ -20,6 +20,16 @@ int32_t Age(const KeyMap::Entry& entry, int64_t step) {
   return static_cast<int32_t>(static_cast<uint32_t>(step) - entry.step);
 }
 
+// Calls visit(partition, how many times it occurs) for each of the sorted `partitions`.
+template <typename Visit>
+void ForEachRun(std::span<const uint32_t> partitions, Visit visit) {
+  for (auto run = partitions.begin(); run != partitions.end();) {
+    const auto end = std::upper_bound(run, partitions.end(), *run);
+    visit(*run, static_cast<size_t>(end - run));
+    run = end;
+  }
+}
+
 }  // namespace
 
 GrowingIndex::GrowingIndex(uint32_t partitions, const RecordFormat& format,
@@ -28,7 +38,8 @@ GrowingIndex::GrowingIndex(uint32_t partitions, const RecordFormat& format,
       memory_(memory),
       reservation_(reservation),
       pool_(format.record_bytes, memory, reservation),
-      reserved_(partitions) {
+      reserved_(partitions),
+ counted_(partitions, 1) {
   maps_.reserve(partitions);
   const uint64_t salt = RandomId();
   for (uint32_t partition = 0; partition < partitions; ++partition)
@@ -75,6 +86,39 @@ void GrowingIndex::SetSteps(Keys keys, std::span<const uint32_t> steps) {
   });
 }
 
+std::vector<uint32_t> GrowingIndex::Steps(Keys keys) const {
+  std::vector<uint32_t> steps(keys.ids.size());
+  Probe(keys, [&](size_t i, const KeyMap::Entry* entry) { steps[i] = entry->step; });
+  return steps;
+}
+
+void GrowingIndex::SetCounted(uint32_t partition, bool counted) {
+  const auto rows = static_cast<int64_t>(SizeOf(partition));
+  Count(partition, -rows);
+  counted_[partition] = counted ? 1 : 0;
+  Count(partition, rows);
+}
+
+absl::Status GrowingIndex::Open(uint32_t partition, uint64_t salt, size_t rows) {
+  Free(std::exchange(maps_[partition], KeyMap(salt)));
+  return Resize(maps_[partition], rows);
+}
+
+KeyMap GrowingIndex::Detach(uint32_t partition) {
+  return std::exchange(maps_[partition], KeyMap(SaltOf(partition)));
+}
+
+void GrowingIndex::Free(const KeyMap& detached) {
+  std::array<uint32_t, 1024> numbers{};  // A few at a time, because writers wait for the pool.
+  size_t count = 0;
+  for (const KeyMap::Entry& entry : detached.entries()) {
+    if (entry.record != 0) numbers[count++] = entry.record;
+    if (count == numbers.size()) pool_.Give({numbers.data(), std::exchange(count, 0)});
+  }
+  pool_.Give({numbers.data(), count});
+  reservation_.Shrink(static_cast<int64_t>(detached.bytes()));
+}
+
 absl::Status GrowingIndex::Resize(KeyMap& map, size_t keys) {
   const auto wanted = static_cast<int64_t>(map.BytesFor(keys));
   const int64_t growth = wanted - static_cast<int64_t>(map.bytes());
@@ -102,22 +146,14 @@ absl::Status GrowingIndex::Resize(KeyMap& map, size_t keys) {
 }
 
 void GrowingIndex::Room::GiveUpPlaces() {
-  for (auto run = places_.begin(); run != places_.end();) {
-    const auto end = std::upper_bound(run, places_.end(), *run);
-    index_->reserved_[*run] -= end - run;
-    run = end;
-  }
-  places_.clear();
+  ForEachRun(places_, [&](uint32_t partition, size_t count) { index_->reserved_[partition] -= count; });
+places_.clear();
 }
 
 absl::Status GrowingIndex::Reserve(std::vector<uint32_t> partitions, Room& room) {
   EMBANK_RETURN_IF_ERROR(MakeRoom(partitions, room));
-  for (auto run = partitions.begin(); run != partitions.end();) {
-    const auto end = std::upper_bound(run, partitions.end(), *run);
-    reserved_[*run] += end - run;
-    run = end;
-  }
-  room.places_ = std::move(partitions);
+ForEachRun(partitions, [&](uint32_t partition, size_t count) { reserved_[partition] += count; });
+room.places_ = std::move(partitions);
   return absl::OkStatus();
 }
 
@@ -127,21 +163,19 @@ absl::Status GrowingIndex::MakeRoom(std::span<const uint32_t> partitions, Room& 
   if (room.numbers_.size() < partitions.size()) {
     EMBANK_RETURN_IF_ERROR(pool_.Take(partitions.size() - room.numbers_.size(), room.numbers_));
   }
-  for (auto run = partitions.begin(); run != partitions.end();) {
-    const auto end = std::upper_bound(run, partitions.end(), *run);
-    KeyMap& map = maps_[*run];
-    const size_t keys = PlacesTaken(*run) + (end - run);
-    if (!map.Holds(keys)) EMBANK_RETURN_IF_ERROR(Resize(map, keys));
-    run = end;
-  }
-  return absl::OkStatus();
+  absl::Status status;
+  ForEachRun(partitions, [&](uint32_t partition, size_t count) {
+    const size_t keys = PlacesTaken(partition) + count;
+    if (status.ok() && !maps_[partition].Holds(keys)) status = Resize(maps_[partition], keys);
+  });
+  return status;
 }
 
 std::byte* GrowingIndex::Add(uint32_t partition, int64_t id, int64_t step, Room& room) {
   const uint32_t number = room.numbers_.back();
   room.numbers_.pop_back();
   maps_[partition].Insert({id, number, static_cast<uint32_t>(step)});
-  size_.fetch_add(1, std::memory_order_relaxed);
+  Count(partition, 1);
   return pool_.Address(number);
 }
 
@@ -151,35 +185,37 @@ bool GrowingIndex::Remove(uint32_t partition, int64_t id) {
   if (entry == nullptr) return false;
   pool_.Give({&entry->record, 1});
   map.Erase(entry);
-  --size_;
+  Count(partition, -1);
   return true;
 }
 
-int64_t GrowingIndex::RemoveIdle(uint32_t partition, int64_t step, int64_t idle_steps) {
+size_t GrowingIndex::RemoveIdle(uint32_t partition, int64_t step, int64_t idle_steps, absl::FunctionRef<void(int64_t)> before) {
   KeyMap& map = maps_[partition];
   std::vector<uint32_t> numbers;
-  numbers.reserve(map.size());
+  for (const KeyMap::Entry& entry : map.entries()) {
+    if (entry.record == 0 || Age(entry, step) < idle_steps) continue;
+    before(entry.key);
+    numbers.push_back(entry.record);
+  }
   // Erasing moves entries back, never to before the one erased unless they have been seen already.
   for (KeyMap::Entry& entry : map.entries()) {
-    while (entry.record != 0 && Age(entry, step) >= idle_steps) {
-      numbers.push_back(entry.record);
-      map.Erase(&entry);
-    }
+    while (entry.record != 0 && Age(entry, step) >= idle_steps) map.Erase(&entry);
   }
   pool_.Give(numbers);
-  size_ -= std::ssize(numbers);
-  return std::ssize(numbers);
+  Count(partition, -std::ssize(numbers));
+ return numbers.size();
 }
 
-void GrowingIndex::Pack(uint32_t partition) {
+bool GrowingIndex::Pack(uint32_t partition, size_t& cursor) {
   KeyMap& map = maps_[partition];
   const size_t keys = PlacesTaken(partition);
-  if (2 * map.BytesFor(keys) <= map.bytes() && map.bytes() > 0) Resize(map, keys).IgnoreError();
+  if (cursor == 0 && 2 * map.BytesFor(keys) <= map.bytes() && map.bytes() > 0) Resize(map, keys).IgnoreError();
 
   const uint32_t limit = pool_.PackedLimit();
   std::vector<KeyMap::Entry*> beyond;
-  for (KeyMap::Entry& entry : map.entries()) {
-    if (entry.record > limit) beyond.push_back(&entry);
+  const size_t most = 64 * BlockRows(format_.record_bytes);
+  for (; cursor < map.entries().size() && beyond.size() < most; ++cursor) {
+    if (map.entries()[cursor].record > limit) beyond.push_back(&map.entries()[cursor]);
   }
   const size_t block = std::min(beyond.size(), 16 * BlockRows(format_.record_bytes));
   const Buffer staged = AllocateBuffer(block * format_.record_bytes);
@@ -191,7 +227,7 @@ void GrowingIndex::Pack(uint32_t partition) {
     room.index_ = this;
     pool_.TakeUpTo(limit, std::min(block, rest.size()), room.numbers_);
     const size_t count = room.numbers_.size();
-    if (count == 0) return;
+    if (count == 0) return false;
     for (size_t i = 0; i < count; ++i) records[i] = pool_.Address(rest[i]->record);
     memory_.device.Read(format_, {records.data(), count}, {rows.data(), count});
     for (size_t i = 0; i < count; ++i) {
@@ -201,6 +237,7 @@ void GrowingIndex::Pack(uint32_t partition) {
     memory_.device.Write(format_, {records.data(), count}, {rows.data(), count});
     rest = rest.subspan(count);
   }
+ return cursor < map.entries().size();
 }
 
 std::optional<uint64_t> GrowingIndex::Scan(uint32_t partition, uint64_t cursor, size_t most,

@@ -11,6 +11,7 @@
 
 #include "server/storage/key_map.h"
 #include "server/storage/record_pool.h"
+#include <absl/functional/function_ref.h>
 
 namespace embank {
 
@@ -47,7 +48,23 @@ class GrowingIndex {
   GrowingIndex(uint32_t partitions, const RecordFormat& format, const TableMemory& memory,
                Reservation& reservation);
 
-  int64_t size() const { return size_; }
+  int64_t size() const { return size_; }  // Of the partitions that count.
+  size_t SizeOf(uint32_t partition) const { return maps_[partition].size(); }
+  uint64_t SaltOf(uint32_t partition) const { return maps_[partition].salt(); }
+
+  // All count at first.
+  void SetCounted(uint32_t partition, bool counted);
+
+  // Readies an empty partition for `rows` keys from a map with this salt, which keeps the cursors of
+  // scans good.
+  absl::Status Open(uint32_t partition, uint64_t salt, size_t rows);
+
+  // Empties a partition that does not count. The caller hands the result to Free, without the lock.
+  KeyMap Detach(uint32_t partition);
+  void Free(const KeyMap& detached);
+
+  // When each of the keys, which are stored, was last written.
+  std::vector<uint32_t> Steps(Keys keys) const;
 
   // Each key's record, or null.
   void Find(Keys keys, std::span<std::byte*> records) const;
@@ -70,11 +87,13 @@ class GrowingIndex {
 
   // Whether it was there.
   bool Remove(uint32_t partition, int64_t id);
-  // Returns how many rows were last written `idle_steps` or more before `step`.
-  int64_t RemoveIdle(uint32_t partition, int64_t step, int64_t idle_steps);
+  // Removes the rows last written `idle_steps` or more before `step`, and returns how many. It first
+  // shows `before` each of their keys.
+  size_t RemoveIdle(uint32_t partition, int64_t step, int64_t idle_steps, absl::FunctionRef<void(int64_t)> before);
 
   // Moves a partition's records out of the last slabs, so that those can go back to the budget.
-  void Pack(uint32_t partition);
+  // It does a little at a time from `cursor`, which starts at 0, and returns whether there is more.
+  bool Pack(uint32_t partition, size_t& cursor);
 
   // Appends up to `most` keys, with their records and last steps, going on from `cursor`, which
   // starts at 0. Returns the next cursor, or nothing at the end.
@@ -89,6 +108,9 @@ class GrowingIndex {
     return maps_[partition].size() + reserved_[partition];
   }
   absl::Status Resize(KeyMap& map, size_t keys);
+ void Count(uint32_t partition, int64_t rows) {
+ if (counted_[partition] != 0) size_.fetch_add(rows, std::memory_order_relaxed);
+ }
 
   const RecordFormat format_;
   const TableMemory memory_;
@@ -96,6 +118,7 @@ class GrowingIndex {
   RecordPool pool_;
   std::vector<KeyMap> maps_;                   // By partition.
   std::vector<std::atomic<size_t>> reserved_;  // The places of each map that Rooms hold.
+ std::vector<uint8_t> counted_;
   std::atomic<int64_t> unchecked_bytes_ = 0;  // Taken since the machine was asked what it has left.
   std::atomic<int64_t> size_ = 0;
 };

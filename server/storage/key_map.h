@@ -27,7 +27,8 @@ class KeyMap {
   // `salt`.
   explicit KeyMap(uint64_t salt) : salt_(salt) {}
 
-  size_t size() const { return size_; }
+  uint64_t salt() const { return salt_; }
+ size_t size() const { return size_; }
   size_t bytes() const { return entries_.size_bytes(); }
   std::span<Entry> entries() const { return entries_; }  // With the free ones.
 

@@ -1,4 +1,4 @@
-// Setting a table up, and reading it. stored_table_writes.cc has the rest.
+// Setting a table up, and reading it. The other stored_table_*.cc have the rest.
 #include "server/storage/stored_table.h"
 
 #include <algorithm>
@@ -22,8 +22,10 @@ StoredTable::StoredTable(const TableSpec& spec, Partitioner partitioner, const T
       init_(MakeInitRule(spec.init)),
       partitioner_(partitioner),
       partition_bits_(std::countr_zero(partitioner.partitions())),
-      device_(memory.device),
+      memory_(memory),
+ device_(memory.device),
       reservation_(memory.budget),
+ dense_(partitioner, spec.rows, format_, device_),
       is_here_(partitioner.partitions()),
       stripes_(device_.is_host() ? kStripes : 1) {}
 
@@ -40,12 +42,11 @@ absl::StatusOr<std::unique_ptr<StoredTable>> StoredTable::Allocate(
   table->dense_rows_ = partitioner.RowsIn(partitions, spec.rows);
   const size_t record_bytes = table->format_.record_bytes;
   int64_t bytes = 0;
-  if (__builtin_mul_overflow(table->dense_rows_, record_bytes, &bytes) ||
+  if (__builtin_mul_overflow(table->dense_rows_.load(), record_bytes, &bytes) ||
       !table->reservation_.TryGrow(bytes)) {
     return absl::ResourceExhaustedError("the memory limit is too low");
   }
-  EMBANK_ASSIGN_OR_RETURN(table->dense_, DenseIndex::Allocate(partitioner, partitions, spec.rows,
-                                                              record_bytes, memory.device));
+  EMBANK_RETURN_IF_ERROR(table->dense_.Add(partitions));
   return table;
 }
 
@@ -64,6 +65,18 @@ void StoredTable::Initialize(uint32_t partition, int64_t begin, int64_t end) {
   }
 }
 
+absl::Status StoredTable::CheckServes(std::span<const uint32_t> partitions) const {
+  for (uint32_t partition : partitions) {
+    if (partition >= is_here_.size())
+      return absl::InvalidArgumentError(absl::StrCat("there is no partition ", partition));
+    if (is_here_[partition] == 0) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("partition ", partition, " is moving, or another shard holds it"));
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::StatusOr<StoredTable::Selection> StoredTable::Select(std::span<const int64_t> ids) const {
   EMBANK_RETURN_IF_ERROR(CheckIds(ids, spec_.rows));
   const auto eighth = [&](uint32_t partition) { return partition * kStripes >> partition_bits_; };
@@ -74,7 +87,7 @@ absl::StatusOr<StoredTable::Selection> StoredTable::Select(std::span<const int64
     if (is_here_[partition] == 0) {
       return absl::FailedPreconditionError(absl::StrCat("ID ", ids[position], " at position ",
                                                         position, " is in partition ", partition,
-                                                        ", which another shard holds"));
+                                                        ", which another shard holds or which is moving"));
     }
     partition_of[position] = partition;
     ++selection.starts_[eighth(partition) + 1];
@@ -174,39 +187,43 @@ void StoredTable::Pool(const Selection& selection, std::span<const uint32_t> bag
   }
 }
 
+std::optional<uint64_t> StoredTable::List(uint32_t partition, uint64_t cursor, size_t most, std::vector<int64_t>& ids, std::vector<std::byte*>& records, std::vector<uint32_t>& steps) const {
+  if (growing_) return growing_->Scan(partition, cursor, most, ids, records, steps);
+  const uint64_t end = partitioner_.RowsIn(partition, spec_.rows);
+  for (; cursor < end && records.size() < most; ++cursor) {
+    ids.push_back(partitioner_.Id(partition, cursor));
+    records.push_back(dense_.Record(partition, cursor));
+  }
+  return cursor < end ? std::optional(cursor) : std::nullopt;
+}
+
+void StoredTable::CopyOut(Records records, std::span<const uint32_t> steps, std::byte* out) const {
+  const size_t whole_bytes = WholeRecordBytes(spec_);
+  std::vector<std::byte*> rows(records.size());
+  for (size_t i = 0; i < rows.size(); ++i) rows[i] = out + i * whole_bytes;
+  device_.Read(format_, records, rows);
+  for (size_t i = 0; i < steps.size(); ++i) Store(rows[i] + format_.record_bytes, 0, steps[i]);
+}
+
 std::optional<ScanPlace> StoredTable::Scan(ScanPlace from, size_t most, std::vector<int64_t>& ids,
-                                           std::byte* out, RowForm form) const {
+                                           std::byte* out, RowForm form, std::span<const uint32_t> partitions) const {
   const size_t row_bytes =
       form == RowForm::kFloats ? format_.dim * sizeof(float) : WholeRecordBytes(spec_);
-  std::vector<uint32_t> steps;
-  std::vector<std::byte*> records;
-  std::vector<std::byte*> rows;
   for (; from.partition < partitioner_.partitions(); from = {from.partition + 1, 0}) {
-    if (is_here_[from.partition] == 0) continue;
+    const bool wanted = partitions.empty() || std::binary_search(partitions.begin(), partitions.end(), from.partition);
+    if (is_here_[from.partition] == 0 || !wanted) continue;
     if (ids.size() == most) return from;
-    records.clear();
-    steps.clear();
-    std::optional<uint64_t> next;
+    std::byte* const start = out + ids.size() * row_bytes;
+    std::vector<std::byte*> records;
+    std::vector<uint32_t> steps;
     std::shared_lock lock(stripes_[StripeOf(from.partition)].lock);
-    if (growing_) {
-      next = growing_->Scan(from.partition, from.cursor, most - ids.size(), ids, records, steps);
-    } else {
-      const uint64_t end = partitioner_.RowsIn(from.partition, spec_.rows);
-      for (; from.cursor < end && ids.size() < most; ++from.cursor) {
-        ids.push_back(partitioner_.Id(from.partition, from.cursor));
-        records.push_back(dense_.Record(from.partition, from.cursor));
-      }
-      if (from.cursor < end) next = from.cursor;
-    }
-    rows.resize(records.size());
-    for (size_t i = 0; i < rows.size(); ++i) {
-      rows[i] = out + (ids.size() - rows.size() + i) * row_bytes;
-    }
+    const std::optional<uint64_t> next = List(from.partition, from.cursor, most - ids.size(), ids, records, steps);
     if (form == RowForm::kFloats) {
+      std::vector<std::byte*> rows(records.size());
+      for (size_t i = 0; i < rows.size(); ++i) rows[i] = start + i * row_bytes;
       device_.Gather(format_, records, {init_}, rows);
     } else {
-      device_.Read(format_, records, rows);
-      for (size_t i = 0; i < steps.size(); ++i) Store(rows[i] + format_.record_bytes, 0, steps[i]);
+      CopyOut(records, steps, start);
     }
     if (next) return ScanPlace{from.partition, *next};
   }

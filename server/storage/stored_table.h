@@ -18,6 +18,7 @@
 #include "server/storage/growing_index.h"
 #include "server/storage/marks.h"
 #include "server/storage/table_memory.h"
+#include <absl/container/flat_hash_set.h>
 
 namespace embank {
 
@@ -35,6 +36,8 @@ enum class RowForm { kFloats, kWholeRecord };
 // Its partitions share a few reader-writer locks, called stripes; on a GPU, one. A thread holds one
 // at a time, for one kernel call, so concurrent requests overlap and each row is read or written
 // whole.
+//
+// Which partitions it serves changes only while no other call runs; the shard sees to that.
 //
 // If the device fails, what a call reads or writes means nothing: ask the device afterwards.
 class StoredTable {
@@ -74,11 +77,15 @@ class StoredTable {
   void Initialize(uint32_t partition, int64_t begin, int64_t end);
 
   const TableSpec& spec() const { return spec_; }
-  int64_t stored_rows() const { return growing_ ? growing_->size() : dense_rows_; }
+ Partitioner partitioner() const { return partitioner_; }
+  int64_t stored_rows() const { return growing_ ? growing_->size() : dense_rows_.load(); }
   int64_t memory_used() const { return reservation_.bytes(); }
   int64_t step() const { return step_; }  // The highest that an update has carried.
 
-  // Fails if an ID is out of range or in another shard's partition.
+  // FAILED_PRECONDITION unless it serves all of them.
+ absl::Status CheckServes(std::span<const uint32_t> partitions) const;
+
+ // Fails if an ID is out of range or in another shard's partition.
   absl::StatusOr<Selection> Select(std::span<const int64_t> ids) const;
 
   // Writes a float32 row to `out` for each selected ID, in the caller's order, or from the float
@@ -92,9 +99,10 @@ class StoredTable {
             std::span<const float> scales, std::byte* out) const;
 
   // Appends up to `most` stored IDs and their rows. Returns where to go on, or nothing at
-  // the end. A scan meets each row that is stored throughout exactly once.
+  // the end. A scan meets each row that is stored throughout exactly once. It goes through
+ // `partitions`, which are in order, or through all if that is empty.
   std::optional<ScanPlace> Scan(ScanPlace from, size_t most, std::vector<int64_t>& ids,
-                                std::byte* out, RowForm form = RowForm::kFloats) const;
+                                std::byte* out, RowForm form = RowForm::kFloats, std::span<const uint32_t> partitions = {}) const;
 
   // As Lookup, but whole records, of a dense table.
   void ReadRecords(const Selection& selection, std::byte* out) const;
@@ -111,20 +119,53 @@ class StoredTable {
   void Assign(PreparedWrite& write, InRows values);
   void WriteRecords(PreparedWrite& write, InRows records);  // Whole ones, after PrepareAssign.
 
-  // The rest are for a growing table. The first two return how many rows the write has removed.
+  // A writer's latest sequence in a partition, or 0.
+  uint64_t LastSequence(uint64_t writer, uint32_t partition) const;
+  // Notes a write in partitions where it has no IDs.
+  void MarkWritten(std::span<const uint32_t> partitions, WriteId id);
+
+  // The next three are for a growing table. The first two return how many rows the write has removed.
   int64_t Delete(const Selection& selection, WriteId id);
-  // Removes the rows of the partitions [begin, end) that were written `idle_steps` or more before
-  // `step`.
-  int64_t Evict(uint32_t begin, uint32_t end, int64_t step, int64_t idle_steps, WriteId id);
+  // Removes the rows of `partitions` that were written `idle_steps` or more before `step`.
+  int64_t Evict(std::span<const uint32_t> partitions, int64_t step, int64_t idle_steps, WriteId id);
   // Moves their rows together, which gives the memory of removed rows back to the budget.
-  void Pack(uint32_t begin, uint32_t end);
+  void Pack(std::span<const uint32_t> partitions);
+
+  // The rest move a partition. One thread at a time calls them.
+
+  // Lets calls use a partition that it has, or keeps them from it.
+  void SetServed(uint32_t partition, bool served) { is_here_[partition] = served ? 1 : 0; }
+  // Whether the partition's rows count as stored here.
+  void SetCounted(uint32_t partition, bool counted);
+  // Starts or stops noting which of a partition's IDs are written or removed.
+  void Watch(uint32_t partition, bool watch);
+  size_t CountWritten(uint32_t partition) const;
+  std::vector<int64_t> TakeWritten(uint32_t partition);
+
+  // Parcels lack their table's ID. The first has no rows.
+  Parcel OpeningParcel(uint32_t partition) const;
+  // Up to `most` rows from `cursor`, which starts at 0 and is left empty at the end.
+  Parcel NextParcel(uint32_t partition, std::optional<uint64_t>& cursor, size_t most) const;
+  Parcel ParcelOf(uint32_t partition, std::span<const int64_t> ids) const;
+  std::vector<Mark> MarksIn(uint32_t partition) const;
+
+  // Takes in a parcel of a partition that it neither serves nor counts.
+  absl::Status Unpack(uint32_t partition, const Parcel& parcel);
+  // Frees such a partition.
+  void Discard(uint32_t partition);
 
  private:
   // A run of consecutive partitions. The lock guards their records, their index and their marks.
   struct Stripe {
     mutable FairSharedMutex lock;
     Marks marks;
-  };
+ std::optional<uint32_t> watched;  // One of them, and what has been written to it.
+ absl::flat_hash_set<int64_t> written;
+
+ void Note(uint32_t partition, int64_t id) {
+ if (watched == partition) written.insert(id);
+ }
+ };
 
   // One stripe's stretch of a selection.
   struct Stretch {
@@ -167,6 +208,18 @@ class StoredTable {
   void AddNewRows(PreparedWrite& write, size_t stripe, int64_t step, Unseen& part);
 
   bool Admits(const PreparedWrite& write, int64_t id) const;
+
+  // Appends stored IDs of a partition, their records and, if it grows, their steps. Needs the lock.
+  std::optional<uint64_t> List(uint32_t partition, uint64_t cursor, size_t most, std::vector<int64_t>& ids, std::vector<std::byte*>& records, std::vector<uint32_t>& steps) const;
+  // Copies whole records to `out`, end to end. Needs the lock.
+  void CopyOut(Records records, std::span<const uint32_t> steps, std::byte* out) const;
+  void Fill(Parcel& parcel, Records records, std::span<const uint32_t> steps) const;
+  absl::Status CheckParcel(uint32_t partition, const Parcel& parcel) const;
+  absl::Status UnpackDense(uint32_t partition, const Parcel& parcel);
+  absl::Status UnpackGrowing(uint32_t partition, const Parcel& parcel);
+  int64_t DenseBytes(uint32_t partition) const {
+    return partitioner_.RowsIn(partition, spec_.rows) * static_cast<int64_t>(format_.record_bytes);
+  }
   absl::Status Prepare(Selection selection, int64_t step, WriteId id, PreparedWrite& write);
   void Read(const Selection& selection, Stretch stretch,
             absl::FunctionRef<void(Records, const FirstValues&)> kernel) const;
@@ -177,10 +230,11 @@ class StoredTable {
   const InitRule init_;
   const Partitioner partitioner_;
   const int partition_bits_;
-  Device& device_;
+  const TableMemory memory_;
+ Device& device_;
   Reservation reservation_;  // Before the indexes, so that it is given back after the memory is.
   DenseIndex dense_;
-  int64_t dense_rows_ = 0;
+  std::atomic<int64_t> dense_rows_ = 0;
   std::unique_ptr<GrowingIndex> growing_;  // If set, dense_ is empty.
   std::vector<uint8_t> is_here_;           // By partition.
   std::vector<Stripe> stripes_;

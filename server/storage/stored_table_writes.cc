@@ -122,6 +122,8 @@ void StoredTable::Write(PreparedWrite& write, InRows rows,
     std::lock_guard lock(stripes_[stretch.stripe].lock);
     WriterMarks& marks = MarksOf(write.id_.writer, stretch.stripe);
     Unseen part = UnseenPart(write, stretch, rows);
+    Stripe& stripe = stripes_[stretch.stripe];
+    for (size_t i = 0; stripe.watched && i < part.ids.size(); ++i) stripe.Note(part.partitions[i], part.ids[i]);
     if (growing_) {
       const int64_t latest = std::max(write.step_, step());  // The writer may have been idle.
       growing_->Touch({part.ids, part.partitions}, latest, part.records);
@@ -161,48 +163,72 @@ void StoredTable::WriteRecords(PreparedWrite& write, InRows records) {
   });
 }
 
+uint64_t StoredTable::LastSequence(uint64_t writer, uint32_t partition) const {
+  const Stripe& stripe = stripes_[StripeOf(partition)];
+  std::shared_lock lock(stripe.lock);
+  const WriterMarks* marks = stripe.marks.Find(writer);
+  return marks == nullptr ? 0 : marks->Last(partition);
+}
+
+void StoredTable::MarkWritten(std::span<const uint32_t> partitions, WriteId id) {
+  for (size_t i = 0; i < partitions.size();) {
+    const size_t stripe = StripeOf(partitions[i]);
+    const size_t first = i;
+    while (i < partitions.size() && StripeOf(partitions[i]) == stripe) ++i;
+    std::lock_guard lock(stripes_[stripe].lock);
+    MarksOf(id.writer, stripe).Mark(partitions.subspan(first, i - first), id.sequence);
+  }
+}
+
 int64_t StoredTable::Delete(const Selection& selection, WriteId id) {
   int64_t total = 0;
   for (size_t stripe = 0; stripe < stripes_.size(); ++stripe) {
     const Stretch stretch = StretchOf(selection, stripe);
     if (stretch.count == 0) continue;
+    const std::span<const int64_t> ids = stretch.Of(selection.ids_);
+    const std::span<const uint32_t> partitions = stretch.Of(selection.partitions_);
+    const absl::flat_hash_set<uint32_t> distinct(partitions.begin(), partitions.end());
+
     std::lock_guard lock(stripes_[stripe].lock);
     WriterMarks& marks = MarksOf(id.writer, stripe);
-    int64_t& removed = marks.Removed(id.sequence);
-    for (size_t i = stretch.begin; i < stretch.begin + stretch.count; ++i) {
-      const uint32_t partition = selection.partitions_[i];
-      if (!marks.Seen(partition, id.sequence) && growing_->Remove(partition, selection.ids_[i]))
-        ++removed;
+    for (size_t i = 0; i < ids.size(); ++i) stripes_[stripe].Note(partitions[i], ids[i]);
+    for (uint32_t partition : distinct) {
+      if (!marks.Seen(partition, id.sequence)) marks.Removed(partition) = 0;
     }
-    marks.Mark(stretch.Of(selection.partitions_), id.sequence);
+    for (size_t i = 0; i < ids.size(); ++i) {
+      if (!marks.Seen(partitions[i], id.sequence) && growing_->Remove(partitions[i], ids[i]))
+        ++marks.Removed(partitions[i]);
+    }
+    marks.Mark(partitions, id.sequence);
+    for (uint32_t partition : distinct) total += marks.Removed(partition);
+  }
+  return total;
+}
+
+int64_t StoredTable::Evict(std::span<const uint32_t> partitions, int64_t step, int64_t idle_steps,
+                           WriteId id) {
+  int64_t total = 0;
+  for (uint32_t partition : partitions) {
+    Stripe& stripe = stripes_[StripeOf(partition)];
+    std::lock_guard lock(stripe.lock);
+    WriterMarks& marks = MarksOf(id.writer, StripeOf(partition));
+    uint32_t& removed = marks.Removed(partition);
+    if (!marks.Seen(partition, id.sequence)) {
+      removed = growing_->RemoveIdle(partition, step, idle_steps, [&](int64_t key) { stripe.Note(partition, key); });
+    }
+    marks.Mark({&partition, 1}, id.sequence);
     total += removed;
   }
   return total;
 }
 
-int64_t StoredTable::Evict(uint32_t begin, uint32_t end, int64_t step, int64_t idle_steps,
-                           WriteId id) {
-  std::array<int64_t, kStripes> by_stripe{};
-  for (uint32_t partition = begin; partition < std::min(end, partitioner_.partitions());
-       ++partition) {
-    if (is_here_[partition] == 0) continue;
-    const size_t stripe = StripeOf(partition);
-    std::lock_guard lock(stripes_[stripe].lock);
-    WriterMarks& marks = MarksOf(id.writer, stripe);
-    int64_t& removed = marks.Removed(id.sequence);
-    if (!marks.Seen(partition, id.sequence))
-      removed += growing_->RemoveIdle(partition, step, idle_steps);
-    marks.Mark({&partition, 1}, id.sequence);
-    by_stripe[stripe] = removed;
-  }
-  return std::accumulate(by_stripe.begin(), by_stripe.end(), int64_t{0});
-}
-
-void StoredTable::Pack(uint32_t begin, uint32_t end) {
-  for (uint32_t partition = begin; partition < std::min(end, partitioner_.partitions());
-       ++partition) {
-    std::lock_guard lock(stripes_[StripeOf(partition)].lock);
-    growing_->Pack(partition);
+void StoredTable::Pack(std::span<const uint32_t> partitions) {
+  for (uint32_t partition : partitions) {
+    size_t cursor = 0;
+    for (bool more = true; more;) {
+      std::lock_guard lock(stripes_[StripeOf(partition)].lock);
+      more = growing_->Pack(partition, cursor);
+    }
   }
 }
 

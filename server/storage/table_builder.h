@@ -22,7 +22,10 @@ class TableBuilder {
  public:
   // `member` is this shard's index in `layout`.
   TableBuilder(const TableSpec& spec, const Layout& layout, uint32_t member, TableMemory memory);
-  ~TableBuilder();  // Stops the work.
+  // For a table that is whole already.
+ TableBuilder(std::shared_ptr<StoredTable> table, TableMemory memory)
+ : memory_(std::move(memory)), table_(std::move(table)), outcome_(Outcome::Done()) {}
+ ~TableBuilder();  // Stops the work.
 
   // Its progress is the number of rows initialized.
   Outcome Wait(Deadline deadline);

@@ -8,6 +8,7 @@ inline constexpr int64_t kMaxDim = 65'536;
 inline constexpr int64_t kMaxNameBytes = 255;
 inline constexpr int64_t kMaxTables = 1'024;  // In a cluster.
 inline constexpr int64_t kMaxPartitions = 16'384;
+inline constexpr int64_t kMaxWorldSize = 16'384;  // The ranks of a group.
 
 // The most IDs, and the most bags, that one client call takes for one table.
 inline constexpr int64_t kMaxBatchIds = (int64_t{1} << 31) - 1;

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstdint>
+#include <memory>
+
+#include <absl/container/flat_hash_map.h>
+
+#include "server/cluster/rounds.h"
+#include "server/storage/fair_shared_mutex.h"
+#include "server/storage/stored_table.h"
+
+namespace embank {
+
+using Tables = absl::flat_hash_map<uint64_t, std::shared_ptr<StoredTable>>;
+
+// Where a shard's calls meet its moves.
+struct Gate {
+  // Calls on rows share it. A move takes it alone, for the instant in which it changes the
+  // partitions that are served, so no call is ever half refused.
+  FairSharedMutex lock;
+  // What each write waits first, while a move cannot keep up with the writers.
+  std::atomic<std::chrono::milliseconds> write_delay = std::chrono::milliseconds(0);
+  Rounds rounds;
+};
+
+}  // namespace embank

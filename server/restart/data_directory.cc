@@ -1,0 +1,129 @@
+#include "server/restart/data_directory.h"
+
+#include <fcntl.h>
+#include <sys/file.h>
+#include <unistd.h>
+
+#include <cerrno>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <spdlog/spdlog.h>
+
+#include "common/status_macros.h"
+#include "common/text.h"
+#include "common/wire/convert.h"
+#include "common/wire/shipments.h"
+#include "server/restart/frame_file.h"
+
+namespace embank {
+namespace {
+
+constexpr char kRows[] = "rows";
+constexpr char kCluster[] = "cluster";
+
+wire::Message Encode(const SavedShard& saved) {
+  v1::SavedShard proto;
+  proto.set_instance(saved.instance);
+  *proto.mutable_catalog() = wire::ToProto(saved.catalog);
+  proto.set_has_pending(saved.has_pending);
+  proto.set_moved(saved.moved);
+  proto.set_shipments(saved.shipments);
+  return wire::Encode(proto);
+}
+
+absl::Status ReadHeader(FrameReader& file, google::protobuf::MessageLite& proto) {
+  EMBANK_ASSIGN_OR_RETURN(const std::optional<wire::Message> message, file.Next());
+  return message ? wire::Decode(*message, proto).status() : absl::DataLossError("it is empty");
+}
+
+absl::StatusOr<std::unique_ptr<Shard>> ReadRows(const io::Path& path, ShardOptions options) {
+  EMBANK_ASSIGN_OR_RETURN(FrameReader file, FrameReader::Open(path));
+  v1::SavedShard proto;
+  EMBANK_RETURN_IF_ERROR(ReadHeader(file, proto));
+  EMBANK_ASSIGN_OR_RETURN(Catalog catalog, wire::FromProto(proto.catalog()));
+  options.instance = proto.instance();
+  auto shard = std::make_unique<Shard>(std::move(options));
+  std::optional<wire::Message> message;  // The latest shipment points into it.
+  EMBANK_RETURN_IF_ERROR(shard->Load(
+      {proto.instance(), std::move(catalog), proto.has_pending(), proto.moved(), proto.shipments()},
+      [&]() -> absl::StatusOr<std::optional<Shipment>> {
+        EMBANK_ASSIGN_OR_RETURN(message, file.Next());
+        if (!message) return std::nullopt;
+        EMBANK_ASSIGN_OR_RETURN(wire::AddressedShipment decoded, wire::DecodeShipment(*message));
+        return std::move(decoded.shipment);
+      }));
+  return shard;
+}
+
+absl::StatusOr<Layout> ReadLayout(const io::Path& path) {
+  EMBANK_ASSIGN_OR_RETURN(FrameReader file, FrameReader::Open(path));
+  v1::Layout proto;
+  EMBANK_RETURN_IF_ERROR(ReadHeader(file, proto));
+  return wire::FromProto(proto);
+}
+
+absl::Status Remove(const io::Path& path) {
+  if (unlink(path.c_str()) != 0) return errno == ENOENT ? absl::OkStatus() : io::SystemError("remove", path);
+  EMBANK_ASSIGN_OR_RETURN(const Descriptor folder, io::Open(io::FolderOf(path), O_RDONLY | O_DIRECTORY));
+  return io::Sync(folder, path);
+}
+
+void NoteCluster(const io::Path& path, const Layout* layout) {
+  const absl::Status status = layout == nullptr ? Remove(path)
+      : WriteFrames(path, [&](FrameSink write) { return write(wire::Encode(wire::ToProto(*layout))); });
+  if (!status.ok()) spdlog::error("the data directory is out of date: {}", std::string(status.message()));
+}
+
+bool Exists(const io::Path& path) { return access(path.c_str(), F_OK) == 0 || errno != ENOENT; }
+
+absl::Status CannotLoad(const io::Path& path, const absl::Status& cause) {
+  const char* advice = absl::IsResourceExhausted(cause) ? "give the shard as much memory as it had"
+                                                        : "to start blank and restore a checkpoint, remove the file";
+  return absl::FailedPreconditionError(absl::StrCat("cannot load ", Quote(path.native()), ": ", cause.message(), "; ", advice));
+}
+
+}  // namespace
+
+absl::StatusOr<DataDirectory> DataDirectory::Open(const std::filesystem::path& path) {
+  std::error_code error;
+  std::filesystem::create_directories(path, error);
+  if (error) return io::SystemError("create", path, error.value());
+  if (access(path.c_str(), W_OK) != 0) return io::SystemError("write", path);
+  EMBANK_ASSIGN_OR_RETURN(Descriptor folder, io::Open(path, O_RDONLY | O_DIRECTORY));
+  if (flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
+    return absl::FailedPreconditionError(absl::StrCat("another shard is using ", Quote(path.native()), "; give each a --data-dir of its own"));
+  }
+  return DataDirectory(path, std::move(folder));
+}
+
+absl::StatusOr<std::unique_ptr<Shard>> DataDirectory::LoadShard(ShardOptions options) const {
+  options.on_membership = [path = path_ / kCluster](const Layout* layout) { NoteCluster(path, layout); };
+  if (Exists(path_ / kRows)) {
+    auto shard = ReadRows(path_ / kRows, std::move(options));
+    return shard.ok() ? std::move(shard) : CannotLoad(path_ / kRows, shard.status());
+  }
+  if (Exists(path_ / kCluster)) {
+    absl::StatusOr<Layout> layout = ReadLayout(path_ / kCluster);
+    if (!layout.ok()) return CannotLoad(path_ / kCluster, layout.status());
+    options.lost_layout = *std::move(layout);
+    spdlog::error("this shard stopped without saving, and has lost its rows; run `embank restore DIR`, or empty every shard's --data-dir to begin anew");
+  }
+  return std::make_unique<Shard>(std::move(options));
+}
+
+absl::Status DataDirectory::ForgetRows() const {
+  EMBANK_RETURN_IF_ERROR(Remove(path_ / absl::StrCat(kRows, ".partial")));
+  return Remove(path_ / kRows);
+}
+
+absl::Status DataDirectory::Save(const Shard& shard) const {
+  const std::optional<SavedShard> saved = shard.SavedState();
+  if (!saved) return absl::OkStatus();
+  return WriteFrames(path_ / kRows, [&](FrameSink write) {
+    EMBANK_RETURN_IF_ERROR(write(Encode(*saved)));
+    return shard.SavePartitions(*saved, [&](const Shipment& shipment) { return write(wire::EncodeShipment(shipment, saved->instance)); });
+  });
+}
+
+}  // namespace embank

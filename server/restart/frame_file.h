@@ -1,0 +1,38 @@
+// A file of checksummed messages, which appears whole or not at all.
+#pragma once
+
+#include <cstdint>
+#include <optional>
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include "common/wire/message.h"
+#include "io/system.h"
+
+namespace embank {
+
+using FrameSink = absl::FunctionRef<absl::Status(const wire::Message&)>;
+
+// Writes the messages that `fill` gives to its sink, none of them empty, and makes that durable.
+absl::Status WriteFrames(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill);
+
+class FrameReader {
+ public:
+  static absl::StatusOr<FrameReader> Open(const io::Path& path);
+
+  // Nothing at the end. DATA_LOSS if the file is damaged or cut short.
+  absl::StatusOr<std::optional<wire::Message>> Next();
+
+ private:
+  FrameReader(io::Path path, Descriptor file, int64_t size) : path_(std::move(path)), file_(std::move(file)), size_(size) {}
+
+  absl::Status Read(std::span<std::byte> out);
+
+  io::Path path_;
+  Descriptor file_;
+  int64_t size_;
+  int64_t offset_ = 0;
+};
+
+}  // namespace embank
