@@ -61,6 +61,10 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
       ->type_name("HOST:PORT");
   serve->add_flag("--insecure", flags.insecure, "Allow listening beyond loopback, unprotected");
   AddShardFlags(*serve, flags.shard, "Where rows are held: cpu or cuda:N");
+  serve
+      ->add_option("--data-dir", flags.data_dir,
+                   "Save the rows here on SIGTERM, and load them at the next start")
+      ->type_name("DIR");
   serve->add_flag("--quiet", flags.quiet, "Log only errors");
   return serve->footer(
       "Example:\n  embank serve --listen 0.0.0.0:7070 --insecure --memory-limit 80%");
@@ -100,15 +104,30 @@ CLI::App* AddStatus(CLI::App& app, StatusFlags& flags) {
   return status->footer("Example:\n  embank status --cluster ps0:7070,ps1:7070 --wait");
 }
 
+void AddJobFlags(CLI::App& command, JobFlags& flags) {
+  AddCluster(command, flags.cluster);
+  command.add_option("--timeout", flags.timeout_seconds, "How long the work may stand still")
+      ->type_name("SECONDS")
+      ->capture_default_str();
+  command.add_flag("--json", flags.json, "Print JSON");
+}
+
+CLI::App* AddShardsCommand(CLI::App& shards, const char* name, const char* job,
+                           ShardsFlags& flags) {
+  CLI::App* command = shards.add_subcommand(name, job);
+  command->add_option("ADDR", flags.addresses, "HOST:PORT")->required()->type_name("");
+  AddJobFlags(*command, flags);
+  return command->footer(
+      absl::StrCat("Training goes on meanwhile. If it is interrupted, run it again.\n\nExample:\n  "
+                   "embank shards ",
+                   name, " ps2:7070 ps3:7070 --cluster ps0:7070"));
+}
+
 CLI::App* AddFileCommand(CLI::App& app, const char* name, const char* job, const char* path,
                          const char* path_help, FileFlags& flags) {
   CLI::App* command = app.add_subcommand(name, job);
   command->add_option(path, flags.path, path_help)->required()->type_name("");
-  AddCluster(*command, flags.cluster);
-  command->add_option("--timeout", flags.timeout_seconds, "How long the work may stand still")
-      ->type_name("SECONDS")
-      ->capture_default_str();
-  command->add_flag("--json", flags.json, "Print JSON");
+  AddJobFlags(*command, flags);
   return command;
 }
 
@@ -250,6 +269,7 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   ServeFlags serve_flags;
   LocalFlags local_flags;
   StatusFlags status_flags;
+  ShardsFlags shards_flags;
   SaveFlags save_flags;
   RestoreFlags restore_flags;
   ImportFlags import_flags;
@@ -260,6 +280,12 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   const CLI::App* serve = AddServe(app, serve_flags);
   const CLI::App* local = AddLocal(app, local_flags);
   const CLI::App* status = AddStatus(app, status_flags);
+  CLI::App* shards = app.add_subcommand("shards", "Add or remove shards")->require_subcommand(1);
+  shards->footer("Example:\n  embank shards add ps2:7070 --cluster ps0:7070");
+  const CLI::App* add =
+      AddShardsCommand(*shards, "add", "Give blank shards their share of the rows", shards_flags);
+  const CLI::App* remove = AddShardsCommand(
+      *shards, "remove", "Empty shards, so that they can be stopped", shards_flags);
   const CLI::App* save = AddSave(app, save_flags);
   const CLI::App* restore = AddRestore(app, restore_flags);
   const CLI::App* importing = AddImport(app, import_flags);
@@ -288,6 +314,8 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   }
   if (*local) return Local(local_flags);
   if (*status) return Status(status_flags);
+  if (*add) return AddShards(shards_flags);
+  if (*remove) return RemoveShards(shards_flags);
   if (*save) return Save(save_flags);
   if (*restore) return Restore(restore_flags);
   if (*importing) return Import(import_flags);

@@ -23,6 +23,7 @@ int Main(int argc, char** argv);
 struct ServeFlags {
   std::string listen = "127.0.0.1:7070";
   std::string advertise;
+  std::string data_dir;
   bool insecure = false;
   bool quiet = false;
   ShardFlags shard;
@@ -48,11 +49,20 @@ struct StatusFlags {
 };
 absl::StatusOr<int> Status(const StatusFlags& flags);
 
-// What the commands that move tables to and from files share.
-struct FileFlags {
+// What the commands that do long work on a cluster share.
+struct JobFlags {
   std::string cluster;
   double timeout_seconds = 30;
   bool json = false;
+};
+
+struct ShardsFlags : JobFlags {
+  std::vector<std::string> addresses;
+};
+absl::StatusOr<int> AddShards(const ShardsFlags& flags);
+absl::StatusOr<int> RemoveShards(const ShardsFlags& flags);
+
+struct FileFlags : JobFlags {
   std::string path;
 };
 

@@ -58,7 +58,7 @@ void LongJob::Draw() {
   drawn_ = true;
 }
 
-absl::StatusOr<Client> Connect(const FileFlags& flags) {
+absl::StatusOr<Client> Connect(const JobFlags& flags) {
   const std::vector<std::string> addresses = SplitAddresses(flags.cluster);
   if (addresses.empty())
     return absl::InvalidArgumentError(

@@ -30,7 +30,7 @@ class LongJob {
   bool drawn_ = false;
 };
 
-absl::StatusOr<Client> Connect(const FileFlags& flags);
+absl::StatusOr<Client> Connect(const JobFlags& flags);
 
 // A failure that comes from a file or a table is no wrong usage, whatever its code.
 absl::Status AsFailure(const absl::Status& status);

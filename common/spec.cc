@@ -88,16 +88,32 @@ absl::Status CheckSettings(const TableSpec& spec) {
   return std::visit(check, spec.optimizer);
 }
 
-}  // namespace
-
-absl::Status ValidateTableName(const std::string& name) {
+absl::Status CheckName(const char* kind, const std::string& name) {
   if (name.empty() || std::ssize(name) > kMaxNameBytes) {
-    return absl::InvalidArgumentError(absl::StrCat("table name ", Quote(name), " has ", name.size(),
-                                                   " bytes; it must have 1 to ", kMaxNameBytes));
+    return absl::InvalidArgumentError(absl::StrCat(kind, " name ", Quote(name), " has ",
+                                                   name.size(), " bytes; it must have 1 to ",
+                                                   kMaxNameBytes));
   }
   if (!IsPrintableUtf8(name)) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        kind, " name ", Quote(name), " must be UTF-8 text without control characters"));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+absl::Status ValidateTableName(const std::string& name) { return CheckName("table", name); }
+
+absl::Status ValidateGroup(const std::string& name, int64_t rank, int64_t world_size) {
+  EMBANK_RETURN_IF_ERROR(CheckName("group", name));
+  if (world_size < 1 || world_size > kMaxWorldSize) {
     return absl::InvalidArgumentError(
-        absl::StrCat("table name ", Quote(name), " must be UTF-8 text without control characters"));
+        absl::StrCat("world_size must be from 1 to ", kMaxWorldSize, ", not ", world_size));
+  }
+  if (rank < 0 || rank >= world_size) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("rank must be from 0 to ", world_size - 1, ", not ", rank));
   }
   return absl::OkStatus();
 }

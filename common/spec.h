@@ -10,6 +10,7 @@
 namespace embank {
 
 absl::Status ValidateTableName(const std::string& name);
+absl::Status ValidateGroup(const std::string& name, int64_t rank, int64_t world_size);
 absl::Status ValidateLearningRate(double lr);
 absl::Status ValidateIdleSteps(int64_t idle_steps);
 

@@ -20,17 +20,23 @@ struct Round {
   Deadline deadline;
 
   // Each ends a call: with what the shard said, or without an answer.
-  void Answer(size_t index, absl::StatusOr<Message> reply) const;
+  void Answer(size_t index, absl::StatusOr<Message> reply);
   void GiveUp(size_t index, const std::string& connection_failure = "") const;
+
+  // Asks options.is_outdated, unless that was done a moment ago.
+  void Doubt();
+  bool IsOver() const;
+
+  bool called_off = false;
+  Deadline next_doubt = {};
 };
 
 // Returns when all have ended. While it waits it asks `is_futile`, and gives up if that says so.
-void CallOverGrpc(const Round& round, std::span<const size_t> which,
-                  absl::FunctionRef<bool()> is_futile);
+void CallOverGrpc(Round& round, std::span<const size_t> which, absl::FunctionRef<bool()> is_futile);
 
 // Waits `until` then for calls that have been sent on their channels, and leaves the unanswered in
 // `which`. Adds those that must be made again to `again`.
-void AwaitChannels(const Round& round, Deadline until, std::vector<size_t>& which,
+void AwaitChannels(Round& round, Deadline until, std::vector<size_t>& which,
                    std::vector<size_t>& again);
 
 }  // namespace embank::wire

@@ -1,6 +1,7 @@
 // One function for each call in proto/embank/v1/shard.proto, from request bytes to reply bytes.
 #pragma once
 
+#include <functional>
 #include <span>
 
 #include <absl/status/statusor.h>
@@ -19,6 +20,17 @@ struct Services {
 };
 
 using Reply = absl::StatusOr<wire::Message>;
+
+// How a handler answers a call that must wait.
+struct LateReply {
+  std::function<bool()> has_ended;         // Whether the call has. Ask only until it is answered.
+  std::function<void(const Reply&)> send;  // Once, from any thread.
+};
+
+// If it succeeds, it sends the reply itself, now or later.
+absl::Status BeginUpdateTogether(const Services& services, const wire::Message& message,
+                                 LateReply reply);
+Reply HandleJoinGroup(const Services& services, const wire::Message& message);
 
 Reply HandleLookup(const Services& services, const wire::Message& message);
 Reply HandleUpdate(const Services& services, const wire::Message& message);
@@ -39,5 +51,8 @@ Reply HandleReform(const Services& services, const wire::Message& message);
 Reply HandleCommit(const Services& services, const wire::Message& message);
 Reply HandleClaim(const Services& services, const wire::Message& message);
 Reply HandleSync(const Services& services, const wire::Message& message);
+Reply HandleRebalance(const Services& services, const wire::Message& message);
+Reply HandleShip(const Services& services, const wire::Message& message);
+Reply HandleActivate(const Services& services, const wire::Message& message);
 
 }  // namespace embank

@@ -1,5 +1,5 @@
 // The embank client. This is the only header that a trainer needs; embank/pipeline.h adds
-// overlap.
+// overlap, and embank/group.h synchronous training.
 //
 //   absl::StatusOr<embank::Client> client = embank::Client::Connect({"ps0:7070", "ps1:7070"});
 //   absl::StatusOr<embank::Table> words =
@@ -78,6 +78,20 @@ struct Imported {
   std::vector<std::string> warnings = {};  // About repeated words, for example.
 };
 
+enum class Reduce { kMean, kSum };
+
+struct GroupOptions {
+  int64_t rank = 0;
+  int64_t world_size = 1;
+  Reduce reduce = Reduce::kMean;  // Over all the ranks, also those that lack an ID.
+};
+
+class Group;  // In embank/group.h.
+
+struct ReshardOptions {
+  Progress progress = {};  // In partitions.
+};
+
 // A connection to a cluster. Cheap to copy and safe across threads. It lasts until Close(), or as
 // long as any copy, Table or Pending that came from it.
 //
@@ -92,7 +106,8 @@ class Client {
   // Connects to the comma-separated addresses in EMBANK_CLUSTER, which `embank local` sets.
   static absl::StatusOr<Client> ConnectFromEnvironment(ClientOptions options = {});
 
-  // The addresses of all the cluster's shards. Empty after Close().
+  // The addresses of all the cluster's shards, as of this client's latest call. Empty after
+  // Close().
   std::vector<std::string> addresses() const;
 
   // How rows would travel to each of them right now: "shm", for shared memory, or "grpc".
@@ -128,6 +143,20 @@ class Client {
   // share a table make one step, with their gradients summed, and must agree on the rate.
   absl::Status UpdateMany(absl::Span<const UpdateItem> items) const;
   Pending UpdateManyAsync(absl::Span<const UpdateItem> items) const;
+
+  // A rank's place in a synchronous group. It asks nothing of the shards, and waits for no rank.
+  absl::StatusOr<Group> JoinGroup(const std::string& name, GroupOptions options) const;
+
+  // These move the fewest partitions that share the rows out by the shards' memory limits, while
+  // training goes on, and return how many moved. They first check that the rows will fit, and are
+  // RESOURCE_EXHAUSTED if not. One that is cut short loses nothing, and can be made again.
+  //
+  // Shards to add are blank, or members already. A removed shard is blank again, and can be
+  // stopped. An address to remove that is no member's is passed over.
+  absl::StatusOr<int64_t> AddShards(const std::vector<std::string>& addresses,
+                                    const ReshardOptions& options = {}) const;
+  absl::StatusOr<int64_t> RemoveShards(const std::vector<std::string>& addresses,
+                                       const ReshardOptions& options = {}) const;
 
   // Writes the tables, with their optimizer state, to a checkpoint in `directory`, after this
   // client's background calls have ended. Whatever happens, a checkpoint that was there stays whole
