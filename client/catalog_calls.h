@@ -7,27 +7,27 @@
 #include <absl/status/statusor.h>
 #include <embank/client.h>
 
-#include "client/cluster.h"
+#include "client/router.h"
 #include "common/outcome.h"
 
 namespace embank::internal {
 
-absl::StatusOr<TableReport> CreateTable(const Cluster& cluster, const TableSpec& spec,
+absl::StatusOr<TableReport> CreateTable(Router& router, const TableSpec& spec,
                                         CreateOptions options);
 
 // These two ask every shard, because any of them may have seen the highest step.
-absl::StatusOr<TableReport> FindTable(const Cluster& cluster, const std::string& name);
-absl::StatusOr<std::vector<TableReport>> ListTables(const Cluster& cluster);
+absl::StatusOr<TableReport> FindTable(Router& router, const std::string& name);
+absl::StatusOr<std::vector<TableReport>> ListTables(Router& router);
 
-absl::Status DropTable(const Cluster& cluster, const std::string& name);
+absl::Status DropTable(Router& router, const std::string& name);
 
 // The same two for a table that may be staged. Its spec is resolved.
-absl::Status CreateEntry(const Cluster& cluster, const TableEntry& entry, CreateOptions options);
-absl::Status DropEntry(const Cluster& cluster, const TableEntry& entry);
+absl::Status CreateEntry(Router& router, const TableEntry& entry, CreateOptions options);
+absl::Status DropEntry(Router& router, const TableEntry& entry);
 
 enum class Commit { kUnderFreeNames, kReplacing, kNotYet };
 
 // Lists staged tables and ends a restore; or with kNotYet, keeps the tables from lapsing.
-Outcome CommitTables(const Cluster& cluster, const std::vector<uint64_t>& table_ids, Commit how);
+Outcome CommitTables(Router& router, const std::vector<uint64_t>& table_ids, Commit how);
 
 }  // namespace embank::internal

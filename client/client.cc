@@ -6,37 +6,13 @@
 
 #include "client/catalog_calls.h"
 #include "client/connection.h"
+#include "client/items.h"
 #include "common/address.h"
 #include "common/status_macros.h"
 
 namespace embank {
-namespace {
 
-using internal::TableAccess;
-
-internal::LookupArguments ToArguments(const LookupItem& item) {
-  return {{TableAccess::StateOf(item.table), item.ids, item.bags}, item.out};
-}
-
-internal::WriteArguments ToArguments(const UpdateItem& item) {
-  return {{TableAccess::StateOf(item.table), item.ids, item.bags}, item.gradients, item.lr};
-}
-
-template <typename Item, typename Arguments = decltype(ToArguments(std::declval<Item>()))>
-absl::StatusOr<std::vector<Arguments>> AllArguments(const internal::Connection& connection,
-                                                    absl::Span<const Item> items) {
-  std::vector<Arguments> all;
-  for (const Item& item : items) {
-    if (TableAccess::ConnectionOf(item.table) != &connection) {
-      return AboutTable(item.table.name(),
-                        absl::InvalidArgumentError("it was opened by another client"));
-    }
-    all.push_back(ToArguments(item));
-  }
-  return all;
-}
-
-}  // namespace
+using internal::AllArguments;
 
 Client::Client(std::shared_ptr<internal::Connection> connection)
     : connection_(std::move(connection)) {}
@@ -62,17 +38,15 @@ absl::StatusOr<Client> Client::ConnectFromEnvironment(ClientOptions options) {
 }
 
 std::vector<std::string> Client::addresses() const {
-  std::vector<std::string> addresses;
-  if (const auto cluster = connection_->cluster(); cluster.ok()) {
-    for (const auto& endpoint : (*cluster)->endpoints) addresses.push_back(endpoint->address());
-  }
-  return addresses;
+  const auto router = connection_->router();
+  return router.ok() ? (*router)->cluster()->addresses() : std::vector<std::string>();
 }
 
 std::vector<std::string> Client::transports() const {
   std::vector<std::string> transports;
-  if (const auto cluster = connection_->cluster(); cluster.ok()) {
-    for (const auto& endpoint : (*cluster)->endpoints) {
+  if (const auto router = connection_->router(); router.ok()) {
+    const auto cluster = (*router)->cluster();
+    for (const auto& endpoint : cluster->endpoints) {
       transports.emplace_back(endpoint->LeaseChannel() ? "shm" : "grpc");
     }
   }
@@ -80,29 +54,29 @@ std::vector<std::string> Client::transports() const {
 }
 
 absl::StatusOr<Table> Client::CreateTable(const TableSpec& spec, CreateOptions options) const {
-  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
-  EMBANK_ASSIGN_OR_RETURN(const TableReport table, internal::CreateTable(*cluster, spec, options));
-  return connection_->Adopt(*cluster, table);
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
+  EMBANK_ASSIGN_OR_RETURN(const TableReport table, internal::CreateTable(*router, spec, options));
+  return connection_->Adopt(*router, table);
 }
 
 absl::StatusOr<Table> Client::OpenTable(const std::string& name) const {
-  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
-  EMBANK_ASSIGN_OR_RETURN(const TableReport table, internal::FindTable(*cluster, name));
-  return connection_->Adopt(*cluster, table);
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
+  EMBANK_ASSIGN_OR_RETURN(const TableReport table, internal::FindTable(*router, name));
+  return connection_->Adopt(*router, table);
 }
 
 absl::StatusOr<std::vector<Table>> Client::ListTables() const {
-  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
-  EMBANK_ASSIGN_OR_RETURN(const std::vector<TableReport> reports, internal::ListTables(*cluster));
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
+  EMBANK_ASSIGN_OR_RETURN(const std::vector<TableReport> reports, internal::ListTables(*router));
   std::vector<Table> tables;
   tables.reserve(reports.size());
-  for (const TableReport& report : reports) tables.push_back(connection_->Adopt(*cluster, report));
+  for (const TableReport& report : reports) tables.push_back(connection_->Adopt(*router, report));
   return tables;
 }
 
 absl::Status Client::DropTable(const std::string& name) const {
-  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
-  return internal::DropTable(*cluster, name);
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
+  return internal::DropTable(*router, name);
 }
 
 std::shared_ptr<float> Client::AllocateOutput(size_t floats) const {
@@ -135,7 +109,7 @@ Pending Client::UpdateManyAsync(absl::Span<const UpdateItem> items) const {
 
 // With every member asked, one that restarted cannot be mistaken for a cluster waiting to form.
 absl::Status Client::Reconnect() const {
-  EMBANK_RETURN_IF_ERROR(connection_->cluster().status());
+  EMBANK_RETURN_IF_ERROR(connection_->router().status());
   return connection_->Join(addresses());
 }
 

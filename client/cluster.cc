@@ -32,9 +32,16 @@ absl::StatusOr<const Layout*> FindLayout(const Endpoints& listed, const Reports&
           absl::StrCat("shards ", listed[*first]->address(), " and ", listed[i]->address(),
                        " are in different clusters; list the shards of one"));
     }
-    if (reports[i]->layout->Replaces(reports[*first]->layout->generation)) first = i;
+    if (reports[i]->layout->Follows(*reports[*first]->layout)) first = i;
   }
-  return first ? &*reports[*first]->layout : nullptr;
+  if (first) return &*reports[*first]->layout;
+  // A new, empty cluster on shards that were removed, or lost their rows, would pass for the old.
+  const Layout* last = nullptr;
+  for (const auto& report : reports) {
+    if (!report.ok() || !report->last_layout) continue;
+    if (last == nullptr || report->last_layout->Follows(*last)) last = &*report->last_layout;
+  }
+  return last;
 }
 
 Endpoints EndpointsOfMembers(const Layout& layout, const Endpoints& listed,
@@ -100,6 +107,13 @@ void Cluster::TrySharedMemory() const {
     endpoints[i]->TrySharedMemory(layout.members[i].instance);
 }
 
+std::vector<std::string> Cluster::addresses() const {
+  std::vector<std::string> all;
+  all.reserve(endpoints.size());
+  for (const auto& endpoint : endpoints) all.push_back(endpoint->address());
+  return all;
+}
+
 absl::StatusOr<std::vector<Member>> MembersOf(const Endpoints& listed, const Reports& reports) {
   std::vector<Member> members;
   for (size_t i = 0; i < listed.size(); ++i) {
@@ -140,6 +154,23 @@ Reports Probe(const Endpoints& endpoints, absl::Duration timeout) {
     reports.push_back(status.ok() ? wire::FromProto(reply) : status);
   }
   return reports;
+}
+
+absl::StatusOr<Reports> ProbeAll(const Endpoints& endpoints, absl::Duration timeout) {
+  for (const Deadline deadline = After(timeout);;) {
+    Reports reports = Probe(endpoints, timeout);
+    absl::Status status;
+    for (size_t i = 0; i < reports.size(); ++i) {
+      status.Update(reports[i].status());
+      if (reports[i].ok() && !reports[i]->failure.empty()) {
+        return absl::FailedPreconditionError(
+            absl::StrCat("shard ", endpoints[i]->address(), " ", reports[i]->failure));
+      }
+    }
+    if (status.ok()) return reports;
+    if (!IsTransient(status) || Clock::now() >= deadline) return status;
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
 }
 
 absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,

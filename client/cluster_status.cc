@@ -40,6 +40,28 @@ Answer* FindAnswer(std::vector<Answer>& answers, const Member& member) {
   return at_address;
 }
 
+// Of the first cluster that is found; or if all are blank, that one of them was last in.
+std::optional<Layout> LatestLayout(const std::vector<Answer>& answers) {
+  std::optional<Layout> latest;
+  for (const auto which : {&ShardReport::layout, &ShardReport::last_layout}) {
+    for (const Answer& answer : answers) {
+      if (!answer.report.ok()) continue;
+      const std::optional<Layout>& found = (*answer.report).*which;
+      if (found && (!latest || found->Follows(*latest))) latest = found;
+    }
+  }
+  return latest;
+}
+
+internal::Endpoints Unasked(const Layout& layout, std::vector<Answer>& answers) {
+  internal::Endpoints endpoints;
+  for (const Member& member : layout.members) {
+    if (FindAnswer(answers, member) == nullptr)
+      endpoints.push_back(std::make_shared<wire::Endpoint>(member.address));
+  }
+  return endpoints;
+}
+
 // `member` is the one expected to answer, or null for an address outside the layout.
 ShardStatus Judge(const Answer& answer, const Member* member) {
   ShardStatus status;
@@ -125,23 +147,13 @@ absl::StatusOr<ClusterStatus> GetClusterStatus(const std::vector<std::string>& a
   Ask(listed, timeout, answers);
 
   ClusterStatus status;
-  std::optional<Layout> latest;  // Of the first cluster that is found.
-  for (const Answer& answer : answers) {
-    if (!answer.report.ok()) continue;
-    const std::optional<Layout>& found = answer.report->layout;
-    if (found && (!latest || found->Replaces(latest->generation))) latest = found;
+  std::optional<Layout> layout = LatestLayout(answers);
+  // A member may know of a later layout, and so of other members.
+  for (internal::Endpoints more; layout && !(more = Unasked(*layout, answers)).empty();) {
+    Ask(more, timeout, answers);
+    layout = LatestLayout(answers);
   }
-  if (latest) {
-    const Layout& layout = *latest;
-    internal::Endpoints unlisted;
-    for (const Member& member : layout.members) {
-      if (FindAnswer(answers, member) == nullptr) {
-        unlisted.push_back(std::make_shared<wire::Endpoint>(member.address));
-      }
-    }
-    Ask(unlisted, timeout, answers);
-    AddMembers(layout, answers, status);
-  }
+  if (layout) AddMembers(*layout, answers, status);
   for (const Answer& answer : answers) {
     if (!answer.shown) status.shards.push_back(Judge(answer, nullptr));
   }

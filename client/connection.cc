@@ -45,10 +45,21 @@ absl::Status Connection::Join(const std::vector<std::string>& addresses) {
 }
 
 void Connection::Use(Cluster cluster) {
-  if (options_.transport == Transport::kAuto) cluster.TrySharedMemory();
-  auto joined = std::make_shared<const Cluster>(std::move(cluster));
+  std::vector<Member> members = cluster.layout.members;
+  auto joined = std::make_shared<Router>(std::move(cluster), options_.transport);
   std::lock_guard lock(mutex_);
-  cluster_.swap(joined);
+  resharded_ = HasResharded();
+  first_members_ = std::move(members);
+  router_.swap(joined);
+}
+
+bool Connection::HasResharded() const {
+  return router_ && (resharded_ || router_->cluster()->layout.members != first_members_);
+}
+
+std::vector<std::string> Connection::given_addresses() const {
+  std::lock_guard lock(mutex_);
+  return HasResharded() ? router_->cluster()->addresses() : given_addresses_;
 }
 
 void Connection::WaitForBackgroundCalls() {
@@ -59,37 +70,45 @@ void Connection::WaitForBackgroundCalls() {
 void Connection::Close() {
   if (!CheckNotForked().ok()) return;
   WaitForBackgroundCalls();
-  std::shared_ptr<const Cluster> none;
+  std::shared_ptr<Router> none;
   outputs_.Release();
   std::lock_guard lock(mutex_);
-  cluster_.swap(none);
+  router_.swap(none);
 }
 
-absl::StatusOr<std::shared_ptr<const Cluster>> Connection::cluster() const {
+absl::StatusOr<std::shared_ptr<Router>> Connection::router() const {
   EMBANK_RETURN_IF_ERROR(CheckNotForked());
   std::lock_guard lock(mutex_);
-  if (!cluster_) return absl::FailedPreconditionError("the client has been closed");
-  return cluster_;
+  if (!router_) return absl::FailedPreconditionError("the client has been closed");
+  return router_;
 }
 
-absl::StatusOr<std::shared_ptr<const Cluster>> Connection::ClusterOf(TableState& table) {
-  EMBANK_ASSIGN_OR_RETURN(auto current, cluster());
+template <typename Arguments>
+absl::StatusOr<std::shared_ptr<Router>> Connection::RouterOfAll(std::span<const Arguments> all) {
+  EMBANK_ASSIGN_OR_RETURN(auto current, router());
+  for (const Arguments& arguments : all)
+    EMBANK_RETURN_IF_ERROR(CheckIsIn(*current, *arguments.target.table));
+  return current;
+}
+
+absl::StatusOr<std::shared_ptr<Router>> Connection::RouterOf(TableState& table) {
+  EMBANK_ASSIGN_OR_RETURN(auto current, router());
   EMBANK_RETURN_IF_ERROR(CheckIsIn(*current, table));
   return current;
 }
 
-absl::Status Connection::CheckIsIn(const Cluster& cluster, TableState& table) {
-  if (table.generation == cluster.layout.generation) return absl::OkStatus();
+absl::Status Connection::CheckIsIn(Router& router, TableState& table) {
+  if (table.generation == router.generation()) return absl::OkStatus();
   const std::string& name = table.entry.spec.name;
-  if (cluster.layout.ancestors.empty()) {  // No restore has led to it.
+  if (router.cluster()->layout.ancestors.empty()) {  // No restore has led to it.
     return AboutTable(name, absl::DataLossError("its shards restarted and lost its rows"));
   }
-  EMBANK_ASSIGN_OR_RETURN(const TableReport report, FindTable(cluster, name));
+  EMBANK_ASSIGN_OR_RETURN(const TableReport report, FindTable(router, name));
   if (report.entry.id != table.entry.id) {
     return AboutTable(
         name, absl::NotFoundError("a restore has replaced it with another, so open it again"));
   }
-  Adopt(cluster, report);
+  Adopt(router, report);
   return absl::OkStatus();
 }
 
@@ -102,19 +121,19 @@ std::vector<TableEntry> Connection::OpenTables() const {
   return entries;
 }
 
-Table Connection::Adopt(const Cluster& cluster, const TableReport& report) {
+Table Connection::Adopt(const Router& router, const TableReport& report) {
   std::lock_guard lock(mutex_);
   std::shared_ptr<TableState> state = tables_[report.entry.id].lock();
   if (!state) {
     absl::erase_if(tables_, [](const auto& entry) { return entry.second.expired(); });
     tables_[report.entry.id] = state =
-        std::make_shared<TableState>(report.entry, cluster.layout.generation);
+        std::make_shared<TableState>(report.entry, router.generation());
   }
-  if (state->generation != cluster.layout.generation && cluster_ &&
-      cluster_->layout.generation == cluster.layout.generation) {
+  if (state->generation != router.generation() && router_ &&
+      router_->generation() == router.generation()) {
     // A restore may have turned the step back.
     state->step = report.step;
-    state->generation = cluster.layout.generation;
+    state->generation = router.generation();
   }
   RaiseTo(state->step, report.step);
   state->stored_rows = report.stored_rows;
@@ -129,10 +148,7 @@ Buffer Connection::AllocateOutput(size_t bytes) {
 }
 
 absl::Status Connection::Lookup(std::span<const LookupArguments> lookups) {
-  EMBANK_ASSIGN_OR_RETURN(const auto current, cluster());
-  for (const LookupArguments& lookup : lookups) {
-    EMBANK_RETURN_IF_ERROR(CheckIsIn(*current, *lookup.target.table));
-  }
+  EMBANK_ASSIGN_OR_RETURN(const auto current, RouterOfAll(lookups));
   return RunLookups(*current, lookups, options_, outputs_);
 }
 
@@ -147,11 +163,26 @@ absl::Status Connection::Write(std::span<const WriteArguments> writes, Merge mer
 }
 
 absl::Status Connection::WriteNow(std::span<const WriteArguments> writes, Merge merge) {
-  EMBANK_ASSIGN_OR_RETURN(const auto current, cluster());
-  for (const WriteArguments& write : writes) {
-    EMBANK_RETURN_IF_ERROR(CheckIsIn(*current, *write.target.table));
-  }
+  EMBANK_ASSIGN_OR_RETURN(const auto current, RouterOfAll(writes));
   return RunWrites(*current, writes, merge, options_, writers_);
+}
+
+absl::Status Connection::UpdateTogether(GroupState& group, std::span<const WriteArguments> writes) {
+  EMBANK_RETURN_IF_ERROR(WaitForTurn());
+  return UpdateTogetherNow(group, writes);
+}
+
+absl::Status Connection::UpdateTogetherNow(GroupState& group,
+                                           std::span<const WriteArguments> writes) {
+  EMBANK_ASSIGN_OR_RETURN(const auto current, RouterOfAll(writes));
+  return group.Update(*current, writes, options_.wire_dtype);
+}
+
+Pending Connection::UpdateTogetherAsync(std::shared_ptr<GroupState> group,
+                                        absl::StatusOr<std::vector<WriteArguments>> writes) {
+  return Start(writes_, [this, group = std::move(group), writes = std::move(writes)] {
+    return writes.ok() ? UpdateTogetherNow(*group, *writes) : writes.status();
+  });
 }
 
 Pending Connection::LookupAsync(absl::StatusOr<std::vector<LookupArguments>> lookups) {

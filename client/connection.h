@@ -13,7 +13,8 @@
 
 #include "client/arguments.h"
 #include "client/call_queue.h"
-#include "client/cluster.h"
+#include "client/group_state.h"
+#include "client/router.h"
 #include "client/writer_pool.h"
 #include "common/merged_rows.h"
 
@@ -29,11 +30,12 @@ class Connection : public std::enable_shared_from_this<Connection> {
   absl::Status Join(const std::vector<std::string>& addresses);
   void Use(Cluster cluster);
   void Close();
-  absl::StatusOr<std::shared_ptr<const Cluster>> cluster() const;
+  absl::StatusOr<std::shared_ptr<Router>> router() const;
 
   // The same, if the table is in it.
-  absl::StatusOr<std::shared_ptr<const Cluster>> ClusterOf(TableState& table);
-  const std::vector<std::string>& given_addresses() const { return given_addresses_; }
+  absl::StatusOr<std::shared_ptr<Router>> RouterOf(TableState& table);
+  // Those that it was opened with; or the members', once shards have been added or removed since.
+  std::vector<std::string> given_addresses() const;
   const ClientOptions& options() const { return options_; }
   std::vector<TableEntry> OpenTables() const;  // Those that have handles.
   void WaitForBackgroundCalls();
@@ -42,25 +44,33 @@ class Connection : public std::enable_shared_from_this<Connection> {
   absl::Status WaitForTurn();
 
   // A handle on the table, brought up to date with `report`.
-  Table Adopt(const Cluster& cluster, const TableReport& report);
+  Table Adopt(const Router& router, const TableReport& report);
 
   Buffer AllocateOutput(size_t bytes);
 
   absl::Status Lookup(std::span<const LookupArguments> lookups);
   absl::Status Write(std::span<const WriteArguments> writes, Merge merge);
+  absl::Status UpdateTogether(GroupState& group, std::span<const WriteArguments> writes);
 
   // If the arguments are an error, that is the result.
   Pending LookupAsync(absl::StatusOr<std::vector<LookupArguments>> lookups);
   Pending Prefetch(absl::StatusOr<std::vector<LookupArguments>> lookups);
   Pending WriteAsync(absl::StatusOr<std::vector<WriteArguments>> writes, Merge merge);
+  Pending UpdateTogetherAsync(std::shared_ptr<GroupState> group,
+                              absl::StatusOr<std::vector<WriteArguments>> writes);
 
  private:
   Connection(std::vector<std::string> addresses, ClientOptions options)
       : given_addresses_(std::move(addresses)), options_(options) {}
 
   // Carries a handle over a restore, if its table has come through that. Otherwise fails.
-  absl::Status CheckIsIn(const Cluster& cluster, TableState& table);
+  absl::Status CheckIsIn(Router& router, TableState& table);
 
+  template <typename Arguments>
+  absl::StatusOr<std::shared_ptr<Router>> RouterOfAll(std::span<const Arguments> all);
+  bool HasResharded() const;  // Needs mutex_.
+
+  absl::Status UpdateTogetherNow(GroupState& group, std::span<const WriteArguments> writes);
   absl::Status WriteNow(std::span<const WriteArguments> writes, Merge merge);
   Pending Start(CallQueue& queue, std::function<absl::Status()> call);
 
@@ -69,8 +79,10 @@ class Connection : public std::enable_shared_from_this<Connection> {
   WriterPool writers_;
   wire::SharedOutputs outputs_;
 
-  mutable std::mutex mutex_;  // Guards the next two.
-  std::shared_ptr<const Cluster> cluster_;
+  mutable std::mutex mutex_;  // Guards the next four.
+  std::shared_ptr<Router> router_;
+  std::vector<Member> first_members_;  // Of router_.
+  bool resharded_ = false;             // Under an earlier router.
   absl::flat_hash_map<uint64_t, std::weak_ptr<TableState>> tables_;
 
   CallQueue lookups_{8};

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <functional>
+
 #include <absl/time/time.h>
 
+#include "client/router.h"
 #include "common/outcome.h"
 #include "common/wire/endpoint.h"
 #include "common/wire/message.h"
@@ -15,5 +18,9 @@ uint32_t ControlWaitMs(absl::Duration timeout);
 // the outcome is not done, and its status says what held it up.
 Outcome RunControlCall(wire::Endpoint& endpoint, const char* method, const wire::Message& request,
                        absl::Duration timeout);
+
+// The same, on whichever shard is the coordinator. `observe` sees each outcome.
+Outcome RunOnCoordinator(Router& router, const char* method, const wire::Message& request,
+                         const std::function<void(const Outcome&)>& observe = {});
 
 }  // namespace embank::internal

@@ -41,7 +41,7 @@ absl::Status WrongWordCount(const Table& table, const ExportOptions& options,
 absl::Status WriteAllRows(const Table& table, const ExportOptions& options, const Write& write) {
   internal::Connection& connection = *internal::TableAccess::ConnectionOf(table);
   const auto& state = internal::TableAccess::StateOf(table);
-  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection.ClusterOf(*state));
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection.RouterOf(*state));
   io::Vectors vectors;
   for (int64_t first = options.reserved_rows; first < table.rows();
        first += std::ssize(vectors.ids)) {
@@ -57,7 +57,7 @@ absl::Status WriteAllRows(const Table& table, const ExportOptions& options, cons
     vectors.values.resize(vectors.ids.size() * table.dim());
     // With the default options, so that a wire_dtype does not round the rows.
     const internal::LookupArguments lookup{{state, vectors.ids}, vectors.values};
-    EMBANK_RETURN_IF_ERROR(internal::RunLookups(*cluster, {&lookup, 1}, {}, {}));
+    EMBANK_RETURN_IF_ERROR(internal::RunLookups(*router, {&lookup, 1}, {}, {}));
     EMBANK_RETURN_IF_ERROR(write(vectors));
   }
   if (!options.next_word) return absl::OkStatus();
@@ -87,7 +87,7 @@ absl::Status Table::Export(const std::filesystem::path& path, const ExportOption
                           options.format ? *options.format : io::FormatOfPath(path));
   const bool stored_only = rows() == kAnyKey || (options.stored_only && spec().grow);
   EMBANK_RETURN_IF_ERROR(AboutTable(name(), CheckOptions(*this, options, format, stored_only)));
-  EMBANK_RETURN_IF_ERROR(connection_->cluster().status());
+  EMBANK_RETURN_IF_ERROR(connection_->router().status());
   connection_->WaitForBackgroundCalls();
   EMBANK_RETURN_IF_ERROR(Refresh());
   const io::MatrixShape shape{stored_only ? stored_rows() : rows() - options.reserved_rows, dim(),

@@ -24,9 +24,8 @@ namespace {
 constexpr int64_t kBatchBytes = int64_t{4} << 20;
 
 // Keeps a staged table from lapsing while it lives, however slowly the file is read.
-std::jthread KeepRenewing(Cluster cluster, uint64_t table_id) {
-  cluster.timeout = absl::Seconds(5);
-  return std::jthread([cluster = std::move(cluster), table_id](const std::stop_token& stop) {
+std::jthread KeepRenewing(const Router& router, uint64_t table_id) {
+  return std::jthread([&router, table_id](const std::stop_token& stop) {
     const InterruptScope scope([&] { return stop.stop_requested(); });
     std::mutex mutex;
     std::unique_lock lock(mutex);
@@ -34,7 +33,8 @@ std::jthread KeepRenewing(Cluster cluster, uint64_t table_id) {
     while (!wake.wait_for(lock, stop, std::chrono::seconds(3),
                           [&] { return stop.stop_requested(); })) {
       CatchExhaustion("", [&] {
-        return CommitTables(cluster, {table_id}, Commit::kNotYet).status;
+        Router brief(router, absl::Seconds(5));
+        return CommitTables(brief, {table_id}, Commit::kNotYet).status;
       }).IgnoreError();
     }
   });
@@ -82,29 +82,27 @@ absl::Status Upload(io::MatrixReader& reader, const Table& table, const ImportOp
 // Drops a staged table unless it has been committed.
 class Staging {
  public:
-  Staging(Cluster cluster, TableEntry entry)
-      : cluster_(std::move(cluster)),
-        entry_(std::move(entry)),
-        renewer_(KeepRenewing(cluster_, entry_.id)) {}
+  Staging(Router& router, TableEntry entry)
+      : router_(router), entry_(std::move(entry)), renewer_(KeepRenewing(router, entry_.id)) {}
 
   ~Staging() {
     if (committed_) return;
     const InterruptScope even_if_interrupted([] { return false; });
-    cluster_.timeout =
-        std::min(cluster_.timeout, absl::Seconds(2));  // If this fails, the table lapses.
-    CatchExhaustion("", [&] { return DropEntry(cluster_, entry_); }).IgnoreError();
+    // If this fails, the table lapses.
+    Router brief(router_, std::min(router_.timeout(), absl::Seconds(2)));
+    CatchExhaustion("", [&] { return DropEntry(brief, entry_); }).IgnoreError();
   }
 
   absl::Status Commit(bool replace) {
     const Outcome outcome =
-        CommitTables(cluster_, {entry_.id}, replace ? Commit::kReplacing : Commit::kUnderFreeNames);
+        CommitTables(router_, {entry_.id}, replace ? Commit::kReplacing : Commit::kUnderFreeNames);
     committed_ = !outcome.done || outcome.status.ok();
     const absl::Status status = AboutTable(entry_.spec.name, outcome.status);
     return outcome.done ? status : MarkMaybeApplied(status, "the table may have been imported");
   }
 
  private:
-  Cluster cluster_;
+  Router& router_;
   const TableEntry entry_;
   bool committed_ = false;
   const std::jthread renewer_;
@@ -116,17 +114,17 @@ class Staging {
 absl::StatusOr<Imported> Client::ImportTable(const std::string& name,
                                              const std::filesystem::path& path,
                                              const ImportOptions& options) const {
-  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
   EMBANK_RETURN_IF_ERROR(ValidateTableName(name));
   std::optional<Imported> imported;
   EMBANK_RETURN_IF_ERROR(CatchExhaustion("the client", [&] {
     EMBANK_ASSIGN_OR_RETURN(const auto reader, io::OpenMatrix(path, options.tensor));
     EMBANK_ASSIGN_OR_RETURN(TableSpec spec, internal::SpecFor(name, reader->shape(), options));
     const TableEntry entry{RandomId(), std::move(spec), true};
-    EMBANK_RETURN_IF_ERROR(internal::CreateEntry(*cluster, entry, {.replace = options.replace}));
-    internal::Staging staging(*cluster, entry);
+    EMBANK_RETURN_IF_ERROR(internal::CreateEntry(*router, entry, {.replace = options.replace}));
+    internal::Staging staging(*router, entry);
     const int64_t stored_rows = entry.spec.grow ? reader->shape().rows : entry.spec.rows;
-    const Table table = connection_->Adopt(*cluster, {.entry = entry, .stored_rows = stored_rows});
+    const Table table = connection_->Adopt(*router, {.entry = entry, .stored_rows = stored_rows});
     EMBANK_RETURN_IF_ERROR(internal::Upload(*reader, table, options));
     EMBANK_ASSIGN_OR_RETURN(std::vector<std::string> warnings, reader->Finish());
     imported.emplace(Imported{table, reader->shape().has_words, std::move(warnings)});

@@ -6,6 +6,7 @@
 #include <utility>
 #include <vector>
 
+#include "client/attempts.h"
 #include "client/shard_request.h"
 #include "client/table_lookup.h"
 #include "common/exhaustion.h"
@@ -21,12 +22,13 @@ namespace {
 
 class LookupCall {
  public:
-  LookupCall(const Cluster& cluster, std::span<const LookupArguments> all,
-             const ClientOptions& options, std::shared_ptr<wire::OutputFile> outputs)
-      : cluster_(cluster), dtype_(options.wire_dtype), outputs_(std::move(outputs)) {
+  LookupCall(Router& router, std::span<const LookupArguments> all, const ClientOptions& options,
+             std::shared_ptr<wire::OutputFile> outputs)
+      : router_(router), dtype_(options.wire_dtype), outputs_(std::move(outputs)) {
+    const std::shared_ptr<const Cluster> cluster = router.cluster();
     for (const LookupArguments& arguments : all) {
       plans_.push_back(
-          &lookups_.emplace_back(arguments, cluster.layout, options.pool_on_shards).plan());
+          &lookups_.emplace_back(arguments, cluster->layout, options.pool_on_shards).plan());
       tables_.push_back(arguments.target.table.get());
       const bool may_place =
           outputs_ && dtype_ == DType::kFloat32 && !arguments.target.bags && !arguments.out.empty();
@@ -40,7 +42,12 @@ class LookupCall {
     // After a fork, a page that this process has written no longer shows what shards write. So the
     // shards must have done before the client starts, which takes a single piece.
     if (pieces.size() != 1) offsets_.assign(offsets_.size(), std::nullopt);
-    for (const Piece& piece : pieces) EMBANK_RETURN_IF_ERROR(Fetch(piece));
+    for (const Piece& piece : pieces) {
+      for (Delivery delivery(router_); !delivery.done();) {
+        EMBANK_RETURN_IF_ERROR(Fetch(piece, delivery));
+        offsets_.assign(offsets_.size(), std::nullopt);
+      }
+    }
     for (TableLookup& lookup : lookups_) lookup.Finish();
     return absl::OkStatus();
   }
@@ -53,16 +60,16 @@ class LookupCall {
   }
 
  private:
-  absl::Status Fetch(const Piece& piece) {
-    const std::vector<ShardRequest> requests =
-        RoutePiece(piece, plans_, cluster_.layout, EmptyCuts::kSkip);
+  absl::Status Fetch(const Piece& piece, Delivery& delivery) {
+    const std::shared_ptr<const Cluster> lanes = delivery.lanes();
+    const std::vector<ShardRequest> requests = RoutePiece(piece, plans_, *lanes, EmptyParts::kNone);
     std::vector<wire::Call> calls;
     bool placing = false;
     for (const ShardRequest& request : requests) {
       v1::LookupRequest header;
-      header.set_generation(cluster_.layout.generation);
+      header.set_generation(router_.generation());
       header.set_values_dtype(wire::ToProto(dtype_));
-      calls.push_back(MakeCall(cluster_, request, tables_, header,
+      calls.push_back(MakeCall(*lanes, request, tables_, header,
                                [&](wire::MessageWriter& writer, bool is_local) {
                                  if (is_local && WritePlaces(request, writer)) placing = true;
                                }));
@@ -75,16 +82,22 @@ class LookupCall {
                           });
     absl::Status status;
     const auto accept = [&](size_t i) { status.Update(Accept(requests[i], calls[i])); };
-    wire::CallOptions options{.timeout = cluster_.timeout,
-                              .outputs = placing ? outputs_.get() : nullptr};
+    wire::CallOptions options{.outputs = placing ? outputs_.get() : nullptr};
     if (!in_order) options.on_reply = accept;
     unanswered_ = placing;
-    wire::CallAll(wire::kLookup, calls, options);
+    const absl::Status called = delivery.Call(wire::kLookup, calls, std::move(options));
     unanswered_ = placing && std::any_of(calls.begin(), calls.end(), [](const wire::Call& call) {
                     return !call.reply.ok() && !call.refused;
                   });
-    EMBANK_RETURN_IF_ERROR(wire::WorstError(calls));
-    for (size_t i = 0; in_order && i < calls.size(); ++i) accept(i);
+    EMBANK_RETURN_IF_ERROR(called);
+    if (unanswered_) {
+      Disown();  // Which takes the other shards' rows with it.
+      delivery.StartOver();
+      return status;
+    }
+    for (size_t i = 0; in_order && i < calls.size(); ++i) {
+      if (calls[i].reply.ok()) accept(i);
+    }
     return status;
   }
 
@@ -138,7 +151,7 @@ class LookupCall {
     });
   }
 
-  const Cluster& cluster_;
+  Router& router_;
   const DType dtype_;
   const std::shared_ptr<wire::OutputFile> outputs_;
   // These four have an entry for each lookup.
@@ -151,7 +164,7 @@ class LookupCall {
 
 }  // namespace
 
-absl::Status RunLookups(const Cluster& cluster, std::span<const LookupArguments> lookups,
+absl::Status RunLookups(Router& router, std::span<const LookupArguments> lookups,
                         const ClientOptions& options, const wire::SharedOutputs& outputs) {
   for (const auto& [target, out] : lookups) {
     EMBANK_RETURN_IF_ERROR(
@@ -159,7 +172,7 @@ absl::Status RunLookups(const Cluster& cluster, std::span<const LookupArguments>
   }
   std::optional<LookupCall> call;
   const absl::Status status = CatchExhaustion(
-      "the client", [&] { return call.emplace(cluster, lookups, options, outputs.file()).Run(); });
+      "the client", [&] { return call.emplace(router, lookups, options, outputs.file()).Run(); });
   if (call) call->Disown();
   return AboutTables(lookups, status);
 }

@@ -6,13 +6,13 @@
 #include <embank/client.h>
 
 #include "client/arguments.h"
-#include "client/cluster.h"
+#include "client/router.h"
 #include "common/wire/shared_outputs.h"
 
 namespace embank::internal {
 
 // Checks and runs the lookups together, in one round trip unless they are very large.
-absl::Status RunLookups(const Cluster& cluster, std::span<const LookupArguments> lookups,
+absl::Status RunLookups(Router& router, std::span<const LookupArguments> lookups,
                         const ClientOptions& options, const wire::SharedOutputs& outputs);
 
 }  // namespace embank::internal

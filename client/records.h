@@ -4,7 +4,7 @@
 #include <absl/status/status.h>
 #include <embank/table.h>
 
-#include "client/cluster.h"
+#include "client/router.h"
 #include "client/table_state.h"
 #include "client/writer_pool.h"
 #include "io/row_block.h"
@@ -12,11 +12,10 @@
 namespace embank::internal {
 
 // Fills an empty block: a dense table's from its first_id, and a growing table's from `place`.
-absl::Status ReadBlock(const Cluster& cluster, TableState& table, ScanPlace& place,
-                       io::RowBlock& block);
+absl::Status ReadBlock(Router& router, TableState& table, ScanPlace& place, io::RowBlock& block);
 
 // The table is staged.
-absl::Status WriteBlock(const Cluster& cluster, TableState& table, const io::RowBlock& block,
+absl::Status WriteBlock(Router& router, TableState& table, const io::RowBlock& block,
                         WriterPool::Lease& writer);
 
 }  // namespace embank::internal

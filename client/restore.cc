@@ -56,29 +56,31 @@ class Restoration {
   }
 
   absl::Status Load() {
-    Cluster& cluster = plan_.cluster;
-    if (connection_.options().transport == Transport::kAuto) cluster.TrySharedMemory();
+    const Cluster& cluster = plan_.cluster;
+    Router router(cluster, connection_.options().transport);
     v1::ReformRequest reform;
     *reform.mutable_layout() = wire::ToProto(cluster.layout);
     for (const io::SavedTable& table : tables()) reform.add_replaced_tables(table.spec.name);
+    reform.set_keep_tables(plan_.keeps_other_tables);
     reform.set_wait_ms(ControlWaitMs(cluster.timeout));
     EMBANK_RETURN_IF_ERROR(
         RunControlCall(cluster.coordinator(), wire::kReform, wire::Encode(reform), cluster.timeout)
             .status);
 
-    Cluster restoring = cluster;
-    restoring.layout.generation = RestorersGeneration(cluster.layout.generation);
+    Cluster inverted = cluster;
+    inverted.layout.generation = RestorersGeneration(cluster.layout.generation);
+    Router restoring(std::move(inverted), connection_.options().transport);
     std::vector<uint64_t> ids;
     for (const io::SavedTable& table : tables()) {
       TableState state({ids.emplace_back(IdFor(table)), table.spec, true, table.step},
-                       restoring.layout.generation);
+                       restoring.generation());
       EMBANK_RETURN_IF_ERROR(CreateEntry(restoring, state.entry, {}));
       WriterPool::Lease writer(connection_.writers());
       EMBANK_RETURN_IF_ERROR(ForEachBlock(table, [&](const io::RowBlock& block) {
         return AboutTable(table.spec.name, WriteBlock(restoring, state, block, writer));
       }));
     }
-    EMBANK_RETURN_IF_ERROR(CommitTables(cluster, ids, Commit::kUnderFreeNames).status);
+    EMBANK_RETURN_IF_ERROR(CommitTables(router, ids, Commit::kUnderFreeNames).status);
     connection_.Use(cluster);
     return absl::OkStatus();
   }
@@ -128,13 +130,14 @@ class Restoration {
 
 absl::StatusOr<std::string> Client::Restore(const std::filesystem::path& directory,
                                             const RestoreOptions& options) const {
-  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
   std::string extra;
   bool begun = false;
   const absl::Status status = CatchExhaustion("the client", [&] {
     EMBANK_ASSIGN_OR_RETURN(io::CheckpointReader checkpoint, io::CheckpointReader::Open(directory));
     EMBANK_ASSIGN_OR_RETURN(extra, checkpoint.ReadExtra());
     connection_->WaitForBackgroundCalls();
+    const auto cluster = router->Refresh();
     EMBANK_ASSIGN_OR_RETURN(internal::RestorePlan plan,
                             internal::PlanRestore(connection_->given_addresses(), cluster->layout,
                                                   checkpoint.manifest(), cluster->timeout));

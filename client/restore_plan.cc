@@ -1,13 +1,12 @@
 #include "client/restore_plan.h"
 
 #include <algorithm>
-#include <thread>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
 #include <embank/limits.h>
 
-#include "common/deadline.h"
+#include "client/router.h"
 #include "common/outcome.h"
 #include "common/random_id.h"
 #include "common/sizing.h"
@@ -25,38 +24,27 @@ bool IsOther(const TableEntry& entry, const io::Manifest& manifest) {
   return !entry.staged && std::none_of(manifest.tables.begin(), manifest.tables.end(), replaces);
 }
 
-// Waits for shards that are still starting.
-absl::StatusOr<Reports> ProbeAll(const Endpoints& endpoints, absl::Duration timeout) {
-  for (const Deadline deadline = After(timeout);;) {
-    Reports reports = Probe(endpoints, timeout);
-    absl::Status status;
-    for (size_t i = 0; i < reports.size(); ++i) {
-      status.Update(reports[i].status());
-      if (reports[i].ok() && !reports[i]->failure.empty()) {
-        return absl::FailedPreconditionError(
-            absl::StrCat("shard ", endpoints[i]->address(), " ", reports[i]->failure));
-      }
-    }
-    if (status.ok()) return reports;
-    if (!IsTransient(status)) return status;
-    if (Clock::now() >= deadline)
-      return absl::Status(
-          status.code(),
-          absl::StrCat(
-              status.message(),
-              "; start it, or restore onto the others by leaving it out of the addresses"));
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
-  }
+absl::Status WithAdvice(const absl::Status& status) {
+  if (!IsTransient(status)) return status;
+  return {
+      status.code(),
+      absl::StrCat(status.message(),
+                   "; start it, or restore onto the others by leaving it out of the addresses")};
 }
 
 // Whether every member still has its rows.
-bool IsWhole(const Layout& layout, const Reports& members) {
-  for (size_t i = 0; i < members.size(); ++i) {
-    if (!members[i].ok() || members[i]->instance != layout.members[i].instance ||
-        !members[i]->failure.empty())
-      return false;
+absl::StatusOr<bool> IsWhole(const Layout& layout, const Reports& members) {
+  bool lost_a_newcomer = false;
+  for (uint32_t i = 0; i < members.size(); ++i) {
+    if (members[i].ok() && members[i]->instance == layout.members[i].instance &&
+        members[i]->failure.empty())
+      continue;
+    if (i == layout.coordinator || layout.HasPartitions(i)) return false;
+    lost_a_newcomer = true;
   }
-  return true;
+  if (!lost_a_newcomer) return true;
+  return absl::FailedPreconditionError(
+      "a shard has failed while it was being added; run the restore again in a few seconds");
 }
 
 void AddAncestor(uint64_t generation, Layout& layout) {
@@ -70,11 +58,14 @@ void AddAncestor(uint64_t generation, Layout& layout) {
 absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresses,
                                         const Layout& own, const io::Manifest& manifest,
                                         absl::Duration timeout) {
-  EMBANK_ASSIGN_OR_RETURN(const Cluster old, JoinCluster(addresses, timeout));
+  EMBANK_ASSIGN_OR_RETURN(Cluster joined, JoinCluster(addresses, timeout));
   EMBANK_ASSIGN_OR_RETURN(const Endpoints listed, MakeEndpoints(addresses));
-  EMBANK_ASSIGN_OR_RETURN(const Reports given, ProbeAll(listed, timeout));
+  const absl::StatusOr<Reports> answers = ProbeAll(listed, timeout);
+  EMBANK_RETURN_IF_ERROR(WithAdvice(answers.status()));
+  const Reports& given = *answers;
+  const Cluster old = *Router(std::move(joined), Transport::kGrpc).Refresh();
   const Reports members = Probe(old.endpoints, timeout);
-  const bool whole = IsWhole(old.layout, members);
+  EMBANK_ASSIGN_OR_RETURN(const bool whole, IsWhole(old.layout, members));
   const bool all_members = std::all_of(given.begin(), given.end(), [&](const auto& report) {
     return old.layout.IndexOf(report->instance).has_value();
   });

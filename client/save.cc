@@ -34,7 +34,7 @@ absl::Status Client::Save(const std::filesystem::path& directory,
     return absl::InvalidArgumentError(
         absl::StrCat("keep_last must be at least 1, not ", *options.keep_last));
   }
-  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->cluster());
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
   connection_->WaitForBackgroundCalls();
   EMBANK_ASSIGN_OR_RETURN(const std::vector<Table> tables, ChooseTables(*this, options));
   // After every shard has restarted, a client that reconnects finds an empty cluster.
@@ -53,7 +53,7 @@ absl::Status Client::Save(const std::filesystem::path& directory,
       const auto fill = [&, place = internal::ScanPlace()](io::RowBlock& block) mutable {
         EMBANK_RETURN_IF_ERROR(AboutTable(
             table.name(),
-            internal::ReadBlock(*cluster, *internal::TableAccess::StateOf(table), place, block)));
+            internal::ReadBlock(*router, *internal::TableAccess::StateOf(table), place, block)));
         return meter.Advance(static_cast<int64_t>(block.rows) * RecordBytes(table.spec()));
       };
       const auto step = [&]() -> absl::StatusOr<int64_t> {

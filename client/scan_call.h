@@ -8,7 +8,7 @@
 #include <absl/status/status.h>
 #include <embank/table.h>
 
-#include "client/cluster.h"
+#include "client/router.h"
 
 namespace embank::internal {
 
@@ -18,7 +18,7 @@ using RowVisitor =
     absl::FunctionRef<void(std::span<const int64_t> ids, std::span<const std::byte* const> rows)>;
 
 // Shows `visit` up to `most` more stored rows, unless the scan is at its end, and moves `place` on.
-absl::Status ScanSome(const Cluster& cluster, const TableEntry& table, Scanned form, size_t most,
+absl::Status ScanSome(Router& router, const TableEntry& table, Scanned form, size_t most,
                       ScanPlace& place, RowVisitor visit);
 
 }  // namespace embank::internal

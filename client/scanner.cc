@@ -16,7 +16,7 @@ Scanner::Scanner(std::shared_ptr<internal::Connection> connection,
     : connection_(std::move(connection)), table_(std::move(table)), batch_size_(batch_size) {}
 
 absl::StatusOr<StoredRows> Scanner::Next() {
-  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->ClusterOf(*table_));
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->RouterOf(*table_));
   StoredRows found;
   const auto keep = [&](std::span<const int64_t> ids, std::span<const std::byte* const> rows) {
     found = {{ids.begin(), ids.end()}, std::vector<float>(rows.size() * table_->dim())};
@@ -27,7 +27,7 @@ absl::StatusOr<StoredRows> Scanner::Next() {
                                       if (batch_size_ < 1)
                                         return absl::InvalidArgumentError(absl::StrCat(
                                             "batch_size must be at least 1, not ", batch_size_));
-                                      return internal::ScanSome(*cluster, table_->entry,
+                                      return internal::ScanSome(*router, table_->entry,
                                                                 internal::Scanned::kFloats,
                                                                 batch_size_, place_, keep);
                                     })));

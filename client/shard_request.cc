@@ -24,17 +24,19 @@ void WriteArray(const ShardRequest& request, std::vector<T> Share::*array, wire:
 }  // namespace
 
 std::vector<ShardRequest> RoutePiece(const Piece& piece, std::span<const BatchPlan* const> plans,
-                                     const Layout& layout, EmptyCuts empty_cuts) {
+                                     const Cluster& cluster, EmptyParts empty_parts) {
+  const Layout& layout = cluster.layout;
   std::vector<ShardRequest> requests(layout.members.size());
   for (size_t member = 0; member < requests.size(); ++member) requests[member].member = member;
   for (const Cut& cut : piece) {
-    if (cut.begin == cut.end && empty_cuts == EmptyCuts::kSendToOneShard) {
-      requests[layout.owners[0]].parts.push_back({cut.plan, {}});
-    }
     std::vector<Share> shares = plans[cut.plan]->Route(cut.begin, cut.end, layout);
     for (ShardRequest& request : requests) {
       Share& share = shares[request.member];
-      if (share.ids.empty()) continue;
+      const bool gets_empty = empty_parts == EmptyParts::kAll
+                                  ? layout.HasPartitions(request.member)
+                                  : empty_parts == EmptyParts::kOneIfNoneHasAny &&
+                                        cut.begin == cut.end && request.member == layout.owners[0];
+      if (!cluster.endpoints[request.member] || (share.ids.empty() && !gets_empty)) continue;
       request.value_bytes += share.rows.size() * plans[cut.plan]->row_bytes();
       request.parts.push_back({cut.plan, std::move(share)});
     }

@@ -27,11 +27,16 @@ struct ShardRequest {
   size_t value_bytes = 0;  // Of the rows that go to or come from the shard.
 };
 
-// What becomes of a cut that has no IDs.
-enum class EmptyCuts { kSkip, kSendToOneShard };
+// Which shards get a part for a cut although they have none of its IDs.
+enum class EmptyParts {
+  kNone,
+  kOneIfNoneHasAny,  // The owner of partition 0.
+  kAll,              // That have partitions.
+};
 
+// It leaves out members that have no endpoint.
 std::vector<ShardRequest> RoutePiece(const Piece& piece, std::span<const BatchPlan* const> plans,
-                                     const Layout& layout, EmptyCuts empty_cuts);
+                                     const Cluster& cluster, EmptyParts empty_parts);
 
 // Writes all but the values. `tables` goes by plan.
 void EncodeParts(const ShardRequest& request, std::span<TableState* const> tables,
@@ -42,12 +47,12 @@ void EncodeParts(const ShardRequest& request, std::span<TableState* const> table
 template <typename Header, typename Extra>
 wire::Call MakeCall(const Cluster& cluster, const ShardRequest& request,
                     std::span<TableState* const> tables, Header& header, Extra add_arrays) {
-  wire::Endpoint* const endpoint = cluster.endpoints[request.member].get();
-  std::shared_ptr<wire::LocalChannel> channel = endpoint->LeaseChannel();
+  std::shared_ptr<wire::LocalChannel> channel = cluster.LeaseChannel(request.member);
   wire::MessageWriter writer(channel);
   EncodeParts(request, tables, *header.mutable_parts(), writer);
   add_arrays(writer, channel != nullptr);
-  return {endpoint, std::move(writer).Finish(header), request.value_bytes, std::move(channel)};
+  return {cluster.endpoints[request.member].get(), std::move(writer).Finish(header),
+          request.value_bytes, std::move(channel), request.member};
 }
 
 // Catches up with the steps that other clients have taken, as given in the reply to `request`.

@@ -27,12 +27,12 @@ int64_t Table::step() const { return state_->step; }
 int64_t Table::stored_rows() const { return state_->stored_rows; }
 
 absl::Status Table::Refresh() const {
-  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->ClusterOf(*state_));
-  EMBANK_ASSIGN_OR_RETURN(const TableReport report, internal::FindTable(*cluster, name()));
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->RouterOf(*state_));
+  EMBANK_ASSIGN_OR_RETURN(const TableReport report, internal::FindTable(*router, name()));
   if (report.entry.id != state_->entry.id) {
     return AboutTable(name(), absl::NotFoundError("it was replaced, so open it again"));
   }
-  connection_->Adopt(*cluster, report);
+  connection_->Adopt(*router, report);
   return absl::OkStatus();
 }
 
@@ -62,16 +62,16 @@ absl::Status Table::UpdateBags(absl::Span<const int64_t> ids, const Bags& bags,
 }
 
 absl::StatusOr<int64_t> Table::Delete(absl::Span<const int64_t> ids) const {
-  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->ClusterOf(*state_));
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->RouterOf(*state_));
   EMBANK_RETURN_IF_ERROR(connection_->WaitForTurn());
-  return internal::DeleteRows(*cluster, *state_, ids, connection_->writers());
+  return internal::DeleteRows(*router, *state_, ids, connection_->writers());
 }
 
 absl::StatusOr<int64_t> Table::Evict(int64_t idle_steps) const {
-  EMBANK_ASSIGN_OR_RETURN(const auto cluster, connection_->ClusterOf(*state_));
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->RouterOf(*state_));
   EMBANK_RETURN_IF_ERROR(connection_->WaitForTurn());
   EMBANK_RETURN_IF_ERROR(Refresh());  // Other clients may have taken steps.
-  return internal::EvictRows(*cluster, *state_, idle_steps, connection_->writers());
+  return internal::EvictRows(*router, *state_, idle_steps, connection_->writers());
 }
 
 Scanner Table::Scan(int64_t batch_size) const { return {connection_, state_, batch_size}; }

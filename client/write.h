@@ -6,7 +6,7 @@
 #include <embank/client.h>
 
 #include "client/arguments.h"
-#include "client/cluster.h"
+#include "client/router.h"
 #include "client/writer_pool.h"
 #include "common/merged_rows.h"
 
@@ -14,7 +14,7 @@ namespace embank::internal {
 
 // Checks all the writes and then sends them together: as updates for Merge::kSum, as assignments
 // for Merge::kKeepLast.
-absl::Status RunWrites(const Cluster& cluster, std::span<const WriteArguments> writes, Merge merge,
+absl::Status RunWrites(Router& router, std::span<const WriteArguments> writes, Merge merge,
                        const ClientOptions& options, WriterPool& writers);
 
 }  // namespace embank::internal

@@ -31,17 +31,18 @@ void Round::Answer(size_t index, absl::StatusOr<Message> reply) {
   call.refused = call.attempts == 1 && IsRefusal(reply.status());
   call.reply = reply.ok() ? std::move(reply) : About(ShardName(call), reply.status());
   if (call.reply.ok() && options.on_reply) options.on_reply(index);
-  if (!call.reply.ok() && options.all_or_none) called_off = true;
+  if (options.ends_all && options.ends_all(call))
+    call_off_at = std::min(call_off_at, After(options.grace));
 }
 
 void Round::Doubt() {
   if (!options.is_outdated || Clock::now() < next_doubt || IsOver()) return;
-  called_off = options.is_outdated();
+  if (options.is_outdated()) call_off_at = Clock::now();
   next_doubt = After(absl::Milliseconds(200));
 }
 
 bool Round::IsOver() const {
-  return called_off || Clock::now() >= deadline || InterruptScope::Interrupted();
+  return IsCalledOff() || Clock::now() >= deadline || InterruptScope::Interrupted();
 }
 
 void Round::GiveUp(size_t index, const std::string& connection_failure) const {
@@ -49,10 +50,11 @@ void Round::GiveUp(size_t index, const std::string& connection_failure) const {
   if (InterruptScope::Interrupted()) {
     call.reply = absl::CancelledError("interrupted while calling " + ShardName(call));
     call.refused = call.attempts == 0;
-  } else if (called_off) {
+  } else if (IsCalledOff()) {
     call.reply =
         absl::FailedPreconditionError("the call to " + ShardName(call) + " was called off");
     call.called_off = true;
+    call.refused = call.attempts == 0;
   } else if (!connection_failure.empty()) {
     call.reply = absl::UnavailableError(
         absl::StrCat(ShardName(call), " cannot be reached: ", connection_failure));

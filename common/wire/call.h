@@ -24,7 +24,7 @@ struct Call {
   absl::StatusOr<Message> reply = absl::UnknownError("not called");
   int attempts = 0;
   bool refused = false;     // It had no effect: it was not sent, or its only attempt got a no.
-  bool called_off = false;  // It was ended by is_outdated or all_or_none.
+  bool called_off = false;  // It was ended by is_outdated or ends_all.
 };
 
 enum class Retry { kUntilTimeout, kNever };
@@ -38,7 +38,9 @@ struct CallOptions {
   // Asked now and then while a shard cannot be reached or does not answer. A yes ends the
   // unfinished calls with FAILED_PRECONDITION.
   std::function<bool()> is_outdated = {};
-  bool all_or_none = false;  // The first call that fails ends the others in that way too.
+  // Asked as each call is answered. A yes ends the others in that way too, after `grace`.
+  std::function<bool(const Call&)> ends_all = {};
+  absl::Duration grace = {};
 };
 
 // Makes all the calls at once, and returns when each has a reply or an error.

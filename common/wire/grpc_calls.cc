@@ -129,12 +129,12 @@ class FanOut {
   // Returns when it should next be called.
   Deadline StartDueAttempts() {
     const Deadline now = Clock::now();
-    Deadline wake = round_.deadline;
+    Deadline wake = std::min(round_.deadline, round_.call_off_at);
     for (size_t i = 0; i < round_.calls.size(); ++i) {
       if (states_[i].finished) continue;
       if (states_[i].next_attempt <= now) {
         if (states_[i].channel) round_.Doubt();  // This is not its first attempt.
-        if (round_.called_off) return now;
+        if (round_.IsCalledOff()) return now;
         Start(i);
       }
       wake = std::min(wake, states_[i].next_attempt);
@@ -191,7 +191,8 @@ class FanOut {
     Call& call = round_.calls[index];
     State& state = states_[index];
     // A connection that is still being made is left to finish, for the next call's sake.
-    if (state.in_flight > 0 && state.channel->GetState(false) == GRPC_CHANNEL_READY) {
+    if (state.in_flight > 0 && !round_.IsCalledOff() &&
+        state.channel->GetState(false) == GRPC_CHANNEL_READY) {
       call.endpoint->Distrust(state.channel);
     }
     // A recent failure counts even if the timeout caught the next attempt in flight.

@@ -25,9 +25,10 @@ struct Round {
 
   // Asks options.is_outdated, unless that was done a moment ago.
   void Doubt();
+  bool IsCalledOff() const { return Clock::now() >= call_off_at; }
   bool IsOver() const;
 
-  bool called_off = false;
+  Deadline call_off_at = Deadline::max();
   Deadline next_doubt = {};
 };
 

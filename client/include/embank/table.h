@@ -21,7 +21,8 @@ struct TableState;
 
 struct ScanPlace {
   uint64_t generation = 0;
-  size_t shard = 0;
+  std::vector<bool> scanned;  // For each partition.
+  bool ended = false;
   uint32_t partition = 0;
   uint64_t cursor = 0;
 };
