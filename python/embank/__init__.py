@@ -34,6 +34,7 @@ from embank._errors import (
     UnavailableError,
 )
 from embank._files import latest_checkpoint
+from embank._group import Group
 from embank._keys import hash_keys
 from embank._local import LocalCluster
 from embank._pending import Pending
@@ -65,6 +66,7 @@ __all__ = [
     "FailedPreconditionError",
     "FileError",
     "FilePermissionError",
+    "Group",
     "InvalidArgumentError",
     "InvalidTypeError",
     "LocalCluster",

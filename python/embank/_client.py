@@ -21,6 +21,7 @@ from embank._errors import (
     StaleClientError,
 )
 from embank._files import FilePath
+from embank._group import Group, Reduce
 from embank._pending import Abandoned, Pending
 from embank._specs import Adagrad, DType, Initializer, Normal, Optimizer, TableSpec, checked_name
 from embank._table import Table
@@ -94,6 +95,10 @@ def _read_addresses(addresses: str | Iterable[str] | None) -> tuple[str, ...]:
             "no addresses were given and EMBANK_CLUSTER is not set; give the shards' addresses, "
             "run this under `embank local`, or start an embank.LocalCluster"
         )
+    return _listed(addresses)
+
+
+def _listed(addresses: str | Iterable[str]) -> tuple[str, ...]:
     if isinstance(addresses, str):
         addresses = [part.strip() for part in addresses.split(",") if part.strip()]
     listed = tuple(addresses) if isinstance(addresses, Iterable) else (addresses,)
@@ -127,8 +132,9 @@ class Client:
 
     @property
     def addresses(self) -> list[str]:
-        """The addresses of all the cluster's shards."""
-        return list(self._reference.addresses)
+        """The addresses of all the cluster's shards, as of this client's latest call."""
+        members = [] if self._connected is None else self._connected.addresses
+        return members or list(self._reference.addresses)
 
     @property
     def transports(self) -> list[str]:
@@ -220,6 +226,38 @@ class Client:
         """`update_many` in the background. The arguments are copied, and may be reused at once."""
         return self._start([copy_update(update) for update in self._updates(items, lr)])
 
+    def group(self, name: str, *, rank: int, world_size: int, reduce: Reduce = "mean") -> Group:
+        """A rank's place in a synchronous group. It asks nothing of the shards, and waits for none.
+
+        Args:
+            name: The same on all the ranks, and not that of another job on the cluster.
+            rank: From 0 to `world_size - 1`.
+            reduce: "mean" or "sum", over all the ranks, also those that lack an ID.
+        """
+        return Group(self, name, rank, world_size, reduce)
+
+    def add_shards(self, addresses: str | Iterable[str], *, progress: bool | None = None) -> int:
+        """Makes blank shards members, while training goes on, and returns the partitions moved.
+
+        It moves the fewest that share the rows out by the shards' memory limits. If it is cut
+        short, by Ctrl-C too, nothing is lost and it can be called again.
+
+        Args:
+            addresses: As for `connect`. `embank serve` starts a blank shard.
+            progress: Whether to show a bar; by default, on a terminal.
+        """
+        with _files.progress_bar("moving", " partitions", progress, scale=False) as show:
+            return self._handle().add_shards(_listed(addresses), show)
+
+    def remove_shards(self, addresses: str | Iterable[str], *, progress: bool | None = None) -> int:
+        """Moves these shards' partitions to the others, like `add_shards`. Then they are blank.
+
+        If the rows would not fit, it raises `MemoryError` and moves none. An address that is no
+        member's is passed over.
+        """
+        with _files.progress_bar("moving", " partitions", progress, scale=False) as show:
+            return self._handle().remove_shards(_listed(addresses), show)
+
     def flush(self) -> None:
         """Waits for all background writes, and raises a failure that nobody else will hear of."""
         self._drain(self._handle())
@@ -266,9 +304,7 @@ class Client:
         """
         self._abandoned.discard()  # What they wrote is about to be replaced.
         with _files.progress_bar("restoring", "B", progress) as show:
-            extra = _native.restore(self._handle(), _files.encoded(path), show)
-        self._note_addresses()
-        return extra
+            return _native.restore(self._handle(), _files.encoded(path), show)
 
     def import_table(
         self,
@@ -315,7 +351,6 @@ class Client:
         """
         self._abandoned.discard(StaleClientError)
         self._handle().reconnect()
-        self._note_addresses()
 
     def close(self) -> None:
         """Waits for background calls and closes the connections. Later calls fail."""
@@ -325,6 +360,7 @@ class Client:
             self._abandoned.check(leave_running=0)
         finally:
             self._closed = True
+            self._reference = dataclasses.replace(self._reference, addresses=tuple(self.addresses))
             if _clients.get(self._reference.token) is self:
                 del _clients[self._reference.token]
             if self._connected is not None:
@@ -341,7 +377,7 @@ class Client:
 
     def __reduce__(self) -> tuple[Any, ...]:
         reference = self._reference
-        return _unpickle, (_PICKLE_FORMAT, reference.token, reference.addresses, reference.options)
+        return _unpickle, (_PICKLE_FORMAT, reference.token, (*self.addresses,), reference.options)
 
     def __deepcopy__(self, memo: object) -> "Client":
         return self
@@ -365,14 +401,7 @@ class Client:
                     options["transport"] == "grpc",
                     _native.DType[options["wire_dtype"]],
                 )
-                self._note_addresses()
             return self._connected
-
-    def _note_addresses(self) -> None:
-        if self._connected is not None:
-            self._reference = dataclasses.replace(
-                self._reference, addresses=tuple(self._connected.addresses)
-            )
 
     def _drain(self, handle: _native.Client) -> None:
         """Waits for the background writes and prefetches, in a way that Ctrl-C ends."""

@@ -60,13 +60,15 @@ def joined(words: Iterable[str]) -> tuple[bytes, Ids]:
 
 
 @contextmanager
-def progress_bar(verb: str, unit: str, wanted: bool | None) -> Iterator[Callable[[int, int], None]]:
+def progress_bar(
+    verb: str, unit: str, wanted: bool | None, *, scale: bool = True
+) -> Iterator[Callable[[int, int], None]]:
     """By default it shows on a terminal or in a notebook, once the work has taken a second."""
     from tqdm.auto import tqdm
 
     hidden = None if wanted is None else not wanted
     delay = 0 if wanted else 1
-    with tqdm(desc=verb, unit=unit, unit_scale=True, disable=hidden, delay=delay) as bar:
+    with tqdm(desc=verb, unit=unit, unit_scale=scale, disable=hidden, delay=delay) as bar:
 
         def show(done: int, total: int) -> None:
             bar.total = total or None

@@ -78,13 +78,13 @@ def about(name: str, problem: str) -> str:
     return f"table {json.dumps(name, ensure_ascii=False)}: {problem}"
 
 
-def checked_name(name: str) -> str:
+def checked_name(name: str, of: str = "table") -> str:
     if not isinstance(name, str):
-        raise InvalidTypeError(f"a table's name is a str, not {name!r}")
+        raise InvalidTypeError(f"a {of}'s name is a str, not {name!r}")
     try:
         name.encode()
     except UnicodeEncodeError:
-        raise InvalidArgumentError(f"the table name {name!r} is not valid text") from None
+        raise InvalidArgumentError(f"the {of} name {name!r} is not valid text") from None
     return name
 
 

@@ -1,13 +1,15 @@
-// Connecting, and the calls on the catalog.
+// Connecting, and the calls on the catalog and the layout.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
 
 #include <string>
+#include <utility>
 #include <vector>
 
 #include <embank/client.h>
 
+#include "python/native/bar.h"
 #include "python/native/bindings.h"
 #include "python/native/waiting.h"
 
@@ -26,6 +28,15 @@ Client Connect(const std::vector<std::string>& addresses, double timeout, bool p
 Table CreateTable(const Client& client, const TableSpec& spec, bool exist_ok, bool replace) {
   return CallForValue(
       [&] { return client.CreateTable(spec, {.exist_ok = exist_ok, .replace = replace}); });
+}
+
+template <auto Change>
+int64_t Reshard(const Client& client, const std::vector<std::string>& addresses,
+                nb::callable show) {
+  Bar bar(std::move(show));
+  absl::StatusOr<int64_t> moved;
+  bar.Run([&] { return (moved = (client.*Change)(addresses, {bar.progress()})).status(); });
+  return *moved;
 }
 
 }  // namespace
@@ -52,6 +63,8 @@ nb::class_<Client> BindClient(nb::module_& module) {
            [](const Client& client, const std::string& name) {
              Call([&] { return client.DropTable(name); });
            })
+      .def("add_shards", Reshard<&Client::AddShards>)
+      .def("remove_shards", Reshard<&Client::RemoveShards>)
       .def("reconnect", [](const Client& client) { Call([&] { return client.Reconnect(); }); })
       .def("close", [](const Client& client) { WithoutGil([&] { client.Close(); }); });
 }

@@ -8,6 +8,7 @@
 #include <utility>
 #include <vector>
 
+#include "python/native/bar.h"
 #include "python/native/bindings.h"
 #include "python/native/waiting.h"
 
@@ -17,27 +18,6 @@ namespace {
 std::string ToString(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 nb::bytes ToBytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
-
-// Hands a call's progress to `show(done, total)` whenever Python gets to run.
-class Bar {
- public:
-  explicit Bar(nb::callable show) : show_(std::move(show)) {}
-
-  Progress progress() {
-    return [this](int64_t done, int64_t total) { latest_ = {done, total}; };
-  }
-
-  template <typename Function>
-  void Run(Function call) {
-    const auto tick = [this] { show_(latest_.first, latest_.second); };
-    Call(call, tick);
-    tick();
-  }
-
- private:
-  nb::callable show_;
-  std::pair<int64_t, int64_t> latest_;
-};
 
 void Save(const Client& client, const nb::bytes& path, const nb::bytes& extra,
           std::optional<std::vector<std::string>> tables, std::optional<int64_t> keep_last,

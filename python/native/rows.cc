@@ -1,15 +1,18 @@
 // The calls that move rows, in the foreground and the background.
 #include <nanobind/stl/optional.h>
+#include <nanobind/stl/string.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
 #include <optional>
+#include <string>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include <embank/client.h>
+#include <embank/group.h>
 
 #include "common/deadline.h"
 #include "python/native/bindings.h"
@@ -91,6 +94,25 @@ class BackgroundCall {
   Pending pending_;
 };
 
+Group JoinGroup(const Client& client, const std::string& name, int64_t rank, int64_t world_size,
+                bool mean) {
+  const GroupOptions options{rank, world_size, mean ? Reduce::kMean : Reduce::kSum};
+  return CallForValue([&] { return client.JoinGroup(name, options); });
+}
+
+// The calls that a Client and a Group have in common.
+template <typename Sender>
+void BindUpdates(nb::class_<Sender> sender) {
+  sender
+      .def("update",
+           [](const Sender& self, const Updates& updates) {
+             Call([&] { return self.UpdateMany(ToItems(updates)); });
+           })
+      .def("update_async", [](const Sender& self, const Updates& updates) {
+        return BackgroundCall(self.UpdateManyAsync(ToItems(updates)), {}, updates);
+      });
+}
+
 }  // namespace
 
 void BindRows(nb::module_& module, nb::class_<Client>& client) {
@@ -111,10 +133,6 @@ void BindRows(nb::module_& module, nb::class_<Client>& client) {
            [](const Client& self, const Lookups& lookups) {
              Call([&] { return self.LookupMany(ToItems(lookups)); });
            })
-      .def("update",
-           [](const Client& self, const Updates& updates) {
-             Call([&] { return self.UpdateMany(ToItems(updates)); });
-           })
       .def("lookup_async",
            [](const Client& self, const Lookups& lookups) {
              return BackgroundCall(self.LookupManyAsync(ToItems(lookups)), lookups, {});
@@ -123,9 +141,9 @@ void BindRows(nb::module_& module, nb::class_<Client>& client) {
            [](const Client& self, const Lookups& lookups) {
              return BackgroundCall(self.PrefetchMany(ToItems(lookups)), lookups, {});
            })
-      .def("update_async", [](const Client& self, const Updates& updates) {
-        return BackgroundCall(self.UpdateManyAsync(ToItems(updates)), {}, updates);
-      });
+      .def("join_group", JoinGroup);
+  BindUpdates(client);
+  BindUpdates(nb::class_<Group>(module, "Group"));
   module.def("assign", [](const Table& table, const Ids& ids, const Values& values) {
     Call([&] { return table.Assign(SpanOf(ids), SpanOf(values)); });
   });

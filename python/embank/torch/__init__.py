@@ -8,7 +8,7 @@ A table stands where a `Parameter` would: `backward()` gathers its gradient, and
 sends that to the shards, which apply the optimizer that the table was created with.
 """
 
-from embank.torch._checkpoints import load_state, restore, save
+from embank.torch._checkpoints import load_state, restore, restore_tables, save
 from embank.torch._modules import Embedding, EmbeddingBag, EmbeddingBagCollection
 from embank.torch._optimizer import Optimizer, clip_grad_norm_
 
@@ -20,6 +20,7 @@ __all__ = [
     "clip_grad_norm_",
     "load_state",
     "restore",
+    "restore_tables",
     "save",
 ]
 

@@ -45,7 +45,7 @@ def save(
     client = _client_of(model)
 
     def write() -> None:
-        states = [one.state_dict() for one in (model, *_flat(others))]
+        states = [one.state_dict() for one in (_unwrapped(model), *_flat(others))]
         file = io.BytesIO()
         torch.save({"embank.torch": _FORMAT, "states": states, "extra": extra}, file)
         try:  # Now, and not on the day that it is needed.
@@ -66,21 +66,28 @@ def restore(
 
     Under `torch.distributed` every rank must call it.
     """
-    client = _client_of(model)
+    state = restore_tables(path, _client_of(model), progress=progress)
+    return load_state(state, model, *others)
+
+
+def restore_tables(path: FilePath, client: Client, *, progress: bool | None = None) -> bytes:
+    """The first half of `restore`, which needs no model. It returns what `load_state` takes.
+
+    A new process cannot open tables on a cluster that has lost a shard. So it calls this, then
+    builds its model, and then calls `load_state`. Under `torch.distributed` every rank must call
+    it, and only rank 0 reads `path`.
+    """
     client._abandoned.discard()
     state = _on_first_rank(lambda: client.restore(path, progress=progress))
     if _is_distributed() and ranks.get_rank() != 0:
         client.reconnect()
-    return load_state(state, model, *others)
+    return state
 
 
 def load_state(state: bytes, model: torch.nn.Module, *others: Stateful) -> Any:
-    """The second half of `restore`, for what `Client.restore` returned.
-
-    A new process on a broken cluster restores first, then builds its model, and then calls this.
-    """
+    """The second half of `restore`, for what `restore_tables` or `Client.restore` returned."""
     saved = _read(state)
-    targets = [model, *_flat(others)]
+    targets = [_unwrapped(model), *_flat(others)]
     if len(saved["states"]) != len(targets):
         raise InvalidArgumentError(
             f"the checkpoint has the state of a model and {len(saved['states']) - 1} more, but "
@@ -106,6 +113,11 @@ def _read(state: bytes) -> dict[str, Any]:
     if version > _FORMAT:
         raise FailedPreconditionError("the checkpoint is from a newer embank; upgrade this one")
     return dict(saved)
+
+
+def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
+    """So that a checkpoint of several ranks also loads in one process, and the other way round."""
+    return model.module if isinstance(model, torch.nn.parallel.DistributedDataParallel) else model
 
 
 def _flat(others: tuple[Any, ...]) -> list[Stateful]:

@@ -33,6 +33,7 @@ class TableGradient:
         leaf: What an optimizer holds. Its `.grad` has a row for each distinct ID; with none it is
             empty, not None, because a GradScaler insists on finding some gradient.
         optimizers: Those that will send it.
+        synchronous: Whether the latest of them has it averaged over the ranks, if there are any.
         steps: How many times one has.
     """
 
@@ -42,6 +43,7 @@ class TableGradient:
         self._pieces: list[Piece] = []
         self._ids: Ids | None = None  # None until it is used.
         self.optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
+        self.synchronous = False
         self.steps = 0
         with torch.inference_mode(False):
             self._zero = torch.zeros((), dtype=torch.float32, device="cpu")
@@ -57,10 +59,14 @@ class TableGradient:
         with self._lock:
             self._pieces.append(piece)
 
-    def take(self) -> Piece | None:
-        """The gradient, which is then cleared. None if no backward pass has reached the table."""
+    def peek(self) -> Piece | None:
+        """The gradient, or None if no backward pass has reached the table."""
         with self._lock:
-            summed = self._summed()
+            return self._summed()
+
+    def take(self) -> Piece | None:
+        """The same, which is then cleared."""
+        summed = self.peek()
         self.clear()
         return summed
 

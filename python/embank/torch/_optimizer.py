@@ -6,12 +6,16 @@ from typing import Any
 import torch
 
 from embank._client import Client, UpdateItem
-from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from embank._errors import InvalidArgumentError, InvalidTypeError
+from embank._gradients import Piece
 from embank._specs import about
 from embank._table import Table
 from embank.torch._base import TableModule
 from embank.torch._eager import never_compiled
 from embank.torch._gradient import TableGradient
+from embank.torch._norms import norms_of_means
+from embank.torch._ranks import current_ranks
+from embank.torch._team import Team
 
 Model = torch.nn.Module | Iterable[torch.nn.Module]
 
@@ -38,11 +42,14 @@ class Optimizer(torch.optim.Optimizer):
     The shards apply the optimizer that each table was created with. There is a parameter group for
     each table, whose "lr" starts at the table's rate, so schedulers and a GradScaler work as usual.
 
+    Under `torch.distributed` the ranks' gradients are averaged and make one step, as the dense ones
+    do in DistributedDataParallel. Every rank must then build it, and call each `step()`.
+
     Args:
         model: A module or several, with embank modules anywhere inside.
         lr: A rate for all the tables, in place of their own.
-        synchronous: Under `torch.distributed` with several ranks this must be False, which says
-            that each rank's update may be applied as it arrives, and is not averaged.
+        synchronous: False lets each rank's update apply as it arrives, as a step of its own. No
+            rank then waits for another.
         background: Makes `step()` return before the shards have answered. A failure is then raised
             by the client's next call. A forward pass that was not prefetched waits for the steps
             before it.
@@ -58,14 +65,14 @@ class Optimizer(torch.optim.Optimizer):
         synchronous: bool = True,
         background: bool = False,
     ) -> None:
-        self._tables = _tables_of(_modules_of(model))
+        modules = _modules_of(model)
+        self._tables = _tables_of(modules)
         self._synchronous = synchronous
         self._background = background
         if not self._tables:
             raise InvalidArgumentError("the model has no embank.torch module in it")
-        self._check_ranks()
         if background:
-            self._check_one_client_each(_modules_of(model))
+            self._check_one_client_each(modules)
         groups = [
             {
                 "params": [gradient.leaf],
@@ -77,12 +84,16 @@ class Optimizer(torch.optim.Optimizer):
         super().__init__(groups, {"lr": groups[0]["lr"]})
         for gradient in self._tables:
             gradient.optimizers.add(self)
+            gradient.synchronous = synchronous
+        self._team: Team | None = None
+        self._current_team()  # Now, so that a rank that dies before the first step is named too.
 
     @never_compiled
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
         """Updates each table that a backward pass has reached since the last step.
 
-        It uses the gradients up, even if they are refused or a GradScaler makes it skip.
+        It uses the gradients up, even if they are refused or a GradScaler makes it skip. A NaN or
+        an overflow on one rank has the same effect on all.
         """
         with torch.enable_grad():
             loss = None if closure is None else closure()
@@ -95,26 +106,43 @@ class Optimizer(torch.optim.Optimizer):
         return loss
 
     def _send(self) -> None:
-        self._check_ranks()
+        team = self._current_team()
         for table in self._tables.values():
             table.client._handle()  # Raises an earlier step's failure, and keeps these gradients.
-        taken = [(table, gradient, gradient.take()) for gradient, table in self._tables.items()]
-        if getattr(self, "found_inf", False):
+        pieces = [self._unscaled(gradient.take()) for gradient in self._tables]
+        rates = [float(group["lr"]) for group in self.param_groups]
+        overflowed = bool(getattr(self, "found_inf", False))
+        if team is not None:
+            pieces = team.agree(self, pieces, rates, overflowed)
+        if overflowed:
             return
-        scale = getattr(self, "grad_scale", None)
         by_client: dict[Client, list[UpdateItem]] = {}
-        for (table, gradient, piece), group in zip(taken, self.param_groups, strict=True):
-            if piece is None:
-                continue
-            gradient.steps += 1
-            gradients = piece.gradients if scale is None else piece.gradients * (1 / float(scale))
-            item = (table, piece.ids, gradients, float(group["lr"]))
-            by_client.setdefault(table.client, []).append(item)
+        for (gradient, table), piece, rate in zip(self._tables.items(), pieces, rates, strict=True):
+            if piece is not None:
+                gradient.steps += 1
+                item = (table, piece.ids, piece.gradients, rate)
+                by_client.setdefault(table.client, []).append(item)
         for client, items in by_client.items():
+            sender = client if team is None else team.groups[client]
             if self._background:  # The arrays are ours alone, so they need no copy.
-                client._start(client._updates(items, None))
+                sender._start(client._updates(items, None))
             else:
-                client.update_many(items)
+                sender.update_many(items)
+
+    def _unscaled(self, piece: Piece | None) -> Piece | None:
+        scale = getattr(self, "grad_scale", None)
+        if piece is None or scale is None or getattr(self, "found_inf", False):
+            return piece
+        return Piece(piece.ids, piece.gradients * (1 / float(scale)))
+
+    def _current_team(self) -> Team | None:
+        """The process group may begin or end during the optimizer's life."""
+        ranks = current_ranks() if self._synchronous else None
+        if ranks is None:
+            self._team = None
+        elif self._team is None or self._team.ranks is not ranks:
+            self._team = Team(ranks, list(self._tables.values()))
+        return self._team
 
     def flush(self) -> None:
         """Waits until the shards have applied every background step, or raises its failure."""
@@ -144,26 +172,28 @@ class Optimizer(torch.optim.Optimizer):
                 problem = "with background=True, all modules over it must use one client"
                 raise InvalidArgumentError(about(module.table.name, problem))
 
-    def _check_ranks(self) -> None:
-        ranks = torch.distributed
-        distributed = ranks.is_available() and ranks.is_initialized() and ranks.get_world_size() > 1
-        if self._synchronous and distributed:
-            raise FailedPreconditionError(
-                "embank does not average a table's gradients over ranks; to let each rank's update "
-                "apply as it arrives, use embank.torch.Optimizer(model, synchronous=False)"
-            )
-
 
 def clip_grad_norm_(
     model: Model, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
 ) -> torch.Tensor:
     """`torch.nn.utils.clip_grad_norm_` over the model's parameters and its tables together.
 
-    Returns the norm before clipping. A repeated ID counts once, with its gradients summed.
+    Returns the norm before clipping. A repeated ID counts once, with its gradients summed. Under
+    `torch.distributed` it is the norm of the ranks' mean gradient, and every rank must call this.
     """
     modules = _modules_of(model)
     dense = dict.fromkeys(parameter for module in modules for parameter in module.parameters())
-    leaves = [gradient.leaf for gradient in _tables_of(modules) if gradient.leaf.numel() > 0]
-    return torch.nn.utils.clip_grad_norm_(
+    tables = _tables_of(modules)
+    ranks = current_ranks() if any(gradient.synchronous for gradient in tables) else None
+    shared = {one: table for one, table in tables.items() if ranks and one.synchronous}
+    leaves = [one.leaf for one in tables if one not in shared and one.leaf.numel() > 0]
+    for norm in norms_of_means(ranks, shared, float(norm_type)) if ranks else []:
+        leaves.append(torch.zeros_like(norm))  # It stands in for the table.
+        leaves[-1].grad = norm
+    total = torch.nn.utils.clip_grad_norm_(
         [*dense, *leaves], max_norm, norm_type, error_if_nonfinite
     )
+    for gradient in shared:
+        if gradient.leaf.grad is not None:
+            gradient.leaf.grad.mul_((max_norm / (total + 1e-6)).clamp(max=1).cpu())
+    return total

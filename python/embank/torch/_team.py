@@ -1,0 +1,111 @@
+"""What the ranks settle among themselves before they send a synchronous step to the shards."""
+
+import inspect
+import math
+import uuid
+
+import numpy as np
+import torch
+
+from embank._errors import FailedPreconditionError, InvalidArgumentError
+from embank._gradients import Piece
+from embank._specs import about
+from embank._table import Table
+from embank.torch._ranks import Ranks, timeout_of
+
+
+class Team:
+    """One optimizer, on all the ranks. Building it takes them all.
+
+    Attributes:
+        groups: For each of the tables' clients.
+    """
+
+    def __init__(self, ranks: Ranks, tables: list[Table]) -> None:
+        self.ranks = ranks
+        self._tables = tables
+        self._timeout = timeout_of(tables)
+        own = (uuid.uuid4().hex[:16], [(table.name, table._id) for table in tables])
+        proposals = ranks.gather("embank.torch.Optimizer()", own, math.inf)
+        self._name, first = proposals[0]
+        for rank, (_, theirs) in enumerate(proposals):
+            if theirs != first:
+                raise FailedPreconditionError(
+                    f"rank 0 has the tables {[name for name, _ in first]}, and rank {rank} has "
+                    f"others, {[name for name, _ in theirs]}; all ranks must connect to one "
+                    "cluster and open the same tables in the same order, with exist_ok, not replace"
+                )
+        self.groups = {
+            client: client.group(
+                f"torch/{self._name}/{number}", rank=ranks.rank, world_size=ranks.size
+            )
+            for number, client in enumerate(dict.fromkeys(table.client for table in tables))
+        }
+
+    def agree(
+        self,
+        optimizer: torch.optim.Optimizer,
+        pieces: list[Piece | None],
+        rates: list[float],
+        overflowed: bool,
+    ) -> list[Piece | None]:
+        """This rank's part for each table, or None where no rank is to send one.
+
+        What the shards would refuse of one rank is raised on all, so that none is left waiting.
+        """
+        own = {
+            "overflowed": overflowed,
+            "problem": None if overflowed else self._first_not_finite(pieces),
+            "used": [int(piece is not None) for piece in pieces],
+            "rates": [repr(rate) for rate in rates],
+        }
+        reports = self.ranks.gather(f"step() of optimizer {self._name}", own, self._timeout)
+        if any(report["overflowed"] for report in reports):
+            if not overflowed:
+                _tell_scaler_of_overflow(optimizer)
+            return [None] * len(pieces)
+        for report in reports:
+            if report["problem"]:
+                raise InvalidArgumentError(report["problem"])
+
+        parts: list[Piece | None] = [None] * len(pieces)
+        for index, table in enumerate(self._tables):
+            if any(report["used"][index] for report in reports):
+                _check_same_rate(table, [report["rates"][index] for report in reports])
+                parts[index] = pieces[index] or no_gradient(table)
+        return parts
+
+    def _first_not_finite(self, pieces: list[Piece | None]) -> str | None:
+        for table, piece in zip(self._tables, pieces, strict=True):
+            if piece is not None and not np.isfinite(piece.gradients).all():
+                row, column = np.argwhere(~np.isfinite(piece.gradients))[0]
+                place = f"ID {piece.ids[row]}, column {column}, on rank {self.ranks.rank}"
+                value = piece.gradients[row, column]
+                return about(table.name, f"gradient {value} for {place} is not finite")
+        return None
+
+
+def no_gradient(table: Table) -> Piece:
+    return Piece(np.empty(0, np.int64), np.empty((0, table.dim), np.float32))
+
+
+def _check_same_rate(table: Table, rates: list[str]) -> None:
+    for rank, rate in enumerate(rates):
+        if rate != rates[0]:
+            problem = f"its rate is {rates[0]} on rank 0 but {rate} on rank {rank}"
+            raise InvalidArgumentError(about(table.name, f"{problem}; give all ranks one schedule"))
+
+
+def _tell_scaler_of_overflow(optimizer: torch.optim.Optimizer) -> None:
+    """Or only the rank that overflowed would lower its scale.
+
+    DistributedDataParallel would then average dense gradients of different scales, for good. A
+    scaler hands an optimizer only a copy of its finding, so this looks for the scaler that called.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        scaler = frame.f_locals.get("self") if frame.f_code.co_name == "step" else None
+        if isinstance(scaler, torch.amp.GradScaler):
+            found: dict[object, torch.Tensor] = scaler._found_inf_per_device(optimizer)  # type: ignore[assignment]
+            found[torch.device("cpu")] = torch.ones((), dtype=torch.float32, device="cpu")
+            return
