@@ -40,6 +40,14 @@ void DoNotPreemptOnWaking() {
   if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &none);
 }
 
+// Whether any of `signals`, which are blocked, had arrived.
+bool TakePending(const sigset_t& signals) {
+  const timespec now{};
+  bool any = false;
+  while (sigtimedwait(&signals, nullptr, &now) > 0) any = true;
+  return any;
+}
+
 int64_t AvailableHostMemory() {
   const absl::StatusOr<HostMemory> memory = ReadHostMemory();
   return memory.ok() ? memory->available : std::numeric_limits<int64_t>::max();
@@ -126,9 +134,12 @@ absl::StatusOr<int> Serve(const ServeFlags& flags) {
     EMBANK_ASSIGN_OR_RETURN(directory, DataDirectory::Open(flags.data_dir));
     EMBANK_ASSIGN_OR_RETURN(shard, directory->LoadShard(std::move(options)));
   }
+  // Told to stop while it was loading: the files are as they were, so there is nothing to save.
+  if (directory && TakePending(stop_signals)) return kDone;
   const auto start = [&] {
-    return Server::Start(listen.address, *shard, peers,
-                         [&] { return directory ? directory->ForgetRows() : absl::OkStatus(); });
+    return Server::Start(listen.address, *shard, peers, [&] {
+      return directory ? directory->ForgetRows(*shard) : absl::OkStatus();
+    });
   };
   EMBANK_ASSIGN_OR_RETURN(std::unique_ptr<Server> server, start());
   listen.address.port = server->port();
@@ -148,6 +159,7 @@ absl::StatusOr<int> Serve(const ServeFlags& flags) {
     if (saved.ok()) return kDone;
     if (has_failed || !shard->CheckDevice().ok())
       return About("the rows were not saved, and are lost", saved);
+    TakePending(stop_signals);  // Those were sent before anyone could know of the failure.
     spdlog::error(
         "{}; serving on, so that no rows are lost. The next signal tries again, and then stops in "
         "any case",

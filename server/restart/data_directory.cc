@@ -8,6 +8,7 @@
 #include <utility>
 
 #include <absl/strings/str_cat.h>
+#include <embank/files.h>
 #include <spdlog/spdlog.h>
 
 #include "common/status_macros.h"
@@ -63,9 +64,12 @@ absl::StatusOr<Layout> ReadLayout(const io::Path& path) {
   return wire::FromProto(proto);
 }
 
+bool Exists(const io::Path& path) { return access(path.c_str(), F_OK) == 0 || errno != ENOENT; }
+
 absl::Status Remove(const io::Path& path) {
-  if (unlink(path.c_str()) != 0)
-    return errno == ENOENT ? absl::OkStatus() : io::SystemError("remove", path);
+  // On a disk that has turned read-only, even removing a file that is not there fails.
+  if (!Exists(path)) return absl::OkStatus();
+  if (unlink(path.c_str()) != 0) return io::SystemError("remove", path);
   EMBANK_ASSIGN_OR_RETURN(const Descriptor folder,
                           io::Open(io::FolderOf(path), O_RDONLY | O_DIRECTORY));
   return io::Sync(folder, path);
@@ -79,8 +83,6 @@ void NoteCluster(const io::Path& path, const Layout* layout) {
   if (!status.ok())
     spdlog::error("the data directory is out of date: {}", std::string(status.message()));
 }
-
-bool Exists(const io::Path& path) { return access(path.c_str(), F_OK) == 0 || errno != ENOENT; }
 
 absl::Status CannotLoad(const io::Path& path, const absl::Status& cause) {
   const char* advice = absl::IsResourceExhausted(cause)
@@ -96,12 +98,17 @@ absl::StatusOr<DataDirectory> DataDirectory::Open(const std::filesystem::path& p
   std::error_code error;
   std::filesystem::create_directories(path, error);
   if (error) return io::SystemError("create", path, error.value());
-  if (access(path.c_str(), W_OK) != 0) return io::SystemError("write", path);
   EMBANK_ASSIGN_OR_RETURN(Descriptor folder, io::Open(path, O_RDONLY | O_DIRECTORY));
   if (flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {
     return absl::FailedPreconditionError(absl::StrCat(
         "another shard is using ", Quote(path.native()), "; give each a --data-dir of its own"));
   }
+  // Only trying tells, and at the stop it would be too late. This also clears a save that was cut.
+  const io::Path partial = PartialOf(path / kRows);
+  const absl::Status writable = io::Open(partial, O_WRONLY | O_CREAT).status();
+  if (!writable.ok() && FileErrorNumber(writable) != ENOSPC)
+    return writable;  // Loading makes room.
+  unlink(partial.c_str());
   return DataDirectory(path, std::move(folder));
 }
 
@@ -124,8 +131,11 @@ absl::StatusOr<std::unique_ptr<Shard>> DataDirectory::LoadShard(ShardOptions opt
   return std::make_unique<Shard>(std::move(options));
 }
 
-absl::Status DataDirectory::ForgetRows() const {
-  EMBANK_RETURN_IF_ERROR(Remove(path_ / absl::StrCat(kRows, ".partial")));
+absl::Status DataDirectory::ForgetRows(const Shard& shard) const {
+  if (!Exists(path_ / kRows)) return absl::OkStatus();
+  // From now on only that file says that there were rows, and it may be missing or out of date.
+  if (const auto snapshot = shard.snapshot())
+    NoteCluster(path_ / kCluster, &snapshot->catalog.layout);
   return Remove(path_ / kRows);
 }
 

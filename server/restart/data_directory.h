@@ -22,7 +22,7 @@ class DataDirectory {
   absl::StatusOr<std::unique_ptr<Shard>> LoadShard(ShardOptions options) const;
 
   // Durably removes the saved rows, so that a crash cannot bring them back once they are old.
-  absl::Status ForgetRows() const;
+  absl::Status ForgetRows(const Shard& shard) const;
 
   // The shard has halted.
   absl::Status Save(const Shard& shard) const;

@@ -55,7 +55,7 @@ absl::Status WriteTo(const io::Path& path, absl::FunctionRef<absl::Status(FrameS
 }  // namespace
 
 absl::Status WriteFrames(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill) {
-  const io::Path partial = path.native() + ".partial";
+  const io::Path partial = PartialOf(path);
   absl::Status status = CatchExhaustion("the shard", [&] { return WriteTo(partial, fill); });
   if (status.ok()) status = io::Replace(partial, path);
   if (!status.ok()) unlink(partial.c_str());

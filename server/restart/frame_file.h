@@ -14,6 +14,9 @@ namespace embank {
 
 using FrameSink = absl::FunctionRef<absl::Status(const wire::Message&)>;
 
+// The file's name until it is whole.
+inline io::Path PartialOf(const io::Path& path) { return path.native() + ".partial"; }
+
 // Writes the messages that `fill` gives to its sink, none of them empty, and makes that durable.
 absl::Status WriteFrames(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill);
 
