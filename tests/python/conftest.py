@@ -3,12 +3,13 @@ import signal
 import subprocess
 import sys
 import textwrap
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
 import pytest
 
 import embank
+from embank._command import BINARY
 
 # A shell starts background jobs with SIGINT ignored, and the tests of Ctrl-C would inherit that.
 signal.signal(signal.SIGINT, signal.default_int_handler)
@@ -43,6 +44,35 @@ def table(client):
     created = client.create_table("t", 100, 4, optimizer=embank.SGD(lr=1))
     created[:] = [[i] * 4 for i in range(100)]
     return created
+
+
+class Shards:
+    """Processes that can be killed, and started blank at the same address."""
+
+    def __init__(self, stack):
+        self.stack, self.processes = stack, {}
+
+    def start(self, address="127.0.0.1:0", *flags):
+        words = [BINARY, "serve", "--quiet", "--listen", address, *flags]
+        process = self.stack.enter_context(subprocess.Popen(words, stdout=subprocess.PIPE))
+        self.stack.callback(process.kill)
+        address = process.stdout.readline().decode().split()[-1]
+        self.processes[address] = process
+        return address
+
+    def kill(self, address):
+        self.processes[address].kill()
+        self.processes[address].wait()
+
+    def restart(self, address):
+        self.kill(address)
+        self.start(address)
+
+
+@pytest.fixture
+def shards():
+    with ExitStack() as stack:
+        yield Shards(stack)
 
 
 @contextmanager

@@ -11,7 +11,7 @@ import signal
 import subprocess
 import threading
 import time
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -75,35 +75,6 @@ def counter(client, name="t", rows=100, dim=4, **options):
     """Each row is minus the sum of its gradients."""
     settings = {"init": embank.Constant(0), "optimizer": embank.SGD(lr=1), **options}
     return client.create_table(name, rows, dim, **settings)
-
-
-class Shards:
-    """Processes that can be killed, and started blank at the same address."""
-
-    def __init__(self, stack):
-        self.stack, self.processes = stack, {}
-
-    def start(self, address="127.0.0.1:0"):
-        words = [BINARY, "serve", "--quiet", "--listen", address]
-        process = self.stack.enter_context(subprocess.Popen(words, stdout=subprocess.PIPE))
-        self.stack.callback(process.kill)
-        address = process.stdout.readline().decode().split()[-1]
-        self.processes[address] = process
-        return address
-
-    def kill(self, address):
-        self.processes[address].kill()
-        self.processes[address].wait()
-
-    def restart(self, address):
-        self.kill(address)
-        self.start(address)
-
-
-@pytest.fixture
-def shards():
-    with ExitStack() as stack:
-        yield Shards(stack)
 
 
 # Going on from a checkpoint.

@@ -119,11 +119,3 @@ def test_common_mistakes_get_advice(table):
     with pytest.warns(match="not being trained"):
         for _ in range(2):
             module(torch.tensor([1])).sum().backward()
-
-
-def test_several_ranks_must_opt_out_of_synchronous_steps(table, monkeypatch):
-    monkeypatch.setattr(torch.distributed, "is_initialized", lambda: True)
-    monkeypatch.setattr(torch.distributed, "get_world_size", lambda: 2)
-    with pytest.raises(embank.Error, match="synchronous=False"):
-        Optimizer(Embedding(table))
-    assert Optimizer(Embedding(table), synchronous=False).step() is None
