@@ -143,6 +143,10 @@ absl::StatusOr<std::vector<TableReport>> ListTables(Router& router) {
   return Describe(router, Asked::kAll, "");
 }
 
+absl::Status LearnLayout(Router& router) {
+  return Describe(router, Asked::kCoordinator, "").status();
+}
+
 absl::Status DropTable(Router& router, const std::string& name) {
   EMBANK_ASSIGN_OR_RETURN(const TableReport table, Find(router, Asked::kCoordinator, name));
   return DropEntry(router, table.entry);

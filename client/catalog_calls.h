@@ -19,6 +19,9 @@ absl::StatusOr<TableReport> CreateTable(Router& router, const TableSpec& spec,
 absl::StatusOr<TableReport> FindTable(Router& router, const std::string& name);
 absl::StatusOr<std::vector<TableReport>> ListTables(Router& router);
 
+// Brings the router up to the coordinator's layout. Unlike Router::Refresh, it waits for an answer.
+absl::Status LearnLayout(Router& router);
+
 absl::Status DropTable(Router& router, const std::string& name);
 
 // The same two for a table that may be staged. Its spec is resolved.

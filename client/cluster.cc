@@ -100,6 +100,26 @@ absl::Status Form(const Endpoints& listed, const Reports& reports, absl::Duratio
   return RunControlCall(*listed[lowest], wire::kForm, wire::Encode(request), timeout).status;
 }
 
+Reports Ask(const Endpoints& endpoints, const wire::CallOptions& options) {
+  const wire::Message request = wire::Encode(v1::DescribeRequest());
+  std::vector<wire::Call> calls;
+  for (const auto& endpoint : endpoints) calls.push_back({endpoint.get(), request});
+  wire::CallAll(wire::kDescribe, calls, options);
+
+  Reports reports;
+  for (const wire::Call& call : calls) {
+    v1::DescribeReply reply;
+    absl::Status status = wire::DecodeReply(call, reply).status();
+    if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status)) {
+      status = absl::FailedPreconditionError(absl::StrCat(call.endpoint->address(),
+                                                          " does not answer like an embank shard (",
+                                                          status.ToString(), ")"));
+    }
+    reports.push_back(status.ok() ? wire::FromProto(reply) : status);
+  }
+  return reports;
+}
+
 }  // namespace
 
 void Cluster::TrySharedMemory() const {
@@ -137,40 +157,18 @@ absl::StatusOr<Endpoints> MakeEndpoints(const std::vector<std::string>& addresse
 }
 
 Reports Probe(const Endpoints& endpoints, absl::Duration timeout) {
-  const wire::Message request = wire::Encode(v1::DescribeRequest());
-  std::vector<wire::Call> calls;
-  for (const auto& endpoint : endpoints) calls.push_back({endpoint.get(), request});
-  wire::CallAll(wire::kDescribe, calls, {.timeout = timeout, .retry = wire::Retry::kNever});
-
-  Reports reports;
-  for (const wire::Call& call : calls) {
-    v1::DescribeReply reply;
-    absl::Status status = wire::DecodeReply(call, reply).status();
-    if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status)) {
-      status = absl::FailedPreconditionError(absl::StrCat(call.endpoint->address(),
-                                                          " does not answer like an embank shard (",
-                                                          status.ToString(), ")"));
-    }
-    reports.push_back(status.ok() ? wire::FromProto(reply) : status);
-  }
-  return reports;
+  return Ask(endpoints, {.timeout = timeout, .retry = wire::Retry::kNever});
 }
 
 absl::StatusOr<Reports> ProbeAll(const Endpoints& endpoints, absl::Duration timeout) {
-  for (const Deadline deadline = After(timeout);;) {
-    Reports reports = Probe(endpoints, timeout);
-    absl::Status status;
-    for (size_t i = 0; i < reports.size(); ++i) {
-      status.Update(reports[i].status());
-      if (reports[i].ok() && !reports[i]->failure.empty()) {
-        return absl::FailedPreconditionError(
-            absl::StrCat("shard ", endpoints[i]->address(), " ", reports[i]->failure));
-      }
-    }
-    if (status.ok()) return reports;
-    if (!IsTransient(status) || Clock::now() >= deadline) return status;
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  Reports reports = Ask(endpoints, {.timeout = timeout});
+  for (size_t i = 0; i < reports.size(); ++i) {
+    if (!reports[i].ok() || reports[i]->failure.empty()) continue;
+    return absl::FailedPreconditionError(
+        absl::StrCat("shard ", endpoints[i]->address(), " ", reports[i]->failure));
   }
+  for (const auto& report : reports) EMBANK_RETURN_IF_ERROR(report.status());
+  return reports;
 }
 
 absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,

@@ -3,6 +3,7 @@
 
 #include <embank/client.h>
 
+#include "client/catalog_calls.h"
 #include "client/connection.h"
 #include "client/control_call.h"
 #include "client/maybe_applied.h"
@@ -37,7 +38,8 @@ absl::StatusOr<int64_t> Rebalance(Router& router, v1::RebalanceRequest request,
         if (options.progress && (now.unmoved > 0 || now.moved > 0))
           options.progress(total - now.unmoved, total);
       });
-  const int64_t moved = MovedPartitions(before->layout, router.Refresh()->layout);
+  if (!outcome.done || !LearnLayout(router).ok()) router.Refresh();
+  const int64_t moved = MovedPartitions(before->layout, router.cluster()->layout);
   if (outcome.done && outcome.status.ok()) return moved;
   if (outcome.done && moved == 0) return outcome.status;
   return MarkMaybeApplied(outcome.status,
@@ -56,7 +58,7 @@ absl::StatusOr<int64_t> Client::AddShards(const std::vector<std::string>& addres
   EMBANK_ASSIGN_OR_RETURN(const std::vector<Member> members, internal::MembersOf(listed, reports));
   v1::RebalanceRequest request;
   for (const Member& member : members) *request.add_add() = wire::ToProto(member);
-  router->Refresh();
+  EMBANK_RETURN_IF_ERROR(internal::LearnLayout(*router));
   return internal::Rebalance(*router, request, options);
 }
 
@@ -64,7 +66,8 @@ absl::StatusOr<int64_t> Client::RemoveShards(const std::vector<std::string>& add
                                              const ReshardOptions& options) const {
   EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
   EMBANK_ASSIGN_OR_RETURN(const internal::Endpoints listed, internal::MakeEndpoints(addresses));
-  const std::shared_ptr<const internal::Cluster> cluster = router->Refresh();
+  EMBANK_RETURN_IF_ERROR(internal::LearnLayout(*router));
+  const std::shared_ptr<const internal::Cluster> cluster = router->cluster();
   v1::RebalanceRequest request;
   for (const auto& endpoint : listed) {
     const int found = request.remove_size();

@@ -64,7 +64,12 @@ absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresse
   EMBANK_RETURN_IF_ERROR(WithAdvice(answers.status()));
   const Reports& given = *answers;
   const Cluster old = *Router(std::move(joined), Transport::kGrpc).Refresh();
-  const Reports members = Probe(old.endpoints, timeout);
+  Reports members = Probe(old.endpoints, timeout);
+  // One lost reply from a shard that has just answered must not cost the cluster its other tables.
+  for (const auto& report : given) {
+    const std::optional<uint32_t> member = old.layout.IndexOf(report->instance);
+    if (member && !members[*member].ok()) members[*member] = report;
+  }
   EMBANK_ASSIGN_OR_RETURN(const bool whole, IsWhole(old.layout, members));
   const bool all_members = std::all_of(given.begin(), given.end(), [&](const auto& report) {
     return old.layout.IndexOf(report->instance).has_value();
