@@ -11,6 +11,7 @@
 
 #include <absl/strings/str_cat.h>
 #include <embank/limits.h>
+#include <grpc/grpc.h>
 #include <grpcpp/generic/async_generic_service.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
@@ -235,6 +236,9 @@ int Server::port() const { return impl_->port(); }
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
     const HostPort& address, Shard& shard, Peers& peers,
     absl::FunctionRef<absl::Status()> before_serving) {
+  // Never undone. After a client has stopped reading, shutting gRPC down waits 10 s for a poller,
+  // and a stopping shard needs that time to save its rows.
+  grpc_init();
   auto impl = std::make_unique<Impl>(shard, peers);
   EMBANK_RETURN_IF_ERROR(impl->Listen(address, before_serving));
   return std::unique_ptr<Server>(new Server(std::move(impl)));
