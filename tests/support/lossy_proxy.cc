@@ -6,6 +6,7 @@
 #include <unistd.h>
 
 #include <array>
+#include <utility>
 #include <vector>
 
 namespace embank::test {
@@ -29,9 +30,12 @@ LossyProxy::LossyProxy(int shard_port) : shard_port_(shard_port) {
 LossyProxy::~LossyProxy() {
   shutdown(listener_.socket(), SHUT_RDWR);
   acceptor_.join();
-  for (int socket : sockets_) shutdown(socket, SHUT_RDWR);
-  for (std::thread& forwarder : forwarders_) forwarder.join();
-  for (int socket : sockets_) close(socket);
+  ResetConnections();
+}
+
+void LossyProxy::Link::Cut() const {
+  shutdown(client.get(), SHUT_RDWR);
+  shutdown(shard.get(), SHUT_RDWR);
 }
 
 void LossyProxy::Lose(int period, Loss loss) {
@@ -39,36 +43,61 @@ void LossyProxy::Lose(int period, Loss loss) {
   period_ = period;
 }
 
+void LossyProxy::DelayRequests(absl::Duration delay) {
+  std::lock_guard lock(mutex_);
+  for (Link& link : links_) link.requests_wait_until = After(delay);
+}
+
+void LossyProxy::DelayReplies(absl::Duration delay) {
+  std::lock_guard lock(mutex_);
+  for (Link& link : links_) link.replies_wait_until = After(delay);
+}
+
+void LossyProxy::ResetConnections() {
+  std::lock_guard lock(mutex_);
+  for (const Link& link : links_) link.Cut();
+}
+
 void LossyProxy::AcceptUntilStopped() {
-  for (int client = 0;
-       (client = accept4(listener_.socket(), nullptr, nullptr, SOCK_CLOEXEC)) >= 0;) {
-    const int shard = socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0);
+  while (Descriptor client{accept4(listener_.socket(), nullptr, nullptr, SOCK_CLOEXEC)}) {
+    Descriptor shard(socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0));
     const int on = 1;
-    for (int socket : {client, shard}) {
+    for (int socket : {client.get(), shard.get()})
       setsockopt(socket, IPPROTO_TCP, TCP_NODELAY, &on, sizeof(on));
-      sockets_.push_back(socket);
-    }
     const sockaddr_in address{AF_INET, htons(shard_port_), {htonl(INADDR_LOOPBACK)}, {}};
-    if (connect(shard, reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0) {
-      shutdown(client, SHUT_RDWR);
+    if (connect(shard.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0)
       continue;
-    }
-    forwarders_.emplace_back([=, this] { ForwardRequests(client, shard); });
-    forwarders_.emplace_back([=, this] { ForwardReplies(shard, client); });
+
+    std::lock_guard lock(mutex_);
+    links_.remove_if([](const Link& link) { return link.forwarding == 0; });
+    Link& link = links_.emplace_back();
+    link.client = std::move(client);
+    link.shard = std::move(shard);
+    link.requests = std::jthread([this, &link] {
+      ForwardRequests(link);
+      --link.forwarding;
+    });
+    link.replies = std::jthread([this, &link] {
+      ForwardReplies(link);
+      --link.forwarding;
+    });
   }
 }
 
-void LossyProxy::ForwardRequests(int client, int shard) {
+void LossyProxy::ForwardRequests(const Link& link) {
   std::array<uint8_t, 1 << 16> data{};
-  for (ssize_t size = 0; (size = recv(client, data.data(), data.size(), 0)) > 0;) {
+  for (ssize_t size = 0; (size = recv(link.client.get(), data.data(), data.size(), 0)) > 0;) {
     request_bytes_ += size;
-    if (!SendAll(shard, data.data(), size)) break;
+    std::this_thread::sleep_until(link.requests_wait_until.load());
+    if (!SendAll(link.shard.get(), data.data(), size)) break;
   }
-  shutdown(shard, SHUT_RDWR);
+  shutdown(link.shard.get(), SHUT_RDWR);
 }
 
 // Goes by HTTP/2 frames. One of type DATA means that the shard has done what was asked.
-void LossyProxy::ForwardReplies(int shard, int client) {
+void LossyProxy::ForwardReplies(const Link& link) {
+  const int shard = link.shard.get();
+  const int client = link.client.get();
   constexpr size_t kFrameHeader = 9;
   constexpr uint8_t kData = 0;
   std::vector<uint8_t> frame(kFrameHeader);
@@ -82,6 +111,7 @@ void LossyProxy::ForwardReplies(int shard, int client) {
       break;
     }
     reply_bytes_ += std::ssize(frame);
+    std::this_thread::sleep_until(link.replies_wait_until.load());
     if (!SendAll(client, frame.data(), frame.size())) break;
   }
   shutdown(client, SHUT_RDWR);

@@ -3,14 +3,17 @@
 #include <atomic>
 #include <cstdint>
 #include <list>
+#include <mutex>
 #include <string>
 #include <thread>
 
+#include "common/deadline.h"
+#include "common/descriptor.h"
 #include "tests/support/test_cluster.h"
 
 namespace embank::test {
 
-// A TCP proxy in front of a shard. It delivers every request, and loses some of the replies.
+// A TCP proxy in front of a shard. It loses some of the replies, or delays or resets connections.
 class LossyProxy {
  public:
   enum class Loss {
@@ -26,14 +29,31 @@ class LossyProxy {
   // From now on, loses one reply in `period`. A period of 0 loses none.
   void Lose(int period, Loss loss);
 
+  // These hit the connections that are open now, so a retry on a new one overtakes what is delayed.
+  void DelayRequests(absl::Duration delay);
+  void DelayReplies(absl::Duration delay);
+  void ResetConnections();
+
   int lost_replies() const { return lost_replies_; }
   int64_t request_bytes() const { return request_bytes_; }
   int64_t reply_bytes() const { return reply_bytes_; }
 
  private:
+  struct Link {
+    void Cut() const;
+
+    Descriptor client;
+    Descriptor shard;
+    std::atomic<Deadline> requests_wait_until = Deadline();
+    std::atomic<Deadline> replies_wait_until = Deadline();
+    std::atomic<int> forwarding = 2;
+    std::jthread requests;
+    std::jthread replies;
+  };
+
   void AcceptUntilStopped();
-  void ForwardRequests(int client, int shard);
-  void ForwardReplies(int shard, int client);
+  void ForwardRequests(const Link& link);
+  void ForwardReplies(const Link& link);
 
   const int shard_port_;
   const ReservedPort listener_;
@@ -43,8 +63,8 @@ class LossyProxy {
   std::atomic<int> lost_replies_ = 0;
   std::atomic<int64_t> request_bytes_ = 0;
   std::atomic<int64_t> reply_bytes_ = 0;
-  std::list<int> sockets_;
-  std::list<std::thread> forwarders_;
+  std::mutex mutex_;  // Guards links_.
+  std::list<Link> links_;
   std::thread acceptor_;
 };
 

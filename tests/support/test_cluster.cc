@@ -46,10 +46,14 @@ TestShard::TestShard(Words flags, Words launcher)
 }
 
 TestShard::~TestShard() {
-  if (!process_) return;
+  if (process_) Stop();
+}
+
+void TestShard::Stop() {
   process_->Signal(SIGCONT);
   process_->Signal(SIGTERM);
   EXPECT_EQ(process_->Wait(absl::Seconds(30)), 0) << "shard " << address();
+  process_.reset();
 }
 
 void TestShard::Kill() { process_.reset(); }

@@ -51,7 +51,8 @@ class TestShard {
   int port() const { return port_.port(); }
 
   void Kill();
-  void Start();  // Blank, on the same port.
+  void Stop();   // By SIGTERM, after which it must exit cleanly.
+  void Start();  // On the same port; blank, unless it has a --data-dir.
   void Freeze();
   void Thaw();
 

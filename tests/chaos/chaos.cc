@@ -1,0 +1,534 @@
+// Trains on real shards through faults, moves and restarts, and checks every row against the
+// acknowledged updates. docs/testing.md says how to run it.
+#include <algorithm>
+#include <array>
+#include <csignal>
+#include <deque>
+#include <iostream>
+#include <map>
+#include <random>
+#include <set>
+#include <stdexcept>
+
+#include <absl/strings/match.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <absl/strings/str_split.h>
+#include <absl/time/clock.h>
+#include <embank/group.h>
+
+#include "client/cluster.h"
+#include "common/outcome.h"
+#include "common/random_id.h"
+#include "common/text.h"
+#include "tests/chaos/ledger.h"
+#include "tests/support/lossy_proxy.h"
+#include "tests/support/reference_table.h"
+#include "tests/support/scratch_directory.h"
+
+namespace embank::test {
+namespace {
+
+constexpr char kUsage[] = R"(usage: chaos [--FLAG VALUE]...
+  --seconds 10      how long, at least
+  --seed N          by default a random one; it fixes each thread's choices, but not their timing
+  --rows 4096       of each shared table
+  --partitions 16
+  --rest-ms 2       between a trainer's steps
+  --shard PROGRAM   by default the embank beside this program
+  --hosts LIST      NAMESPACE=IP,...: a shard in each of these network namespaces, without proxies
+  --verbose 1       logs each event, and lets the shards log
+)";
+
+// No fault lasts nearly as long, so a client with this timeout must never see an error.
+constexpr absl::Duration kPatience = absl::Seconds(60);
+
+struct Flags {
+  int64_t seconds = 10;
+  int64_t seed = static_cast<int64_t>(RandomId() % 1'000'000);
+  int64_t rows = 4096;
+  int64_t partitions = 16;
+  int64_t rest_ms = 2;
+  int64_t verbose = 0;
+  std::string shard = Program("embank");
+  Words hosts = Words(5);  // An empty one is on loopback.
+};
+
+std::optional<Flags> ParseFlags(const Words& words) {
+  Flags flags;
+  const std::map<std::string, int64_t*> numbers = {
+      {"--seconds", &flags.seconds}, {"--seed", &flags.seed},
+      {"--rows", &flags.rows},       {"--partitions", &flags.partitions},
+      {"--rest-ms", &flags.rest_ms}, {"--verbose", &flags.verbose}};
+  if (words.size() % 2 != 0) return std::nullopt;
+  for (size_t i = 0; i < words.size(); i += 2) {
+    if (words[i] == "--shard") {
+      flags.shard = words[i + 1];
+    } else if (words[i] == "--hosts") {
+      flags.hosts = absl::StrSplit(words[i + 1], ',');
+    } else if (!numbers.contains(words[i]) ||
+               !absl::SimpleAtoi(words[i + 1], numbers.at(words[i]))) {
+      return std::nullopt;
+    }
+  }
+  return flags.rows > 0 && flags.hosts.size() >= 3 ? std::optional(flags) : std::nullopt;
+}
+
+void Require(const absl::Status& status) {
+  if (!status.ok()) throw std::runtime_error(status.ToString());
+}
+
+class Dice {
+ public:
+  explicit Dice(uint64_t seed) : engine_(seed) {}
+
+  int64_t Below(int64_t limit) { return static_cast<int64_t>(engine_() % limit); }
+  bool OneIn(int64_t times) { return Below(times) == 0; }
+  absl::Duration UpTo(int64_t milliseconds) { return absl::Milliseconds(1 + Below(milliseconds)); }
+
+  Ids Batch(int64_t rows) {
+    Ids ids(OneIn(8) ? Below(3) : Below(rows / 32 + 64));  // A small one leaves shards out.
+    for (int64_t& id : ids) id = Below(rows);
+    return ids;
+  }
+
+  template <typename T>
+  std::vector<T> Shuffled(std::vector<T> items) {
+    std::shuffle(items.begin(), items.end(), engine_);
+    return items;
+  }
+
+ private:
+  std::mt19937_64 engine_;
+};
+
+// A shard with a data directory. Only the main thread starts one, because it dies with that thread.
+class Node {
+ public:
+  Node(const Flags& flags, const std::string& host, bool proxied) {
+    const std::pair<std::string, std::string> place = absl::StrSplit(host, '=');
+    const std::string listen = host.empty() ? port_.address() : place.second + ":7070";
+    if (proxied) proxy_.emplace(port_.port());
+    address_ = proxy_ ? proxy_->address() : listen;
+    if (!host.empty()) command_ = {"ip", "netns", "exec", place.first};
+    command_.insert(command_.end(), {flags.shard, "serve", "--listen", listen, "--insecure",
+                                     "--data-dir", data_.path(), "--memory-limit", "2GB",
+                                     "--partitions", absl::StrCat(flags.partitions)});
+    if (flags.verbose == 0) command_.emplace_back("--quiet");
+    Start();
+  }
+
+  const std::string& address() const { return address_; }
+  std::optional<LossyProxy>& proxy() { return proxy_; }
+
+  void Freeze() { process_->Signal(SIGSTOP); }
+
+  void Stop() {
+    process_->Signal(SIGTERM);
+    const std::optional<int> status = process_->Wait(kPatience / 2);
+    if (status != 0) {
+      throw std::runtime_error(absl::StrCat(
+          "shard ", address_, status ? absl::StrCat(" exited with ", *status) : " did not stop"));
+    }
+    process_.reset();
+  }
+
+  void Heal() {
+    if (!process_) Start();
+    if (const std::optional<int> status = process_->Wait(absl::ZeroDuration()))
+      throw std::runtime_error(absl::StrCat("shard ", address_, " died with ", *status));
+    process_->Signal(SIGCONT);
+    if (proxy_) proxy_->Lose(0, LossyProxy::Loss::kReset);
+  }
+
+ private:
+  void Start() {
+    process_ = Must(Process::Start(command_, {.pipe_stdout = true}));
+    Require(About("starting shard " + address_, process_->ReadLine(kPatience).status()));
+  }
+
+  const ScratchDirectory data_;
+  const ReservedPort port_;
+  std::optional<LossyProxy> proxy_;
+  std::string address_;
+  Words command_;
+  std::optional<Process> process_;
+};
+
+// The columns of a ledger.
+enum Writer { kFirstRank = 4, kImpatient = 6 };
+
+class Chaos {
+ public:
+  explicit Chaos(Flags flags) : flags_(std::move(flags)) {
+    for (const std::string& host : flags_.hosts) {
+      // One has no proxy, so that shared memory takes part.
+      const bool proxied = host.empty() && nodes_.size() != 1;
+      addresses_.push_back(nodes_.emplace_back(flags_, host, proxied).address());
+    }
+    const Client founder = Must(Client::Connect({addresses_[0], addresses_[1]}, {kPatience}));
+    for (const Ledger& ledger : ledgers_) Require(founder.CreateTable(ledger.spec()).status());
+    Require(founder.CreateTable(kModelled).status());
+  }
+
+  // Returns the first failure, if there was one.
+  std::string Run() {
+    {
+      std::vector<std::jthread> actors;
+      const auto start = [&](const std::string& name, std::function<void(Dice&)> part) {
+        actors.emplace_back([=, this, number = actors.size()] { Play(name, number + 1, part); });
+      };
+      for (int writer = 0; writer < kFirstRank; ++writer)
+        start("a trainer", [=, this](Dice& dice) { Train(dice, writer); });
+      for (int rank = 0; rank < 2; ++rank)
+        start("a rank", [=, this](Dice& dice) { TrainTogether(dice, rank); });
+      start("the impatient trainer", [this](Dice& dice) { TrainImpatiently(dice); });
+      start("the modelled trainer", [this](Dice& dice) { TrainBesideAModel(dice); });
+      start("resharding", [this](Dice& dice) { Reshard(dice); });
+      start("creating tables", [this](Dice& dice) { CreateTables(dice); });
+      start("saving", [this](Dice& dice) { SaveAndScan(dice); });
+      Play("inflicting faults", 0, [this](Dice& dice) { InflictFaults(dice); });
+      stopping_ = true;
+    }
+    if (!failed_) Play("the last check", 0, [this](Dice& /*dice*/) { CheckAndStop(); });
+    std::cout << absl::StrJoin(counts_, ", ", absl::PairFormatter(" ")) << std::endl;
+    return failure_;
+  }
+
+ private:
+  // Optimizer state and the rows' ages must travel too.
+  static inline const TableSpec kModelled = {
+      .name = "modelled", .rows = 2000, .dim = 5, .optimizer = SparseAdam{}, .grow = true};
+
+  void Play(const std::string& name, uint64_t number, const std::function<void(Dice&)>& part) {
+    const InterruptScope scope([this] { return failed_.load(); });
+    Dice dice(flags_.seed * 100 + number);
+    try {
+      part(dice);
+    } catch (const std::exception& error) {
+      std::lock_guard lock(mutex_);
+      if (failed_.exchange(true)) return;
+      failure_ = absl::StrCat(name, ", after ", Elapsed(), ": ", error.what());
+      stopping_ = true;
+    }
+  }
+
+  std::string Elapsed() const {
+    return absl::FormatDuration(absl::Trunc(absl::Now() - start_, absl::Milliseconds(1)));
+  }
+
+  void Count(const std::string& what, int64_t times = 1) {
+    std::lock_guard lock(mutex_);
+    counts_[what] += times;
+  }
+
+  void Log(const std::string& what) const {
+    if (flags_.verbose != 0) std::cerr << absl::StrCat(Elapsed(), " ", what, "\n");
+  }
+
+  // Whether to go on.
+  bool Rest(int64_t times = 1) const {
+    const Deadline until = After(absl::Milliseconds(flags_.rest_ms * times));
+    while (!stopping_ && Clock::now() < until)
+      absl::SleepFor(std::min(Until(until), absl::Milliseconds(50)));
+    return !stopping_;
+  }
+
+  Client Connect(Transport transport = Transport::kAuto) const {
+    return Must(Client::Connect(addresses_, {.timeout = kPatience, .transport = transport}));
+  }
+
+  std::vector<Table> OpenShared(const Client& client) const {
+    std::vector<Table> tables;
+    for (const Ledger& ledger : ledgers_)
+      tables.push_back(Must(client.OpenTable(ledger.spec().name)));
+    return tables;
+  }
+
+  // Updates the shared tables through `send`, and reads the same rows back.
+  absl::Status Step(Dice& dice, int writer, const std::vector<Table>& tables,
+                    const std::function<absl::Status(const std::vector<UpdateItem>&)>& send) {
+    std::deque<Ids> rows;
+    std::deque<Ids> ids;
+    std::deque<Floats> gradients;
+    std::vector<UpdateItem> items;
+    for (size_t i = 0; i < tables.size(); ++i) {
+      rows.push_back(dice.Batch(flags_.rows));
+      items.push_back({tables[i], ids.emplace_back(ledgers_[i].IdsOf(rows[i])),
+                       gradients.emplace_back(ledgers_[i].Begin(writer, rows[i]))});
+    }
+    absl::Status status = send(items);
+    for (size_t i = 0; i < tables.size(); ++i) ledgers_[i].End(writer, rows[i], status);
+    for (size_t i = 0; i < tables.size() && status.ok(); ++i)
+      status = ledgers_[i].CheckLookup(tables[i], rows[i]);
+    return status;
+  }
+
+  void Train(Dice& dice, int writer) {
+    const Client client = Connect(writer % 2 == 0 ? Transport::kAuto : Transport::kGrpc);
+    const std::vector<Table> tables = OpenShared(client);
+    while (Rest()) {
+      Require(
+          Step(dice, writer, tables, [&](const auto& items) { return client.UpdateMany(items); }));
+      Count("steps");
+    }
+  }
+
+  void TrainTogether(Dice& dice, int rank) {
+    const Client client = Connect();
+    const std::vector<Table> tables = OpenShared(client);
+    const Group group = Must(client.JoinGroup("chaos", {rank, 2, Reduce::kSum}));
+    for (int64_t round = 1;; ++round) {
+      const bool goes_on = Rest();
+      if (std::lock_guard lock(mutex_); round > counts_["group steps"]) {
+        if (!goes_on) return;
+        ++counts_["group steps"];  // So the other rank takes this step too.
+      }
+      Require(Step(dice, kFirstRank + rank, tables,
+                   [&](const auto& items) { return group.UpdateMany(items); }));
+    }
+  }
+
+  // Gives up on slow calls. A write that it is told has changed nothing must never show.
+  void TrainImpatiently(Dice& dice) {
+    const auto tolerate = [&](const absl::Status& status) {
+      if (!IsTransient(status)) Require(status);
+      Count(status.ok() ? "steps" : "steps given up");
+    };
+    while (Rest()) {
+      const absl::StatusOr<Client> client = Client::Connect(addresses_, {absl::Milliseconds(150)});
+      const absl::StatusOr<Table> table =
+          client.ok() ? client->OpenTable(ledgers_[0].spec().name) : client.status();
+      if (!table.ok()) tolerate(table.status());
+      for (int step = 0; table.ok() && step < 200 && Rest(); ++step) {
+        tolerate(Step(dice, kImpatient, {*table},
+                      [&](const auto& items) { return client->UpdateMany(items); }));
+      }
+    }
+  }
+
+  void TrainBesideAModel(Dice& dice) {
+    const Table table = Must(Connect().OpenTable(kModelled.name));
+    const auto read = [&](const Ids& ids) {
+      Floats rows(ids.size() * table.dim());
+      Require(table.Lookup(ids, absl::MakeSpan(rows)));
+      return rows;
+    };
+    const auto expect = [&](bool same, const std::string& what) {
+      if (!same)
+        throw std::runtime_error("wrong rows in table modelled: the model has other " + what);
+    };
+    const Ids all = Range(table.rows());
+    ReferenceTable model(kModelled, read(all));
+    while (Rest()) {
+      const Ids ids = dice.Batch(table.rows());
+      Floats values(ids.size() * table.dim());
+      for (float& value : values) value = static_cast<float>(dice.Below(65) - 32) / 8;
+      if (dice.OneIn(6)) {
+        expect(Must(table.Delete(ids)) == model.Delete(ids), "rows to delete");
+      } else if (dice.OneIn(30)) {
+        expect(Must(table.Evict(40)) == model.Evict(40), "rows to evict");
+      } else if (dice.OneIn(6)) {
+        Require(table.Assign(ids, values));
+        model.Assign(ids, values);
+      } else {
+        Require(table.Update(ids, values));
+        model.Update(ids, values, std::nullopt);
+      }
+      expect(read(ids) == model.Lookup(ids), "weights");
+      Count("modelled steps");
+    }
+    expect(read(all) == model.weights(), "weights");
+    Require(table.Refresh());
+    expect(table.stored_rows() == std::ssize(model.Written()), "rows stored");
+    expect(table.step() == model.step(), "steps");
+  }
+
+  void Reshard(Dice& dice) {
+    const Client client = Connect();
+    std::set<std::string> members = {addresses_[0], addresses_[1]};
+    for (int turn = 0; Rest(25); ++turn) {
+      const bool adds = members.size() == 1 || (members.size() < addresses_.size() &&
+                                                (turn < 2 ? turn == 0 : dice.OneIn(2)));
+      Words chosen = dice.Shuffled(addresses_);
+      std::erase_if(chosen, [&](const std::string& one) { return members.contains(one) == adds; });
+      if (!adds && (turn < 2 || dice.OneIn(2))) {
+        const Layout layout = Must(internal::JoinCluster(chosen, kPatience)).layout;
+        const std::string& coordinator = layout.members[layout.coordinator].address;
+        std::partition(chosen.begin(), chosen.end(), [&](auto& one) { return one == coordinator; });
+        Count("coordinators removed");
+      }
+      chosen.resize(1 + dice.Below(std::min<int64_t>(std::ssize(chosen) - (adds ? 0 : 1), 2)));
+      Change(client, adds, chosen, dice.OneIn(3) ? dice.UpTo(150) : kLongestWait);
+      const Words found = client.addresses();
+      members = {found.begin(), found.end()};
+      for (const std::string& address : chosen) {
+        if (members.contains(address) != adds)
+          throw std::runtime_error(absl::StrCat(address, " was not ", adds ? "added" : "removed"));
+      }
+      Count(adds ? "additions" : "removals");
+    }
+  }
+
+  // Runs it until it is done, having interrupted it after `allowed`.
+  void Change(const Client& client, bool adds, const Words& shards, absl::Duration allowed) {
+    for (Deadline until = After(allowed); !failed_; until = Deadline::max()) {
+      Log(absl::StrCat(adds ? "add " : "remove ", absl::StrJoin(shards, ",")));
+      const InterruptScope scope([&] { return failed_ || Clock::now() > until; });
+      const absl::StatusOr<int64_t> moved =
+          adds ? client.AddShards(shards) : client.RemoveShards(shards);
+      Log(moved.status().ToString());
+      if (moved.ok()) return Count("partitions moved", *moved);
+      // A blank shard saves nothing, so it comes back as another.
+      if (!absl::IsCancelled(moved.status()) &&
+          !(adds && absl::StrContains(moved.status().message(), "add it again")))
+        Require(moved.status());
+      Count("reshards run again");
+    }
+  }
+
+  // Each time through a new client.
+  void CreateTables(Dice& dice) {
+    std::deque<Ledger> made;
+    const Ids rows = Range(300);
+    for (int number = 0; Rest(50); ++number) {
+      const Client client = Connect();
+      Ledger& ledger =
+          made.emplace_back(absl::StrCat("extra-", number), rows.size(), dice.OneIn(2));
+      const Table table = Must(client.CreateTable(ledger.spec()));
+      Require(table.Update(ledger.IdsOf(rows), ledger.Begin(0, rows)));
+      ledger.End(0, rows, absl::OkStatus());
+      for (const Ledger& one : made)
+        Require(one.CheckLookup(Must(client.OpenTable(one.spec().name)), rows));
+      Count("tables created");
+      if (made.size() < 3) continue;
+      Require(client.DropTable(made.front().spec().name));
+      made.pop_front();
+    }
+  }
+
+  // Checks each checkpoint by restoring it on a shard that is left in peace.
+  void SaveAndScan(Dice& dice) {
+    const ScratchDirectory checkpoint;
+    Node calm(flags_, "", false);
+    const Client restorer = Must(Client::Connect({calm.address()}, {kPatience}));
+    const Client client = Connect();
+    const Ids rows = Range(flags_.rows);
+    while (Rest(100)) {
+      const Ledger& ledger = ledgers_[dice.Below(2)];
+      const Ledger::Counts least = ledger.Acknowledged(rows);
+      Require(client.Save(checkpoint.path(), {.tables = Words{ledger.spec().name}}));
+      const Ledger::Counts most = ledger.Sent(rows);
+      Require(restorer.Restore(checkpoint.path()).status());
+      Floats values(rows.size() * Ledger::kDim);
+      Require(Must(restorer.OpenTable(ledger.spec().name))
+                  .Lookup(ledger.IdsOf(rows), absl::MakeSpan(values)));
+      ledger.Check(rows, values, least, most);
+      ledger.CheckScan(Must(client.OpenTable(ledger.spec().name)));
+      Count("saves");
+    }
+    calm.Stop();
+  }
+
+  // On a slow machine a short run goes on until everything has happened once.
+  bool HasDoneEnough() {
+    std::lock_guard lock(mutex_);
+    const Words needed = {"steps",     "group steps", "modelled steps",
+                          "additions", "removals",    "tables created",
+                          "saves",     "restarts",    "freezes"};
+    return absl::Now() - start_ >= absl::Seconds(flags_.seconds) &&
+           std::all_of(needed.begin(), needed.end(), [&](auto& what) { return counts_[what] > 0; });
+  }
+
+  // Returns how long the fault is to last.
+  absl::Duration Inflict(Dice& dice, Node& node, const std::string& fault) {
+    // Now and then for longer than anyone waits before trying again, or before abandoning a move.
+    const bool is_long = flags_.seconds >= 30 && dice.OneIn(25);
+    const absl::Duration length = dice.UpTo(is_long ? 6000 : 250);
+    std::optional<LossyProxy>& proxy = node.proxy();
+    if (fault == "restarts") {
+      node.Stop();
+    } else if (fault == "freezes") {
+      node.Freeze();
+    } else if (!proxy) {
+      return absl::ZeroDuration();
+    } else if (fault == "resets") {
+      proxy->ResetConnections();
+    } else if (fault == "request delays") {
+      proxy->DelayRequests(length);
+    } else if (fault == "reply delays") {
+      proxy->DelayReplies(length);
+    } else if (is_long || dice.OneIn(8)) {  // Each such loss costs its caller over a second.
+      proxy->Lose(static_cast<int>(20 + dice.Below(50)), LossyProxy::Loss::kSilence);
+    } else {
+      proxy->Lose(static_cast<int>(3 + dice.Below(20)), LossyProxy::Loss::kReset);
+    }
+    Log(absl::StrCat(node.address(), " ", fault, " for ", absl::FormatDuration(length)));
+    Count(fault);
+    return length;
+  }
+
+  void InflictFaults(Dice& dice) {
+    std::vector<Deadline> heal_at(nodes_.size());
+    for (Words deck; !failed_ && !HasDoneEnough(); absl::SleepFor(dice.UpTo(30))) {
+      for (size_t i = 0; i < nodes_.size(); ++i) {
+        if (heal_at[i] < Clock::now()) nodes_[i].Heal();
+      }
+      const size_t victim = dice.Below(std::ssize(nodes_));
+      if (!dice.OneIn(5) || Clock::now() < heal_at[victim]) continue;
+      if (deck.empty()) {
+        deck = dice.Shuffled(Words{"restarts", "freezes", "resets", "request delays",
+                                   "reply delays", "lossy spells", "lossy spells"});
+      }
+      nodes_[victim].Heal();
+      heal_at[victim] = After(Inflict(dice, nodes_[victim], deck.back()));
+      deck.pop_back();
+    }
+    for (Node& node : nodes_) {
+      node.Heal();
+      if (node.proxy()) Count("replies lost", node.proxy()->lost_replies());
+    }
+  }
+
+  // Nothing is in flight, so only the impatient trainer's counts have any leeway.
+  void CheckAndStop() {
+    const std::vector<Table> tables = OpenShared(Connect());
+    for (size_t i = 0; i < tables.size(); ++i) {
+      Require(ledgers_[i].CheckLookup(tables[i], Range(flags_.rows)));
+      ledgers_[i].CheckScan(tables[i]);
+    }
+    for (Node& node : nodes_) node.Stop();
+  }
+
+  const Flags flags_;
+  const absl::Time start_ = absl::Now();
+  std::deque<Node> nodes_;
+  Words addresses_;
+  std::array<Ledger, 2> ledgers_ = {Ledger("dense", flags_.rows, false),
+                                    Ledger("growing", flags_.rows, true)};
+  std::atomic<bool> stopping_ = false;
+  std::atomic<bool> failed_ = false;
+
+  std::mutex mutex_;  // Guards the next two.
+  std::map<std::string, int64_t> counts_;
+  std::string failure_;
+};
+
+}  // namespace
+}  // namespace embank::test
+
+int main(int argc, char** argv) try {
+  const auto flags = embank::test::ParseFlags({argv + 1, argv + argc});
+  if (!flags) {
+    std::cerr << embank::test::kUsage;
+    return 2;
+  }
+  std::cout << "seed " << flags->seed << std::endl;
+  const std::string failure = embank::test::Chaos(*flags).Run();
+  std::cout << (failure.empty() ? "PASSED" : "FAILED: " + failure) << std::endl;
+  return failure.empty() ? 0 : 1;
+} catch (const std::exception& error) {
+  std::cout << "FAILED to start: " << error.what() << std::endl;
+  return 1;
+}
