@@ -36,13 +36,15 @@ embank_tests(unit
   LIBRARIES embank_cli_support embank_client embank_io embank_storage embank_wire rapidcheck)
 
 # The shard without gRPC: what ThreadSanitizer checks.
-embank_tests(core SOURCES coordinator_test.cc storage_test.cc LIBRARIES embank_cluster standin_gpu)
+embank_tests(core SOURCES coordinator_test.cc moves_test.cc storage_test.cc
+             LIBRARIES embank_cluster standin_gpu)
 
 # Real shard processes and real sockets.
 embank_tests(cluster
   SOURCES calls_test.cc checkpoints_test.cc cli_test.cc exactly_once_test.cc failures_test.cc
-          formation_test.cc golden_test.cc growing_test.cc large_test.cc model_test.cc pipeline_test.cc
-          raw_requests_test.cc shared_memory_test.cc sizes_test.cc tables_test.cc wire_dtype_test.cc
+          formation_test.cc golden_test.cc groups_test.cc growing_test.cc large_test.cc
+          model_test.cc pipeline_test.cc raw_requests_test.cc reshard_test.cc restarts_test.cc
+          shared_memory_test.cc sizes_test.cc tables_test.cc wire_dtype_test.cc
   LIBRARIES embank_storage embank_test_cluster embank_wire nlohmann_json::nlohmann_json)
 target_compile_definitions(cluster_tests
   PRIVATE EMBANK_GOLDEN="${CMAKE_CURRENT_SOURCE_DIR}/golden/golden.json"
@@ -56,6 +58,8 @@ if(TARGET word_vectors)
   target_sources(cluster_tests PRIVATE cluster/word_vectors_test.cc)
   add_dependencies(cluster_tests word_vectors)
 endif()
+
+add_subdirectory(chaos)
 
 # GPU shards and trainers, through the stand-in and for real. Without a GPU the real ones are skipped.
 set(gpu_sources device_rows_test.cc shards_test.cc)

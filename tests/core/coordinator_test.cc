@@ -7,8 +7,8 @@
 #include <thread>
 
 #include <embank/limits.h>
-#include <spdlog/spdlog.h>
 
+#include "tests/core/fake_cluster.h"
 #include "tests/support/matchers.h"
 
 namespace embank::test {
@@ -16,57 +16,12 @@ namespace {
 
 enum class Link { kUp, kLosesRequests, kLosesReplies };
 
-class Cluster : public testing::Test, public Peers {
+class Cluster : public testing::Test {
  protected:
-  static constexpr size_t kShards = 3;
-
-  Cluster() {
-    spdlog::set_level(spdlog::level::off);
-    for (size_t i = 0; i < kShards; ++i) {
-      Shard& shard = shards_.emplace_back(
-          ShardOptions{.memory_limit = 1 << 20, .available_memory = [] { return 1 << 30; }});
-      members_.push_back({"shard:" + std::to_string(i + 1), shard.instance()});
-    }
-    for (Shard& shard : shards_) {
-      coordinators_.emplace_back(
-          shard, *this, Coordinator::Options{absl::Milliseconds(300), absl::Milliseconds(5)});
-    }
-  }
-
-  void TearDown() override { coordinators_.clear(); }
-
-  absl::Status Claim(const Member& member, uint64_t generation,
-                     absl::Duration /*timeout*/) override {
-    return Deliver(member, [&](Shard& shard) { return shard.Claim(generation); });
-  }
-
-  void Release(std::span<const Member> members, uint64_t generation,
-               absl::Duration /*timeout*/) override {
-    for (const Member& member : members) shards_[IndexOf(member)].Release(generation);
-  }
-
-  std::vector<absl::StatusOr<Outcome>> Sync(std::span<const Member> members, const Catalog& catalog,
-                                            absl::Duration timeout) override {
-    std::vector<absl::StatusOr<Outcome>> outcomes;
-    for (const Member& member : members) {
-      const absl::Status status =
-          Deliver(member, [&](Shard& shard) { return shard.Adopt(catalog); });
-      outcomes.emplace_back(shards_[IndexOf(member)].WaitForBuild(After(timeout)));
-      if (!status.ok()) outcomes.back() = status;
-    }
-    return outcomes;
-  }
-
-  size_t IndexOf(const Member& member) {
-    return std::find(members_.begin(), members_.end(), member) - members_.begin();
-  }
-
-  template <typename Call>
-  absl::Status Deliver(const Member& member, Call call) {
-    const Link link = links_[IndexOf(member)];
-    absl::Status status =
-        link == Link::kLosesRequests ? absl::OkStatus() : call(shards_[IndexOf(member)]);
-    return link == Link::kUp ? status : absl::UnavailableError(member.address);
+  absl::Status Deliver(size_t to, const FakeCluster::Delivery& delivery) {
+    const Link link = links_[to];
+    absl::Status status = link == Link::kLosesRequests ? absl::OkStatus() : delivery();
+    return link == Link::kUp ? status : absl::UnavailableError("shard:" + std::to_string(to + 1));
   }
 
   static Deadline Soon() { return After(absl::Seconds(10)); }
@@ -98,10 +53,14 @@ class Cluster : public testing::Test, public Peers {
     return false;
   }
 
-  std::deque<Shard> shards_;
-  std::vector<Member> members_;
-  std::array<std::atomic<Link>, kShards> links_{};
-  std::deque<Coordinator> coordinators_;
+  std::array<std::atomic<Link>, 3> links_{};
+  FakeCluster cluster_{{1 << 20, 1 << 20, 1 << 20},
+                       [this](Message /*message*/, size_t to, const auto& delivery) {
+                         return Deliver(to, delivery);
+                       }};
+  std::deque<Shard>& shards_ = cluster_.shards;
+  const std::vector<Member>& members_ = cluster_.members;
+  std::deque<Coordinator>& coordinators_ = cluster_.coordinators;
 };
 
 TEST_F(Cluster, AFormationThatMeetsAClaimedShardReleasesTheOthers) {
@@ -180,7 +139,7 @@ TEST_F(Cluster, AShardThatMissedADropFreesThatTableBeforeBuildingTheNext) {
   later.tables.clear();
   later.pending = {2, large.spec};
   ASSERT_OK(shards_[0].Adopt(later));
-  EXPECT_TRUE(Succeeded(shards_[0].WaitForBuild(Soon())));
+  EXPECT_TRUE(Succeeded(shards_[0].WaitForWork(Soon())));
 }
 
 TEST_F(Cluster, HoldsTheStatedNumberOfTablesAndNoMore) {

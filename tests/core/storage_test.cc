@@ -61,8 +61,10 @@ class Store {
   }
 
   int64_t Evict(int64_t step, int64_t idle_steps) {
-    const int64_t removed = table->Evict(0, UINT32_MAX, step, idle_steps, {2, ++sequence_});
-    table->Pack(0, UINT32_MAX);
+    std::vector<uint32_t> all(table->partitioner().partitions());
+    std::iota(all.begin(), all.end(), 0);
+    const int64_t removed = table->Evict(all, step, idle_steps, {2, ++sequence_});
+    table->Pack(all);
     return removed;
   }
 
