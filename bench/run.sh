@@ -5,6 +5,7 @@
 #   features        many tables, bags, bfloat16 on the wire, creating a table
 #   growth          the time for an ID as rows, batch, dim, shards and clients grow; idling; memory
 #   growing_tables  tables that grow, beside dense ones
+#   moves           training while shards are added, removed and restarted
 #   overlap         how much of a slow link's wait hides behind compute
 #   word_vectors    the demo beside gensim
 set -euo pipefail
@@ -18,7 +19,7 @@ if [[ ${1:--} != -* ]]; then
 fi
 case $name in
   compare) install_packages redis-server ;;
-  features | growth | growing_tables | overlap) ;;
+  features | growth | growing_tables | moves | overlap) ;;
   word_vectors) install_packages dict-gcide dict-wn ;;
   *)
     sed -n '2,/^set/s/^# \?//p' "$0" >&2

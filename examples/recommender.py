@@ -2,19 +2,27 @@
 
 It predicts the next item that a user rates. The user's tower reads the items rated before; the
 item's tower is a row of a table. Each user's last rating is held out.
+
+Under torchrun the ranks share each batch. With --checkpoints it goes on from the latest one, so
+with `torchrun --max-restarts` it outlives the loss of a rank or a shard.
 """
 
 import argparse
+import itertools
+import math
 import os
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 import torch
+import torch.distributed as dist
 import torch.nn.functional as F
 from torch import Tensor, nn
+from torch.distributed.rendezvous import rendezvous
 
 import embank
 import embank.torch
@@ -25,6 +33,11 @@ HISTORY = 10  # How many earlier items the user's tower reads.
 NEGATIVES = 1024
 TABLE_RATE = 0.1
 PADDING = 0  # Items are numbered from 1.
+
+RANK = int(os.environ.get("RANK", 0))  # torchrun sets both.
+RANKS = int(os.environ.get("WORLD_SIZE", 1))
+
+T = TypeVar("T")
 
 
 class TwoTowers(nn.Module):
@@ -43,8 +56,33 @@ class TwoTowers(nn.Module):
         return scores
 
 
-def build(client: embank.Client | None, rows: int) -> tuple[TwoTowers, torch.optim.Optimizer]:
+def start_ranks() -> None:
+    store, _, _ = next(rendezvous("env://"))
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") == "True":
+        # Then the store outlives a restart, with the addresses of the dead ranks in it.
+        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
+        store = dist.PrefixStore(attempt, store)  # type: ignore[attr-defined]
+    dist.init_process_group("gloo", store=store, rank=RANK, world_size=RANKS)
+
+
+def on_first_rank(work: Callable[[], T]) -> T:
+    """The others wait for it, and get its result."""
+    results = [work()] if RANK == 0 else [None]
+    if RANKS > 1:
+        dist.broadcast_object_list(results)
+    return results[0]  # type: ignore[return-value]
+
+
+def say(text: str) -> None:
+    if RANK == 0:
+        print(text, flush=True)
+
+
+def build(
+    client: embank.Client | None, rows: int, restored: bool
+) -> tuple[TwoTowers, torch.optim.Optimizer]:
     """The model and its tables' optimizer: in embank, or without a client in this process."""
+    torch.manual_seed(0)
     history, items = 0.01 * torch.randn(2, rows, DIM)
     if client is None:
         model = TwoTowers(
@@ -57,9 +95,13 @@ def build(client: embank.Client | None, rows: int) -> tuple[TwoTowers, torch.opt
     optimizer = embank.Adagrad(lr=TABLE_RATE, initial_accumulator_value=1e-4)
 
     def table(name: str, first_values: Tensor) -> embank.Table:
-        created = client.create_table(name, rows, DIM, optimizer=optimizer, replace=True)
-        created[:] = first_values  # Only so that the two can be compared; tables have initializers.
-        return created
+        def create() -> None:
+            created = client.create_table(name, rows, DIM, optimizer=optimizer, replace=True)
+            created[:] = first_values  # Only to compare the two; tables have initializers.
+
+        if not restored:
+            on_first_rank(create)
+        return client.create_table(name, rows, DIM, optimizer=optimizer, exist_ok=True)
 
     model = TwoTowers(
         embank.torch.EmbeddingBag(table("recommender/history", history), padding_idx=PADDING),
@@ -83,38 +125,70 @@ class Examples:
         self.train, self.test = positions[~held_out], positions[held_out]
         self.counts = torch.bincount(self.items[self.train], minlength=self.rows).float()
 
+    def batches(self, epoch: int, size: int) -> Iterator[tuple[Tensor, Tensor]]:
+        """Positions, and items drawn as negatives: the same on every rank and after a restart."""
+        random = torch.Generator().manual_seed(epoch)
+        for positions in self.train[torch.randperm(len(self.train), generator=random)].split(size):
+            drawn = torch.randint(len(self.train), [NEGATIVES], generator=random)
+            yield positions, self.items[self.train[drawn]]
+
     def histories(self, positions: Tensor, length: int = HISTORY) -> Tensor:
         earlier = positions[:, None] + torch.arange(-length, 0)
         own = earlier >= self.first[positions, None]
         return torch.where(own, self.items[earlier.clamp(min=0)], PADDING)
 
 
-def train(
-    model: TwoTowers, sparse: torch.optim.Optimizer, examples: Examples, epochs: int, batch: int
-) -> None:
-    dense = torch.optim.Adam(model.tower.parameters(), lr=3e-3)
-    for epoch in range(1, epochs + 1):
-        losses = []
-        for positions in examples.train[torch.randperm(len(examples.train))].split(batch):
-            # A sampled softmax, corrected for how often each candidate is drawn.
-            negatives = examples.items[
-                examples.train[torch.randint(len(examples.train), [NEGATIVES])]
-            ]
-            candidates, places = torch.cat([examples.items[positions], negatives]).unique(
-                return_inverse=True
-            )
-            drawn = (examples.counts[candidates] / len(examples.train)).neg().log1p()
-            chance = -torch.expm1(drawn * (NEGATIVES + len(positions)))
-            scores = model(examples.histories(positions), candidates) - chance.log()
-            loss = F.cross_entropy(scores, places[: len(positions)])
+def loss_of(model: nn.Module, examples: Examples, positions: Tensor, negatives: Tensor) -> Tensor:
+    """Of this rank's share of a batch, scaled so that the ranks' mean is the whole batch's loss."""
+    # A sampled softmax, corrected for how often each candidate is drawn.
+    rated = examples.items[positions]
+    candidates, places = torch.cat([rated, negatives]).unique(return_inverse=True)
+    drawn = (examples.counts[candidates] / len(examples.train)).neg().log1p()
+    chance = -torch.expm1(drawn * (NEGATIVES + len(positions)))
+    own = torch.arange(len(positions))[RANK::RANKS]
+    scores = model(examples.histories(positions[own]), candidates) - chance.log()
+    return F.cross_entropy(scores, places[own], reduction="sum") * (RANKS / len(positions))
 
+
+def train(client: embank.Client | None, examples: Examples, args: argparse.Namespace) -> TwoTowers:
+    latest = args.checkpoints and on_first_rank(lambda: embank.latest_checkpoint(args.checkpoints))
+    # Before the model is built, because a cluster that has lost a shard opens no table.
+    state = embank.torch.restore_tables(latest, client) if latest and client else None
+    towers, sparse = build(client, examples.rows, restored=state is not None)
+    dense = torch.optim.Adam(towers.tower.parameters(), lr=3e-3)
+    model = nn.parallel.DistributedDataParallel(towers) if RANKS > 1 else towers
+    step, total_loss = 0, 0.0
+
+    def save() -> None:
+        path = args.checkpoints / f"step-{step}"
+        embank.torch.save(path, model, dense, sparse, extra=[step, total_loss], keep_last=2)
+
+    if state is not None:
+        step, total_loss = embank.torch.load_state(state, model, dense, sparse)
+        say(f"resuming after step {step}")
+    elif args.checkpoints:
+        save()  # Only a restore heals a cluster, so there must be a checkpoint from the start.
+
+    steps = math.ceil(len(examples.train) / args.batch)  # In an epoch.
+    for epoch in range(step // steps + 1, args.epochs + 1):
+        for batch in itertools.islice(examples.batches(epoch, args.batch), step % steps, None):
+            loss = loss_of(model, examples, *batch)
             loss.backward()
             dense.step()
             sparse.step()
             dense.zero_grad()
             sparse.zero_grad()
-            losses.append(loss.item())
-        print(f"epoch {epoch}: loss {np.mean(losses):.5f}", flush=True)
+
+            step += 1
+            if RANKS > 1:
+                dist.all_reduce(loss := loss.detach())
+            total_loss += loss.item() / RANKS
+            if step % steps == 0:
+                say(f"epoch {epoch}: loss {total_loss / steps:.5f}")
+                total_loss = 0.0
+            if args.checkpoints and (step % args.save_every == 0 or step == steps * args.epochs):
+                save()
+    return towers
 
 
 @torch.no_grad()
@@ -140,28 +214,37 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("ratings", type=Path, help="user::item::rating::time, or MovieLens's CSV")
     parser.add_argument("--epochs", type=positive, default=4)
-    parser.add_argument("--batch", type=positive, default=512)
+    parser.add_argument("--batch", type=positive, default=512, help="over all the ranks")
     parser.add_argument("-k", "--k", type=positive, default=10, help="of recall@k")
     parser.add_argument("--cluster", help="addresses; by default EMBANK_CLUSTER, or 2 local shards")
     parser.add_argument("--in-process", action="store_true", help="use nn.Embedding, to compare")
+    parser.add_argument("--checkpoints", type=Path, help="a folder to save to and resume from")
+    parser.add_argument("--save-every", type=positive, default=100, metavar="STEPS")
     args = parser.parse_args()
+    if args.in_process and (args.checkpoints or RANKS > 1):
+        parser.error("--in-process takes neither --checkpoints nor several ranks")
     examples = Examples(read_ratings(args.ratings))
     if len(examples.test) == 0:
         raise ValueError(f"{args.ratings}: no user has two ratings, so none can be held out")
-    print(
+    say(
         f"{len(examples.train)} ratings of {examples.rows - 1} items; {len(examples.test)} held out"
     )
 
-    torch.manual_seed(0)
     with ExitStack() as stack:
+        if RANKS > 1:
+            start_ranks()
+            stack.callback(dist.destroy_process_group)
         client = None
         if not args.in_process:
             addresses = args.cluster or os.environ.get("EMBANK_CLUSTER")
             client = embank.connect(
-                addresses or stack.enter_context(embank.LocalCluster(2)).addresses
+                addresses
+                or on_first_rank(lambda: stack.enter_context(embank.LocalCluster(2)).addresses),
+                pool_on_shards=False,  # The same bits, however a restore deals the rows out.
             )
-        model, sparse = build(client, examples.rows)
-        train(model, sparse, examples, args.epochs, args.batch)
+        model = train(client, examples, args)
+        if RANK != 0:
+            return
         everything = torch.arange(examples.rows)
         ours = recall(lambda at: model(examples.histories(at), everything), examples, args.k)
     popular = recall(lambda at: examples.counts.expand(len(at), -1), examples, args.k)
