@@ -1,7 +1,7 @@
 // Synchronous training: the ranks' gradients make one step.
 //
-//   absl::StatusOr<embank::Group> group = client->JoinGroup("job", {.rank = rank, .world_size =
-//   4}); absl::Status status = group->Update(words, ids, gradients);  // On every rank.
+//   auto group = client->JoinGroup("job", {.rank = rank, .world_size = 4});
+//   absl::Status status = group->Update(words, ids, gradients);  // On every rank.
 #pragma once
 
 #include <cstdint>
