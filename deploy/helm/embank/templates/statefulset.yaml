@@ -1,0 +1,139 @@
+{{- $name := include "embank.name" . }}
+{{- $persistent := include "embank.persistent" . }}
+{{- $secure := not .Values.insecure }}
+{{- $checkpoint := .Values.checkpoint.existingClaim -}}
+apiVersion: apps/v1
+kind: StatefulSet
+metadata:
+  name: {{ $name }}
+  labels: {{- include "embank.labels" . | nindent 4 }}
+spec:
+  replicas: {{ int .Values.replicas }}
+  serviceName: {{ $name }}
+  podManagementPolicy: Parallel
+  {{- /* Without a volume a restart loses the rows, and restarts in turn would mix two checkpoints. */}}
+  updateStrategy:
+    type: {{ if $persistent }}RollingUpdate{{ else }}OnDelete{{ end }}
+  selector:
+    matchLabels: {{- include "embank.shardLabels" . | nindent 6 }}
+  {{- /* For shards that train, nothing below may depend on replicas, or resharding restarts them all. */}}
+  template:
+    metadata:
+      labels: {{- merge (include "embank.shardLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
+      {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" "7071" }}
+      annotations: {{- merge (dict) .Values.podAnnotations $scrape | toYaml | nindent 8 }}
+    spec:
+      {{- include "embank.pod" . | nindent 6 }}
+      terminationGracePeriodSeconds: {{ include "embank.graceSeconds" . }}
+      {{- range $key := list "affinity" "topologySpreadConstraints" "priorityClassName" "runtimeClassName" }}
+      {{- with get $.Values $key }}
+      {{ $key }}: {{ toJson . }}
+      {{- end }}
+      {{- end }}
+      containers:
+        - name: shard
+          {{- include "embank.container" . | nindent 10 }}
+          command: [embank, serve]
+          args:
+            - --listen=0.0.0.0:7070
+            - --advertise=$(POD_NAME).{{ include "embank.domain" . }}:7070
+            - --metrics-listen=0.0.0.0:7071
+            - --memory-limit={{ include "embank.tableMebibytes" . }}MiB
+            - --partitions={{ int .Values.partitions }}
+            {{- if .Values.gpu.enabled }}
+            - --device=cuda:0
+            {{- end }}
+            {{- if $persistent }}
+            - --data-dir=/var/lib/embank
+            {{- end }}
+            {{- if $checkpoint }}
+            - {{ printf "--checkpoint=/checkpoints/%s" .Values.checkpoint.path | clean | quote }}
+            - --cluster={{ include "embank.cluster" . }}
+            {{- end }}
+            {{- if $secure }}
+            - --tls-cert=/etc/embank/tls.crt
+            - --tls-key=/etc/embank/tls.key
+            - --tls-ca=/etc/embank/ca.crt
+            - --token-file=/etc/embank/token
+            {{- if .Values.tokens.readToken }}
+            - --read-token-file=/etc/embank/read-token
+            {{- end }}
+            {{- else }}
+            - --insecure
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: POD_NAME
+              valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- if $secure }}
+            # For `kubectl exec POD -- embank status`.
+            - {name: EMBANK_TLS_CA, value: /etc/embank/ca.crt}
+            - {name: EMBANK_TOKEN_FILE, value: /etc/embank/token}
+            {{- end }}
+          ports:
+            - {name: grpc, containerPort: 7070}
+            - {name: metrics, containerPort: 7071}
+          {{- /* Not /readyz: a shard that lost its rows is not ready, and must live to be restored. */}}
+          startupProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: metrics}
+            periodSeconds: 20
+            timeoutSeconds: 10
+            failureThreshold: 6
+          readinessProbe:
+            httpGet: {path: /readyz, port: metrics}
+            periodSeconds: 2
+            timeoutSeconds: 2
+          resources:
+            requests:
+              cpu: {{ quote .Values.cpu }}
+              memory: {{ .Values.memory }}
+            limits:
+              memory: {{ .Values.memory }}
+              {{- if .Values.gpu.enabled }}
+              {{ .Values.gpu.resource }}: 1
+              {{- end }}
+          {{- if or $secure $persistent $checkpoint }}
+          volumeMounts:
+            {{- if $secure }}
+            - {name: secrets, mountPath: /etc/embank, readOnly: true}
+            {{- end }}
+            {{- if $persistent }}
+            - {name: data, mountPath: /var/lib/embank}
+            {{- end }}
+            {{- if $checkpoint }}
+            - {name: checkpoints, mountPath: /checkpoints, readOnly: true}
+            {{- end }}
+          {{- end }}
+      {{- if or $secure $checkpoint }}
+      volumes:
+        {{- if $secure }}
+        {{- $tokens := ternary (list "token" "read-token") (list "token") .Values.tokens.readToken }}
+        {{- include "embank.secretsVolume" (list . (list "tls.crt" "tls.key" "ca.crt") $tokens) | nindent 8 }}
+        {{- end }}
+        {{- if $checkpoint }}
+        - name: checkpoints
+          persistentVolumeClaim: {claimName: {{ quote $checkpoint }}, readOnly: true}
+        {{- end }}
+      {{- end }}
+  {{- if $persistent }}
+  volumeClaimTemplates:
+    - apiVersion: v1
+      kind: PersistentVolumeClaim
+      metadata:
+        name: data
+      spec:
+        accessModes: [ReadWriteOnce]
+        {{- with .Values.persistence.storageClass }}
+        storageClassName: {{ quote . }}
+        {{- end }}
+        resources:
+          requests:
+            storage: {{ .Values.persistence.size }}
+  {{- end }}
