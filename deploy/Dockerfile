@@ -7,7 +7,7 @@ ARG DEVICE=cpu
 
 FROM debian:12-slim AS tools-cpu
 COPY scripts/common.sh scripts/install-packages.sh /src/scripts/
-RUN /src/scripts/install-packages.sh && apt-get install -y --no-install-recommends ca-certificates
+RUN /src/scripts/install-packages.sh
 ENV CMAKE_ARGS=-DEMBANK_CUDA=OFF
 
 # Only the compiler comes from here. The CUDA runtime is linked in, and the host lends the driver.

@@ -3,6 +3,7 @@ rule_files: [alerts.yml]
 
 tests:
   - name: a shard that knows it is lost, or answers DATA_LOSS even once
+    interval: 1m
     input_series:
       - {series: 'embank_state{job="e", instance="a", state="lost"}', values: 0 0 1x5 0x20}
       - {series: 'embank_calls_total{job="e", instance="b", code="DATA_LOSS"}', values: _ _ 1x17 2x5}
@@ -21,6 +22,7 @@ tests:
       - {eval_time: 21m, alertname: EmbankRowsLost, exp_alerts: [*b-is-lost]}
 
   - name: a member that comes back blank, and a cluster of which no shard answers
+    interval: 1m
     input_series:
       - {series: 'embank_partitions{job="blank", instance="a"}', values: 128x20}
       - {series: 'embank_partitions{job="blank", instance="b"}', values: 128 128 0x18}
@@ -37,6 +39,7 @@ tests:
             exp_annotations: {summary: "No shard of down reports 256 of its partitions. Run `embank status`."}
 
   - name: no partition is missing after a drain, after an uninstall or before a cluster forms
+    interval: 1m
     input_series:
       - {series: 'embank_partitions{job="drained", instance="a"}', values: 128 256x20}
       - {series: 'embank_partitions{job="drained", instance="b"}', values: 128 128 stale}
@@ -47,6 +50,7 @@ tests:
       - {eval_time: 20m, alertname: EmbankPartitionsMissing}
 
   - name: a shard that stays down, but neither a short restart nor another program
+    interval: 1m
     input_series:
       - {series: 'up{job="e", instance="a"}', values: 1 0x20}
       - {series: 'embank_build_info{job="e", instance="a", version="1"}', values: 1 stale}
@@ -61,6 +65,7 @@ tests:
             exp_annotations: {summary: "Shard a cannot be scraped."}
 
   - name: a restore that was cut short, but not a spare shard
+    interval: 1m
     input_series:
       - {series: 'embank_state{job="e", instance="a", state="restoring"}', values: 1x40}
       - {series: 'embank_state{job="e", instance="b", state="restoring"}', values: 0x40}
@@ -74,6 +79,7 @@ tests:
             exp_annotations: {summary: "Shard a has been restoring for half an hour. Read its log."}
 
   - name: memory
+    interval: 1m
     input_series:
       - {series: 'embank_memory_used_bytes{job="e", instance="a"}', values: 95x20}
       - {series: 'embank_memory_limit_bytes{job="e", instance="a"}', values: 100x20}
@@ -87,6 +93,7 @@ tests:
             exp_annotations: {summary: "Shard a is 95% full. Add shards, or evict rows."}
 
   - name: failing calls, but not the redirections of a move
+    interval: 1m
     input_series:
       - {series: 'embank_calls_total{job="e", instance="a", code="OK"}', values: 0+90x20}
       - {series: 'embank_calls_total{job="e", instance="a", code="RESOURCE_EXHAUSTED"}', values: 0+10x20}
@@ -101,6 +108,7 @@ tests:
             exp_annotations: {summary: "Shard a fails 10% of its calls."}
 
   - name: a token that stays wrong, but not one mistake
+    interval: 1m
     input_series:
       - {series: 'embank_calls_total{job="e", instance="a", code="UNAUTHENTICATED"}', values: 0+1x20}
       - {series: 'embank_calls_total{job="once", instance="a", code="PERMISSION_DENIED"}', values: 1x11 2x8}
@@ -112,6 +120,7 @@ tests:
             exp_annotations: {summary: "A client keeps calling e with a wrong token, or writing with the read-only one."}
 
   - name: shedding
+    interval: 1m
     input_series:
       - {series: 'embank_shed_calls_total{job="e", instance="a", reason="busy"}', values: 0+5x20}
       - {series: 'embank_shed_calls_total{job="e", instance="a", reason="slow"}', values: 3x20}
@@ -123,6 +132,7 @@ tests:
             exp_annotations: {summary: "Shard a keeps turning calls away, as busy."}
 
   - name: slow lookups, but not a group that waits for a rank
+    interval: 1m
     input_series:
       - {series: 'embank_call_seconds_bucket{job="e", instance="a", method="Lookup", le="0.1"}', values: 0+90x20}
       - {series: 'embank_call_seconds_bucket{job="e", instance="a", method="Lookup", le="1"}', values: 0+100x20}
@@ -141,6 +151,7 @@ tests:
             exp_annotations: {summary: "Shard a takes over half a second for one call in a hundred."}
 
   - name: moves that keep being abandoned, but not one among many that succeed
+    interval: 1m
     input_series:
       - {series: 'embank_moves_total{job="e", instance="a", result="abandoned"}', values: 0+1x20}
       - {series: 'embank_moves_total{job="once", instance="a", result="abandoned"}', values: 0x5 1x15}

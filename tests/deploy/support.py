@@ -1,0 +1,70 @@
+"""Where things are, and running them. scripts/deploy-tools.sh fetches the tools."""
+
+import http.client
+import os
+import re
+import socket
+import subprocess
+import time
+from contextlib import contextmanager
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+DEPLOY = ROOT / "deploy"
+TOOLS = ROOT / "build/deploy-tools/bin"
+BINARY = Path(os.environ.get("EMBANK_TEST_BINARY", ROOT / "build/bin/embank")).resolve()
+
+
+def attempt(*words, **options):
+    """Runs a command to its end. What it wrote to either stream is in `.stdout`."""
+    streams = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+    return subprocess.run([*map(str, words)], **{**streams, **options}, check=False)
+
+
+def run(*words, **options):
+    """The standard output of a command that must succeed."""
+    done = attempt(*words, stderr=subprocess.PIPE, **options)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@contextmanager
+def running(*words, **options):
+    with subprocess.Popen([*map(str, words)], **options) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def eventually(get, seconds=60):
+    """The first true value that `get` returns."""
+    deadline = time.monotonic() + seconds
+    while not (value := get()):
+        assert time.monotonic() < deadline, f"still {value!r} after {seconds} s"
+        time.sleep(0.05)
+    return value
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as listener:
+        return listener.getsockname()[1]
+
+
+def http_get(address, path):
+    """The body, or None unless the answer is 200."""
+    connection = http.client.HTTPConnection(address, timeout=5)
+    try:
+        connection.request("GET", path)
+        reply = connection.getresponse()
+        return reply.read().decode() if reply.status == 200 else None
+    except (OSError, http.client.HTTPException):
+        return None
+    finally:
+        connection.close()
+
+
+def assert_example_learned(output):
+    """`output` is that of one or more copies of deploy/train.py."""
+    losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]
+    assert losses[-1] < max(losses) / 10, output

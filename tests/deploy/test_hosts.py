@@ -1,0 +1,160 @@
+"""The commands of the Compose file, the systemd unit and the Slurm script, each on its host."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import signal
+import string
+import sys
+
+import pytest
+from containers import ENTRYPOINT, USER, Counter, Host, volume
+from support import (
+    BINARY,
+    DEPLOY,
+    TOOLS,
+    assert_example_learned,
+    attempt,
+    eventually,
+    http_get,
+    run,
+)
+
+UNIT = (DEPLOY / "systemd/embank.service").read_text()
+
+
+def named_host(stack, network, name):
+    host = stack.enter_context(Host(network, name))
+    network.names[name] = host.address
+    return host
+
+
+def test_compose_trains_and_keeps_the_rows_through_down_and_up(stack, network, tmp_path):
+    shutil.copy(DEPLOY / "make-secrets.sh", tmp_path)
+    folder = shutil.copytree(
+        DEPLOY / "compose", tmp_path / "compose", ignore=shutil.ignore_patterns("secrets")
+    )
+    steps = re.findall(r"^#   (?!docker)(.*)", (folder / "compose.yaml").read_text(), re.MULTILINE)
+    run("bash", "-ec", "\n".join(steps), cwd=folder)
+    config = [TOOLS / "docker-compose", "--profile=trainer", "config", "--format=json"]
+    project = json.loads(run(*config, cwd=folder))
+    shards = project["services"]["trainer"]["depends_on"]
+
+    def start(name, command=None, host=None):
+        service = project["services"][name]
+        own = (service["entrypoint"] or ENTRYPOINT) + (service["command"] or [])
+        files = {s["target"]: project["secrets"][s["source"]]["file"] for s in service["secrets"]}
+        volumes = {v["target"]: volume(tmp_path / v["source"]) for v in service.get("volumes", [])}
+        host = host or named_host(stack, network, name)
+        return host.start(command or own, service["environment"], files=files, volumes=volumes)
+
+    def is_healthy(name, host):
+        _, *check = project["services"][name]["healthcheck"]["test"]
+        return start(name, check, host).process.wait() == 0
+
+    def up():
+        hosts = {name: named_host(stack, network, name) for name in shards}
+        assert not is_healthy("shard-0", hosts["shard-0"])
+        containers = [start(name, host=host) for name, host in hosts.items()]
+        eventually(lambda: all(is_healthy(name, host) for name, host in hosts.items()))
+        return containers
+
+    containers = up()
+    assert_example_learned(start("trainer").output())
+    counter = Counter(start("trainer", Counter.COMMAND))
+    for container in containers:
+        container.signal(signal.SIGTERM)
+    for container in containers:
+        container.output()
+    up()
+    counter.finish()
+
+
+def test_systemd_accepts_the_unit(tmp_path):
+    if not shutil.which("systemd-analyze"):
+        pytest.skip("needs systemd-analyze")
+    unit = tmp_path / "embank.service"
+    unit.write_text(UNIT.replace("/usr/local/bin/embank", str(BINARY)))
+    done = attempt("systemd-analyze", "verify", unit)
+    assert (done.returncode, done.stdout) == (0, "")  # An unknown setting is only a warning.
+
+
+def test_the_units_command_keeps_the_rows_through_a_restart(stack, network, tmp_path):
+    hosts = [named_host(stack, network, name) for name in ("ps0", "ps1")]
+    run(DEPLOY / "make-secrets.sh", tmp_path / "etc", "ps0", "ps1")
+    files = {}
+    for name, source in re.findall(r"^LoadCredential=(.*):/etc/embank/(.*)", UNIT, re.MULTILINE):
+        files[f"/credentials/{name}"] = tmp_path / "etc" / source
+        os.chown(tmp_path / "etc" / source, USER, USER)
+    line = re.search(r"^ExecStart=/usr/local/bin/(.*)", UNIT.replace("\\\n", ""), re.MULTILINE)[1]
+    variables = {"STATE_DIRECTORY": "/state", "CREDENTIALS_DIRECTORY": "/credentials"}
+    command = shlex.split(string.Template(line).substitute(variables, FLAGS="--partitions=8"))
+
+    def start(host):
+        return host.start(command, files=files, volumes={"/state": volume(tmp_path / host.name)})
+
+    first, _ = map(start, hosts)
+    environment = {
+        "EMBANK_CLUSTER": "ps0:7070,ps1:7070",
+        "EMBANK_TLS_CA": "/credentials/tls.crt",
+        "EMBANK_TOKEN_FILE": "/credentials/token",
+    }
+    counter = Counter(
+        named_host(stack, network, "trainer").start(Counter.COMMAND, environment, files=files)
+    )
+    first.signal(signal.SIGTERM)
+    first.output()
+    start(hosts[0])
+    counter.finish()
+    assert "\nembank_partitions 4\n" in http_get(f"{hosts[0].address}:7071", "/metrics")
+
+
+# Runs the command in each node's namespace. Its tasks die with it, as Slurm's do.
+SRUN = """#!/bin/bash
+while [[ $1 == --* ]]; do shift; done
+for node in $NAMESPACES; do
+  setpriv --pdeathsig=KILL ip netns exec "$node" "$@" &
+  tasks+=($!)
+done
+for task in "${tasks[@]}"; do wait "$task" || exit; done
+"""
+
+
+@pytest.fixture
+def slurm_job(stack, network, tmp_path):
+    nodes = [named_host(stack, network, name) for name in ("node1", "node2")]
+    programs = tmp_path / "bin"
+    programs.mkdir()
+    (programs / "embank").symlink_to(BINARY)
+    for name, text in ("srun", SRUN), ("scontrol", "#!/bin/sh\necho node1; echo node2\n"):
+        (programs / name).write_text(text)
+        (programs / name).chmod(0o755)
+    environment = os.environ | {
+        "PATH": f"{programs}:{os.environ['PATH']}",
+        "NAMESPACES": " ".join(node.namespace for node in nodes),
+        "SLURM_JOB_ID": "12",
+        "SLURM_JOB_NODELIST": "node[1-2]",
+        "SLURM_JOB_NUM_NODES": "2",
+    }
+    with_our_names = 'mount --bind "$0" /etc/resolv.conf && exec "$@"'
+    batch = ["unshare", "--mount", "sh", "-c", with_our_names, network.resolver]
+
+    def submit(*command):
+        done = attempt(*batch, DEPLOY / "slurm/train.sh", *command, cwd=tmp_path, env=environment)
+        assert not list(tmp_path.glob(".embank*")), "the job's credentials are left"
+        return done
+
+    return submit
+
+
+def test_a_slurm_job_trains_on_every_node(slurm_job):
+    done = slurm_job(sys.executable, DEPLOY / "train.py")
+    assert done.returncode == 0, done.stdout
+    assert done.stdout.count("step 200:") == 2
+    assert_example_learned(done.stdout)
+
+
+def test_a_slurm_job_ends_with_the_trainers_status(slurm_job):
+    assert slurm_job("sh", "-c", "exit 7").returncode == 7
