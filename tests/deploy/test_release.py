@@ -123,7 +123,7 @@ def test_shards_that_do_not_start_cannot_be_removed_but_can_be_mended(release):
     assert release.try_helm("upgrade", replicas=1).returncode != 0
     assert "cannot tell which shards hold rows" in release.hook_log()
 
-    release.helm("upgrade", replicas=2)
+    release.helm("upgrade", "--wait", replicas=2)
     assert release.partitions() == {"embank-0": 128, "embank-1": 128}
 
 
