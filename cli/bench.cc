@@ -177,7 +177,9 @@ absl::StatusOr<int> Bench(const BenchFlags& flags) {
   }
   const Transport transport = flags.transport == "grpc" ? Transport::kGrpc : Transport::kAuto;
   EMBANK_ASSIGN_OR_RETURN(const Client client,
-                          Client::Connect(addresses, {.transport = transport}));
+                          Client::Connect(addresses, {.transport = transport,
+                                                      .credentials = shards ? shards->credentials()
+                                                                            : flags.credentials}));
   std::signal(SIGINT, StopAtNextBatch);
   std::signal(SIGTERM, StopAtNextBatch);
   EMBANK_ASSIGN_OR_RETURN(

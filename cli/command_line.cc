@@ -10,6 +10,7 @@
 #include <embank/limits.h>
 
 #include "cli/commands.h"
+#include "cli/main.h"
 #include "cli/units.h"
 #include "common/address.h"
 #include "common/text.h"
@@ -33,10 +34,24 @@ CLI::Option* AddCount(CLI::App& app, const std::string& name, T& value, const st
   return value != 0 ? option->capture_default_str() : option;
 }
 
-CLI::Option* AddCluster(CLI::App& app, std::string& cluster) {
-  return app.add_option("--cluster", cluster, "The shards' addresses; any live member is enough")
+// An empty name, as from an unset shell variable, must not turn a protection off.
+CLI::Option* AddFile(CLI::App& app, const char* name, std::string& path, const char* help) {
+  const auto check = [](const std::string& text) {
+    return text.empty() ? "the name is empty" : "";
+  };
+  return app.add_option(name, path, help)->type_name("FILE")->check(CLI::Validator(check, ""));
+}
+
+void AddCluster(CLI::App& app, ClusterFlags& flags) {
+  app.add_option("--cluster", flags.cluster, "The shards' addresses; any live member is enough")
       ->type_name("HOST:PORT,...")
       ->envname(kClusterVariable);
+  app.add_option("--tls-ca", flags.credentials.tls_ca,
+                 "Use TLS, and trust these certificates (default: $EMBANK_TLS_CA)")
+      ->type_name("FILE");
+  app.add_option("--token-file", flags.credentials.token_file,
+                 "Holds the token (default: $EMBANK_TOKEN, or $EMBANK_TOKEN_FILE)")
+      ->type_name("FILE");
 }
 
 void AddShardFlags(CLI::App& app, ShardFlags& flags, const std::string& device_help) {
@@ -48,6 +63,9 @@ void AddShardFlags(CLI::App& app, ShardFlags& flags, const std::string& device_h
   AddCount(app, "--partitions", flags.partitions,
            "Partitions of a new cluster, a power of two (default: 256)");
   app.add_option("--simd", flags.simd, "Instruction set, such as avx2 (default: the best)");
+  AddFile(app, "--token-file", flags.token_file, "Holds the token that every call must bring");
+  AddFile(app, "--checkpoint", flags.checkpoint, "Answer lookups from this checkpoint, read-only")
+      ->type_name("DIR");
 }
 
 CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
@@ -59,15 +77,33 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
       ->add_option("--advertise", flags.advertise,
                    "Where others reach this shard (default: where its first client did)")
       ->type_name("HOST:PORT");
-  serve->add_flag("--insecure", flags.insecure, "Allow listening beyond loopback, unprotected");
+  serve->add_flag("--insecure", flags.insecure,
+                  "Allow listening beyond loopback without TLS and a token");
   AddShardFlags(*serve, flags.shard, "Where rows are held: cpu or cuda:N");
   serve
       ->add_option("--data-dir", flags.data_dir,
                    "Save the rows here on SIGTERM, and load them at the next start")
-      ->type_name("DIR");
+      ->type_name("DIR")
+      ->excludes("--checkpoint");
+  serve
+      ->add_option("--cluster", flags.cluster,
+                   "All the shards that serve the checkpoint; they then load it without waiting "
+                   "for a client")
+      ->type_name("HOST:PORT,...")
+      ->needs("--checkpoint");
+  AddFile(*serve, "--read-token-file", flags.read_token_file,
+          "Holds a second token, which allows only lookups");
+  AddFile(*serve, "--tls-cert", flags.tls_cert, "This shard's certificate and its chain, as PEM");
+  AddFile(*serve, "--tls-key", flags.tls_key, "That certificate's private key");
+  AddFile(*serve, "--tls-ca", flags.tls_ca, "Vouches for the other shards (default: --tls-cert)");
+  serve
+      ->add_option("--metrics-listen", flags.metrics_listen,
+                   "Serve /metrics, /healthz and /readyz here, over plain HTTP")
+      ->type_name("HOST:PORT");
   serve->add_flag("--quiet", flags.quiet, "Log only errors");
   return serve->footer(
-      "Example:\n  embank serve --listen 0.0.0.0:7070 --insecure --memory-limit 80%");
+      "Example:\n  embank serve --listen 0.0.0.0:7070 --tls-cert tls.crt --tls-key tls.key "
+      "--token-file token");
 }
 
 CLI::App* AddLocal(CLI::App& app, LocalFlags& flags) {
@@ -87,7 +123,7 @@ CLI::App* AddLocal(CLI::App& app, LocalFlags& flags) {
 
 CLI::App* AddStatus(CLI::App& app, StatusFlags& flags) {
   CLI::App* status = app.add_subcommand("status", "Show a cluster's shards and tables");
-  AddCluster(*status, flags.cluster);
+  AddCluster(*status, flags);
   CLI::Option* wait = status->add_flag("--wait", flags.wait,
                                        "Wait for every shard, and fail unless all are usable");
   CLI::Option* watch =
@@ -105,7 +141,7 @@ CLI::App* AddStatus(CLI::App& app, StatusFlags& flags) {
 }
 
 void AddJobFlags(CLI::App& command, JobFlags& flags) {
-  AddCluster(command, flags.cluster);
+  AddCluster(command, flags);
   command.add_option("--timeout", flags.timeout_seconds, "How long the work may stand still")
       ->type_name("SECONDS")
       ->capture_default_str();
@@ -239,7 +275,7 @@ CLI::App* AddPlan(CLI::App& app, PlanFlags& flags) {
 
 CLI::App* AddBench(CLI::App& app, BenchFlags& flags) {
   CLI::App* bench = app.add_subcommand("bench", "Time lookups and updates");
-  AddCluster(*bench, flags.cluster);
+  AddCluster(*bench, flags);
   AddCount(*bench, "--shards", flags.shards, "Start this many local shards, in place of --cluster");
   AddCount(*bench, "--rows", flags.rows, "Rows in the table");
   AddCount(*bench, "--dim", flags.dim, "Floats in a row", kMaxDim);

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <absl/status/statusor.h>
+#include <embank/credentials.h>
 
 #include "cli/shard_flags.h"
 
@@ -17,13 +18,16 @@ inline constexpr int kDone = 0;
 inline constexpr int kFailed = 1;
 inline constexpr int kWrongUsage = 2;
 
-// Runs the subcommand that the arguments name, and returns the exit status.
-int Main(int argc, char** argv);
-
 struct ServeFlags {
   std::string listen = "127.0.0.1:7070";
   std::string advertise;
   std::string data_dir;
+  std::string metrics_listen;
+  std::string cluster;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_ca;
+  std::string read_token_file;
   bool insecure = false;
   bool quiet = false;
   ShardFlags shard;
@@ -39,8 +43,13 @@ struct LocalFlags {
 };
 absl::StatusOr<int> Local(const LocalFlags& flags);
 
-struct StatusFlags {
+// How a command reaches a cluster.
+struct ClusterFlags {
   std::string cluster;
+  Credentials credentials;
+};
+
+struct StatusFlags : ClusterFlags {
   bool wait = false;
   std::optional<double> timeout_seconds;
   bool watch = false;
@@ -50,8 +59,7 @@ struct StatusFlags {
 absl::StatusOr<int> Status(const StatusFlags& flags);
 
 // What the commands that do long work on a cluster share.
-struct JobFlags {
-  std::string cluster;
+struct JobFlags : ClusterFlags {
   double timeout_seconds = 30;
   bool json = false;
 };
@@ -120,8 +128,7 @@ struct PlanFlags {
 };
 absl::StatusOr<int> PrintPlan(const PlanFlags& flags);
 
-struct BenchFlags {
-  std::string cluster;
+struct BenchFlags : ClusterFlags {
   int shards = 2;
   int64_t rows = 8'000'000;
   int64_t dim = 64;

@@ -4,6 +4,7 @@
 
 #include <csignal>
 #include <cstdlib>
+#include <filesystem>
 #include <iostream>
 #include <optional>
 
@@ -15,6 +16,7 @@
 #include "cli/local_shards.h"
 #include "common/address.h"
 #include "common/status_macros.h"
+#include "common/wire/security.h"
 
 namespace embank::cli {
 namespace {
@@ -91,6 +93,13 @@ absl::StatusOr<int> Local(const LocalFlags& flags) {
   std::optional<Process> command;
   if (!flags.command.empty()) {
     setenv(kClusterVariable, absl::StrJoin(shards.addresses(), ",").c_str(), 1);
+    // Credentials for some other cluster would keep the command from this one.
+    unsetenv(wire::kTlsCaVariable);
+    if (!flags.shard.token_file.empty()) {
+      unsetenv(wire::kTokenVariable);
+      setenv(wire::kTokenFileVariable, std::filesystem::absolute(flags.shard.token_file).c_str(),
+             1);
+    }
     EMBANK_ASSIGN_OR_RETURN(command, Process::Start(flags.command, {}));
   }
   return Supervise(shards, command, signals, flags.parent);

@@ -57,12 +57,14 @@ absl::StatusOr<LocalShards> LocalShards::Start(int count, const ShardFlags& flag
   }
   std::vector<std::string> command = {std::filesystem::read_symlink("/proc/self/exe"), "serve",
                                       "--quiet", "--listen=127.0.0.1:0",
-
                                       absl::StrCat("--partitions=", partitions)};
   if (!flags.simd.empty()) command.push_back("--simd=" + flags.simd);
+  if (!flags.token_file.empty()) command.push_back("--token-file=" + flags.token_file);
+  if (!flags.checkpoint.empty()) command.push_back("--checkpoint=" + flags.checkpoint);
 
   EMBANK_ASSIGN_OR_RETURN(const auto spread, Spread(count, flags));
   LocalShards shards;
+  shards.credentials_ = {.tls_ca = "", .token_file = flags.token_file};
   for (const auto& own_flags : spread) {
     std::vector<std::string> whole = command;
     whole.insert(whole.end(), own_flags.begin(), own_flags.end());
@@ -76,7 +78,8 @@ absl::StatusOr<LocalShards> LocalShards::Start(int count, const ShardFlags& flag
     shards.addresses_.emplace_back(absl::StripPrefix(*line, "listening on "));
   }
   // Formed here, so that a client given only one of the addresses does not make a cluster of one.
-  EMBANK_RETURN_IF_ERROR(Client::Connect(shards.addresses_).status());
+  EMBANK_RETURN_IF_ERROR(
+      Client::Connect(shards.addresses_, {.credentials = shards.credentials_}).status());
   return shards;
 }
 

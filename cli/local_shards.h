@@ -18,6 +18,8 @@ class LocalShards {
   LocalShards(LocalShards&&) = default;
   ~LocalShards();  // Stops them.
 
+  const Credentials& credentials() const { return credentials_; }
+
   // In the same order.
   const std::vector<std::string>& addresses() const { return addresses_; }
   std::vector<Process>& processes() { return processes_; }
@@ -25,6 +27,7 @@ class LocalShards {
  private:
   LocalShards() = default;
 
+  Credentials credentials_;
   std::vector<std::string> addresses_;
   std::vector<Process> processes_;
 };

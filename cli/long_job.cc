@@ -65,7 +65,8 @@ absl::StatusOr<Client> Connect(const JobFlags& flags) {
         absl::StrCat("which shards? Give --cluster HOST:PORT,... or set ", kClusterVariable));
   if (!(flags.timeout_seconds > 0))
     return absl::InvalidArgumentError("--timeout must be above zero");
-  return Client::Connect(addresses, {.timeout = absl::Seconds(flags.timeout_seconds)});
+  return Client::Connect(addresses, {.timeout = absl::Seconds(flags.timeout_seconds),
+                                     .credentials = flags.credentials});
 }
 
 absl::Status AsFailure(const absl::Status& status) {

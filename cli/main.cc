@@ -1,3 +1,3 @@
-#include "cli/commands.h"
+#include "cli/main.h"
 
 int main(int argc, char** argv) { return embank::cli::Main(argc, argv); }

@@ -18,6 +18,8 @@ struct ShardFlags {
   std::string memory_limit;
   int64_t partitions = 0;
   std::string simd;
+  std::string token_file;
+  std::string checkpoint;
 };
 
 // The index in "cuda:N", which is 0 for "cuda"; or nothing for "cpu".

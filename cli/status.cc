@@ -108,7 +108,8 @@ absl::StatusOr<int> Watch(const std::vector<std::string>& addresses, absl::Durat
       absl::ToTimespec(std::min(absl::Seconds(flags.interval_seconds), kLongestWait));
   const bool terminal = isatty(STDOUT_FILENO) != 0;
   do {
-    EMBANK_ASSIGN_OR_RETURN(const ClusterStatus status, GetClusterStatus(addresses, timeout));
+    EMBANK_ASSIGN_OR_RETURN(const ClusterStatus status,
+                            GetClusterStatus(addresses, timeout, flags.credentials));
     if (flags.json) {
       PrintJson(ToJson(status), -1);
     } else {
@@ -139,7 +140,8 @@ absl::StatusOr<int> Status(const StatusFlags& flags) {
   };
   constexpr absl::Duration kPause = absl::Milliseconds(100);
   while (true) {
-    EMBANK_ASSIGN_OR_RETURN(status, GetClusterStatus(addresses, Until(deadline)));
+    EMBANK_ASSIGN_OR_RETURN(status,
+                            GetClusterStatus(addresses, Until(deadline), flags.credentials));
     // A last look with hardly any time left would find even healthy shards silent.
     if (!flags.wait || all(Settled) || Until(deadline) < 4 * kPause) break;
     absl::SleepFor(kPause);

@@ -109,7 +109,13 @@ absl::StatusOr<TableReport> CreateTable(Router& router, const TableSpec& spec,
     return AboutTable(spec.name, absl::InvalidArgumentError("set exist_ok or replace, not both"));
   }
   const TableEntry entry{RandomId(), std::move(resolved)};
-  EMBANK_RETURN_IF_ERROR(CreateEntry(router, entry, options));
+  const absl::Status created = CreateEntry(router, entry, options);
+  // So that a model's own code opens its tables where it may only read.
+  if (options.exist_ok && absl::IsPermissionDenied(created)) {
+    absl::StatusOr<TableReport> found = FindTable(router, spec.name);
+    if (found.ok() && found->entry.spec == entry.spec) return found;
+  }
+  EMBANK_RETURN_IF_ERROR(created);
   if (options.exist_ok) return FindTable(router, spec.name);
   return TableReport{.entry = entry, .step = 0, .stored_rows = entry.spec.grow ? 0 : spec.rows};
 }

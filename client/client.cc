@@ -23,7 +23,8 @@ absl::StatusOr<Client> Client::Connect(const std::vector<std::string>& addresses
     return absl::InvalidArgumentError("the timeout must be above zero, not " +
                                       absl::FormatDuration(options.timeout));
   }
-  EMBANK_ASSIGN_OR_RETURN(auto connection, internal::Connection::Open(addresses, options));
+  EMBANK_ASSIGN_OR_RETURN(auto connection,
+                          internal::Connection::Open(addresses, std::move(options)));
   return Client(std::move(connection));
 }
 
@@ -34,7 +35,7 @@ absl::StatusOr<Client> Client::ConnectFromEnvironment(ClientOptions options) {
         kClusterVariable,
         " is not set; set it to the shards' addresses, or run this under `embank local`"));
   }
-  return Connect(SplitAddresses(list), options);
+  return Connect(SplitAddresses(list), std::move(options));
 }
 
 std::vector<std::string> Client::addresses() const {

@@ -12,6 +12,7 @@
 #include "common/address.h"
 #include "common/deadline.h"
 #include "common/status_macros.h"
+#include "common/text.h"
 #include "common/wire/call.h"
 #include "common/wire/convert.h"
 #include "common/wire/methods.h"
@@ -52,18 +53,29 @@ Endpoints EndpointsOfMembers(const Layout& layout, const Endpoints& listed,
     if (const auto member = layout.IndexOf(reports[i]->instance)) endpoints[*member] = listed[i];
   }
   for (size_t i = 0; i < endpoints.size(); ++i) {
-    if (!endpoints[i]) endpoints[i] = std::make_shared<wire::Endpoint>(layout.members[i].address);
+    if (!endpoints[i])
+      endpoints[i] =
+          std::make_shared<wire::Endpoint>(layout.members[i].address, listed[0]->security());
   }
   return endpoints;
+}
+
+absl::Status FailureOf(const wire::Endpoint& endpoint, const ShardReport& report) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("shard ", endpoint.address(), " ", report.failure));
 }
 
 // Why the shards cannot form a cluster yet, if anything.
 absl::Status NotReadyToForm(const Endpoints& listed, const Reports& reports) {
   for (size_t i = 0; i < reports.size(); ++i) {
     if (!reports[i].ok()) return reports[i].status();
+    if (!reports[i]->failure.empty()) return FailureOf(*listed[i], *reports[i]);
     if (reports[i]->claimed) {
       return absl::DeadlineExceededError(
-          absl::StrCat("shard ", listed[i]->address(), " is still joining a cluster"));
+          absl::StrCat("shard ", listed[i]->address(),
+                       reports[i]->checkpoint != 0
+                           ? " is still loading its checkpoint, or waiting for the other shards"
+                           : " is still joining a cluster"));
     }
   }
   return absl::OkStatus();
@@ -89,6 +101,11 @@ absl::Status Form(const Endpoints& listed, const Reports& reports, absl::Duratio
   EMBANK_ASSIGN_OR_RETURN(const std::vector<Member> members, MembersOf(listed, reports));
   size_t lowest = 0;
   for (size_t i = 0; i < members.size(); ++i) {
+    if (reports[i]->checkpoint != reports[0]->checkpoint) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("shards ", listed[0]->address(), " and ", listed[i]->address(),
+                       " were not started with the same --checkpoint"));
+    }
     if (members[i].instance < members[lowest].instance) lowest = i;
   }
   EMBANK_ASSIGN_OR_RETURN(const uint32_t partitions, AgreeOnPartitions(listed, reports));
@@ -110,7 +127,8 @@ Reports Ask(const Endpoints& endpoints, const wire::CallOptions& options) {
   for (const wire::Call& call : calls) {
     v1::DescribeReply reply;
     absl::Status status = wire::DecodeReply(call, reply).status();
-    if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status)) {
+    if (!status.ok() && !IsTransient(status) && !absl::IsCancelled(status) &&
+        !absl::IsUnauthenticated(status)) {
       status = absl::FailedPreconditionError(absl::StrCat(call.endpoint->address(),
                                                           " does not answer like an embank shard (",
                                                           status.ToString(), ")"));
@@ -145,13 +163,14 @@ absl::StatusOr<std::vector<Member>> MembersOf(const Endpoints& listed, const Rep
   return members;
 }
 
-absl::StatusOr<Endpoints> MakeEndpoints(const std::vector<std::string>& addresses) {
+absl::StatusOr<Endpoints> MakeEndpoints(const std::vector<std::string>& addresses,
+                                        const wire::SharedSecurity& security) {
   EMBANK_RETURN_IF_ERROR(CheckNotForked());
   if (addresses.empty()) return absl::InvalidArgumentError("no shard addresses were given");
   Endpoints endpoints;
   for (const std::string& address : addresses) {
     EMBANK_RETURN_IF_ERROR(ValidateShardAddress(address));
-    endpoints.push_back(std::make_shared<wire::Endpoint>(address));
+    endpoints.push_back(std::make_shared<wire::Endpoint>(address, security));
   }
   return endpoints;
 }
@@ -163,18 +182,17 @@ Reports Probe(const Endpoints& endpoints, absl::Duration timeout) {
 absl::StatusOr<Reports> ProbeAll(const Endpoints& endpoints, absl::Duration timeout) {
   Reports reports = Ask(endpoints, {.timeout = timeout});
   for (size_t i = 0; i < reports.size(); ++i) {
-    if (!reports[i].ok() || reports[i]->failure.empty()) continue;
-    return absl::FailedPreconditionError(
-        absl::StrCat("shard ", endpoints[i]->address(), " ", reports[i]->failure));
+    if (reports[i].ok() && !reports[i]->failure.empty())
+      return FailureOf(*endpoints[i], *reports[i]);
   }
   for (const auto& report : reports) EMBANK_RETURN_IF_ERROR(report.status());
   return reports;
 }
 
 absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
-                                    absl::Duration timeout) {
-  EMBANK_ASSIGN_OR_RETURN(const Endpoints listed, MakeEndpoints(addresses));
-  const Deadline deadline = After(timeout);
+                                    const wire::SharedSecurity& security, absl::Duration timeout) {
+  EMBANK_ASSIGN_OR_RETURN(const Endpoints listed, MakeEndpoints(addresses, security));
+  Deadline deadline = After(timeout);
   // Brief at first, so that one frozen member does not hold up joining through the others.
   absl::Duration probe_timeout = std::min(timeout / 4, absl::Seconds(1));
   absl::Duration pause = absl::Milliseconds(5);
@@ -191,9 +209,13 @@ absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
     if (absl::IsDeadlineExceeded(status)) probe_timeout *= 2;
     if (status.ok()) {
       status = Form(listed, reports, Until(deadline));
+      // Loading a checkpoint may have taken longer than the timeout.
+      if (status.ok()) deadline = std::max(deadline, After(probe_timeout));
       if (status.ok()) continue;
-      if (!absl::IsAborted(status) && !IsTransient(status)) return status;
     }
+    if (absl::IsPermissionDenied(status))
+      return About("the shards have not formed a cluster yet", status);
+    if (!absl::IsAborted(status) && !IsTransient(status)) return status;
     // A probe that the deadline cut short says less than the one before it.
     if (obstacle.ok() || !last_probe || !absl::IsDeadlineExceeded(status)) obstacle = status;
     std::this_thread::sleep_until(std::min(After(pause), deadline));

@@ -29,6 +29,7 @@ struct Cluster {
   }
   std::vector<std::string> addresses() const;
   wire::Endpoint& coordinator() const { return *endpoints[layout.coordinator]; }
+  const wire::SharedSecurity& security() const { return coordinator().security(); }
 
   // Call it before the endpoints are shared among threads.
   void TrySharedMemory() const;
@@ -37,9 +38,10 @@ struct Cluster {
 // Finds the cluster that the shards at `addresses` belong to, or last did, or forms one if all are
 // blank.
 absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
-                                    absl::Duration timeout);
+                                    const wire::SharedSecurity& security, absl::Duration timeout);
 
-absl::StatusOr<Endpoints> MakeEndpoints(const std::vector<std::string>& addresses);
+absl::StatusOr<Endpoints> MakeEndpoints(const std::vector<std::string>& addresses,
+                                        const wire::SharedSecurity& security);
 
 using Reports = std::vector<absl::StatusOr<ShardReport>>;
 

@@ -53,11 +53,12 @@ std::optional<Layout> LatestLayout(const std::vector<Answer>& answers) {
   return latest;
 }
 
-internal::Endpoints Unasked(const Layout& layout, std::vector<Answer>& answers) {
+internal::Endpoints Unasked(const Layout& layout, std::vector<Answer>& answers,
+                            const wire::SharedSecurity& security) {
   internal::Endpoints endpoints;
   for (const Member& member : layout.members) {
     if (FindAnswer(answers, member) == nullptr)
-      endpoints.push_back(std::make_shared<wire::Endpoint>(member.address));
+      endpoints.push_back(std::make_shared<wire::Endpoint>(member.address, security));
   }
   return endpoints;
 }
@@ -141,15 +142,24 @@ std::string ToString(ShardState state) {
 }
 
 absl::StatusOr<ClusterStatus> GetClusterStatus(const std::vector<std::string>& addresses,
-                                               absl::Duration timeout) {
-  EMBANK_ASSIGN_OR_RETURN(const internal::Endpoints listed, internal::MakeEndpoints(addresses));
+                                               absl::Duration timeout,
+                                               const Credentials& credentials) {
+  EMBANK_ASSIGN_OR_RETURN(const wire::SharedSecurity security, wire::Resolve(credentials));
+  EMBANK_ASSIGN_OR_RETURN(const internal::Endpoints listed,
+                          internal::MakeEndpoints(addresses, security));
   std::vector<Answer> answers;
   Ask(listed, timeout, answers);
+  if (std::none_of(answers.begin(), answers.end(),
+                   [](const Answer& one) { return one.report.ok(); })) {
+    for (const Answer& answer : answers) {
+      if (absl::IsUnauthenticated(answer.report.status())) return answer.report.status();
+    }
+  }
 
   ClusterStatus status;
   std::optional<Layout> layout = LatestLayout(answers);
   // A member may know of a later layout, and so of other members.
-  for (internal::Endpoints more; layout && !(more = Unasked(*layout, answers)).empty();) {
+  for (internal::Endpoints more; layout && !(more = Unasked(*layout, answers, security)).empty();) {
     Ask(more, timeout, answers);
     layout = LatestLayout(answers);
   }

@@ -27,19 +27,20 @@ void TeachMallocToKeepReplyBuffers() {
 
 absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(
     const std::vector<std::string>& addresses, ClientOptions options) {
+  EMBANK_ASSIGN_OR_RETURN(wire::SharedSecurity security, wire::Resolve(options.credentials));
   TeachMallocToKeepReplyBuffers();
   // A forked child leaks it, because destroying it would join threads and close the parent's
   // sockets.
-  std::shared_ptr<Connection> connection(new Connection(addresses, options),
-                                         [](Connection* unused) {
-                                           if (CheckNotForked().ok()) delete unused;
-                                         });
+  std::shared_ptr<Connection> connection(
+      new Connection(addresses, std::move(options), std::move(security)), [](Connection* unused) {
+        if (CheckNotForked().ok()) delete unused;
+      });
   EMBANK_RETURN_IF_ERROR(connection->Join(addresses));
   return connection;
 }
 
 absl::Status Connection::Join(const std::vector<std::string>& addresses) {
-  EMBANK_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(addresses, options_.timeout));
+  EMBANK_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(addresses, security_, options_.timeout));
   Use(std::move(cluster));
   return absl::OkStatus();
 }

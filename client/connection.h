@@ -60,8 +60,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
                               absl::StatusOr<std::vector<WriteArguments>> writes);
 
  private:
-  Connection(std::vector<std::string> addresses, ClientOptions options)
-      : given_addresses_(std::move(addresses)), options_(options) {}
+  Connection(std::vector<std::string> addresses, ClientOptions options,
+             wire::SharedSecurity security)
+      : given_addresses_(std::move(addresses)),
+        options_(std::move(options)),
+        security_(std::move(security)) {}
 
   // Carries a handle over a restore, if its table has come through that. Otherwise fails.
   absl::Status CheckIsIn(Router& router, TableState& table);
@@ -76,6 +79,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   const std::vector<std::string> given_addresses_;
   const ClientOptions options_;
+  const wire::SharedSecurity security_;
   WriterPool writers_;
   wire::SharedOutputs outputs_;
 

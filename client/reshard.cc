@@ -52,7 +52,8 @@ absl::StatusOr<int64_t> Rebalance(Router& router, v1::RebalanceRequest request,
 absl::StatusOr<int64_t> Client::AddShards(const std::vector<std::string>& addresses,
                                           const ReshardOptions& options) const {
   EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
-  EMBANK_ASSIGN_OR_RETURN(const internal::Endpoints listed, internal::MakeEndpoints(addresses));
+  EMBANK_ASSIGN_OR_RETURN(const internal::Endpoints listed,
+                          internal::MakeEndpoints(addresses, router->cluster()->security()));
   EMBANK_ASSIGN_OR_RETURN(const internal::Reports reports,
                           internal::ProbeAll(listed, router->timeout()));
   EMBANK_ASSIGN_OR_RETURN(const std::vector<Member> members, internal::MembersOf(listed, reports));
@@ -65,7 +66,8 @@ absl::StatusOr<int64_t> Client::AddShards(const std::vector<std::string>& addres
 absl::StatusOr<int64_t> Client::RemoveShards(const std::vector<std::string>& addresses,
                                              const ReshardOptions& options) const {
   EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
-  EMBANK_ASSIGN_OR_RETURN(const internal::Endpoints listed, internal::MakeEndpoints(addresses));
+  EMBANK_ASSIGN_OR_RETURN(const internal::Endpoints listed,
+                          internal::MakeEndpoints(addresses, router->cluster()->security()));
   EMBANK_RETURN_IF_ERROR(internal::LearnLayout(*router));
   const std::shared_ptr<const internal::Cluster> cluster = router->cluster();
   v1::RebalanceRequest request;

@@ -55,18 +55,20 @@ class Restoration {
     return CheckRoom(plan_, checkpoint_.manifest(), rows);
   }
 
-  absl::Status Load() {
+  Outcome Reform() const {
     const Cluster& cluster = plan_.cluster;
-    Router router(cluster, connection_.options().transport);
     v1::ReformRequest reform;
     *reform.mutable_layout() = wire::ToProto(cluster.layout);
     for (const io::SavedTable& table : tables()) reform.add_replaced_tables(table.spec.name);
     reform.set_keep_tables(plan_.keeps_other_tables);
     reform.set_wait_ms(ControlWaitMs(cluster.timeout));
-    EMBANK_RETURN_IF_ERROR(
-        RunControlCall(cluster.coordinator(), wire::kReform, wire::Encode(reform), cluster.timeout)
-            .status);
+    return RunControlCall(cluster.coordinator(), wire::kReform, wire::Encode(reform),
+                          cluster.timeout);
+  }
 
+  absl::Status Load() {
+    const Cluster& cluster = plan_.cluster;
+    Router router(cluster, connection_.options().transport);
     Cluster inverted = cluster;
     inverted.layout.generation = RestorersGeneration(cluster.layout.generation);
     Router restoring(std::move(inverted), connection_.options().transport);
@@ -139,12 +141,15 @@ absl::StatusOr<std::string> Client::Restore(const std::filesystem::path& directo
     connection_->WaitForBackgroundCalls();
     const auto cluster = router->Refresh();
     EMBANK_ASSIGN_OR_RETURN(internal::RestorePlan plan,
-                            internal::PlanRestore(connection_->given_addresses(), cluster->layout,
+                            internal::PlanRestore(connection_->given_addresses(), *cluster,
                                                   checkpoint.manifest(), cluster->timeout));
     internal::Restoration restoration(*connection_, std::move(checkpoint), std::move(plan),
                                       options.progress);
     EMBANK_RETURN_IF_ERROR(restoration.Verify());
     begun = true;
+    const Outcome reformed = restoration.Reform();
+    begun = !reformed.done || !absl::IsPermissionDenied(reformed.status);
+    EMBANK_RETURN_IF_ERROR(reformed.status);
     return restoration.Load();
   });
   if (status.ok()) return extra;

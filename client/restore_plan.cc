@@ -56,10 +56,10 @@ void AddAncestor(uint64_t generation, Layout& layout) {
 }  // namespace
 
 absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresses,
-                                        const Layout& own, const io::Manifest& manifest,
+                                        const Cluster& own, const io::Manifest& manifest,
                                         absl::Duration timeout) {
-  EMBANK_ASSIGN_OR_RETURN(Cluster joined, JoinCluster(addresses, timeout));
-  EMBANK_ASSIGN_OR_RETURN(const Endpoints listed, MakeEndpoints(addresses));
+  EMBANK_ASSIGN_OR_RETURN(Cluster joined, JoinCluster(addresses, own.security(), timeout));
+  EMBANK_ASSIGN_OR_RETURN(const Endpoints listed, MakeEndpoints(addresses, own.security()));
   const absl::StatusOr<Reports> answers = ProbeAll(listed, timeout);
   EMBANK_RETURN_IF_ERROR(WithAdvice(answers.status()));
   const Reports& given = *answers;
@@ -89,7 +89,7 @@ absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresse
     plan.cluster.endpoints = listed;
   }
   layout.generation = RandomId();
-  AddAncestor(own.generation, layout);
+  AddAncestor(own.layout.generation, layout);
   for (const auto& report : plan.keeps_other_tables ? members : given) {
     plan.shards.push_back(*report);
     if (!report->layout) continue;

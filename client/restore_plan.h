@@ -22,7 +22,7 @@ struct RestorePlan {
 // A whole cluster stays as it is if `addresses` are all in it. Otherwise the new one is exactly
 // those shards. `own` is the caller's layout.
 absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresses,
-                                        const Layout& own, const io::Manifest& manifest,
+                                        const Cluster& own, const io::Manifest& manifest,
                                         absl::Duration timeout);
 
 // `rows` has, for each of the manifest's tables, how many each new member gets.

@@ -39,7 +39,8 @@ void Router::Learn(const Layout& layout) {
       next.endpoints.push_back(cluster_->endpoints[*index]);
       continue;
     }
-    next.endpoints.push_back(std::make_shared<wire::Endpoint>(member.address));
+    next.endpoints.push_back(
+        std::make_shared<wire::Endpoint>(member.address, cluster_->security()));
     if (transport_ == Transport::kAuto) next.endpoints.back()->TrySharedMemory(member.instance);
   }
   cluster_ = std::make_shared<const Cluster>(std::move(next));

@@ -1,6 +1,7 @@
 # What linking the client needs. The installed package includes this file too.
 
 find_package(Threads REQUIRED)
+find_package(OpenSSL REQUIRED)
 find_package(ZLIB REQUIRED)
 find_package(absl CONFIG REQUIRED)
 find_package(hwy CONFIG REQUIRED)

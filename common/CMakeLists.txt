@@ -15,6 +15,6 @@ target_link_libraries(embank_common
 
 embank_library(embank_wire
   wire/call.cc wire/convert.cc wire/endpoint.cc wire/grpc_calls.cc wire/local_calls.cc
-  wire/local_channel.cc wire/local_protocol.cc wire/message.cc wire/shared_outputs.cc
-  wire/shipments.cc wire/values.cc)
-target_link_libraries(embank_wire PUBLIC embank_common embank_proto gRPC::grpc++)
+  wire/local_channel.cc wire/local_handshake.cc wire/local_protocol.cc wire/message.cc
+  wire/security.cc wire/shared_outputs.cc wire/shipments.cc wire/tls_diagnosis.cc wire/values.cc)
+target_link_libraries(embank_wire PUBLIC embank_common embank_proto gRPC::grpc++ PRIVATE OpenSSL::SSL)

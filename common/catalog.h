@@ -60,11 +60,12 @@ struct ShardReport {
   int64_t memory_used = 0;
   int64_t memory_limit = 0;
   std::vector<TableReport> tables;
-  std::string failure = {};  // Of its device. If there is one, its rows are lost.
+  std::string failure = {};  // Why it has no rows: its device failed, or its checkpoint did.
   bool restoring = false;
   std::optional<int64_t> memory_available = {};  // On its machine, if its rows are there.
   // While it is blank: the cluster that it was removed from, or whose rows it has lost.
   std::optional<Layout> last_layout = {};
+  uint64_t checkpoint = 0;  // If it serves one, its fingerprint.
 };
 
 }  // namespace embank

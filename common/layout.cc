@@ -10,6 +10,7 @@
 
 #include "common/address.h"
 #include "common/status_macros.h"
+#include "common/text.h"
 
 namespace embank {
 
@@ -80,6 +81,13 @@ absl::Status ValidatePartitionCount(int64_t partitions) {
                      ", not ", partitions));
   }
   return absl::OkStatus();
+}
+
+absl::Status ValidateMemberCount(size_t members, uint32_t partitions) {
+  if (members <= partitions) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(members, " shards cannot share ",
+                                                 Plural(partitions, "partition"),
+                                                 "; start them with a higher --partitions"));
 }
 
 absl::Status ValidateMembers(const std::vector<Member>& members) {

@@ -63,6 +63,7 @@ Layout DealPartitions(uint64_t generation, std::vector<Member> members, uint32_t
                       uint32_t partitions);
 
 absl::Status ValidatePartitionCount(int64_t partitions);
+absl::Status ValidateMemberCount(size_t members, uint32_t partitions);
 absl::Status ValidateMembers(const std::vector<Member>& members);
 absl::Status ValidateLayout(const Layout& layout);
 

@@ -1,15 +1,25 @@
 # Only the messages are generated. Calls go through gRPC's generic interface, which hands over the
 # bytes untouched.
-set(generated "${CMAKE_CURRENT_BINARY_DIR}/embank/v1/shard.pb")
-add_custom_command(
-  OUTPUT "${generated}.cc" "${generated}.h"
-  COMMAND protobuf::protoc -I "${CMAKE_CURRENT_SOURCE_DIR}" --cpp_out "${CMAKE_CURRENT_BINARY_DIR}"
-          embank/v1/shard.proto
-  DEPENDS embank/v1/shard.proto
-  VERBATIM)
+function(embank_proto_library name)
+  embank_library(${name})
+  foreach(file IN LISTS ARGN)
+    set(generated "${CMAKE_CURRENT_BINARY_DIR}/${file}.pb")
+    add_custom_command(
+      OUTPUT "${generated}.cc" "${generated}.h"
+      COMMAND protobuf::protoc -I "${CMAKE_CURRENT_SOURCE_DIR}"
+              --cpp_out "${CMAKE_CURRENT_BINARY_DIR}" ${file}.proto
+      DEPENDS ${file}.proto
+      VERBATIM)
+    target_sources(${name} PRIVATE "${generated}.cc")
+  endforeach()
+  target_include_directories(${name} SYSTEM PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>")
+  target_compile_options(${name} PRIVATE -w)
+  target_link_libraries(${name} PUBLIC protobuf::libprotobuf)
+endfunction()
 
-embank_library(embank_proto "${generated}.cc")
-target_include_directories(embank_proto SYSTEM
-                           PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_BINARY_DIR}>")
-target_compile_options(embank_proto PRIVATE -w)
-target_link_libraries(embank_proto PUBLIC protobuf::libprotobuf)
+embank_proto_library(embank_proto embank/v1/shard)
+
+# Only the shard links these, so a trainer can have its own copies.
+embank_proto_library(embank_standard_proto grpc/health/v1/health grpc/reflection/v1/reflection)
+set_target_properties(embank_standard_proto PROPERTIES EXCLUDE_FROM_ALL ON)
+target_compile_options(embank_standard_proto PRIVATE -O0)

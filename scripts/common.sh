@@ -7,6 +7,7 @@ build_packages=(
   g++ cmake ninja-build ccache mold pkg-config
   libgrpc++-dev libprotobuf-dev protobuf-compiler protobuf-compiler-grpc libabsl-dev libhwy-dev
   libcli11-dev nlohmann-json3-dev libspdlog-dev libxxhash-dev libicu-dev zlib1g-dev
+  libssl-dev libevent-dev prometheus-cpp-dev
 )
 
 # shellcheck disable=SC2034 # The scripts that source this use it.

@@ -89,7 +89,7 @@ stage_lint() {
   "$venv/bin/ruff" format --check
   "$venv/bin/ruff" check
   "$venv/bin/mypy"
-  build build embank_proto
+  build build embank_proto embank_standard_proto
   { sources '*.cc' && sources '*.cu'; } | xargs -0 -n 1 -P "$(nproc)" clang-tidy-22 -p build --quiet 2>&1 |
     sed --unbuffered '/^[0-9]* warnings\? generated\.$/d'
 }

@@ -10,16 +10,33 @@ embank_library(embank_storage
 target_link_libraries(embank_storage PUBLIC embank_common PRIVATE hwy::hwy)
 
 embank_library(embank_cluster
-  cluster/coordinator.cc cluster/coordinator_moves.cc cluster/packer.cc cluster/rebalance_plan.cc
-  cluster/receiver.cc cluster/rounds.cc cluster/sender.cc cluster/shard.cc cluster/shard_restart.cc)
+  cluster/admission.cc cluster/coordinator.cc cluster/coordinator_moves.cc cluster/packer.cc
+  cluster/rebalance_plan.cc cluster/receiver.cc cluster/rounds.cc cluster/sender.cc cluster/shard.cc
+  cluster/shard_restart.cc)
 target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)
 
+embank_library(embank_serving serving/checkpoint_share.cc serving/served_checkpoint.cc)
+target_include_directories(embank_serving PRIVATE "${EMBANK_XXHASH_INCLUDE_DIR}")
+target_link_libraries(embank_serving PUBLIC embank_cluster embank_io)
+
+# By name, because prometheus-cpp's CMake package also wants the HTTP libraries of its other parts.
+find_path(EMBANK_PROMETHEUS_INCLUDE_DIR prometheus/registry.h REQUIRED)
+find_library(EMBANK_PROMETHEUS prometheus-cpp-core REQUIRED)
+find_path(EMBANK_LIBEVENT_INCLUDE_DIR event2/http.h REQUIRED)
+find_library(EMBANK_LIBEVENT event REQUIRED)
+embank_library(embank_monitoring monitoring/http_server.cc monitoring/metrics.cc)
+target_include_directories(embank_monitoring SYSTEM
+                           PRIVATE "${EMBANK_PROMETHEUS_INCLUDE_DIR}" "${EMBANK_LIBEVENT_INCLUDE_DIR}")
+target_link_libraries(embank_monitoring
+                      PUBLIC embank_cluster PRIVATE "${EMBANK_PROMETHEUS}" "${EMBANK_LIBEVENT}")
+
 embank_library(embank_rpc
-  rpc/control_handlers.cc rpc/group_handlers.cc rpc/grpc_peers.cc rpc/listen_address.cc
-  rpc/local_server.cc
-  rpc/lookup_handler.cc rpc/record_handlers.cc rpc/request_parts.cc rpc/server.cc
-  rpc/stored_rows_handlers.cc rpc/write_handlers.cc)
-target_link_libraries(embank_rpc PUBLIC embank_cluster PRIVATE embank_wire)
+  rpc/control_handlers.cc rpc/exchanges.cc rpc/group_handlers.cc rpc/grpc_peers.cc rpc/guard.cc
+  rpc/listen_address.cc rpc/local_server.cc rpc/lookup_handler.cc rpc/record_handlers.cc
+  rpc/request_parts.cc rpc/server.cc rpc/standard_handlers.cc rpc/stored_rows_handlers.cc
+  rpc/write_handlers.cc)
+target_link_libraries(embank_rpc PUBLIC embank_cluster embank_monitoring embank_serving
+                                 PRIVATE embank_standard_proto embank_wire)
 
 embank_library(embank_restart restart/data_directory.cc restart/frame_file.cc)
 target_include_directories(embank_restart PRIVATE "${EMBANK_XXHASH_INCLUDE_DIR}")

@@ -19,11 +19,11 @@ forbid() {
 rpc='grpc|google/protobuf|embank/v1/|common/wire/'
 forbid 'server/|cli/' client
 forbid "server/|cli/|client/|embank/(client|table)\\.h|$rpc" io
-forbid 'io/' server/kernels server/storage server/cluster server/rpc common
+forbid 'io/' server/kernels server/storage server/cluster server/monitoring server/rpc common
 forbid "server/|cli/|grpc|google/protobuf" python/native
 forbid 'client/|cli/|embank/(client|table|pending|pipeline|cluster_status|device_rows)\.h' server common common/wire/*
 forbid "server/|$rpc" common
-forbid "$rpc|server/rpc/" server/kernels server/storage server/cluster
+forbid "$rpc|server/rpc/" server/kernels server/storage server/cluster server/monitoring server/serving
 forbid 'server/cluster/' server/kernels server/storage
 forbid 'server/storage/' server/kernels
 forbid 'absl/|hwy/' server/kernels/cuda server/kernels/device.h common/cuda # For nvcc alone.

@@ -21,7 +21,8 @@ std::string ShardName(const Call& call) { return "shard " + call.endpoint->addre
 bool IsRefusal(const absl::Status& status) {
   return absl::IsInvalidArgument(status) || absl::IsOutOfRange(status) ||
          absl::IsNotFound(status) || absl::IsFailedPrecondition(status) ||
-         absl::IsDataLoss(status) || absl::IsResourceExhausted(status) || absl::IsAborted(status);
+         absl::IsDataLoss(status) || absl::IsResourceExhausted(status) || absl::IsAborted(status) ||
+         absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status);
 }
 
 }  // namespace

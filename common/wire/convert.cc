@@ -239,6 +239,7 @@ v1::DescribeReply ToProto(const ShardReport& report) {
   }
   proto.set_failure(report.failure);
   proto.set_restoring(report.restoring);
+  proto.set_checkpoint(report.checkpoint);
   if (report.memory_available) proto.set_memory_available(*report.memory_available);
   return proto;
 }
@@ -255,7 +256,8 @@ absl::StatusOr<ShardReport> FromProto(const v1::DescribeReply& proto) {
                      .memory_limit = proto.memory_limit(),
                      .tables = {},
                      .failure = proto.failure(),
-                     .restoring = proto.restoring()};
+                     .restoring = proto.restoring(),
+                     .checkpoint = proto.checkpoint()};
   if (proto.has_memory_available()) report.memory_available = proto.memory_available();
   if (proto.has_layout()) {
     EMBANK_ASSIGN_OR_RETURN(report.layout, FromProto(proto.layout()));

@@ -19,9 +19,11 @@ std::shared_ptr<grpc::Channel> Endpoint::channel() {
   arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
   arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
   arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A new channel is a new connection.
+  const auto credentials = security_->trusted_pem.empty()
+                               ? grpc::InsecureChannelCredentials()
+                               : grpc::SslCredentials({security_->trusted_pem, "", ""});
   // The scheme keeps a host called "unix" or "xds" from being read as one.
-  channel_ = grpc::CreateCustomChannel("dns:///" + address_, grpc::InsecureChannelCredentials(),
-                                       arguments);
+  channel_ = grpc::CreateCustomChannel("dns:///" + address_, credentials, arguments);
   return channel_;
 }
 
@@ -32,8 +34,8 @@ void Endpoint::Distrust(const std::shared_ptr<grpc::Channel>& suspect) {
 
 void Endpoint::TrySharedMemory(uint64_t instance) {
   if (local_) return;
-  local_ =
-      std::make_shared<LocalChannels>(local::SocketName(instance, ParseHostPort(address_)->port));
+  local_ = std::make_shared<LocalChannels>(
+      local::SocketName(instance, ParseHostPort(address_)->port), security_);
 }
 
 }  // namespace embank::wire

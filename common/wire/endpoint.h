@@ -18,9 +18,11 @@ namespace embank::wire {
 class Endpoint {
  public:
   // `address` has passed ValidateShardAddress.
-  explicit Endpoint(std::string address) : address_(std::move(address)) {}
+  Endpoint(std::string address, SharedSecurity security)
+      : address_(std::move(address)), security_(std::move(security)) {}
 
   const std::string& address() const { return address_; }
+  const SharedSecurity& security() const { return security_; }
 
   std::shared_ptr<grpc::Channel> channel();
 
@@ -37,6 +39,7 @@ class Endpoint {
 
  private:
   const std::string address_;
+  const SharedSecurity security_;
   std::shared_ptr<LocalChannels> local_;
   std::mutex mutex_;  // Guards channel_.
   std::shared_ptr<grpc::Channel> channel_;

@@ -5,6 +5,7 @@
 #include <thread>
 #include <vector>
 
+#include <absl/strings/match.h>
 #include <embank/interrupt.h>
 #include <grpc/support/time.h>
 #include <grpcpp/channel.h>
@@ -15,6 +16,8 @@
 #include "common/deadline.h"
 #include "common/outcome.h"
 #include "common/wire/grpc_types.h"
+#include "common/wire/methods.h"
+#include "common/wire/tls_diagnosis.h"
 #include "common/wire/transports.h"
 
 namespace embank::wire {
@@ -22,6 +25,7 @@ namespace {
 
 constexpr absl::Duration kFirstBackoff = absl::Milliseconds(5);
 constexpr absl::Duration kLongestBackoff = absl::Milliseconds(250);
+constexpr absl::Duration kLongestDiagnosis = absl::Milliseconds(500);
 
 gpr_timespec ToGrpc(Deadline deadline) {
   return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
@@ -43,7 +47,13 @@ std::string InnermostReason(const std::string& message) {
   return start == std::string::npos ? message : message.substr(start + marker.size());
 }
 
-// A shard never answers CANCELLED itself: gRPC does, when the server shuts down under a call.
+// Whether something answered at the address, but no HTTP/2 connection came of it.
+bool MayBeAboutTls(const std::string& message) {
+  return absl::StrContains(message, "failed to connect to all addresses") &&
+         !absl::StrContains(message, "Failed to connect to remote host");
+}
+
+// A shard never answers CANCELLED itself: gRPC does, when the shard stops or gives up on a call.
 bool IsConnectionFailure(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsCancelled(status);
 }
@@ -153,6 +163,9 @@ class FanOut {
     attempt.call = index;
     attempt.self = in_flight_->attempts.begin();
     attempt.channel = state.channel;
+    attempt.context.AddMetadata(kBytesKey, std::to_string(call.request.size() + call.reply_bytes));
+    if (const std::string& token = call.endpoint->security()->token; !token.empty())
+      attempt.context.AddMetadata(kTokenKey, kTokenPrefix + token);
     attempt.reader =
         grpc::GenericStub(attempt.channel)
             .PrepareUnaryCall(&attempt.context, round_.method, request, &in_flight_->queue);
@@ -172,9 +185,16 @@ class FanOut {
     --state.in_flight;
     if (state.finished) return;
 
-    const absl::Status status = FromGrpc(attempt.status);
-    if (IsConnectionFailure(status)) {
+    absl::Status status = FromGrpc(attempt.status);
+    if (IsConnectionFailure(status) &&
+        attempt.context.GetServerTrailingMetadata().count(kBusyKey) == 0)
       call.endpoint->Distrust(attempt.channel);
+    if (IsConnectionFailure(status) && MayBeAboutTls(attempt.status.error_message())) {
+      absl::Status cause = DiagnoseTls(call.endpoint->address(), *call.endpoint->security(),
+                                       std::min(Until(round_.deadline), kLongestDiagnosis));
+      if (!cause.ok()) status = std::move(cause);
+    }
+    if (IsConnectionFailure(status)) {
       state.failure = InnermostReason(attempt.status.error_message());
       state.failed_at = Clock::now();
       state.next_attempt = After(state.backoff);

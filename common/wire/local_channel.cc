@@ -2,6 +2,8 @@
 
 #include <sys/socket.h>
 
+#include "common/wire/local_handshake.h"
+
 namespace embank::wire {
 namespace {
 
@@ -58,7 +60,9 @@ std::unique_ptr<LocalChannel> LocalChannels::Take() {
   if (Clock::now() < next_try_) return nullptr;
   idle_.reserve(kMostIdle);  // Return runs in a destructor, and must not throw.
   Descriptor socket = local::Connect(socket_name_);
-  Pages buffer = socket ? local::SendNewBuffer(socket) : Pages();
+  Pages buffer = socket && local::Greet(socket, socket_name_, *security_)
+                     ? local::SendNewBuffer(socket)
+                     : Pages();
   if (buffer) return std::make_unique<LocalChannel>(std::move(socket), std::move(buffer));
   next_try_ = After(kPauseAfterFailure);
   return nullptr;

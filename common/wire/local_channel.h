@@ -13,6 +13,7 @@
 #include "common/deadline.h"
 #include "common/wire/arena.h"
 #include "common/wire/local_protocol.h"
+#include "common/wire/security.h"
 #include "common/wire/shared_outputs.h"
 
 namespace embank::wire {
@@ -49,7 +50,8 @@ class LocalChannel : public Arena {
 // The channels to one shard: as many as there have been concurrent calls. Thread-safe.
 class LocalChannels : public std::enable_shared_from_this<LocalChannels> {
  public:
-  explicit LocalChannels(std::string socket_name) : socket_name_(std::move(socket_name)) {}
+  LocalChannels(std::string socket_name, SharedSecurity security)
+      : socket_name_(std::move(socket_name)), security_(std::move(security)) {}
 
   // Sole use of an empty channel, until the last copy of the pointer goes. Null if the shard cannot
   // be reached this way.
@@ -60,6 +62,7 @@ class LocalChannels : public std::enable_shared_from_this<LocalChannels> {
   void Return(std::unique_ptr<LocalChannel> channel);
 
   const std::string socket_name_;
+  const SharedSecurity security_;
   std::mutex mutex_;  // Guards all below.
   std::vector<std::unique_ptr<LocalChannel>> idle_;
   Deadline next_try_ = {};

@@ -32,13 +32,6 @@ Descriptor OpenSocket(const std::string& name, int flags, Attach attach) {
   return socket;
 }
 
-Pages MapBuffer(const Descriptor& file) {
-  Pages buffer = MapFile(file, kBufferBytes);
-  if (buffer)
-    madvise(buffer.get(), kBufferBytes, MADV_DONTFORK);  // A forked child must not keep it alive.
-  return buffer;
-}
-
 // A packet, with room for one descriptor. The kernel closes any more that were sent.
 struct Envelope {
   Packet packet;
@@ -97,9 +90,11 @@ Pages SendNewBuffer(const Descriptor& socket) {
   return file && Send(socket, Packet(), file) ? MapBuffer(file) : Pages();
 }
 
-Pages ReceiveBuffer(const Descriptor& socket) {
-  Descriptor file;
-  return Receive(socket, &file) ? MapBuffer(file) : Pages();
+Pages MapBuffer(const Descriptor& file) {
+  Pages buffer = MapFile(file, kBufferBytes);
+  if (buffer)
+    madvise(buffer.get(), kBufferBytes, MADV_DONTFORK);  // A forked child must not keep it alive.
+  return buffer;
 }
 
 void Packet::SetText(absl::string_view whole) {

@@ -1,9 +1,10 @@
 // Calls between a client and a shard on one host, through shared memory.
 //
-// A *channel* is a Unix socket and a buffer. The client connects, and passes the buffer as a memfd
-// whose size is sealed. For each call it writes the request into the buffer and sends a Packet that
-// says where; the shard writes the reply behind the request and answers with another. Requests and
-// replies are those of proto/embank/v1/shard.proto.
+// A *channel* is a Unix socket and a buffer. The client connects, proves any token as in
+// local_handshake.h, and passes the buffer as a memfd whose size is sealed. For each call it writes
+// the request into the buffer and sends a Packet that says where; the shard writes the reply behind
+// the request and answers with another. Requests and replies are those of
+// proto/embank/v1/shard.proto.
 //
 // A packet may also bring the client's *output file*, which the channel then keeps. A lookup that
 // asks for it has its rows written there, and not into the reply.
@@ -44,7 +45,7 @@ Descriptor CreateFile(size_t bytes);
 Pages MapFile(const Descriptor& file,
               size_t bytes);  // Refuses one that could fault when it is used.
 Pages SendNewBuffer(const Descriptor& socket);
-Pages ReceiveBuffer(const Descriptor& socket);
+Pages MapBuffer(const Descriptor& file);
 
 struct Packet {
   struct Fragment {

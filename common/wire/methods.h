@@ -25,4 +25,10 @@ inline constexpr char kActivate[] = "/embank.v1.Shard/Activate";
 inline constexpr char kUpdateTogether[] = "/embank.v1.Shard/UpdateTogether";
 inline constexpr char kJoinGroup[] = "/embank.v1.Shard/JoinGroup";
 
+// The metadata that the same file describes.
+inline constexpr char kTokenKey[] = "authorization";
+inline constexpr char kTokenPrefix[] = "Bearer ";
+inline constexpr char kBytesKey[] = "embank-bytes";
+inline constexpr char kBusyKey[] = "embank-busy";
+
 }  // namespace embank::wire

@@ -9,6 +9,7 @@ import uuid
 import warnings
 import weakref
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 from typing import Any, Literal, TypeAlias, get_args
 
 from embank import _files, _native, _specs
@@ -38,7 +39,7 @@ UpdateItem: TypeAlias = (
 class _Reference:
     """What a pickle holds of a client."""
 
-    token: str  # Lets all that is unpickled from one client share a connection.
+    identity: str  # Lets all that is unpickled from one client share a connection.
     addresses: tuple[str, ...]
     options: dict[str, Any]
 
@@ -54,6 +55,9 @@ def connect(
     *,
     pool_on_shards: bool = True,
     wire_dtype: DType = "float32",
+    tls_ca: FilePath | None = None,
+    token: str | None = None,
+    token_file: FilePath | None = None,
 ) -> "Client":
     """Connects to a cluster, or forms one if all the shards are blank.
 
@@ -68,6 +72,11 @@ def connect(
             bits then depend on the number of shards.
         wire_dtype: "bfloat16" halves the bytes of lookups and updates, by rounding rows and summed
             gradients to the nearest on the way. Assignments stay exact.
+        tls_ca: A PEM file with the certificates that vouch for the shards'. It turns TLS on. By
+            default EMBANK_TLS_CA; "" stands for none.
+        token: The shards' token. By default EMBANK_TOKEN, or what the file EMBANK_TOKEN_FILE holds.
+            It is never pickled, so another process takes that default.
+        token_file: A file that holds the token. Its path is pickled.
     """
     if not isinstance(timeout, numbers.Real) or not timeout > 0:
         raise InvalidArgumentError(f"timeout must be a number of seconds above 0, not {timeout!r}")
@@ -76,15 +85,25 @@ def connect(
     if _specs.dtype_name(wire_dtype) not in get_args(DType):
         problem = f'wire_dtype must be "float32" or "bfloat16", not {wire_dtype!r}'
         raise InvalidArgumentError(problem)
+    if not isinstance(token, str | None):
+        raise InvalidTypeError(f"token must be a str, not {type(token).__name__}")
     options = {
+        "tls_ca": _absolute(tls_ca),
+        "token_file": _absolute(token_file),
         "timeout": float(timeout),
         "pool_on_shards": bool(pool_on_shards),
         "transport": transport,
         "wire_dtype": _specs.dtype_name(wire_dtype),
     }
-    client = Client(_Reference(uuid.uuid4().hex, _read_addresses(addresses), options))
+    client = Client(_Reference(uuid.uuid4().hex, _read_addresses(addresses), options), token)
     client._handle()
     return client
+
+
+def _absolute(path: FilePath | None) -> bytes | None:
+    """For a process that unpickles it, whose working directory may differ."""
+    name = None if path is None else _files.encoded(path)
+    return name and os.fsencode(Path(os.fsdecode(name)).absolute())
 
 
 def _read_addresses(addresses: str | Iterable[str] | None) -> tuple[str, ...]:
@@ -108,10 +127,10 @@ def _listed(addresses: str | Iterable[str]) -> tuple[str, ...]:
     return listed
 
 
-def _unpickle(version: int, token: str, addresses: tuple[str, ...], options: Any) -> "Client":
+def _unpickle(version: int, identity: str, addresses: tuple[str, ...], options: Any) -> "Client":
     if version > _PICKLE_FORMAT:
         raise FailedPreconditionError("this client was pickled by a newer embank; upgrade this one")
-    return _clients.get(token) or Client(_Reference(token, addresses, options))
+    return _clients.get(identity) or Client(_Reference(identity, addresses, options))
 
 
 class Client:
@@ -121,14 +140,15 @@ class Client:
     and connects again when first used in a spawned process. In a forked one, calls fail.
     """
 
-    def __init__(self, reference: _Reference) -> None:
+    def __init__(self, reference: _Reference, token: str | None = None) -> None:
+        self._token = None if token is None else token.encode(errors="replace")
         self._reference = reference
         self._connected: _native.Client | None = None
         self._closed = False
         self._connecting = threading.RLock()
         self._abandoned = Abandoned()
         weakref.finalize(self, self._abandoned.finish)
-        _clients[reference.token] = self
+        _clients[reference.identity] = self
 
     @property
     def addresses(self) -> list[str]:
@@ -361,8 +381,8 @@ class Client:
         finally:
             self._closed = True
             self._reference = dataclasses.replace(self._reference, addresses=tuple(self.addresses))
-            if _clients.get(self._reference.token) is self:
-                del _clients[self._reference.token]
+            if _clients.get(self._reference.identity) is self:
+                del _clients[self._reference.identity]
             if self._connected is not None:
                 self._connected.close()
 
@@ -377,7 +397,12 @@ class Client:
 
     def __reduce__(self) -> tuple[Any, ...]:
         reference = self._reference
-        return _unpickle, (_PICKLE_FORMAT, reference.token, (*self.addresses,), reference.options)
+        return _unpickle, (
+            _PICKLE_FORMAT,
+            reference.identity,
+            (*self.addresses,),
+            reference.options,
+        )
 
     def __deepcopy__(self, memo: object) -> "Client":
         return self
@@ -400,6 +425,9 @@ class Client:
                     options["pool_on_shards"],
                     options["transport"] == "grpc",
                     _native.DType[options["wire_dtype"]],
+                    options.get("tls_ca"),
+                    self._token,
+                    options.get("token_file"),
                 )
             return self._connected
 

@@ -49,7 +49,7 @@ class UnavailableError(Error, ConnectionError):
 
 
 class PermissionDeniedError(Error, PermissionError):
-    """Something on the way to a shard refused this client."""
+    """The token or the certificate is wrong, or the token or the shard is read-only."""
 
 
 class FailedPreconditionError(Error, RuntimeError):

@@ -11,6 +11,7 @@ from typing import IO
 
 from embank._command import BINARY, WRONG_USAGE, as_flags, reason_in
 from embank._errors import FailedPreconditionError, InvalidArgumentError
+from embank._files import FilePath
 
 
 class LocalCluster:
@@ -25,6 +26,8 @@ class LocalCluster:
             share the memory of the machine, or of their GPU, equally.
         device: Where the rows are held: "cpu" or "cuda:N", or a list to deal the shards over.
         partitions: Of the cluster, a power of two; 256 by default.
+        token_file: A file with a token that every call must bring.
+        checkpoint: Answers lookups from this checkpoint, read-only.
 
     Attributes:
         addresses: The shards' addresses, for `embank.connect`.
@@ -38,12 +41,16 @@ class LocalCluster:
         memory_limit: int | str | None = None,
         device: str | Sequence[str] = "cpu",
         partitions: int | None = None,
+        token_file: FilePath | None = None,
+        checkpoint: FilePath | None = None,
     ) -> None:
         flags = {
             "shards": shards,
             "memory-limit": memory_limit,
             "device": ",".join(map(str, device)) if isinstance(device, list | tuple) else device,
             "partitions": partitions,
+            "token-file": None if token_file is None else os.fsdecode(token_file),
+            "checkpoint": None if checkpoint is None else os.fsdecode(checkpoint),
             "parent": os.getpid(),
         }
         command = [str(BINARY), "local", "--json", *as_flags(flags)]

@@ -80,6 +80,9 @@ def connect(
     pool_on_shards: bool,
     grpc_only: bool,
     wire_dtype: DType,
+    tls_ca: bytes | None,
+    token: bytes | None,
+    token_file: bytes | None,
     /,
 ) -> Client: ...
 def assign(table: Table, ids: _Ids, values: _Floats, /) -> None: ...

@@ -16,12 +16,18 @@
 namespace embank::python {
 namespace {
 
+std::optional<std::string> Text(const std::optional<nb::bytes>& bytes) {
+  return bytes ? std::optional(std::string(bytes->c_str(), bytes->size())) : std::nullopt;
+}
+
 Client Connect(const std::vector<std::string>& addresses, double timeout, bool pool_on_shards,
-               bool grpc_only, DType wire_dtype) {
+               bool grpc_only, DType wire_dtype, const std::optional<nb::bytes>& tls_ca,
+               const std::optional<nb::bytes>& token, const std::optional<nb::bytes>& token_file) {
   const ClientOptions options{.timeout = absl::Seconds(timeout),
                               .pool_on_shards = pool_on_shards,
                               .transport = grpc_only ? Transport::kGrpc : Transport::kAuto,
-                              .wire_dtype = wire_dtype};
+                              .wire_dtype = wire_dtype,
+                              .credentials = {Text(tls_ca), Text(token), Text(token_file)}};
   return CallForValue([&] { return Client::Connect(addresses, options); });
 }
 
@@ -42,7 +48,8 @@ int64_t Reshard(const Client& client, const std::vector<std::string>& addresses,
 }  // namespace
 
 nb::class_<Client> BindClient(nb::module_& module) {
-  module.def("connect", Connect);
+  module.def("connect", Connect, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
+             nb::arg().none(), nb::arg().none(), nb::arg().none());
   nb::class_<Table>(module, "Table")
       .def_prop_ro("id", &Table::id)
       .def_prop_ro("spec", &Table::spec, nb::rv_policy::copy)

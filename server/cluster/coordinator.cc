@@ -16,19 +16,6 @@ namespace {
 
 constexpr size_t kRememberedResults = 4096;
 
-// Done when all are done, or as soon as one has failed for good.
-Outcome Combine(const std::vector<absl::StatusOr<Outcome>>& outcomes) {
-  Outcome all = Outcome::Done();
-  for (const absl::StatusOr<Outcome>& outcome : outcomes) {
-    const absl::Status& status = outcome.ok() ? outcome->status : outcome.status();
-    if (!status.ok() && !IsTransient(status)) return Outcome::Done(status);
-    all.status.Update(status);
-    all.done = all.done && outcome.ok() && outcome->done;
-    all.progress += outcome.ok() ? outcome->progress : 0;
-  }
-  return all;
-}
-
 const TableEntry* FindByName(const Catalog& catalog, const std::string& name) {
   for (const TableEntry& entry : catalog.tables) {
     if (entry.spec.name == name && !entry.staged) return &entry;
@@ -74,11 +61,8 @@ Outcome Coordinator::Form(std::vector<Member> members, uint32_t partitions, Dead
     return member.instance == shard_.instance();
   });
   if (self == members.end()) return Outcome::Done(absl::AbortedError("a shard has restarted"));
-  if (members.size() > partitions) {
-    return Outcome::Done(absl::InvalidArgumentError(
-        absl::StrCat(members.size(), " shards cannot share ", Plural(partitions, "partition"),
-                     "; start them with a higher --partitions")));
-  }
+  if (absl::Status count = ValidateMemberCount(members.size(), partitions); !count.ok())
+    return Outcome::Done(count);
   std::lock_guard lock(mutex_);
   if (shard_.snapshot()) return Outcome::Done();
 
@@ -86,6 +70,8 @@ Outcome Coordinator::Form(std::vector<Member> members, uint32_t partitions, Dead
   if (absl::Status claimed = ClaimAll(members, generation, deadline); !claimed.ok()) {
     spdlog::warn("gave up forming a cluster: {}", std::string(claimed.message()));
     if (IsTransient(claimed)) return Outcome::Waiting(claimed);
+    if (absl::IsUnauthenticated(claimed) || absl::IsPermissionDenied(claimed))
+      return Outcome::Done(About("one shard cannot call another", claimed));
     return Outcome::Done(absl::AbortedError(claimed.message()));
   }
   spdlog::warn("forming a new, empty cluster of {} partitions on {}", partitions,

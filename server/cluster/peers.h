@@ -40,4 +40,17 @@ class Peers {
                                 absl::Duration timeout) = 0;
 };
 
+// Done when all are done, or as soon as one has failed for good.
+inline Outcome Combine(const std::vector<absl::StatusOr<Outcome>>& outcomes) {
+  Outcome all = Outcome::Done();
+  for (const absl::StatusOr<Outcome>& outcome : outcomes) {
+    const absl::Status& status = outcome.ok() ? outcome->status : outcome.status();
+    if (!status.ok() && !IsTransient(status)) return Outcome::Done(status);
+    all.status.Update(status);
+    all.done = all.done && outcome.ok() && outcome->done;
+    all.progress += outcome.ok() ? outcome->progress : 0;
+  }
+  return all;
+}
+
 }  // namespace embank

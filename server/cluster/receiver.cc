@@ -45,6 +45,7 @@ absl::Status Receiver::Activate() {
     table->SetServed(partition_, true);
   }
   stage_ = Stage::kActive;
+  ++gate_.moves.received;
   return absl::OkStatus();
 }
 

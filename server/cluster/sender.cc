@@ -71,6 +71,7 @@ void Sender::Run() {
     for (const auto& [id, table] : tables_) table->Watch(move_.partition, false);
     if (!copied.ok()) {
       stage_ = Stage::kAbandoned;
+      ++context_.gate.moves.abandoned;
       return Report(Outcome::Done(stopping_ ? Stopped() : copied));
     }
   }
@@ -114,6 +115,8 @@ absl::Status Sender::Send(Shipment& shipment) {
   shipment.generation = generation_;
   shipment.move = move_.number;
   shipment.sequence = ++sequence_;
+  for (const Parcel& parcel : shipment.parcels)
+    context_.gate.moves.sent_bytes += static_cast<int64_t>(parcel.ids.size() * parcel.record_bytes);
   const Deadline deadline = After(context_.patience);
   while (!stopping_) {
     if (paused_until_ && Clock::now() >= *paused_until_) {
@@ -149,6 +152,7 @@ absl::Status Sender::GiveUp() {
   for (const auto& [id, table] : tables_) table->SetCounted(move_.partition, false);
   paused_until_.reset();
   stage_ = Stage::kGivenUp;
+  ++context_.gate.moves.sent;
   return absl::OkStatus();
 }
 

@@ -96,6 +96,10 @@ absl::StatusOr<std::shared_ptr<const Shard::Snapshot>> Shard::SnapshotOf(
   if (generation == 0) return absl::InvalidArgumentError("the request names no generation");
   EMBANK_RETURN_IF_ERROR(CheckDevice());
   std::lock_guard lock(mutex_);
+  if (!snapshot_ && options_.checkpoint != 0) {
+    return load_failure_.empty() ? absl::UnavailableError("it has not loaded its checkpoint yet")
+                                 : absl::DataLossError(load_failure_);
+  }
   if (!snapshot_ && left_at_version_ != 0 && last_layout_->generation == generation)
     return absl::FailedPreconditionError("it has been removed from the cluster");
   if (!snapshot_)
@@ -130,12 +134,14 @@ ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
                      .memory_used = budget_.used(),
                      .memory_limit = budget_.limit(),
                      .tables = {},
-                     .failure = std::string(CheckDevice().message())};
+                     .failure = std::string(CheckDevice().message()),
+                     .checkpoint = options_.checkpoint};
   std::shared_lock gate(gate_.lock);  // So that the rows are those of the layout.
   std::unique_lock lock(mutex_);
   const std::shared_ptr<const Snapshot> snapshot = snapshot_;
   report.last_layout = last_layout_;
-  report.claimed = !snapshot && ClaimedBy() != 0;
+  report.claimed = !snapshot && (loading_ || ClaimedBy() != 0);
+  if (!snapshot && report.failure.empty()) report.failure = load_failure_;
   lock.unlock();
   if (!snapshot) return report;
 
@@ -148,6 +154,22 @@ ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
                              table.memory_used()});
   }
   return report;
+}
+
+Phase Shard::phase() const {
+  if (!options_.device->failure().empty()) return Phase::kLost;
+  std::lock_guard lock(mutex_);
+  if (snapshot_) return snapshot_->catalog.restoring ? Phase::kRestoring : Phase::kReady;
+  if (!load_failure_.empty() || (last_layout_ && left_at_version_ == 0)) return Phase::kLost;
+  if (loading_) return Phase::kLoading;
+  return ClaimedBy() != 0 ? Phase::kForming : Phase::kBlank;
+}
+
+void Shard::SetLoading(const absl::Status& failure) {
+  std::lock_guard lock(mutex_);
+  loading_ = true;
+  load_failure_ =
+      failure.ok() ? "" : absl::StrCat("cannot serve its checkpoint: ", failure.message());
 }
 
 std::optional<int64_t> Shard::AvailableOnMachine() const {

@@ -16,6 +16,7 @@
 #include "common/deadline.h"
 #include "common/outcome.h"
 #include "server/cluster/gate.h"
+#include "server/cluster/phase.h"
 #include "server/cluster/receiver.h"
 #include "server/cluster/sender.h"
 #include "server/storage/table_builder.h"
@@ -31,8 +32,10 @@ struct ShardOptions {
   Peers* peers = nullptr;                           // Needed to send partitions.
   absl::Duration move_patience = absl::Seconds(3);  // With a receiver that does not answer.
 
-  // The next three are for a shard with a data directory.
-  uint64_t instance = 0;                   // By default a new one.
+  uint64_t instance = 0;    // By default a new one.
+  uint64_t checkpoint = 0;  // If it serves one, its fingerprint.
+
+  // The next two are for a shard with a data directory.
   std::optional<Layout> lost_layout = {};  // Of a cluster whose rows it has lost.
   // Told when its cluster or the members change; with null, when it has been removed.
   std::function<void(const Layout*)> on_membership = {};
@@ -97,6 +100,9 @@ class Shard {
   absl::StatusOr<Visit> Enter(uint64_t generation, Purpose purpose);
 
   Rounds& rounds() { return gate_.rounds; }
+  const MoveCounts& moves() const { return gate_.moves; }
+  TableMemory memory() { return {*options_.device, budget_, options_.available_memory}; }
+  Phase phase() const;
 
   // DATA_LOSS if the device has failed. Ask after using a table, and before believing the result.
   absl::Status CheckDevice() const;
@@ -139,10 +145,14 @@ class Shard {
   absl::Status Load(const SavedShard& saved,
                     absl::FunctionRef<absl::StatusOr<std::optional<Shipment>>()> read);
 
+  // For a shard that serves a checkpoint. Calls wait for it to finish, unless `failure` is an
+  // error.
+  void SetLoading(const absl::Status& failure = absl::OkStatus());
+  void FinishLoading(Snapshot snapshot) { Install(std::move(snapshot)); }
+
  private:
   uint64_t ClaimedBy() const;  // 0 if unclaimed. Needs mutex_.
   void Install(std::optional<Snapshot> snapshot);
-  TableMemory memory() { return {*options_.device, budget_, options_.available_memory}; }
   std::shared_ptr<Sender> MakeSender(const Snapshot& snapshot, Sender::Stage stage);
 
   // These need membership_mutex_.
@@ -163,6 +173,8 @@ class Shard {
   uint64_t left_at_version_ = 0;  // Of the catalog that removed it from last_layout_, if one did.
   uint64_t claim_ = 0;
   Deadline claim_expiry_ = {};
+  bool loading_ = false;  // This and the next count only while there is no snapshot.
+  std::string load_failure_;
   mutable std::once_flag failure_logged_;
 };
 

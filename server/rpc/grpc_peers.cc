@@ -19,7 +19,7 @@ v1::ClaimRequest MakeClaim(const Member& member, uint64_t generation) {
 
 wire::Endpoint* GrpcPeers::EndpointOf(const Member& member) {
   std::lock_guard lock(mutex_);
-  return &endpoints_.try_emplace(member.address, member.address).first->second;
+  return &endpoints_.try_emplace(member.address, member.address, security_).first->second;
 }
 
 absl::Status GrpcPeers::CallOne(const Member& member, const char* method, wire::Message request,

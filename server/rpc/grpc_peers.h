@@ -12,6 +12,8 @@ namespace embank {
 
 class GrpcPeers : public Peers {
  public:
+  explicit GrpcPeers(wire::SharedSecurity security) : security_(std::move(security)) {}
+
   absl::Status Claim(const Member& member, uint64_t generation, absl::Duration timeout) override;
   void Release(std::span<const Member> members, uint64_t generation,
                absl::Duration timeout) override;
@@ -29,6 +31,7 @@ class GrpcPeers : public Peers {
   absl::Status CallOne(const Member& member, const char* method, wire::Message request,
                        absl::Duration timeout);
 
+  const wire::SharedSecurity security_;
   std::mutex mutex_;  // Guards endpoints_.
   std::map<std::string, wire::Endpoint> endpoints_;
 };

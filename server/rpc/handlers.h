@@ -1,8 +1,9 @@
-// One function for each call in proto/embank/v1/shard.proto, from request bytes to reply bytes.
+// One function for each call in proto/, from request bytes to reply bytes.
 #pragma once
 
 #include <functional>
 #include <span>
+#include <vector>
 
 #include <absl/status/statusor.h>
 
@@ -10,11 +11,18 @@
 #include "server/cluster/coordinator.h"
 #include "server/cluster/shard.h"
 
+namespace google::protobuf {
+class ServiceDescriptor;
+}
+
 namespace embank {
+
+class ServedCheckpoint;
 
 struct Services {
   Shard& shard;
   Coordinator& coordinator;
+  ServedCheckpoint* checkpoint = nullptr;          // If the shard serves one.
   std::shared_ptr<wire::Arena> reply_memory = {};  // Where the reply should go, if anywhere.
   std::span<std::byte> outputs = {};  // The client's output file, if it has shared one.
 };
@@ -54,5 +62,11 @@ Reply HandleSync(const Services& services, const wire::Message& message);
 Reply HandleRebalance(const Services& services, const wire::Message& message);
 Reply HandleShip(const Services& services, const wire::Message& message);
 Reply HandleActivate(const Services& services, const wire::Message& message);
+
+Reply HandleHealthCheck(const Services& services, const wire::Message& message);
+Reply HandleHealthWatch(const Services& services, const wire::Message& message);
+Reply HandleReflection(const Services& services, const wire::Message& message);
+
+std::vector<const google::protobuf::ServiceDescriptor*> ServedServices();
 
 }  // namespace embank

@@ -11,6 +11,7 @@
 #include "common/exhaustion.h"
 #include "common/status_macros.h"
 #include "common/text.h"
+#include "common/wire/local_handshake.h"
 #include "common/wire/local_protocol.h"
 #include "server/rpc/methods.h"
 
@@ -29,24 +30,27 @@ wire::Arena RoomBehind(const wire::Message& request, const Pages& buffer) {
       std::span(buffer.get(), local::kBufferBytes).subspan(wire::Arena::RoundUp(used)));
 }
 
-absl::Status Answer(Services services, const local::Packet& call, const Pages& buffer,
-                    local::Packet& answer) {
-  const Method* method = FindMethod(call.Text());
-  if (method == nullptr || method->lane != Lane::kInline) {
-    return absl::UnimplementedError("no method " + Quote(call.Text()) + " on shared memory");
-  }
+absl::Status Answer(const Method& method, Services services, const local::Packet& call,
+                    const Pages& buffer, local::Packet& answer, EndedCall& record) {
   const std::optional<wire::Message> request = call.Open(buffer);
   if (!request) return absl::InvalidArgumentError("the request is not within the shared buffer");
+  record.request_bytes = request->size();
   services.reply_memory = std::make_shared<wire::Arena>(RoomBehind(*request, buffer));
-  EMBANK_ASSIGN_OR_RETURN(const wire::Message reply, method->handle(services, *request));
+  EMBANK_ASSIGN_OR_RETURN(const wire::Message reply, method.handle(services, *request));
+  record.reply_bytes = reply.size();
   if (answer.PointTo(reply, buffer)) return absl::OkStatus();
   return absl::UnavailableError("the reply does not fit in the shared buffer; use gRPC");
 }
 
 }  // namespace
 
-LocalServer::LocalServer(const std::string& socket_name, Services services)
-    : services_(std::move(services)), listener_(local::Listen(socket_name)) {
+LocalServer::LocalServer(std::string socket_name, Services services, const Guard& guard,
+                         Metrics& metrics)
+    : socket_name_(std::move(socket_name)),
+      services_(std::move(services)),
+      guard_(guard),
+      metrics_(metrics),
+      listener_(local::Listen(socket_name_)) {
   if (listener_) {
     acceptor_ = std::thread([this] { AcceptUntilStopped(); });
   } else {
@@ -92,7 +96,10 @@ void LocalServer::AcceptUntilStopped() {
 }
 
 void LocalServer::Serve(const Descriptor& socket) {
-  const Pages buffer = local::ReceiveBuffer(socket);
+  std::optional<local::Guest> guest = local::Welcome(socket, socket_name_, guard_.tokens());
+  if (!guest) return;
+  const Rights rights = Guard::RightsOfToken(guest->token);
+  const Pages buffer = local::MapBuffer(std::exchange(guest->buffer, Descriptor()));
   if (!buffer) return;
   Services services = services_;
   Pages outputs;
@@ -103,11 +110,21 @@ void LocalServer::Serve(const Descriptor& socket) {
       services.outputs = {outputs.get(), outputs ? local::kOutputBytes : 0};
     }
     local::Packet answer;
-    const absl::Status status =
-        CatchExhaustion("it", [&] { return Answer(services, *call, buffer, answer); });
+    EndedCall record{.over_shared_memory = true};
+    const absl::Status status = CatchExhaustion("it", [&] {
+      const Method* method = FindMethod(call->Text());
+      if (method == nullptr || method->lane != Lane::kInline || method->shape != Shape::kUnary)
+        return absl::UnimplementedError("no method " + Quote(call->Text()) + " on shared memory");
+      record.path = method->path;
+      EMBANK_RETURN_IF_ERROR(guard_.Check(rights, method->need));
+      return Answer(*method, services, *call, buffer, answer, record);
+    });
+    record.code = status.code();
     answer.code = status.raw_code();
     answer.SetText(status.message());
-    if (!local::Send(socket, answer)) return;
+    const bool sent = local::Send(socket, answer);
+    if (record.path != nullptr) metrics_.Count(record);
+    if (!sent) return;
   }
 }
 

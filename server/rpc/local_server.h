@@ -8,6 +8,8 @@
 #include <thread>
 
 #include "common/descriptor.h"
+#include "server/monitoring/metrics.h"
+#include "server/rpc/guard.h"
 #include "server/rpc/handlers.h"
 
 namespace embank {
@@ -22,14 +24,17 @@ class LocalServer {
   static constexpr size_t kMostChannels = 256;
 
   // Where it cannot listen, it says so in the log and does nothing.
-  LocalServer(const std::string& socket_name, Services services);
+  LocalServer(std::string socket_name, Services services, const Guard& guard, Metrics& metrics);
   ~LocalServer();  // Lets the calls under way finish.
 
  private:
   void AcceptUntilStopped();
   void Serve(const Descriptor& socket);
 
+  const std::string socket_name_;
   const Services services_;
+  const Guard& guard_;
+  Metrics& metrics_;
   const Descriptor listener_;
   std::thread acceptor_;
 

@@ -1,230 +1,118 @@
 #include "server/rpc/server.h"
 
 #include <algorithm>
-#include <atomic>
-#include <condition_variable>
-#include <mutex>
 #include <optional>
-#include <thread>
 #include <utility>
-#include <vector>
 
-#include <absl/strings/str_cat.h>
 #include <embank/limits.h>
 #include <grpc/grpc.h>
-#include <grpcpp/generic/async_generic_service.h>
+#include <grpc/support/log.h>
 #include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
-#include "common/exhaustion.h"
 #include "common/status_macros.h"
-#include "common/text.h"
 #include "common/wire/grpc_types.h"
 #include "common/wire/local_protocol.h"
-#include "common/work_queue.h"
-#include "server/rpc/handlers.h"
+#include "server/rpc/exchanges.h"
 #include "server/rpc/listen_address.h"
 #include "server/rpc/local_server.h"
-#include "server/rpc/methods.h"
+#include "server/rpc/rare_warning.h"
 
 namespace embank {
 namespace {
 
-struct Exchange;
+int64_t MemoryForCalls(int64_t memory_limit) {
+  return std::clamp(memory_limit / 16, kMaxRequestBytes, int64_t{2} << 30);
+}
 
-struct Event {
-  Exchange* exchange;
-};
+std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const ServerOptions& options) {
+  if (options.certificate.empty()) return grpc::InsecureServerCredentials();
+  grpc::SslServerCredentialsOptions tls;
+  tls.pem_key_cert_pairs.push_back({options.key, options.certificate});
+  return grpc::SslServerCredentials(tls);
+}
 
-// One call, from its arrival to its reply. It has one operation under way at a time, and lives
-// until both the last of them and the call itself have ended.
-struct Exchange {
-  enum class Stage { kAwaited, kReading, kReplying };
+void LimitConnections(grpc::ServerBuilder& builder) {
+  builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
+  // What a call that waits for memory can send ahead. Probing would raise it to many megabytes.
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_BDP_PROBE, 0);
+  builder.AddChannelArgument(GRPC_ARG_HTTP2_STREAM_LOOKAHEAD_BYTES, 512 << 10);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONCURRENT_STREAMS, 256);
+  builder.AddChannelArgument(GRPC_ARG_SERVER_HANDSHAKE_TIMEOUT_MS, 10'000);
+  builder.AddChannelArgument(GRPC_ARG_MAX_CONNECTION_IDLE_MS, 600'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIME_MS, 60'000);
+  builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
+}
 
-  Stage stage = Stage::kAwaited;
-  const Method* method = nullptr;
-  grpc::GenericServerContext context;
-  grpc::GenericServerAsyncReaderWriter stream{&context};
-  grpc::ByteBuffer request;
-
-  Event operation{this};
-  Event ending{this};
-  std::atomic<int> holds = 2;
-  std::atomic<bool> waits = false;  // In the shard's rounds.
-  std::atomic<bool> has_ended = false;
-};
+// gRPC logs a line for each failed handshake, so a port scanner could fill the disk. Its later
+// versions log through Abseil instead.
+void LimitGrpcsLog() {
+#if !__has_include(<absl/log/log.h>)
+  if (std::getenv("GRPC_VERBOSITY") != nullptr) return;
+  gpr_set_log_function([](gpr_log_func_args* line) {
+    static auto* const warning = new RareWarning;  // gRPC's threads outlive the exit handlers.
+    warning->Log(std::string("gRPC: ") + line->message);
+  });
+#endif
+}
 
 }  // namespace
 
 class Server::Impl {
  public:
-  Impl(Shard& shard, Peers& peers) : shard_(shard) {
-    coordinator_.emplace(shard, peers, Coordinator::Options());
-  }
+  Impl(const ServerOptions& options, Shard& shard, Peers& peers, Metrics& metrics)
+      : shard_(shard),
+        metrics_(metrics),
+        guard_(options.guard),
+        coordinator_(std::make_unique<Coordinator>(shard, peers, Coordinator::Options())),
+        services_{shard, *coordinator_, options.checkpoint} {}
 
   ~Impl() {
     local_.reset();
     if (server_) {
       server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
-      // Nothing may be started on a queue that has been shut down.
-      std::unique_lock lock(mutex_);
-      all_ended_.wait(lock, [this] { return exchanges_ == 0; });
+      exchanges_->WaitUntilAllHaveEnded();
     }
     coordinator_.reset();
     shard_.Halt();
-    if (!queue_) return;
-    queue_->Shutdown();
-    for (std::thread& thread : pollers_) thread.join();
-    Poll();
+    if (exchanges_) exchanges_->Stop();
   }
 
-  absl::Status Listen(const HostPort& address, absl::FunctionRef<absl::Status()> before_serving) {
-    EMBANK_RETURN_IF_ERROR(CheckCanBind(address));
+  absl::Status Listen(const ServerOptions& options,
+                      absl::FunctionRef<absl::Status()> before_serving) {
+    const std::string address = options.address.ToString();
+    EMBANK_RETURN_IF_ERROR(CheckCanBind(options.address));
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address.ToString(), grpc::InsecureServerCredentials(), &port_);
+    builder.AddListeningPort(address, CredentialsOf(options), &port_);
     builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, wire::kHttp2FrameBytes);
-    builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
-    builder.RegisterAsyncGenericService(&service_);
-    queue_ = builder.AddCompletionQueue();
+    LimitConnections(builder);
+    exchanges_.emplace(builder, services_, guard_, metrics_, MemoryForCalls(options.memory_limit));
     server_ = builder.BuildAndStart();
-    if (!server_) return absl::FailedPreconditionError("cannot listen on " + address.ToString());
+    if (!server_) return absl::FailedPreconditionError("cannot listen on " + address);
 
     EMBANK_RETURN_IF_ERROR(before_serving());
     shard_.Proceed();
-    if (shard_.snapshot()) coordinator_->Wake();
-    local_.emplace(wire::local::SocketName(shard_.instance(), port_),
-                   Services{shard_, *coordinator_});
-    for (size_t i = std::clamp<size_t>(UsableCores(), 2, 32); i > 0; --i) {
-      AwaitCall();
-      pollers_.emplace_back([this] { Poll(); });
-    }
+    if (shard_.snapshot() && options.checkpoint == nullptr) coordinator_->Wake();
+    local_.emplace(wire::local::SocketName(shard_.instance(), port_), services_, guard_, metrics_);
+    exchanges_->Start();
     return absl::OkStatus();
   }
 
   int port() const { return port_; }
 
  private:
-  void AwaitCall() {
-    {
-      std::lock_guard lock(mutex_);
-      ++exchanges_;
-    }
-    auto* exchange = new Exchange;
-    exchange->context.AsyncNotifyWhenDone(&exchange->ending);
-    service_.RequestCall(&exchange->context, &exchange->stream, queue_.get(), queue_.get(),
-                         &exchange->operation);
-  }
-
-  void Release(Exchange* exchange) {
-    if (--exchange->holds > 0) return;
-    delete exchange;
-    std::lock_guard lock(mutex_);
-    if (--exchanges_ == 0) all_ended_.notify_all();
-  }
-
-  void Poll() {
-    void* tag = nullptr;
-    for (bool ok = false; queue_->Next(&tag, &ok);) {
-      Exchange* const exchange = static_cast<Event*>(tag)->exchange;
-      if (tag == &exchange->ending) {
-        exchange->has_ended = true;
-        if (exchange->waits) shard_.rounds().DropEnded();
-        Release(exchange);
-      } else if (exchange->stage == Exchange::Stage::kAwaited && ok) {
-        AwaitCall();
-        Read(exchange);
-      } else if (exchange->stage == Exchange::Stage::kReading) {
-        Dispatch(exchange);
-      } else {
-        if (exchange->stage == Exchange::Stage::kAwaited)
-          exchange->holds = 1;  // No call came, so none ends.
-        Release(exchange);
-      }
-    }
-  }
-
-  static void Read(Exchange* exchange) {
-    exchange->method = FindMethod(exchange->context.method());
-    if (exchange->method == nullptr) {
-      Fail(exchange, absl::UnimplementedError("no method " + Quote(exchange->context.method())));
-      return;
-    }
-    exchange->stage = Exchange::Stage::kReading;
-    exchange->stream.Read(&exchange->request, &exchange->operation);
-  }
-
-  void Dispatch(Exchange* exchange) {
-    const Lane lane = exchange->method->lane;
-    if (lane == Lane::kInline || lane == Lane::kWaiting) {
-      Answer(exchange);
-      return;
-    }
-    const absl::Status queued = CatchExhaustion("it", [&] {
-      QueueOf(lane).Add([this, exchange] { Answer(exchange); });
-      return absl::OkStatus();
-    });
-    if (!queued.ok()) Fail(exchange, queued);
-  }
-
-  WorkQueue& QueueOf(Lane lane) {
-    if (lane == Lane::kSlow) return slow_lane_;
-    return lane == Lane::kCoordinator ? coordinator_lane_ : from_coordinator_lane_;
-  }
-
-  void Answer(Exchange* exchange) {
-    const absl::Status status = CatchExhaustion("it", [&]() -> absl::Status {
-      EMBANK_ASSIGN_OR_RETURN(const wire::Message request, wire::FromGrpc(exchange->request));
-      exchange->request.Clear();
-      const Services services{shard_, *coordinator_};
-      if (exchange->method->lane != Lane::kWaiting) {
-        Send(exchange, exchange->method->handle(services, request));
-        return absl::OkStatus();
-      }
-      exchange->waits = true;
-      return exchange->method->begin(services, request,
-                                     {[exchange] { return exchange->has_ended.load(); },
-                                      [exchange](const Reply& reply) { Send(exchange, reply); }});
-    });
-    if (!status.ok()) Fail(exchange, status);
-  }
-
-  static void Send(Exchange* exchange, const Reply& reply) {
-    if (!reply.ok()) return Fail(exchange, reply.status());
-    grpc::ByteBuffer bytes;
-    const absl::Status packed = CatchExhaustion("it", [&] {
-      bytes = wire::ToGrpc(*reply);
-      return absl::OkStatus();
-    });
-    // The call has taken effect, so failing now must not look like a refusal.
-    if (!packed.ok()) return Fail(exchange, absl::UnavailableError(packed.message()));
-    exchange->stage = Exchange::Stage::kReplying;
-    exchange->stream.WriteAndFinish(bytes, grpc::WriteOptions(), grpc::Status::OK,
-                                    &exchange->operation);
-  }
-
-  static void Fail(Exchange* exchange, const absl::Status& status) {
-    exchange->stage = Exchange::Stage::kReplying;
-    exchange->stream.Finish(wire::ToGrpc(status), &exchange->operation);
-  }
-
   Shard& shard_;
-  std::optional<Coordinator> coordinator_;
+  Metrics& metrics_;
+  const Guard guard_;
+  std::unique_ptr<Coordinator> coordinator_;
+  const Services services_;
 
   std::optional<LocalServer> local_;
-  grpc::AsyncGenericService service_;
-  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::optional<Exchanges> exchanges_;
   std::unique_ptr<grpc::Server> server_;
   int port_ = 0;
-  std::vector<std::thread> pollers_;
-  WorkQueue slow_lane_{4};
-  WorkQueue coordinator_lane_{32};
-  WorkQueue from_coordinator_lane_{4};
-
-  std::mutex mutex_;  // Guards exchanges_.
-  std::condition_variable all_ended_;
-  size_t exchanges_ = 0;
 };
 
 Server::Server(std::unique_ptr<Impl> impl) : impl_(std::move(impl)) {}
@@ -234,13 +122,14 @@ Server::~Server() = default;
 int Server::port() const { return impl_->port(); }
 
 absl::StatusOr<std::unique_ptr<Server>> Server::Start(
-    const HostPort& address, Shard& shard, Peers& peers,
+    const ServerOptions& options, Shard& shard, Peers& peers, Metrics& metrics,
     absl::FunctionRef<absl::Status()> before_serving) {
   // Never undone. After a client has stopped reading, shutting gRPC down waits 10 s for a poller,
   // and a stopping shard needs that time to save its rows.
   grpc_init();
-  auto impl = std::make_unique<Impl>(shard, peers);
-  EMBANK_RETURN_IF_ERROR(impl->Listen(address, before_serving));
+  LimitGrpcsLog();
+  auto impl = std::make_unique<Impl>(options, shard, peers, metrics);
+  EMBANK_RETURN_IF_ERROR(impl->Listen(options, before_serving));
   return std::unique_ptr<Server>(new Server(std::move(impl)));
 }
 

@@ -8,6 +8,7 @@
 #include "common/status_macros.h"
 #include "common/text.h"
 #include "server/rpc/apply.h"
+#include "server/rpc/guard.h"
 #include "server/rpc/request_parts.h"
 
 namespace embank {
@@ -61,6 +62,7 @@ Reply HandleEvict(const Services& services, const wire::Message& message) {
 Reply HandleScan(const Services& services, const wire::Message& message) {
   v1::ScanRequest request;
   EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
+  if (request.records() && services.checkpoint != nullptr) return ReadOnlyShardError();
   EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
                           services.shard.Enter(request.generation(), Shard::Purpose::kRead));
   EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.snapshot, request.table_id()));

@@ -146,6 +146,7 @@ void StoredTable::Read(const Selection& selection, Stretch stretch,
 
 void StoredTable::Lookup(const Selection& selection, std::byte* out,
                          std::span<const uint32_t> places) const {
+  traffic_.rows_read += std::ssize(selection.ids_);
   ForStripesInParallel(selection, [&](Stretch stretch) {
     std::vector<std::byte*> rows(stretch.count);
     for (size_t i = 0; i < rows.size(); ++i) {
@@ -173,6 +174,7 @@ void StoredTable::ReadRecords(const Selection& selection, std::byte* out) const 
 
 void StoredTable::Pool(const Selection& selection, std::span<const uint32_t> bags,
                        std::span<const float> scales, std::byte* out) const {
+  traffic_.rows_read += std::ssize(selection.ids_);
   std::vector<uint32_t> ordered_bags(bags.size());
   std::vector<float> ordered_scales(scales.size());
   for (size_t i = 0; i < bags.size(); ++i) ordered_bags[i] = bags[selection.positions_[i]];

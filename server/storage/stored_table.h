@@ -31,6 +31,12 @@ struct ScanPlace {
 // A row's weights in float32, or what WholeRecordBytes describes.
 enum class RowForm { kFloats, kWholeRecord };
 
+struct TableTraffic {
+  std::atomic<int64_t> rows_read = 0;
+  std::atomic<int64_t> rows_written = 0;
+  std::atomic<int64_t> skipped_retries = 0;  // One for each partition that had seen a write.
+};
+
 // One shard's share of a table. Thread-safe.
 //
 // Its partitions share a few reader-writer locks, called stripes; on a GPU, one. A thread holds one
@@ -82,6 +88,8 @@ class StoredTable {
   int64_t stored_rows() const { return growing_ ? growing_->size() : dense_rows_.load(); }
   int64_t memory_used() const { return reservation_.bytes(); }
   int64_t step() const { return step_; }  // The highest that an update has carried.
+
+  const TableTraffic& traffic() const { return traffic_; }
 
   // FAILED_PRECONDITION unless it serves all of them.
   absl::Status CheckServes(std::span<const uint32_t> partitions) const;
@@ -210,6 +218,7 @@ class StoredTable {
   std::vector<uint32_t> PartitionsOfNewRows(const PreparedWrite& write, const Unseen& part) const;
   void AddNewRows(PreparedWrite& write, size_t stripe, int64_t step, Unseen& part);
 
+  void CountSkipped(const PreparedWrite& write, Stretch stretch, const WriterMarks& marks);
   bool Admits(const PreparedWrite& write, int64_t id) const;
 
   // Appends stored IDs of a partition, their records and, if it grows, their steps. Needs the lock.
@@ -244,6 +253,7 @@ class StoredTable {
   std::vector<uint8_t> is_here_;           // By partition.
   std::vector<Stripe> stripes_;
   std::atomic<int64_t> step_ = 0;
+  mutable TableTraffic traffic_;
 };
 
 }  // namespace embank

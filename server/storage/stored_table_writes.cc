@@ -51,6 +51,15 @@ void StoredTable::Unseen::KeepIf(absl::FunctionRef<bool(size_t)> keep) {
   records.resize(kept);
 }
 
+void StoredTable::CountSkipped(const PreparedWrite& write, Stretch stretch,
+                               const WriterMarks& marks) {
+  absl::flat_hash_set<uint32_t> skipped;
+  for (const uint32_t partition : stretch.Of(write.selection_.partitions_)) {
+    if (marks.Seen(partition, write.id_.sequence)) skipped.insert(partition);
+  }
+  traffic_.skipped_retries += std::ssize(skipped);
+}
+
 bool StoredTable::Admits(const PreparedWrite& write, int64_t id) const {
   return write.admit_probability_ == 1 ||
          IsAdmitted(*spec_.seed, id, write.step_, write.admit_probability_);
@@ -123,6 +132,7 @@ void StoredTable::Write(PreparedWrite& write, InRows rows,
     std::lock_guard lock(stripes_[stretch.stripe].lock);
     WriterMarks& marks = MarksOf(write.id_.writer, stretch.stripe);
     Unseen part = UnseenPart(write, stretch, rows);
+    if (part.ids.size() < stretch.count) CountSkipped(write, stretch, marks);
     Stripe& stripe = stripes_[stretch.stripe];
     for (size_t i = 0; stripe.watched && i < part.ids.size(); ++i)
       stripe.Note(part.partitions[i], part.ids[i]);
@@ -134,6 +144,7 @@ void StoredTable::Write(PreparedWrite& write, InRows rows,
       Locate({part.ids, part.partitions}, part.records);
     }
     kernel(part);
+    traffic_.rows_written += std::ssize(part.ids);
     marks.Mark(stretch.Of(write.selection_.partitions_), write.id_.sequence);
     return absl::OkStatus();
   }).IgnoreError();

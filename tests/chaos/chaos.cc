@@ -354,7 +354,8 @@ class Chaos {
       Words chosen = dice.Shuffled(addresses_);
       std::erase_if(chosen, [&](const std::string& one) { return members.contains(one) == adds; });
       if (!adds && (turn < 2 || dice.OneIn(2))) {
-        const Layout layout = Must(internal::JoinCluster(chosen, kPatience)).layout;
+        const Layout layout =
+            Must(internal::JoinCluster(chosen, wire::NoSecurity(), kPatience)).layout;
         const std::string& coordinator = layout.members[layout.coordinator].address;
         std::partition(chosen.begin(), chosen.end(), [&](auto& one) { return one == coordinator; });
         Count("coordinators removed");

@@ -77,7 +77,7 @@ class Raw : public testing::Test {
   TestCluster cluster_{1, {"--memory-limit", "10MB"}};
   Client client_ = cluster_.Connect();
   Table table_ = Must(client_.CreateTable(Counter("t", 3, 2)));
-  wire::Endpoint endpoint_{cluster_[0].address()};
+  wire::Endpoint endpoint_{cluster_[0].address(), wire::NoSecurity()};
   ShardReport report_ = Describe();
   uint64_t sequence_ = 0;
 };
@@ -193,7 +193,8 @@ TEST_F(Raw, BadRequestsAboutStoredRowsAreRefused) {
 TEST(RawRouting, AnIdOfAnotherShardIsRefused) {
   const TestCluster cluster(2);
   ASSERT_OK(cluster.Connect().CreateTable(Counter("t", 4, 1)));
-  const internal::Endpoints shards = Must(internal::MakeEndpoints(cluster.addresses()));
+  const internal::Endpoints shards =
+      Must(internal::MakeEndpoints(cluster.addresses(), wire::NoSecurity()));
   const ShardReport report = Must(internal::Probe(shards, absl::Seconds(30))[0]);
   v1::LookupRequest request;
   request.set_generation(report.layout->generation);

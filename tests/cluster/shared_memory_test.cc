@@ -95,8 +95,9 @@ class SharedMemory : public testing::Test {
   TestCluster cluster_{1};
   Client remote_ = cluster_.Connect({.transport = Transport::kGrpc});
   Table table_ = Must(remote_.CreateTable(Counter("t", 100, 4)));
-  ShardReport report_ = Must(
-      internal::Probe(Must(internal::MakeEndpoints(cluster_.addresses())), absl::Seconds(30))[0]);
+  ShardReport report_ =
+      Must(internal::Probe(Must(internal::MakeEndpoints(cluster_.addresses(), wire::NoSecurity())),
+                           absl::Seconds(30))[0]);
   const std::string name_ = local::SocketName(report_.instance, cluster_[0].port());
 };
 
@@ -151,7 +152,7 @@ TEST_F(SharedMemory, AWriteThatIsRepeatedOverGrpcCountsOnce) {
   const Channel channel = Open();
   const local::Packet packet = Prepare(channel, wire::kUpdate, 1);
   ASSERT_TRUE(local::Send(channel.socket, packet));
-  wire::Endpoint endpoint(cluster_[0].address());
+  wire::Endpoint endpoint(cluster_[0].address(), wire::NoSecurity());
   wire::Call call{&endpoint, packet.Open(channel.buffer).value_or(wire::Message())};
   wire::CallAll(wire::kUpdate, {&call, 1}, {.timeout = absl::Seconds(30)});
   ASSERT_OK(call.reply);

@@ -97,7 +97,8 @@ Client TestCluster::Connect(ClientOptions options) const {
 }
 
 size_t TestCluster::CoordinatorIndex() const {
-  return Must(internal::JoinCluster(addresses(), absl::Seconds(30))).layout.coordinator;
+  return Must(internal::JoinCluster(addresses(), wire::NoSecurity(), absl::Seconds(30)))
+      .layout.coordinator;
 }
 
 std::vector<int64_t> TestCluster::MemoryUsed() const {

@@ -12,6 +12,8 @@
 //   DEADLINE_EXCEEDED  it did not answer by the timeout
 //   DATA_LOSS          it restarted and lost its rows
 //   ABORTED            a checkpoint is being restored, or has been since the client connected
+//   UNAUTHENTICATED    it refused the token, or its certificate is wrong
+//   PERMISSION_DENIED  the token or the shard is read-only
 #pragma once
 
 #include <cstdint>
@@ -23,6 +25,7 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 #include <absl/types/span.h>
+#include <embank/credentials.h>
 #include <embank/files.h>
 #include <embank/interrupt.h>
 #include <embank/limits.h>
@@ -47,6 +50,7 @@ struct ClientOptions {
   // kBFloat16 halves the bytes of lookups and updates. Rows, and gradients once they are summed,
   // are then rounded to the nearest bfloat16 on the way, on every transport. Assign stays exact.
   DType wire_dtype = DType::kFloat32;
+  Credentials credentials = {};
 };
 
 // What CreateTable does if the name is taken. By default it fails with ALREADY_EXISTS.

@@ -7,6 +7,7 @@
 
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
+#include <embank/credentials.h>
 #include <embank/table_spec.h>
 
 namespace embank {
@@ -58,8 +59,10 @@ struct ClusterStatus {
 };
 
 // Asks the shards at `addresses`, and the other members of their cluster, waiting at most `timeout`
-// for each of the two groups. It changes nothing, and fails only if an address is malformed.
+// for each of the two groups. It changes nothing, and fails only if an address is malformed, or if
+// the credentials suit no shard.
 absl::StatusOr<ClusterStatus> GetClusterStatus(const std::vector<std::string>& addresses,
-                                               absl::Duration timeout = absl::Seconds(2));
+                                               absl::Duration timeout = absl::Seconds(2),
+                                               const Credentials& credentials = {});
 
 }  // namespace embank

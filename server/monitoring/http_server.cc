@@ -1,0 +1,95 @@
+#include "server/monitoring/http_server.h"
+
+#include <event2/buffer.h>
+#include <event2/event.h>
+#include <event2/http.h>
+#include <netinet/in.h>
+#include <sys/eventfd.h>
+#include <sys/socket.h>
+
+#include <cerrno>
+#include <string>
+#include <system_error>
+
+#include <absl/strings/str_cat.h>
+
+#include "common/exhaustion.h"
+
+namespace embank {
+namespace {
+
+struct Page {
+  int code = HTTP_OK;
+  std::string body;
+};
+
+Page Get(absl::string_view path, const Metrics& metrics) {
+  if (path == "/metrics") return {HTTP_OK, metrics.Text()};
+  if (path == "/healthz") return {HTTP_OK, "ok\n"};
+  if (path != "/readyz") return {HTTP_NOTFOUND, "try /metrics, /healthz or /readyz\n"};
+  const Phase phase = metrics.phase();
+  return {IsReady(phase) ? HTTP_OK : HTTP_SERVUNAVAIL, absl::StrCat(NameOf(phase), "\n")};
+}
+
+void Answer(evhttp_request* request, void* metrics) {
+  const char* path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
+  Page page{HTTP_INTERNAL, ""};
+  CatchExhaustion("", [&] {
+    page = Get(absl::NullSafeStringView(path), *static_cast<Metrics*>(metrics));
+    return absl::OkStatus();
+  }).IgnoreError();
+  evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
+                    "text/plain; version=0.0.4; charset=utf-8");
+  if (evhttp_request_get_command(request) == EVHTTP_REQ_GET)
+    evbuffer_add(evhttp_request_get_output_buffer(request), page.body.data(), page.body.size());
+  evhttp_send_reply(request, page.code, nullptr, nullptr);
+}
+
+void Stop(evutil_socket_t /*file*/, int16_t /*events*/, void* base) {
+  event_base_loopbreak(static_cast<event_base*>(base));
+}
+
+int PortOf(int socket) {
+  sockaddr_in6 address{};  // The port is in the same place in both families.
+  socklen_t size = sizeof(address);
+  getsockname(socket, reinterpret_cast<sockaddr*>(&address), &size);
+  return ntohs(address.sin6_port);
+}
+
+}  // namespace
+
+HttpServer::HttpServer()
+    : stop_(eventfd(0, EFD_CLOEXEC)),
+      base_(event_base_new(), event_base_free),
+      http_(evhttp_new(base_.get()), evhttp_free),
+      stop_event_(event_new(base_.get(), stop_.get(), EV_READ, Stop, base_.get()), event_free) {}
+
+HttpServer::~HttpServer() {
+  if (!thread_.joinable()) return;
+  eventfd_write(stop_.get(), 1);
+  thread_.join();
+}
+
+absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HostPort& address,
+                                                              Metrics& metrics) {
+  std::unique_ptr<HttpServer> server(new HttpServer());
+  evhttp* const http = server->http_.get();
+  evhttp_bound_socket* bound = nullptr;
+  if (server->stop_ && server->base_ && http != nullptr && server->stop_event_ &&
+      event_add(server->stop_event_.get(), nullptr) == 0)
+    bound = evhttp_bind_socket_with_handle(http, address.host.c_str(), address.port);
+  if (bound == nullptr) {
+    return absl::FailedPreconditionError(absl::StrCat("cannot listen on ", address.ToString(), ": ",
+                                                      std::generic_category().message(errno)));
+  }
+  server->port_ = PortOf(evhttp_bound_socket_get_fd(bound));
+  evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
+  evhttp_set_max_headers_size(http, 16 << 10);
+  evhttp_set_max_body_size(http, 0);
+  evhttp_set_timeout(http, 10);
+  evhttp_set_gencb(http, Answer, &metrics);
+  server->thread_ = std::thread(event_base_dispatch, server->base_.get());
+  return server;
+}
+
+}  // namespace embank

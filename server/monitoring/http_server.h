@@ -1,0 +1,45 @@
+#pragma once
+
+#include <memory>
+#include <thread>
+
+#include <absl/status/statusor.h>
+
+#include "common/address.h"
+#include "common/descriptor.h"
+#include "server/monitoring/metrics.h"
+
+struct event;
+struct event_base;
+struct evhttp;
+
+namespace embank {
+
+// Answers /metrics, /healthz and /readyz until it is destroyed.
+//
+// It is an event loop. prometheus-cpp's own server takes a thread for each connection, so a few
+// idle ones would fail the liveness probe, and get the shard killed.
+class HttpServer {
+ public:
+  // `address` comes from ResolveListenAddress. Port 0 picks a free one.
+  static absl::StatusOr<std::unique_ptr<HttpServer>> Start(const HostPort& address,
+                                                           Metrics& metrics);
+  ~HttpServer();
+
+  int port() const { return port_; }
+
+ private:
+  template <typename T>
+  using Owned = std::unique_ptr<T, void (*)(T*)>;
+
+  HttpServer();
+
+  const Descriptor stop_;  // An eventfd.
+  const Owned<event_base> base_;
+  const Owned<evhttp> http_;
+  const Owned<event> stop_event_;
+  int port_ = 0;
+  std::thread thread_;
+};
+
+}  // namespace embank

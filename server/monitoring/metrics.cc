@@ -1,0 +1,193 @@
+#include "server/monitoring/metrics.h"
+
+#include <prometheus/counter.h>
+#include <prometheus/histogram.h>
+#include <prometheus/registry.h>
+#include <prometheus/text_serializer.h>
+
+#include <cstring>
+#include <map>
+#include <mutex>
+#include <tuple>
+#include <utility>
+#include <vector>
+
+#include "common/exhaustion.h"
+#include "server/cluster/shard.h"
+
+namespace embank {
+namespace {
+
+using prometheus::MetricFamily;
+using prometheus::MetricType;
+
+// Adds the figures that are read at each scrape, so those of a dropped table go with it.
+class Readings {
+ public:
+  using Labels = std::vector<prometheus::ClientMetric::Label>;
+
+  explicit Readings(std::vector<MetricFamily>& families) : families_(families) {}
+
+  Readings& Gauge(const char* name, const char* help) {
+    families_.push_back({name, help, MetricType::Gauge, {}});
+    return *this;
+  }
+  Readings& Counter(const char* name, const char* help) {
+    families_.push_back({name, help, MetricType::Counter, {}});
+    return *this;
+  }
+  // To the family that was begun last.
+  Readings& Add(int64_t value, Labels labels = {}) {
+    prometheus::ClientMetric& metric = families_.back().metric.emplace_back();
+    metric.label = std::move(labels);
+    metric.gauge.value = metric.counter.value = static_cast<double>(value);
+    return *this;
+  }
+
+ private:
+  std::vector<MetricFamily>& families_;
+};
+
+void ReadTables(const Shard::Snapshot* snapshot, Readings& out) {
+  const auto each = [&](auto read, const Readings::Labels& labels = {}) {
+    if (snapshot == nullptr) return;
+    for (const TableEntry& entry : snapshot->catalog.tables) {
+      if (entry.staged) continue;  // It may share its name with the table that it replaces.
+      Readings::Labels all = labels;
+      all.push_back({"table", entry.spec.name});
+      out.Add(read(*snapshot->tables.at(entry.id), entry), std::move(all));
+    }
+  };
+  using Table = const StoredTable&;
+  using Entry = const TableEntry&;
+  out.Counter("embank_rows_total", "Rows that were looked up or written.");
+  each([](Table table, Entry) { return table.traffic().rows_read.load(); },
+       {{"operation", "read"}});
+  each([](Table table, Entry) { return table.traffic().rows_written.load(); },
+       {{"operation", "written"}});
+  out.Counter("embank_skipped_retries_total", "Times that a partition skipped a repeated write.");
+  each([](Table table, Entry) { return table.traffic().skipped_retries.load(); });
+  out.Gauge("embank_table_memory_bytes", "Memory that this shard's share of a table takes.");
+  each([](Table table, Entry) { return table.memory_used(); });
+  out.Gauge("embank_table_stored_rows", "Rows of a table that this shard stores.");
+  each([](Table table, Entry) { return table.stored_rows(); });
+  out.Gauge("embank_table_step", "The highest step of a table that this shard has seen.");
+  each([](Table table, Entry entry) { return std::max(table.step(), entry.first_step); });
+}
+
+void ReadShard(const Shard& shard, Readings& out) {
+  const ShardReport report = shard.Report(std::nullopt);
+  out.Gauge("embank_memory_used_bytes", "Memory that tables take.").Add(report.memory_used);
+  out.Gauge("embank_memory_limit_bytes", "Memory that tables may take.").Add(report.memory_limit);
+  const auto member = report.layout ? report.layout->IndexOf(report.instance) : std::nullopt;
+  out.Gauge("embank_partitions", "Partitions that this shard holds.")
+      .Add(member && report.layout ? std::ssize(report.layout->PartitionsOf(*member)) : 0);
+
+  const std::shared_ptr<const Shard::Snapshot> snapshot = shard.snapshot();
+  const MoveCounts& moves = shard.moves();
+  out.Gauge("embank_moving", "1 while a partition of the cluster moves.")
+      .Add(snapshot && snapshot->catalog.move ? 1 : 0);
+  out.Counter("embank_moves_total", "Moves of a partition that this shard took part in.")
+      .Add(moves.sent, {{"result", "sent"}})
+      .Add(moves.received, {{"result", "received"}})
+      .Add(moves.abandoned, {{"result", "abandoned"}});
+  out.Counter("embank_moved_bytes_total", "Bytes of rows sent in moves.").Add(moves.sent_bytes);
+  ReadTables(snapshot.get(), out);
+}
+
+}  // namespace
+
+class Metrics::Calls {
+ public:
+  void Count(const EndedCall& call) {
+    const Series series = SeriesOf(call);
+    series.calls.Increment();
+    series.seconds.Observe(std::chrono::duration<double>(Clock::now() - call.began).count());
+    series.request_bytes.Increment(static_cast<double>(call.request_bytes));
+    series.reply_bytes.Increment(static_cast<double>(call.reply_bytes));
+  }
+
+  std::vector<MetricFamily> Collect() const { return registry_.Collect(); }
+
+ private:
+  using Counters = prometheus::Family<prometheus::Counter>;
+
+  struct Series {
+    prometheus::Counter& calls;
+    prometheus::Histogram& seconds;
+    prometheus::Counter& request_bytes;
+    prometheus::Counter& reply_bytes;
+  };
+
+  Counters& NewCounters(const char* name, const char* help) {
+    return prometheus::BuildCounter().Name(name).Help(help).Register(registry_);
+  }
+
+  Series SeriesOf(const EndedCall& call) {
+    const std::tuple key(call.path, call.over_shared_memory, call.code);
+    std::lock_guard lock(mutex_);
+    if (const auto found = series_.find(key); found != series_.end()) return found->second;
+    const prometheus::Labels labels = {{"method", strrchr(call.path, '/') + 1},
+                                       {"transport", call.over_shared_memory ? "shm" : "grpc"}};
+    prometheus::Labels coded = labels;
+    coded["code"] = absl::StatusCodeToString(call.code);
+    const prometheus::Histogram::BucketBoundaries buckets = {0.0001, 0.00025, 0.0005, 0.001, 0.0025,
+                                                             0.005,  0.01,    0.025,  0.05,  0.1,
+                                                             0.25,   0.5,     1,      2.5,   10};
+    const Series made{calls_.Add(coded), seconds_.Add(labels, buckets), request_bytes_.Add(labels),
+                      reply_bytes_.Add(labels)};
+    series_.emplace(key, made);
+    return made;
+  }
+
+  prometheus::Registry registry_;
+  Counters& calls_ = NewCounters("embank_calls_total", "Calls that have ended.");
+  Counters& request_bytes_ = NewCounters("embank_request_bytes_total", "Bytes of requests.");
+  Counters& reply_bytes_ = NewCounters("embank_reply_bytes_total", "Bytes of replies.");
+  prometheus::Family<prometheus::Histogram>& seconds_ =
+      prometheus::BuildHistogram()
+          .Name("embank_call_seconds")
+          .Help("The time from a call's arrival to its reply.")
+          .Register(registry_);
+
+  std::mutex mutex_;  // Guards series_, which spares each call the hashing of its labels.
+  std::map<std::tuple<const char*, bool, absl::StatusCode>, Series> series_;
+};
+
+Metrics::Metrics(std::string version)
+    : version_(std::move(version)), calls_(std::make_unique<Calls>()) {}
+
+Metrics::~Metrics() = default;
+
+void Metrics::Count(const EndedCall& call) {
+  // A shard that is out of memory goes on without the count.
+  CatchExhaustion("", [&] {
+    calls_->Count(call);
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
+Phase Metrics::phase() const {
+  const Shard* shard = shard_;
+  if (stopping_) return Phase::kStopping;
+  return shard == nullptr ? Phase::kStarting : shard->phase();
+}
+
+std::string Metrics::Text() const {
+  std::vector<MetricFamily> families = calls_->Collect();
+  Readings out(families);
+  out.Gauge("embank_build_info", "Always 1.").Add(1, {{"version", version_}});
+  out.Gauge("embank_state", "1 for what the shard is doing.");
+  const char* const present = NameOf(phase());
+  for (const char* name : kPhaseNames) out.Add(name == present ? 1 : 0, {{"state", name}});
+  out.Gauge("embank_in_flight_bytes", "Memory that is held for calls.")
+      .Add(admission_.in_flight_bytes);
+  out.Gauge("embank_waiting_calls", "Calls that wait for memory.").Add(admission_.waiting);
+  out.Counter("embank_shed_calls_total", "Calls that were turned away or cut off.")
+      .Add(admission_.shed_as_busy, {{"reason", "busy"}})
+      .Add(admission_.shed_as_slow, {{"reason", "slow"}});
+  if (const Shard* shard = shard_) ReadShard(*shard, out);
+  return prometheus::TextSerializer().Serialize(families);
+}
+
+}  // namespace embank

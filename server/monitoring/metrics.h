@@ -1,0 +1,54 @@
+// A shard's Prometheus metrics. docs/monitoring.md lists them.
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <memory>
+#include <string>
+
+#include <absl/status/status.h>
+
+#include "common/deadline.h"
+#include "server/cluster/admission.h"
+#include "server/cluster/phase.h"
+
+namespace embank {
+
+class Shard;
+
+struct EndedCall {
+  const char* path = nullptr;  // A method's own constant, never the caller's text.
+  bool over_shared_memory = false;
+  Deadline began = Clock::now();
+  absl::StatusCode code = absl::StatusCode::kOk;
+  size_t request_bytes = 0;
+  size_t reply_bytes = 0;
+};
+
+// Thread-safe.
+class Metrics {
+ public:
+  explicit Metrics(std::string version);
+  ~Metrics();
+
+  // Until it has a shard, which must outlive every scrape, the phase is kStarting.
+  void Watch(const Shard& shard) { shard_ = &shard; }
+  void SetStopping(bool stopping) { stopping_ = stopping; }
+
+  void Count(const EndedCall& call);
+  AdmissionCounts& admission() { return admission_; }
+
+  Phase phase() const;
+  std::string Text() const;  // In Prometheus's text format.
+
+ private:
+  class Calls;
+
+  const std::string version_;
+  const std::unique_ptr<Calls> calls_;
+  AdmissionCounts admission_;
+  std::atomic<const Shard*> shard_ = nullptr;
+  std::atomic<bool> stopping_ = false;
+};
+
+}  // namespace embank

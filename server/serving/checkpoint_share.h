@@ -1,0 +1,36 @@
+// Reads one shard's share of a checkpoint, without the optimizers' state.
+#pragma once
+
+#include <cstdint>
+#include <filesystem>
+#include <string>
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/statusor.h>
+
+#include "io/manifest.h"
+#include "server/cluster/shard.h"
+
+namespace embank {
+
+// A hash that is the same in every process, and never 0.
+uint64_t Fingerprint(const std::string& text);
+
+struct CheckpointSource {
+  // Checks the manifest, and that every file is there with its size.
+  static absl::StatusOr<CheckpointSource> Open(const std::filesystem::path& directory);
+
+  // RESOURCE_EXHAUSTED if a member's share will not fit. For growing tables it is an estimate.
+  absl::Status CheckRoom(const Layout& layout, uint32_t member, int64_t memory_limit) const;
+
+  // `advance` gets the rows of each file as it is read, and ends the work by returning false.
+  absl::StatusOr<Shard::Snapshot> Load(const Layout& layout, uint32_t member,
+                                       const TableMemory& memory,
+                                       absl::FunctionRef<bool(size_t)> advance) const;
+
+  std::filesystem::path directory;
+  io::Manifest manifest;
+  uint64_t fingerprint = 0;  // Copies of a checkpoint have the same.
+};
+
+}  // namespace embank
