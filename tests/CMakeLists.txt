@@ -36,7 +36,7 @@ embank_tests(unit
   LIBRARIES embank_cli_support embank_client embank_io embank_storage embank_wire rapidcheck)
 
 # The shard without gRPC: what ThreadSanitizer checks.
-embank_tests(core SOURCES coordinator_test.cc moves_test.cc storage_test.cc
+embank_tests(core SOURCES admission_test.cc coordinator_test.cc moves_test.cc storage_test.cc
              LIBRARIES embank_cluster standin_gpu)
 
 # Real shard processes and real sockets.
@@ -44,10 +44,11 @@ embank_tests(cluster
   SOURCES calls_test.cc checkpoints_test.cc cli_test.cc exactly_once_test.cc failures_test.cc
           formation_test.cc golden_test.cc groups_test.cc growing_test.cc large_test.cc
           model_test.cc pipeline_test.cc raw_requests_test.cc reshard_test.cc restarts_test.cc
-          shared_memory_test.cc sizes_test.cc tables_test.cc wire_dtype_test.cc
-  LIBRARIES embank_storage embank_test_cluster embank_wire nlohmann_json::nlohmann_json)
+          security_test.cc shared_memory_test.cc sizes_test.cc tables_test.cc wire_dtype_test.cc
+  LIBRARIES embank_rpc embank_test_cluster embank_wire nlohmann_json::nlohmann_json)
 target_compile_definitions(cluster_tests
   PRIVATE EMBANK_GOLDEN="${CMAKE_CURRENT_SOURCE_DIR}/golden/golden.json"
+          EMBANK_MAKE_SECRETS="${PROJECT_SOURCE_DIR}/deploy/make-secrets.sh"
           EMBANK_STANDIN_NVML="$<TARGET_FILE_DIR:standin_nvml>")
 add_dependencies(cluster_tests embank_cli standin_nvml)
 # These loop over millions of values.

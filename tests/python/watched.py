@@ -1,0 +1,50 @@
+"""A shard with its metrics on."""
+
+import http.client
+import time
+from pathlib import Path
+
+import grpc
+
+
+def eventually(condition):
+    deadline = time.monotonic() + 30
+    while not condition():
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+
+
+class Watched:
+    def __init__(self, shards, *flags, address="127.0.0.1:0"):
+        self.address = shards.start(address, "--metrics-listen", "127.0.0.1:0", *flags)
+        self.process = shards.processes[self.address]
+        self.metrics_address = self.process.stdout.readline().decode().split()[-1]
+
+    def get(self, path):
+        connection = http.client.HTTPConnection(self.metrics_address, timeout=30)
+        try:
+            connection.request("GET", path)
+            reply = connection.getresponse()
+            return reply.status, reply.read().decode()
+        finally:
+            connection.close()
+
+    def metric(self, name, **labels):
+        """The sum of the series that have these labels."""
+        wanted = [f'{key}="{value}"' for key, value in labels.items()]
+        return sum(
+            float(line.split()[-1])
+            for line in self.get("/metrics")[1].split("\n")
+            if line.startswith((f"embank_{name}{{", f"embank_{name} "))
+            and all(label in line for label in wanted)
+        )
+
+    def channel(self):
+        """With a connection of its own."""
+        options = {"enable_http_proxy": 0, "use_local_subchannel_pool": 1}
+        options["max_receive_message_length"] = 128 << 20
+        return grpc.insecure_channel(self.address, [(f"grpc.{k}", v) for k, v in options.items()])
+
+    def peak_bytes(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(status.split("VmHWM:")[1].split()[0]) * 1024
