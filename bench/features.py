@@ -1,9 +1,14 @@
-"""Times several tables in one call, bags, bfloat16 on the wire, and creating a table."""
+"""Times several tables in one call, bags, bfloat16 on the wire, TLS, and creating a table."""
 
 import argparse
 import statistics
+import subprocess
+import sys
+import tempfile
 import time
 from collections.abc import Callable
+from contextlib import ExitStack
+from pathlib import Path
 
 import numpy as np
 import torch
@@ -94,6 +99,39 @@ def wire(args: argparse.Namespace, client: embank.Client) -> None:
     compare("gRPC, by wire_dtype", args, steps, args.rows, args.batch[0])
 
 
+def tls(args: argparse.Namespace, client: embank.Client) -> None:
+    with ExitStack() as stack:
+        secrets = Path(stack.enter_context(tempfile.TemporaryDirectory())) / "secrets"
+        make_secrets = Path(__file__).parents[1] / "deploy/make-secrets.sh"
+        subprocess.run([make_secrets, secrets, "127.0.0.1"], check=True)
+        certificate, token = secrets / "tls.crt", secrets / "token"
+        serve = [sys.executable, "-m", "embank", "serve", "--quiet", "--listen=127.0.0.1:0"]
+        serve += [f"--tls-cert={certificate}", f"--tls-key={secrets / 'tls.key'}"]
+        addresses = []
+        for _ in range(args.shards):
+            shard = stack.enter_context(
+                subprocess.Popen([*serve, f"--token-file={token}"], stdout=subprocess.PIPE)
+            )
+            stack.callback(shard.terminate)
+            assert shard.stdout
+            addresses.append(shard.stdout.readline().decode().split()[-1])
+        secured = embank.connect(addresses, tls_ca=certificate, token_file=token)
+        create_table(secured, args.rows, args.dim)
+        clients = {
+            "same host": client,
+            "same host, with TLS and a token": secured,
+            "gRPC": embank.connect(client.addresses, transport="grpc"),
+            "gRPC, with TLS and a token": embank.connect(
+                addresses, transport="grpc", tls_ca=certificate, token_file=token
+            ),
+        }
+        for batch in args.batch:
+            steps: dict[str, Callable[[Ids], object]] = {
+                name: make_step(one.table("table"), batch) for name, one in clients.items()
+            }
+            compare(f"{batch:,} IDs", args, steps, args.rows, batch)
+
+
 def creation(args: argparse.Namespace, client: embank.Client) -> None:
     ours, theirs = [], []
     for _ in range(3):
@@ -115,7 +153,7 @@ def creation(args: argparse.Namespace, client: embank.Client) -> None:
 
 
 def main() -> None:
-    parts = {part.__name__: part for part in (many_tables, wire, bags, creation)}
+    parts = {part.__name__: part for part in (many_tables, wire, tls, bags, creation)}
     parser = workload.make_parser(__doc__)
     parser.add_argument("--only", nargs="+", choices=parts, default=list(parts))
     args = parser.parse_args()

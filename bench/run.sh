@@ -2,7 +2,7 @@
 # Installs the peers, builds embank, and runs one benchmark. Further arguments go to it; try --help.
 #
 #   compare         embank and every peer in turn, on one workload (the default)
-#   features        many tables, bags, bfloat16 on the wire, creating a table
+#   features        many tables, bags, bfloat16 on the wire, TLS, creating a table
 #   growth          the time for an ID as rows, batch, dim, shards and clients grow; idling; memory
 #   growing_tables  tables that grow, beside dense ones
 #   moves           training while shards are added, removed and restarted

@@ -11,6 +11,7 @@
 
 #include "cli/commands.h"
 #include "cli/main.h"
+#include "cli/table_flags.h"
 #include "cli/units.h"
 #include "common/address.h"
 #include "common/text.h"
@@ -211,9 +212,7 @@ CLI::App* AddImport(CLI::App& app, ImportFlags& flags) {
                  "Rows of zeros before the file's");
   command->add_option("--tensor", flags.tensor, "Which of a safetensors file")->type_name("NAME");
   command->add_option("--dtype", flags.dtype, "float32 or bfloat16")->capture_default_str();
-  command
-      ->add_option("--optimizer", flags.optimizer, "sgd, adagrad, row-wise-adagrad or sparse-adam")
-      ->capture_default_str();
+  command->add_option("--optimizer", flags.optimizer, kOptimizerNames)->capture_default_str();
   command->add_option("--lr", flags.lr, "Its learning rate");
   command->add_flag("--grow", flags.grow,
                     "Make a table that takes memory only for rows that are written");
@@ -251,8 +250,7 @@ CLI::App* AddPlan(CLI::App& app, PlanFlags& flags) {
   AddCount(*plan, "--rows", flags.rows, "Rows in the table");
   AddCount(*plan, "--dim", flags.dim, "Weights in a row", kMaxDim)->required();
   plan->add_option("--dtype", flags.dtype, "float32 or bfloat16")->capture_default_str();
-  plan->add_option("--optimizer", flags.optimizer, "sgd, adagrad, row-wise-adagrad or sparse-adam")
-      ->capture_default_str();
+  plan->add_option("--optimizer", flags.optimizer, kOptimizerNames)->capture_default_str();
   AddCount(*plan, "--stored-rows", flags.stored_rows,
            "Plan a table that grows, with this many rows written");
   plan->add_option("--shard-memory", flags.shard_memory, "Each shard's --memory-limit")

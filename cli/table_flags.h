@@ -12,6 +12,8 @@
 
 namespace embank::cli {
 
+inline constexpr char kOptimizerNames[] = "sgd, adagrad, row-wise-adagrad or sparse-adam";
+
 // With its default settings. Case, dashes and underscores do not matter.
 inline absl::StatusOr<Optimizer> ParseOptimizer(const std::string& text) {
   const std::string name = absl::AsciiStrToLower(absl::StrReplaceAll(text, {{"-", ""}, {"_", ""}}));
@@ -19,8 +21,7 @@ inline absl::StatusOr<Optimizer> ParseOptimizer(const std::string& text) {
   if (name == "adagrad") return Adagrad{};
   if (name == "rowwiseadagrad") return RowWiseAdagrad{};
   if (name == "sparseadam" || name == "adam") return SparseAdam{};
-  return absl::InvalidArgumentError("--optimizer: " + Quote(text) +
-                                    " is not sgd, adagrad, row-wise-adagrad or sparse-adam");
+  return absl::InvalidArgumentError("--optimizer: " + Quote(text) + " is not " + kOptimizerNames);
 }
 
 inline absl::StatusOr<DType> ParseDType(const std::string& text) {

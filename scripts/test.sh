@@ -5,6 +5,7 @@
 #   cuda     where nvcc is installed: the kernels' machine code, and the scripts for a GPU
 #   python   the Python suite, with PyTorch, Keras, the examples and the docs' snippets
 #   package  pip install, and the wheel
+#   deploy   where micromamba is installed: deploy/, with Kubernetes, Helm and Prometheus
 #   asan     the C++ suite under AddressSanitizer and UndefinedBehaviorSanitizer
 #   tsan     storage and the coordinator under ThreadSanitizer
 #   lint     clang-format, clang-tidy, ruff, mypy and shellcheck
@@ -60,6 +61,17 @@ stage_package() {
   tests/package/check_python.sh "$venv/bin/python"
 }
 
+stage_deploy() {
+  if ! command -v micromamba >/dev/null; then
+    say "Skipped: micromamba is not installed"
+    return
+  fi
+  scripts/deploy-tools.sh
+  configure_release
+  build build embank_python
+  "$venv/bin/python" -m pytest --quiet tests/deploy
+}
+
 stage_asan() {
   configure_sanitized build/asan address,undefined
   build build/asan
@@ -95,10 +107,10 @@ stage_lint() {
 }
 
 stages=("$@")
-((${#stages[@]} > 0)) || stages=(tests cuda python package asan tsan lint)
+((${#stages[@]} > 0)) || stages=(tests cuda python package deploy asan tsan lint)
 for stage in "${stages[@]}"; do
   if ! declare -F "stage_$stage" >/dev/null; then
-    echo "usage: $0 [tests] [cuda] [python] [package] [asan] [tsan] [lint]" >&2
+    echo "usage: $0 [tests] [cuda] [python] [package] [deploy] [asan] [tsan] [lint]" >&2
     exit 2
   fi
 done

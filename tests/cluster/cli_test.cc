@@ -67,9 +67,10 @@ TEST(Usage, MistakesExitWith2AndNameTheCause) {
 }
 
 TEST(Usage, EveryHelpHasAnExample) {
-  for (const char* command : {"--help", "serve", "local", "status", "save", "restore", "import",
-                              "export", "devices", "plan", "bench"}) {
-    const CommandResult result = RunEmbank({command, "--help"});
+  for (const char* command :
+       {"--help", "serve", "local", "status", "save", "restore", "import", "export", "devices",
+        "plan", "bench", "shards", "shards add", "shards remove"}) {
+    const CommandResult result = RunEmbank(absl::StrSplit(command + std::string(" --help"), ' '));
     EXPECT_EQ(result.status, 0);
     EXPECT_THAT(result.out, HasSubstr("Example:\n  embank "));
   }
