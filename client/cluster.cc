@@ -61,8 +61,10 @@ Endpoints EndpointsOfMembers(const Layout& layout, const Endpoints& listed,
 }
 
 absl::Status FailureOf(const wire::Endpoint& endpoint, const ShardReport& report) {
-  return absl::FailedPreconditionError(
-      absl::StrCat("shard ", endpoint.address(), " ", report.failure));
+  // Any other shard that is asked here is blank, and so has lost nothing.
+  return {
+      report.checkpoint != 0 ? absl::StatusCode::kDataLoss : absl::StatusCode::kFailedPrecondition,
+      absl::StrCat("shard ", endpoint.address(), " ", report.failure)};
 }
 
 // Why the shards cannot form a cluster yet, if anything.

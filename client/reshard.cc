@@ -29,15 +29,21 @@ absl::StatusOr<int64_t> Rebalance(Router& router, v1::RebalanceRequest request,
                                   const ReshardOptions& options) {
   const std::shared_ptr<const Cluster> before = router.cluster();
   request.set_generation(router.generation());
-  request.set_id(RandomId());
   request.set_wait_ms(std::min(ControlWaitMs(router.timeout()), kReportEveryMs));
   int64_t total = 0;
-  const Outcome outcome =
-      RunOnCoordinator(router, wire::kRebalance, wire::Encode(request), [&](const Outcome& now) {
-        total = std::max(total, now.moved + now.unmoved);
-        if (options.progress && (now.unmoved > 0 || now.moved > 0))
-          options.progress(total - now.unmoved, total);
-      });
+  const auto observe = [&](const Outcome& now) {
+    total = std::max(total, now.moved + now.unmoved);
+    if (options.progress && (now.unmoved > 0 || now.moved > 0))
+      options.progress(total - now.unmoved, total);
+  };
+  Outcome outcome;
+  do {
+    request.set_id(RandomId());
+    request.set_layout_version(router.cluster()->layout.version);
+    outcome = RunOnCoordinator(router, wire::kRebalance, wire::Encode(request), observe);
+    if (!absl::IsOutOfRange(outcome.status)) break;
+    outcome = Outcome::Waiting(LearnLayout(router));
+  } while (outcome.status.ok());
   if (!outcome.done || !LearnLayout(router).ok()) router.Refresh();
   const int64_t moved = MovedPartitions(before->layout, router.cluster()->layout);
   if (outcome.done && outcome.status.ok()) return moved;

@@ -80,6 +80,7 @@ Outcome Coordinator::Form(std::vector<Member> members, uint32_t partitions, Dead
                }));
   const auto coordinator = static_cast<uint32_t>(self - members.begin());
   catalog_ = Catalog{1, DealPartitions(generation, members, coordinator, partitions), {}, {}};
+  rebalanced_at_ = 0;
   Publish(*catalog_, AtLeastBriefly(deadline));  // Repairs reach any shard that this misses.
   return Outcome::Done();
 }
@@ -117,6 +118,7 @@ bool Coordinator::CatchUp() {
       catalog_->version >= own.version)
     return true;
   catalog_ = own;
+  rebalanced_at_ = own.layout.version;
   rebalancing_.reset();
   pending_expiry_ = After(options_.abandon_after);
   for (const TableEntry& entry : own.tables) {
@@ -294,6 +296,7 @@ Outcome Coordinator::Reform(const Layout& layout,
                  Plural(std::ssize(layout.members), "shard"),
                  Plural(std::ssize(next.tables), "other table"));
     catalog_ = std::move(next);
+    rebalanced_at_ = 0;
     rebalancing_.reset();
     results_.clear();  // A restored table takes the ID of the one that it replaces.
   }

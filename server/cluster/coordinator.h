@@ -72,8 +72,10 @@ class Coordinator {
   };
 
   // Moves partitions until each shard has its share. If this shard is to go, it hands over on the
-  // way, and its successor must be called for the rest.
-  Outcome Rebalance(uint64_t id, const Change& change, Deadline deadline);
+  // way, and its successor must be called for the rest. OUT_OF_RANGE if another may have ended
+  // since the layout had the version `asked_at`.
+  Outcome Rebalance(uint64_t id, const Change& change, std::optional<uint64_t> asked_at,
+                    Deadline deadline);
 
   bool IsInCharge() const;
 
@@ -151,6 +153,7 @@ class Coordinator {
   Deadline pending_expiry_ = {};
   uint64_t work_done_ = 0;  // On the pending table or the move.
   std::optional<Rebalancing> rebalancing_;
+  uint64_t rebalanced_at_ = 0;  // The layout's version when one last ended, or when it took charge.
   // How recent operations ended, so that a late repeat gets the same answer and does nothing.
   std::deque<std::pair<uint64_t, absl::Status>> results_;
 

@@ -102,9 +102,12 @@ absl::StatusOr<Coordinator::Rebalancing> Coordinator::Survey(uint64_t id, const 
   return next;
 }
 
-Outcome Coordinator::Rebalance(uint64_t id, const Change& change, Deadline deadline) {
+Outcome Coordinator::Rebalance(uint64_t id, const Change& change, std::optional<uint64_t> asked_at,
+                               Deadline deadline) {
   return Exclusively(deadline, [&] {
     if (const std::optional<absl::Status> result = Recall(id)) return Outcome::Done(*result);
+    if (asked_at && *asked_at < rebalanced_at_)
+      return Outcome::Done(absl::OutOfRangeError("the request is older than the last rebalancing"));
     if (rebalancing_ && rebalancing_->id != id) {
       if (rebalancing_->change != change && Clock::now() < rebalancing_->expiry)
         return Unfinished();
@@ -125,6 +128,7 @@ Outcome Coordinator::Rebalance(uint64_t id, const Change& change, Deadline deadl
     rebalancing_->expiry = After(options_.abandon_after);
     if (outcome.done) {
       Remember(id, outcome.status);
+      if (const auto adopted = shard_.snapshot()) rebalanced_at_ = adopted->catalog.layout.version;
       rebalancing_.reset();
     }
     return outcome;

@@ -120,8 +120,10 @@ Reply HandleRebalance(const Services& services, const wire::Message& message) {
   if (request.add_size() > 0) {
     EMBANK_ASSIGN_OR_RETURN(change.add, wire::FromProto(request.add()));
   }
-  return Coordinated(services,
-                     services.coordinator.Rebalance(request.id(), change, DeadlineOf(request)));
+  const auto asked_at =
+      request.has_layout_version() ? std::optional(request.layout_version()) : std::nullopt;
+  return Coordinated(services, services.coordinator.Rebalance(request.id(), change, asked_at,
+                                                              DeadlineOf(request)));
 }
 
 Reply HandleShip(const Services& services, const wire::Message& message) {

@@ -225,6 +225,23 @@ TEST_F(Raw, BadControlRequestsAreRefused) {
 }
 
 // Goes by the service's descriptor, so that a call cannot be added to the contract and forgotten.
+TEST_F(Raw, ALateRequestPutsNoRowsOnAShardThatWasRemovedMeanwhile) {
+  const TestShard other;
+  const auto endpoints = Must(internal::MakeEndpoints({other.address()}, wire::NoSecurity()));
+  v1::RebalanceRequest late;
+  late.set_generation(report_.layout->generation);
+  late.set_layout_version(report_.layout->version);
+  late.set_id(1);
+  *late.add_add() = wire::ToProto(
+      Member{other.address(), Must(internal::Probe(endpoints, absl::Seconds(30))[0]).instance});
+  ASSERT_OK(client_.AddShards({other.address()}));
+  ASSERT_OK(client_.RemoveShards({other.address()}));
+  v1::ControlReply reply;
+  ASSERT_TRUE(reply.ParseFromString(Must(Send(wire::kRebalance, late))));
+  EXPECT_ERROR(wire::FromProto(reply.outcome()).status, kOutOfRange, "older");
+  EXPECT_EQ(Describe().layout->members.size(), 1);
+}
+
 TEST_F(Raw, EveryCallIsServedAndRefusesGarbage) {
   const auto* service = v1::Part::descriptor()->file()->FindServiceByName("Shard");
   for (int i = 0; i < service->method_count(); ++i) {

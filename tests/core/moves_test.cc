@@ -58,7 +58,7 @@ class Trained {
     while (!outcome.done && Clock::now() < deadline) {
       for (Coordinator& coordinator : cluster_.coordinators) {
         if (outcome.done || !coordinator.IsInCharge()) continue;
-        outcome = coordinator.Rebalance(id, change, After(absl::Milliseconds(50)));
+        outcome = coordinator.Rebalance(id, change, std::nullopt, After(absl::Milliseconds(50)));
       }
       std::this_thread::yield();
     }

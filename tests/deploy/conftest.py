@@ -3,6 +3,7 @@ import os
 from contextlib import ExitStack
 
 import pytest
+
 from containers import Network
 from kubernetes import Kubernetes, Namespace
 from support import TOOLS, attempt

@@ -3,6 +3,7 @@
 import re
 
 import pytest
+
 from kubernetes import CHART
 from support import TOOLS, run
 

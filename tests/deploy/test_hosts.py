@@ -10,6 +10,7 @@ import string
 import sys
 
 import pytest
+
 from containers import ENTRYPOINT, USER, Counter, Host, volume
 from support import (
     BINARY,

@@ -11,6 +11,8 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
+
+import embank
 from support import (
     BINARY,
     DEPLOY,
@@ -23,8 +25,6 @@ from support import (
     run,
     running,
 )
-
-import embank
 
 DASHBOARD = (DEPLOY / "grafana/dashboard.json").read_text()
 ALERTS = DEPLOY / "prometheus/alerts.yml"
@@ -52,7 +52,10 @@ class Prometheus:
         (folder / "prometheus.yml").write_text(config.replace("15s", "500ms"))
         (folder / "alerts.yml").symlink_to(ALERTS)
         self.address = f"127.0.0.1:{free_port()}"
-        server = running(TOOLS / "prometheus", f"--web.listen-address={self.address}", cwd=folder)
+        files = ["--config.file=prometheus.yml", "--storage.tsdb.path=data"]
+        server = running(
+            TOOLS / "prometheus", *files, f"--web.listen-address={self.address}", cwd=folder
+        )
         stack.enter_context(server)
         eventually(lambda: http_get(self.address, "/-/ready"))
         eventually(lambda: self.values("sum(up)") == [len(shards)])

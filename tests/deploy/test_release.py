@@ -7,6 +7,7 @@ import signal
 from pathlib import Path
 
 import pytest
+
 from containers import USER, Counter, Host, volume
 from kubelet import MISSING_IMAGE, Kubelet
 from support import DEPLOY, assert_example_learned, eventually, run
@@ -142,7 +143,7 @@ def test_the_example_job_trains_with_secrets_of_the_users_own(release, tmp_path)
     assert_example_learned(release.kubelet.pod("embank-training").container.output())
 
     reader = release.python(
-        "t = client.table('example'); print(t.step); t[0] = t[1]", token="read-token"
+        "t = client.table('example'); print(t.step, flush=True); t[0] = t[1]", token="read-token"
     )
     assert reader.process.wait() != 0
     assert re.match(r"200\n.*PermissionError", reader.log.read_text(), re.DOTALL)
