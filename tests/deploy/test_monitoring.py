@@ -91,7 +91,7 @@ class Watched:
         client = embank.connect(addresses[:2], token_file=self.keys / "token", **trust)
         self.table = stack.enter_context(client).create_table("words", len(IDS), 8)
         with pytest.raises(PermissionError):
-            embank.connect(addresses, token="not the token of these shards", **trust)
+            embank.connect(addresses, token="not-the-token", **trust)
 
         self.train()
         with ThreadPoolExecutor(1) as pool:
