@@ -7,7 +7,7 @@ target_link_libraries(embank_cli_support PUBLIC embank_common)
 # All of the command but OpenGpu, which the tests also link to a stand-in.
 embank_library(embank_commands
   bench.cc checkpoints.cc command_line.cc devices.cc local.cc local_shards.cc long_job.cc plan.cc
-  serve.cc shard_flags.cc shard_security.cc shards.cc status.cc vectors.cc)
+  process_setup.cc serve.cc shard_flags.cc shard_security.cc shards.cc status.cc vectors.cc)
 target_compile_definitions(embank_commands PRIVATE EMBANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embank_commands
   PRIVATE embank_cli_support embank_client embank_io embank_restart embank_rpc

@@ -81,9 +81,8 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
   serve->add_flag("--insecure", flags.insecure,
                   "Allow listening beyond loopback without TLS and a token");
   AddShardFlags(*serve, flags.shard, "Where rows are held: cpu or cuda:N");
-  serve
-      ->add_option("--data-dir", flags.data_dir,
-                   "Save the rows here on SIGTERM, and load them at the next start")
+  AddFile(*serve, "--data-dir", flags.data_dir,
+          "Save the rows here on SIGTERM, and load them at the next start")
       ->type_name("DIR")
       ->excludes("--checkpoint");
   serve

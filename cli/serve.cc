@@ -1,7 +1,3 @@
-#include <malloc.h>
-#include <pthread.h>
-#include <sched.h>
-#include <sys/resource.h>
 #include <unistd.h>
 
 #include <array>
@@ -11,11 +7,10 @@
 #include <limits>
 
 #include <absl/strings/str_cat.h>
-#include <absl/synchronization/mutex.h>
-#include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
 #include "cli/commands.h"
+#include "cli/process_setup.h"
 #include "cli/shard_security.h"
 #include "cli/units.h"
 #include "common/simd.h"
@@ -24,44 +19,13 @@
 #include "server/monitoring/http_server.h"
 #include "server/restart/data_directory.h"
 #include "server/rpc/grpc_peers.h"
-#include "server/rpc/listen_address.h"
+#include "server/rpc/listener.h"
 #include "server/rpc/server.h"
 #include "server/serving/served_checkpoint.h"
 #include "server/storage/host_memory.h"
 
 namespace embank::cli {
 namespace {
-
-// gRPC reads every request into fresh blocks from malloc. By default glibc hands those back to the
-// kernel after each request and faults them in again for the next. One arena bounds what it keeps.
-void KeepRequestMemory() {
-  mallopt(M_ARENA_MAX, 1);
-  mallopt(M_MMAP_THRESHOLD, 8 << 20);
-  mallopt(M_TRIM_THRESHOLD, 24 << 20);
-}
-
-// A shard that wakes on the core of a trainer on the same machine would otherwise interrupt it
-// before it has called the other shards. A policy that the user chose is left alone.
-void DoNotPreemptOnWaking() {
-  const sched_param none{};
-  if (sched_getscheduler(0) == SCHED_OTHER) sched_setscheduler(0, SCHED_BATCH, &none);
-}
-
-// Each connection takes one, and gRPC stops accepting for good when they run out.
-void AllowAllDescriptors() {
-  rlimit limit{};
-  if (getrlimit(RLIMIT_NOFILE, &limit) != 0) return;
-  limit.rlim_cur = limit.rlim_max;
-  setrlimit(RLIMIT_NOFILE, &limit);
-}
-
-// Whether any of `signals`, which are blocked, had arrived.
-bool TakePending(const sigset_t& signals) {
-  const timespec now{};
-  bool any = false;
-  while (sigtimedwait(&signals, nullptr, &now) > 0) any = true;
-  return any;
-}
 
 int64_t AvailableHostMemory() {
   const absl::StatusOr<HostMemory> memory = ReadHostMemory();
@@ -108,27 +72,6 @@ absl::StatusOr<Storage> OpenStorage(const ShardFlags& flags) {
     EMBANK_ASSIGN_OR_RETURN(storage.memory_limit, HostMemoryLimit(flags, 1));
   }
   return storage;
-}
-
-// Returns the signals that stop a shard. Call it before any thread starts.
-sigset_t PrepareProcess(const ServeFlags& flags) {
-  KeepRequestMemory();
-  DoNotPreemptOnWaking();
-  AllowAllDescriptors();
-  // Debian builds Abseil with its deadlock detector on, and gRPC takes many of its locks.
-  absl::SetMutexDeadlockDetectionMode(absl::OnDeadlockCycle::kIgnore);
-  spdlog::set_default_logger(spdlog::stderr_color_mt("embank"));
-  spdlog::set_pattern("%Y-%m-%d %T.%e %^%l%$ %v");
-  spdlog::set_level(flags.quiet ? spdlog::level::err : spdlog::level::info);
-
-  sigset_t stop_signals;
-  sigemptyset(&stop_signals);
-  sigaddset(&stop_signals, SIGINT);
-  sigaddset(&stop_signals, SIGTERM);
-  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);  // So that they arrive only at sigwait.
-  std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away must not take the tables with it.
-  std::signal(SIGXFSZ, SIG_IGN);  // Nor must a limit on the size of files.
-  return stop_signals;
 }
 
 // The same after a restart, so that the shard is the same member. 0 if its address will differ.
@@ -235,7 +178,7 @@ class ShardProcess {
 }  // namespace
 
 absl::StatusOr<int> Serve(const ServeFlags& flags) {
-  const sigset_t stop_signals = PrepareProcess(flags);
+  const sigset_t stop_signals = PrepareShardProcess(flags.quiet);
   EMBANK_RETURN_IF_ERROR(CheckFlags(flags));
   EMBANK_ASSIGN_OR_RETURN(const ListenAddress listen, ReadListenAddress("--listen", flags.listen));
   EMBANK_ASSIGN_OR_RETURN(const ShardSecurity security, ReadShardSecurity(flags, listen));

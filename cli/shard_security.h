@@ -7,7 +7,7 @@
 
 #include "cli/commands.h"
 #include "common/wire/security.h"
-#include "server/rpc/listen_address.h"
+#include "server/rpc/listener.h"
 
 namespace embank::cli {
 

@@ -113,7 +113,12 @@ absl::StatusOr<TableReport> CreateTable(Router& router, const TableSpec& spec,
   // So that a model's own code opens its tables where it may only read.
   if (options.exist_ok && absl::IsPermissionDenied(created)) {
     absl::StatusOr<TableReport> found = FindTable(router, spec.name);
-    if (found.ok() && found->entry.spec == entry.spec) return found;
+    if (found.ok() && found->entry.spec != entry.spec) {
+      return absl::AlreadyExistsError(
+          absl::StrCat("table ", Quote(spec.name), " already exists with ",
+                       DescribeDifference(found->entry.spec, entry.spec)));
+    }
+    return found;
   }
   EMBANK_RETURN_IF_ERROR(created);
   if (options.exist_ok) return FindTable(router, spec.name);

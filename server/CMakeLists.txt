@@ -32,7 +32,7 @@ target_link_libraries(embank_monitoring
 
 embank_library(embank_rpc
   rpc/control_handlers.cc rpc/exchanges.cc rpc/group_handlers.cc rpc/grpc_peers.cc rpc/guard.cc
-  rpc/listen_address.cc rpc/local_server.cc rpc/lookup_handler.cc rpc/record_handlers.cc
+  rpc/listener.cc rpc/local_server.cc rpc/lookup_handler.cc rpc/record_handlers.cc
   rpc/request_parts.cc rpc/server.cc rpc/standard_handlers.cc rpc/stored_rows_handlers.cc
   rpc/write_handlers.cc)
 target_link_libraries(embank_rpc PUBLIC embank_cluster embank_monitoring embank_serving

@@ -49,6 +49,7 @@ from embank._specs import (
     TableSpec,
     Uniform,
 )
+from embank._status import status
 from embank._table import Table
 
 __version__ = _native.version
@@ -89,6 +90,7 @@ __all__ = [
     "hash_keys",
     "latest_checkpoint",
     "plan",
+    "status",
 ]
 
 # Tracebacks and pickles then show the public names.

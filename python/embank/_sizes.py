@@ -1,12 +1,9 @@
 """Knowing what fits. Both functions ask the `embank` command, and so give its very figures."""
 
-import json
-import subprocess
 from collections.abc import Iterable
-from typing import Any, TypedDict, cast
+from typing import TypedDict, cast
 
-from embank._command import BINARY, WRONG_USAGE, as_flags, reason_in
-from embank._errors import FailedPreconditionError, InvalidArgumentError
+from embank._command import ask
 from embank._specs import Adagrad, DType, Optimizer, dtype_name
 
 Size = int | float | str  # Bytes, or text such as "12GB" or "12GiB".
@@ -69,7 +66,7 @@ class Plan(TypedDict):
 
 def devices() -> Devices:
     """The GPUs that CUDA_VISIBLE_DEVICES leaves, with their memory. With none, it is empty."""
-    report = _ask("devices", {})
+    report = ask("devices", {})
     return Devices(report["gpus"], report["host"], report["notes"])
 
 
@@ -112,13 +109,4 @@ def plan(
         "model-bytes-per-sample": model_bytes_per_sample,
         "model-bytes": model_bytes,
     }
-    return cast(Plan, _ask("plan", flags))
-
-
-def _ask(command: str, flags: dict[str, Any]) -> Any:
-    words = [str(BINARY), command, "--json", *as_flags(flags)]
-    result = subprocess.run(words, capture_output=True, text=True, errors="replace", check=False)
-    if result.returncode != 0:
-        usage = result.returncode == WRONG_USAGE
-        raise (InvalidArgumentError if usage else FailedPreconditionError)(reason_in(result.stderr))
-    return json.loads(result.stdout)
+    return cast(Plan, ask("plan", flags))

@@ -3,6 +3,8 @@
 #include <event2/buffer.h>
 #include <event2/event.h>
 #include <event2/http.h>
+#include <event2/listener.h>
+#include <fcntl.h>
 #include <netinet/in.h>
 #include <sys/eventfd.h>
 #include <sys/socket.h>
@@ -14,6 +16,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/exhaustion.h"
+#include "server/monitoring/descriptors.h"
 
 namespace embank {
 namespace {
@@ -47,6 +50,25 @@ void Answer(evhttp_request* request, void* metrics) {
 
 void Stop(evutil_socket_t /*file*/, int16_t /*events*/, void* base) {
   event_base_loopbreak(static_cast<event_base*>(base));
+}
+
+// Lets new connections wait in the system's queue for a moment. Else libevent would spin.
+void Pause(evconnlistener* listener, void* /*unused*/) {
+  const auto resume = [](evutil_socket_t /*file*/, int16_t /*events*/, void* paused) {
+    evconnlistener_enable(static_cast<evconnlistener*>(paused));
+  };
+  const timeval moment{0, 5000};
+  if (event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume, listener,
+                      &moment) == 0)
+    evconnlistener_disable(listener);
+}
+
+// Runs for each new connection. Null leaves its buffers to libevent.
+bufferevent* PauseIfCrowded(event_base* /*base*/, void* argument) {
+  auto* const listener = static_cast<evconnlistener*>(argument);
+  const Descriptor next(fcntl(evconnlistener_get_fd(listener), F_DUPFD_CLOEXEC, 0));
+  if (!next || AreDescriptorsScarce(next.get(), kSpareOfProbes)) Pause(listener, nullptr);
+  return nullptr;
 }
 
 int PortOf(int socket) {
@@ -87,6 +109,9 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HostPort& ad
   evhttp_set_max_headers_size(http, 16 << 10);
   evhttp_set_max_body_size(http, 0);
   evhttp_set_timeout(http, 10);
+  evconnlistener* const listener = evhttp_bound_socket_get_listener(bound);
+  evconnlistener_set_error_cb(listener, Pause);
+  evhttp_set_bevcb(http, PauseIfCrowded, listener);
   evhttp_set_gencb(http, Answer, &metrics);
   server->thread_ = std::thread(event_base_dispatch, server->base_.get());
   return server;

@@ -96,7 +96,8 @@ absl::Status CannotLoad(const io::Path& path, const absl::Status& cause) {
 
 absl::StatusOr<DataDirectory> DataDirectory::Open(const std::filesystem::path& path) {
   std::error_code error;
-  std::filesystem::create_directories(path, error);
+  if (std::filesystem::create_directories(path, error))
+    std::filesystem::permissions(path, std::filesystem::perms::owner_all, error);
   if (error) return io::SystemError("create", path, error.value());
   EMBANK_ASSIGN_OR_RETURN(Descriptor folder, io::Open(path, O_RDONLY | O_DIRECTORY));
   if (flock(folder.get(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK) {

@@ -86,8 +86,9 @@ class Exchanges::Exchange : public Admission::Call {
     if (method_ == nullptr)
       return Finish(absl::UnimplementedError("no method " + Quote(context_.method())));
     record_.path = method_->path;
-    const absl::Status allowed =
-        all_.guard_.Check(all_.guard_.RightsOf(Metadata(wire::kTokenKey)), method_->need);
+    const absl::string_view header = Metadata(wire::kTokenKey);
+    absl::Status allowed = all_.guard_.Check(all_.guard_.RightsOf(header), method_->need);
+    if (method_->lane == Lane::kFromCoordinator) allowed.Update(all_.guard_.CheckFellow(header));
     if (!allowed.ok()) {
       all_.refused_.Log(absl::StrCat("refused ", method_->path, " from ", context_.peer(), ": ",
                                      allowed.message()));

@@ -39,6 +39,12 @@ absl::Status Guard::Check(Rights rights, Need need) const {
   return absl::OkStatus();
 }
 
+absl::Status Guard::CheckFellow(absl::string_view header) const {
+  if (header.empty() || !tokens_.empty()) return absl::OkStatus();
+  return absl::UnauthenticatedError(
+      "it has no token, though the other shards have; start it with the same --token-file");
+}
+
 absl::Status ReadOnlyShardError() {
   return absl::PermissionDeniedError("it serves a checkpoint, and is read-only");
 }

@@ -41,6 +41,10 @@ class Guard {
   // UNAUTHENTICATED or PERMISSION_DENIED.
   absl::Status Check(Rights rights, Need need) const;
 
+  // For a call by which another shard takes this one into its cluster. UNAUTHENTICATED if this one
+  // would leave that cluster's rows open.
+  absl::Status CheckFellow(absl::string_view header) const;
+
  private:
   std::vector<std::string> tokens_;
   bool read_only_;

@@ -13,6 +13,7 @@
 #include "common/text.h"
 #include "common/wire/local_handshake.h"
 #include "common/wire/local_protocol.h"
+#include "server/monitoring/descriptors.h"
 #include "server/rpc/methods.h"
 
 namespace embank {
@@ -79,7 +80,8 @@ void LocalServer::AcceptUntilStopped() {
       changed_.wait_for(lock, std::chrono::milliseconds(50));
       continue;
     }
-    if (sockets_.size() == kMostChannels) continue;
+    if (sockets_.size() == kMostChannels || AreDescriptorsScarce(socket.get(), kSpareOfCallers))
+      continue;
     const int fd = socket.get();
     const absl::Status started = CatchExhaustion("it", [&] {
       sockets_.insert(fd);

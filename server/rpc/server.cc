@@ -15,7 +15,7 @@
 #include "common/wire/grpc_types.h"
 #include "common/wire/local_protocol.h"
 #include "server/rpc/exchanges.h"
-#include "server/rpc/listen_address.h"
+#include "server/rpc/listener.h"
 #include "server/rpc/local_server.h"
 #include "server/rpc/rare_warning.h"
 
@@ -69,6 +69,7 @@ class Server::Impl {
         services_{shard, *coordinator_, options.checkpoint} {}
 
   ~Impl() {
+    listener_.Stop();
     local_.reset();
     if (server_) {
       server_->Shutdown(std::chrono::system_clock::now() + std::chrono::milliseconds(200));
@@ -81,22 +82,28 @@ class Server::Impl {
 
   absl::Status Listen(const ServerOptions& options,
                       absl::FunctionRef<absl::Status()> before_serving) {
-    const std::string address = options.address.ToString();
-    EMBANK_RETURN_IF_ERROR(CheckCanBind(options.address));
+    EMBANK_ASSIGN_OR_RETURN(port_, listener_.Bind(options.address));
     grpc::ServerBuilder builder;
-    builder.AddListeningPort(address, CredentialsOf(options), &port_);
-    builder.AddChannelArgument(GRPC_ARG_ALLOW_REUSEPORT, 0);
+    acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
+        grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+        CredentialsOf(options));
     builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, wire::kHttp2FrameBytes);
     LimitConnections(builder);
     exchanges_.emplace(builder, services_, guard_, metrics_, MemoryForCalls(options.memory_limit));
     server_ = builder.BuildAndStart();
-    if (!server_) return absl::FailedPreconditionError("cannot listen on " + address);
+    if (!server_) return absl::FailedPreconditionError("gRPC did not start");
 
     EMBANK_RETURN_IF_ERROR(before_serving());
     shard_.Proceed();
     if (shard_.snapshot() && options.checkpoint == nullptr) coordinator_->Wake();
     local_.emplace(wire::local::SocketName(shard_.instance(), port_), services_, guard_, metrics_);
     exchanges_->Start();
+    listener_.Start([this](int socket) {
+      grpc::experimental::ExternalConnectionAcceptor::NewConnectionParameters connection;
+      connection.listener_fd = listener_.socket();
+      connection.fd = socket;
+      acceptor_->HandleNewConnection(&connection);
+    });
     return absl::OkStatus();
   }
 
@@ -111,7 +118,9 @@ class Server::Impl {
 
   std::optional<LocalServer> local_;
   std::optional<Exchanges> exchanges_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
   std::unique_ptr<grpc::Server> server_;
+  Listener listener_;
   int port_ = 0;
 };
 

@@ -66,6 +66,11 @@ absl::StatusOr<Layout> ServedCheckpoint::Plan(std::vector<Member> members, uint3
       return absl::FailedPreconditionError(absl::StrCat(
           "shard ", members[i].address, " does not serve the same checkpoint as the others"));
     }
+    if (report.layout && report.layout->generation != layout.generation) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("shard ", members[i].address,
+                       " is in another cluster; give all the same list of shards"));
+    }
     EMBANK_RETURN_IF_ERROR(source_.CheckRoom(layout, i, report.memory_limit));
   }
   return layout;

@@ -151,6 +151,12 @@ TEST_F(Secured, RowsMoveBetweenShards) {
   EXPECT_THAT(AllRows(table_), Each(1));
 }
 
+TEST_F(Secured, AShardWithoutATokenGetsNoRows) {
+  const TestShard open({"--tls-cert", File("tls.crt"), "--tls-key", File("tls.key")});
+  EXPECT_ERROR(client_.AddShards({open.address()}), kUnauthenticated, "it has no token");
+  EXPECT_EQ(client_.addresses().size(), 2);
+}
+
 TEST_F(Secured, AShardWithAnotherTokenIsNotAdded) {
   const TestShard stranger({"--tls-cert", File("tls.crt"), "--tls-key", File("tls.key"),
                             "--token-file", File("read-token")});

@@ -187,3 +187,6 @@ def test_a_release_serves_a_checkpoint_from_a_volume(release, tmp_path):
     eventually(lambda: release.starts().count("embank-0") == 2)
     assert release.python(lookup, token="read-token").output() == "[5.]\n"
     assert "do not reshard" in release.try_helm("upgrade", "--reuse-values", replicas=1).stdout
+    other = release.try_helm("upgrade", "--reuse-values", checkpoint={"path": "10"})
+    assert "another checkpoint" in other.stdout
+    assert release.try_helm("upgrade", "--reuse-values").returncode == 0

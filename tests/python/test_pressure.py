@@ -1,5 +1,6 @@
 """A shard under floods, and beside clients that stall."""
 
+import resource
 import socket
 import struct
 import threading
@@ -102,6 +103,20 @@ def test_idle_and_stalled_connections_starve_no_one(shard):
         assert shard.get("/readyz")[0] == 200
         shard.process.terminate()
         assert shard.process.wait() == 0
+
+
+@pytest.mark.parametrize("port", ["address", "metrics_address"])
+def test_a_shard_outlives_running_out_of_descriptors(shard, port, capfd):
+    resource.prlimit(shard.process.pid, resource.RLIMIT_NOFILE, (120, 120))
+    with ExitStack() as stack:
+        for _ in range(150):
+            dial(stack, getattr(shard, port))
+        eventually(lambda: dial(stack, shard.address).recv(1) == b"")  # It is turned away.
+        if port == "address":
+            assert shard.get("/healthz")[0] == 200
+    assert (train(shard.address, "t", 2) == 2).all()
+    assert shard.get("/readyz")[0] == 200
+    assert len(capfd.readouterr().err) < 1000
 
 
 def test_clients_that_never_read_their_replies_starve_no_one(shard):

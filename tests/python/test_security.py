@@ -158,6 +158,10 @@ def test_commands_take_credentials_from_flags_or_the_environment(addresses, secr
         run(*status, env=os.environ | variables),
     ]:
         assert [shard["state"] for shard in json.loads(done.stdout)["shards"]] == ["blank"] * 2
+    token = (secrets / "token").read_text()
+    for credentials in [{"token": token}, {"token_file": secrets / "token"}]:
+        report = embank.status(addresses, tls_ca=secrets / "tls.crt", **credentials)
+        assert [shard["address"] for shard in report["shards"]] == addresses
 
 
 @pytest.mark.parametrize(
@@ -179,6 +183,7 @@ def test_a_shard_does_not_start_half_protected(secrets, tmp_path):
         ([*beyond, *tls_flags(secrets)], "give --token-file"),
         (["--token-file", tmp_path / "empty"], "holds no token"),
         (["--token-file", ""], "the name is empty"),
+        (["--data-dir", ""], "the name is empty"),
         ([*token, "--read-token-file", secrets / "token"], "must differ"),
         (["--tls-cert", secrets / "tls.crt", "--tls-key", other / "tls.key"], "certificate's key"),
         (["--tls-cert", secrets / "token", "--tls-key", other / "tls.key"], "no certificate"),

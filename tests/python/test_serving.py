@@ -55,6 +55,10 @@ def test_nothing_can_be_changed(saved, shards):
     ]:
         with pytest.raises(PermissionError, match="read-only"):
             call()
+    with pytest.raises(ValueError, match="already exists with"):
+        served.create_table("half", 10, 32, exist_ok=True)
+    with pytest.raises(KeyError):
+        served.create_table("new", 1, 1, exist_ok=True)
     assert np.array_equal(served.table("dense")[:], ROWS)
     assert {file: file.read_bytes() for file in saved.iterdir()} == before
 
@@ -100,6 +104,14 @@ def test_shards_of_different_checkpoints_form_no_cluster(client, saved, shards, 
     for other in [serve(shards, tmp_path / "other"), shards.start()]:
         with pytest.raises(embank.Error, match="checkpoint"):
             embank.connect([serve(shards, saved), other])
+
+
+def test_shards_with_different_lists_say_so(saved, shards):
+    first, second = free_addresses(shards, 2)
+    embank.connect(serve(shards, saved, "--cluster", first, address=first))
+    serve(shards, saved, "--cluster", f"{first},{second}", address=second)
+    with pytest.raises(embank.Error, match="give all the same list"):
+        embank.connect(second)
 
 
 def test_a_damaged_checkpoint_is_never_served(saved, shards):

@@ -148,6 +148,9 @@ class Client {
   absl::Status UpdateMany(absl::Span<const UpdateItem> items) const;
   Pending UpdateManyAsync(absl::Span<const UpdateItem> items) const;
 
+  // Waits for the background writes and prefetches. Each one's result is in its Pending.
+  absl::Status Flush() const { return PrefetchMany({}).Wait(); }
+
   // A rank's place in a synchronous group. It asks nothing of the shards, and waits for no rank.
   absl::StatusOr<Group> JoinGroup(const std::string& name, GroupOptions options) const;
 

@@ -24,3 +24,11 @@
 {{- if and .Values.checkpoint.existingClaim $present (ne (int $present) (int .Values.replicas)) }}
 {{- fail "shards that serve a checkpoint do not reshard; install another release of the size you want" }}
 {{- end }}
+
+{{- $set := lookup "apps/v1" "StatefulSet" .Release.Namespace (include "embank.name" .) }}
+{{- if and .Values.checkpoint.existingClaim $set }}
+{{- $flag := printf "--checkpoint=/checkpoints/%s" .Values.checkpoint.path | clean }}
+{{- if not (has $flag (first $set.spec.template.spec.containers).args) }}
+{{- fail "pods that restarted would serve another checkpoint than the rest; install another release for it" }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,32 @@
+"""What `embank status` shows."""
+
+import os
+from collections.abc import Iterable
+from typing import Any, cast
+
+from embank._client import _read_addresses
+from embank._command import ask
+from embank._files import FilePath
+
+
+def status(
+    addresses: str | Iterable[str] | None = None,
+    timeout: float = 2.0,
+    *,
+    tls_ca: FilePath | None = None,
+    token: str | None = None,
+    token_file: FilePath | None = None,
+) -> dict[str, list[dict[str, Any]]]:
+    """The "shards" and "tables" of `embank status --json`. The arguments are those of `connect`.
+
+    It changes nothing, and works on a broken cluster. It fails only if no shard answers.
+    """
+    flags = {
+        "cluster": ",".join(_read_addresses(addresses)),
+        "timeout": timeout,
+        "token-file": os.fsdecode(token_file) if token_file else None,
+    }
+    variables = {} if tls_ca is None else {"EMBANK_TLS_CA": os.fsdecode(tls_ca)}
+    if token is not None or token_file is not None:
+        variables |= {"EMBANK_TOKEN": token or "", "EMBANK_TOKEN_FILE": ""}
+    return cast(dict[str, list[dict[str, Any]]], ask("status", flags, variables))
