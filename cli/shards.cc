@@ -17,6 +17,7 @@ absl::StatusOr<int> Reshard(const ShardsFlags& flags, Change change) {
   for (const std::string& address : addresses)
     EMBANK_RETURN_IF_ERROR(ValidateShardAddress(address));
   EMBANK_ASSIGN_OR_RETURN(const Client client, Connect(flags));
+  const std::vector<std::string> before = client.addresses();
   int64_t moved = 0;
   {
     LongJob job("moving partitions");
@@ -25,6 +26,9 @@ absl::StatusOr<int> Reshard(const ShardsFlags& flags, Change change) {
     moved = *result;
   }
   const std::vector<std::string> shards = client.addresses();
+  // It is no failure, so that the command can be run again.
+  if (change == &Client::RemoveShards && before.size() < shards.size() + addresses.size())
+    std::cerr << "embank: not all of those were members; stop none that the cluster still lists\n";
   if (flags.json) {
     PrintJson({{"moved_partitions", moved}, {"shards", shards}});
   } else {

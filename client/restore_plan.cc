@@ -7,6 +7,7 @@
 #include <embank/limits.h>
 
 #include "client/router.h"
+#include "common/deadline.h"
 #include "common/outcome.h"
 #include "common/random_id.h"
 #include "common/sizing.h"
@@ -47,6 +48,27 @@ absl::StatusOr<bool> IsWhole(const Layout& layout, const Reports& members) {
       "a shard has failed while it was being added; run the restore again in a few seconds");
 }
 
+// Whether giving up on silent members would also drop a table, or a live member that is not listed.
+bool WouldLoseMore(const Reports& members, const Reports& given, const io::Manifest& manifest) {
+  return std::any_of(members.begin(), members.end(), [&](const auto& member) {
+    if (!member.ok()) return false;
+    const auto is_it = [&](const auto& report) { return report->instance == member->instance; };
+    const auto is_other = [&](const TableReport& table) { return IsOther(table.entry, manifest); };
+    return std::none_of(given.begin(), given.end(), is_it) ||
+           std::any_of(member->tables.begin(), member->tables.end(), is_other);
+  });
+}
+
+// They may be in a planned restart.
+void AwaitSilent(const Cluster& cluster, absl::Duration timeout, Reports& members) {
+  const Deadline deadline = After(timeout);
+  for (size_t i = 0; i < members.size() && Clock::now() < deadline; ++i) {
+    if (members[i].ok()) continue;
+    const absl::StatusOr<Reports> back = ProbeAll({cluster.endpoints[i]}, Until(deadline));
+    if (back.ok()) members[i] = back->front();
+  }
+}
+
 void AddAncestor(uint64_t generation, Layout& layout) {
   if (layout.Replaces(generation)) return;
   if (layout.ancestors.size() == kMostAncestors) layout.ancestors.erase(layout.ancestors.begin());
@@ -70,9 +92,12 @@ absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresse
     const std::optional<uint32_t> member = old.layout.IndexOf(report->instance);
     if (member && !members[*member].ok()) members[*member] = report;
   }
+  if (WouldLoseMore(members, given, manifest)) AwaitSilent(old, timeout, members);
   EMBANK_ASSIGN_OR_RETURN(const bool whole, IsWhole(old.layout, members));
+  // A job that restarts still lists the shards that were removed while it ran.
   const bool all_members = std::all_of(given.begin(), given.end(), [&](const auto& report) {
-    return old.layout.IndexOf(report->instance).has_value();
+    return old.layout.IndexOf(report->instance) ||
+           (report->last_layout && report->last_layout->generation == old.layout.generation);
   });
 
   RestorePlan plan{old, {}, {}, whole && all_members};

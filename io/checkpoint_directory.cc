@@ -174,8 +174,9 @@ absl::StatusOr<std::optional<std::filesystem::path>> LatestCheckpoint(
   int64_t latest_ns = 0;
   for (const io::Path& candidate : *candidates) {
     const absl::StatusOr<io::Manifest> manifest = io::ReadManifest(candidate);
-    // Passing over one of a newer format would silently resume from an older checkpoint.
-    if (absl::IsFailedPrecondition(manifest.status()) && FileErrorNumber(manifest.status()) == 0)
+    // Passing over one that is unreadable, or of a newer format, would resume from an older one.
+    if (absl::IsFailedPrecondition(manifest.status()) &&
+        FileErrorNumber(manifest.status()) != ENOTDIR && candidate.filename() != "lost+found")
       return manifest.status();
     if (!manifest.ok() || manifest->saved_at_ns < latest_ns ||
         !io::CheckComplete(candidate, *manifest).ok())

@@ -22,7 +22,8 @@ absl::Status CheckReport(const Member& shard, const ShardReport& report, const L
   if (report.instance != shard.instance)
     return absl::FailedPreconditionError(name + " has restarted meanwhile; add it again");
   if (report.layout && report.layout->generation != layout.generation)
-    return absl::FailedPreconditionError(name + " is in another cluster; restart it blank first");
+    return absl::FailedPreconditionError(
+        name + " is in another cluster; restart it blank first, with any --data-dir emptied");
   return absl::OkStatus();
 }
 

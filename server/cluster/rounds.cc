@@ -71,6 +71,12 @@ absl::Status Apply(const GroupRank& group, const std::vector<std::vector<Item*>>
   const WriteId id{group.writer(), first.round};
   StoredTable::PreparedWrite write;
   EMBANK_RETURN_IF_ERROR(table.PrepareUpdate(std::move(selection), step, id, write));
+  // Whose gradients these were, to tell a repeat from another client's round of the same number.
+  for (const std::vector<Item*>& items : round) {
+    for (const Item* item : items)
+      table.MarkWritten(Without(item->open, Without(item->open, partitions)),
+                        {item->token, first.round});
+  }
   table.Update(write, rows, first.lr);
   table.MarkWritten(partitions, id);
   return absl::OkStatus();
@@ -151,13 +157,18 @@ void Rounds::Add(GroupPart part) {
   std::lock_guard lock(mutex_);
   Tokens& tokens = tokens_[{part.from.group, part.from.rank}];
   if (part.from.token == tokens.revoked) return part.answer(Replaced(part.from));
-  tokens.current = part.from.token;
   const uint64_t writer = part.from.writer();
   for (Item& item : part.items) {
+    item.token = part.from.token;
     for (uint32_t partition : part.partitions) {
-      if (item.table->LastSequence(writer, partition) < item.round) item.open.push_back(partition);
+      if (item.table->LastSequence(writer, partition) < item.round) {
+        item.open.push_back(partition);
+      } else if (item.table->LastSequence(item.token, partition) < item.round) {
+        return part.answer(Replaced(part.from));
+      }
     }
   }
+  tokens.current = part.from.token;
   if (!timer_.joinable()) timer_ = std::thread([this] { ExpireUntilStopped(); });
   if (part.deadline < next_expiry_) wake_.notify_all();
 

@@ -41,6 +41,7 @@ struct GroupPart {
     std::vector<int64_t> ids = {};
     std::vector<const std::byte*> gradients = {};  // A finite row for each ID.
     std::vector<uint32_t> open = {};  // The partitions that have yet to apply it. Rounds sets it.
+    uint64_t token = 0;               // Its rank's. Rounds sets this too.
   };
 
   GroupRank from;

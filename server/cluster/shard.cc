@@ -20,7 +20,7 @@ constexpr absl::Duration kClaimLife = absl::Seconds(10);
 absl::Status LostRows() {
   return absl::DataLossError(
       "restarted and lost its rows; run `embank restore DIR`, or restart every shard to begin "
-      "anew");
+      "anew, with any --data-dir emptied");
 }
 
 // Whether a shard with `catalog` answers a call that names `generation`.
@@ -177,7 +177,13 @@ std::optional<int64_t> Shard::AvailableOnMachine() const {
 }
 
 absl::Status Shard::CheckInstance(uint64_t instance) const {
-  return instance == instance_ ? absl::OkStatus() : LostRows();
+  if (instance == instance_) return absl::OkStatus();
+  const auto own = snapshot();
+  const auto member = own ? own->catalog.layout.IndexOf(instance_) : std::nullopt;
+  if (!member || !own->catalog.layout.IndexOf(instance)) return LostRows();
+  return absl::FailedPreconditionError(absl::StrCat("it is the member that was at ",
+                                                    own->catalog.layout.members[*member].address,
+                                                    "; start it there"));
 }
 
 uint64_t Shard::ClaimedBy() const {

@@ -124,6 +124,24 @@ TEST(Group, RefusesBadInputBeforeSendingAndRanksThatDisagree) {
   EXPECT_EQ(AllRows(ranks[0].table), (Floats{0, 1, 0, 0}));
 }
 
+TEST(Group, AReplacedRankIsToldSoAlsoAfterARestartAndAMove) {
+  const ScratchDirectory scratch;
+  TestCluster cluster(1, {"--data-dir", scratch.path()});
+  std::vector<Rank> claimants;
+  for (int i = 0; i < 3; ++i) {
+    claimants.push_back(MakeRanks([&] { return cluster.Connect(); }, Counter("t", 1, 1), 1)[0]);
+    ASSERT_THAT(Step({claimants[i]}, {{{0}, {-1}}}), kAllOk);
+  }
+  EXPECT_ERROR(Step({claimants[0]}, {{{0}, {-1}}})[0], kInvalidArgument, "has joined");
+  cluster[0].Stop();
+  cluster[0].Start();
+  const TestShard other;
+  ASSERT_OK(claimants[2].client.AddShards({other.address()}));
+  EXPECT_ERROR(Step({claimants[1]}, {{{0}, {-1}}})[0], kInvalidArgument, "has joined");
+  ASSERT_THAT(Step({claimants[2]}, {{{0}, {-1}}}), kAllOk);
+  EXPECT_EQ(AllRows(claimants[2].table), Floats{4});
+}
+
 TEST(Group, GoesOnAfterARestore) {
   TestCluster cluster(2);
   const std::vector<Rank> ranks =

@@ -364,6 +364,9 @@ def test_latest_checkpoint_finds_only_complete_ones(client, table, tmp_path):
     assert embank.latest_checkpoint(tmp_path / "step-9") == tmp_path / "step-9"
     with pytest.raises(FileNotFoundError, match="step-10"):
         client.restore(tmp_path)
+    (tmp_path / "unfinished" / "manifest.json").symlink_to("manifest.json")  # It cannot be read.
+    with pytest.raises(OSError, match="unfinished"):
+        embank.latest_checkpoint(tmp_path)
 
 
 def test_keep_last_removes_older_ones_and_nothing_else(client, table, tmp_path):

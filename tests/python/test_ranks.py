@@ -230,6 +230,17 @@ def test_steps_go_on_after_a_restore_in_the_same_processes(client, table, tmp_pa
     assert on_ranks(step_across_a_restore, client.addresses, tmp_path) == [(2, 9 - 2)] * 2
 
 
+def save_on_the_first(rank, addresses, folder):
+    module = embank.torch.Embedding(embank.connect(addresses, timeout=1).table("t"))
+    optimizer = embank.torch.Optimizer(module)
+    embank.torch.save(folder, module) if rank == 0 else descend(module, optimizer, [9])
+
+
+def test_a_save_on_only_one_rank_is_an_error_and_no_hang(client, table, tmp_path):
+    for error in on_ranks(save_on_the_first, client.addresses, tmp_path):
+        assert "is in embank.torch.save()" in str(error)
+
+
 def lose_a_rank(rank, addresses, victim, fate, clips):
     module = embank.torch.Embedding(embank.connect(addresses, timeout=1).table("t"))
     model = DistributedDataParallel(nn.Sequential(module, nn.Linear(4, 1)))

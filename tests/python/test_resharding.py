@@ -71,3 +71,32 @@ def test_rows_that_would_not_fit_stay_where_they_are(shards):
     assert large in client.addresses and table[999][0] == 999
     with pytest.raises(TypeError, match="an address is a str"):
         client.add_shards(7070)
+
+
+def test_a_restore_with_a_jobs_first_addresses_undoes_no_reshard(shards, tmp_path):
+    old, kept, new = shards.start(), shards.start(), shards.start()
+    client = embank.connect([old, kept])
+    filled(client)
+    client.save(tmp_path)
+    client.add_shards(new)
+    client.remove_shards(old)
+    restarted = embank.connect([old, kept])
+    restarted.restore(tmp_path)
+    assert sorted(restarted.addresses) == sorted([kept, new])
+
+
+def test_a_restore_waits_for_a_member_that_is_only_restarting(shards, tmp_path):
+    flags = ["--data-dir", tmp_path / "data"]
+    first, second = shards.start(), shards.start("127.0.0.1:0", *flags)
+    client = embank.connect([first, second])
+    filled(client)
+    client.save(tmp_path / "saved")
+    client.create_table("other", 1000, 1, init=embank.Constant(2))
+    restorer = embank.connect(first)
+    shards.processes[second].terminate()
+    shards.processes[second].wait()
+    restart = threading.Timer(0.5, shards.start, [second, *flags])
+    restart.start()
+    restorer.restore(tmp_path / "saved")
+    restart.join()
+    assert restorer.table("other")[:].sum() == 2000

@@ -290,3 +290,21 @@ def test_only_distinct_rows_would_be_copied_to_a_device(client, monkeypatch):
     batch = torch.arange(ROWS * 100).reshape(-1, 10) % 7
     model.a(batch), model.b(batch)
     assert moved == [(7, DIM)] * 2
+
+
+@pytest.mark.parametrize("overflowed", ["table", "dense"])
+def test_clipping_spreads_no_nan_to_the_optimizer_that_a_scaler_will_step(table, overflowed):
+    words, dense = embank.torch.Embedding(table), torch.nn.Linear(1, 1, bias=False)
+    model = torch.nn.ModuleList([words, dense])
+    optimizers = [embank.torch.Optimizer(model), torch.optim.SGD(dense.parameters(), lr=1)]
+    before = dense.weight.item()
+    scaler = torch.amp.GradScaler("cpu")
+    factors = {"table": 1.0, "dense": 1.0, overflowed: float("nan")}
+    loss = words(torch.tensor([1])).sum() * factors["table"] + dense.weight * factors["dense"]
+    scaler.scale(loss.sum()).backward()
+    for optimizer in optimizers:
+        scaler.unscale_(optimizer)
+    assert not embank.torch.clip_grad_norm_(model, 1.0).isfinite()
+    for optimizer in optimizers:
+        scaler.step(optimizer)
+    assert (dense.weight.item(), table[1].tolist()) == (before, [1] * 4)

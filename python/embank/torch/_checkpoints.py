@@ -1,16 +1,18 @@
 """A model's dense state and its tables, in one checkpoint."""
 
 import io
+import math
+import pickle
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol, TypeVar, cast
 
 import torch
-import torch.distributed as ranks
 
 from embank._client import Client
 from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
 from embank._files import FilePath
 from embank.torch._base import TableModule
+from embank.torch._ranks import current_ranks
 
 _FORMAT = 1
 
@@ -56,7 +58,7 @@ def save(
         client.save(path, file.getvalue(), keep_last=keep_last, progress=progress)
 
     client.flush()
-    _on_first_rank(write)
+    _on_first_rank("embank.torch.save()", client, write)
 
 
 def restore(
@@ -78,8 +80,10 @@ def restore_tables(path: FilePath, client: Client, *, progress: bool | None = No
     it, and only rank 0 reads `path`.
     """
     client._abandoned.discard()
-    state = _on_first_rank(lambda: client.restore(path, progress=progress))
-    if _is_distributed() and ranks.get_rank() != 0:
+    state = _on_first_rank(
+        "embank.torch.restore()", client, lambda: client.restore(path, progress=progress)
+    )
+    if (ranks := current_ranks()) and ranks.rank != 0:
         client.reconnect()
     return state
 
@@ -138,23 +142,22 @@ def _client_of(model: torch.nn.Module) -> Client:
     return clients.pop()
 
 
-def _is_distributed() -> bool:
-    return ranks.is_available() and ranks.is_initialized()
-
-
-def _on_first_rank(work: Callable[[], T]) -> T:
+def _on_first_rank(occasion: str, client: Client, work: Callable[[], T]) -> T:
     """Once all ranks have arrived. Each gets the result, or the exception."""
-    if not _is_distributed():
+    ranks = current_ranks()
+    if ranks is None:
         return work()
-    ranks.barrier()
-    outcome: list[Any] = [None, None]
-    if ranks.get_rank() == 0:
+    ranks.gather(occasion, None, client._reference.options["timeout"])
+    result = error = None
+    if ranks.rank == 0:
         try:
-            outcome[0] = work()
-        except Exception as error:
-            outcome[1] = error
-    ranks.broadcast_object_list(outcome, src=0)
-    if outcome[1] is not None:
-        raise outcome[1]
-    result: T = outcome[0]
-    return result
+            result = work()
+        except Exception as raised:
+            error = raised
+    # Rank 0's own calls have deadlines, and its death ends the wait.
+    message = ranks.exchange(occasion, [pickle.dumps((result, error))] * ranks.size, math.inf)[0]
+    if ranks.rank != 0:
+        result, error = pickle.loads(message)
+    if error is not None:
+        raise error
+    return cast(T, result)

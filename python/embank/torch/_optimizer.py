@@ -1,5 +1,6 @@
 """Sending the tables' gradients, and clipping them together with the dense ones."""
 
+import math
 from collections.abc import Callable, Iterable
 from typing import Any
 
@@ -186,14 +187,21 @@ def clip_grad_norm_(
     tables = _tables_of(modules)
     ranks = current_ranks() if any(gradient.synchronous for gradient in tables) else None
     shared = {one: table for one, table in tables.items() if ranks and one.synchronous}
-    leaves = [one.leaf for one in tables if one not in shared and one.leaf.numel() > 0]
-    for norm in norms_of_means(ranks, shared, float(norm_type)) if ranks else []:
-        leaves.append(torch.zeros_like(norm))  # It stands in for the table.
-        leaves[-1].grad = norm
+    own = [one.leaf.grad for one in tables if one not in shared]
+    norms = [
+        torch.linalg.vector_norm(one, norm_type) for one in own if one is not None and len(one)
+    ]
+    norms += norms_of_means(ranks, shared, float(norm_type)) if ranks else []
+    # A scaler skips only the optimizer that overflowed, so a NaN must not spread to the other's
+    # gradients. As infinity, it makes them 0.
+    stand_ins = [torch.zeros_like(norm) for norm in norms]
+    for stand_in, norm in zip(stand_ins, norms, strict=True):
+        stand_in.grad = norm.nan_to_num(nan=math.inf, posinf=math.inf)
     total = torch.nn.utils.clip_grad_norm_(
-        [*dense, *leaves], max_norm, norm_type, error_if_nonfinite
+        [*dense, *stand_ins], max_norm, norm_type, error_if_nonfinite
     )
-    for gradient in shared:
+    factor = (max_norm / (total + 1e-6)).clamp(max=1).nan_to_num(nan=0).cpu()
+    for gradient in tables:
         if gradient.leaf.grad is not None:
-            gradient.leaf.grad.mul_((max_norm / (total + 1e-6)).clamp(max=1).cpu())
+            gradient.leaf.grad.mul_(factor)
     return total
