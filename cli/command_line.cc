@@ -295,10 +295,17 @@ CLI::App* AddBench(CLI::App& app, BenchFlags& flags) {
       "Example:\n  embank bench --shards 2 --rows 2M --batch 4096");
 }
 
+// Later versions of CLI11 would wrap the examples, which could then not be pasted.
+void LeaveFootersAlone(auto& formatter) {
+  if constexpr (requires { formatter.enable_footer_formatting(false); })
+    formatter.enable_footer_formatting(false);
+}
+
 absl::StatusOr<int> Run(int argc, char** argv) {
   CLI::App app("Sharded embedding tables", "embank");
   app.set_version_flag("--version", "embank " EMBANK_VERSION);
   app.require_subcommand(0, 1);
+  LeaveFootersAlone(*app.get_formatter());
   ServeFlags serve_flags;
   LocalFlags local_flags;
   StatusFlags status_flags;

@@ -44,7 +44,12 @@ absl::StatusOr<int64_t> Rebalance(Router& router, v1::RebalanceRequest request,
     if (!absl::IsOutOfRange(outcome.status)) break;
     outcome = Outcome::Waiting(LearnLayout(router));
   } while (outcome.status.ok());
-  if (!outcome.done || !LearnLayout(router).ok()) router.Refresh();
+  // Without the new layout, the count and the client's addresses would be wrong.
+  if (outcome.done) {
+    const absl::Status learned = LearnLayout(router);
+    if (!learned.ok() && outcome.status.ok()) outcome = Outcome::Waiting(learned);
+  }
+  if (!outcome.done) router.Refresh();
   const int64_t moved = MovedPartitions(before->layout, router.cluster()->layout);
   if (outcome.done && outcome.status.ok()) return moved;
   if (outcome.done && moved == 0) return outcome.status;

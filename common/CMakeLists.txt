@@ -18,3 +18,6 @@ embank_library(embank_wire
   wire/local_channel.cc wire/local_handshake.cc wire/local_protocol.cc wire/message.cc
   wire/security.cc wire/shared_outputs.cc wire/shipments.cc wire/tls_diagnosis.cc wire/values.cc)
 target_link_libraries(embank_wire PUBLIC embank_common embank_proto gRPC::grpc++ PRIVATE OpenSSL::SSL)
+
+# Highway includes these again for each instruction set.
+set_source_files_properties(row_ops.cc simd.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <optional>
 #include <string>
+#include <tuple>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -52,7 +53,7 @@ uint32_t TagOf(Field field) { return static_cast<uint32_t>(field) << 3 | kLength
 size_t PrefixBytes(size_t array_bytes) { return 1 + CodedOutputStream::VarintSize64(array_bytes); }
 
 void WritePrefix(Field field, size_t array_bytes, std::byte* out) {
-  CodedOutputStream::WriteVarint64ToArray(
+  std::ignore = CodedOutputStream::WriteVarint64ToArray(
       array_bytes,
       CodedOutputStream::WriteTagToArray(TagOf(field), reinterpret_cast<uint8_t*>(out)));
 }
@@ -96,7 +97,7 @@ void MessageWriter::ShortenLastArray(Field field, size_t bytes) {
 }
 
 Message MessageWriter::Finish(const google::protobuf::MessageLite& header) && {
-  header.SerializeWithCachedSizesToArray(
+  std::ignore = header.SerializeWithCachedSizesToArray(
       reinterpret_cast<uint8_t*>(AddFragment(header.ByteSizeLong())));
   if (buffers_.empty()) return {std::move(fragments_), std::move(arena_)};
   buffers_.emplace_back(arena_, nullptr);

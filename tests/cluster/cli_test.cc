@@ -42,7 +42,7 @@ bool IsRunning(int pid) {
 }
 
 TEST(Usage, MistakesExitWith2AndNameTheCause) {
-  ExpectFailure({}, 2, "Subcommands");
+  ExpectFailure({}, 2, "Run one shard");
   ExpectFailure({"frobnicate"}, 2, "frobnicate");
   ExpectFailure({"serve", "--listen", "7070"}, 2, "--listen: address \"7070\" has no port");
   ExpectFailure({"serve", "--memory-limit", "lots"}, 2, "\"lots\" is not a size");

@@ -245,9 +245,11 @@ TEST_F(Raw, ALateRequestPutsNoRowsOnAShardThatWasRemovedMeanwhile) {
 TEST_F(Raw, EveryCallIsServedAndRefusesGarbage) {
   const auto* service = v1::Part::descriptor()->file()->FindServiceByName("Shard");
   for (int i = 0; i < service->method_count(); ++i) {
-    const std::string path = "/" + service->full_name() + "/" + service->method(i)->name();
+    const std::string path =
+        "/" + std::string(service->full_name()) + "/" + std::string(service->method(i)->name());
     EXPECT_ERROR(Send(path.c_str(), "\x62\xff\xff\xff\xff\xff\xff\xff\xff\xff\x01"),
-                 kInvalidArgument, "malformed " + service->method(i)->input_type()->full_name());
+                 kInvalidArgument,
+                 "malformed " + std::string(service->method(i)->input_type()->full_name()));
   }
 }
 

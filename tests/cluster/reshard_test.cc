@@ -239,6 +239,20 @@ TEST_F(Reshard, OneThatIsInterruptedCanBeRunAgain) {
   EXPECT_EQ(AllRows(table), before);
 }
 
+TEST(ReshardInterrupt, SuccessMeansThatTheClientKnowsTheNewMembers) {
+  const TestCluster cluster(1, {"--partitions", "2"});
+  const TestShard other;
+  const Client client = cluster.Connect();
+  bool has_moved = false;
+  const InterruptScope at_the_last_moment([&] { return has_moved; });
+  const absl::StatusOr<int64_t> moved = client.AddShards(
+      {other.address()},
+      {.progress = [&](int64_t done, int64_t total) { has_moved = done == total; }});
+  EXPECT_TRUE(has_moved);
+  EXPECT_TRUE(moved.ok() ? *moved == 1 && client.addresses().size() == 2
+                         : MaybeApplied(moved.status()));
+}
+
 TEST_F(Reshard, RefusesWhatCannotBeDone) {
   const Client client = Connect({.timeout = absl::Seconds(2)});
   EXPECT_ERROR(client.RemoveShards({Address(0), Address(1)}), kFailedPrecondition, "at least one");

@@ -88,7 +88,7 @@ class SharedMemory : public testing::Test {
     packet.SetText(method);
     packet.fragment_count = 1;
     packet.fragments[0] = {0, static_cast<uint32_t>(request.ByteSizeLong())};
-    request.SerializeToArray(channel.buffer.get(), local::kBufferBytes);
+    EXPECT_TRUE(request.SerializeToArray(channel.buffer.get(), local::kBufferBytes));
     return packet;
   }
 
@@ -222,7 +222,7 @@ TEST_F(SharedMemory, APlaceOutsideTheOutputFileIsRefused) {
     request.set_ids(std::string(8, 0));
     const uint32_t place = local::kOutputBytes / sizeof(float) - 4 + beyond;
     request.set_places(&place, sizeof(place));
-    request.SerializeToArray(channel.buffer.get(), local::kBufferBytes);
+    EXPECT_TRUE(request.SerializeToArray(channel.buffer.get(), local::kBufferBytes));
     local::Packet packet{.fragment_count = 1,
                          .fragments = {{{0, static_cast<uint32_t>(request.ByteSizeLong())}}}};
     packet.SetText(wire::kLookup);

@@ -112,7 +112,7 @@ TEST_F(WordVectors, BadFilesAreRefusedByNameAndAnOldOutputSurvives) {
               HasSubstr("text:1: an analogy has 4"));
   EXPECT_THAT(error({"--corpus", scratch_.Write("binary", std::string(9, 0))}),
               HasSubstr("not text"));
-  EXPECT_THAT(error({"--corpus", scratch_.Write("cut.gz", "\x1f\x8b\x08")}),
+  EXPECT_THAT(error({"--corpus", scratch_.Write("cut.gz", "\x1f\x8b\x08\x01\x01")}),
               HasSubstr("end of file"));
   EXPECT_THAT(error({"--corpus", scratch_.Write("list", "a\nb\n"), "--min-count", "1"}),
               HasSubstr("no word has a context"));
