@@ -33,10 +33,10 @@ constexpr double kZipfExponent = 1.05;
 constexpr uint64_t kScatter = 2654435761;  // A prime: spreads the hot ranks over the whole table.
 
 // Ctrl-C stops the benchmark between batches, so that it can still drop its table.
-volatile std::sig_atomic_t interrupted = 0;
+volatile std::sig_atomic_t stop_wanted = 0;
 
 void StopAtNextBatch(int signal) {
-  interrupted = 1;
+  stop_wanted = 1;
   std::signal(signal, SIG_DFL);
 }
 
@@ -132,7 +132,7 @@ absl::Status Measure(Trainer trainer, const BenchFlags& flags, std::vector<Resul
       const std::vector<Ids> batches = MakeBatches(distribution, flags, random);
       std::vector<double> ms;
       for (const Ids& ids : batches) {
-        if (interrupted != 0) return absl::CancelledError("interrupted");
+        if (stop_wanted != 0) return absl::CancelledError("interrupted");
         const Deadline start = Clock::now();
         EMBANK_RETURN_IF_ERROR(
             (trainer.*operation)(ids, &ids == &batches.back() ? nullptr : &ids + 1));

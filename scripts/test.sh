@@ -24,7 +24,7 @@ run_tests() {
 
 configure_release() { configure_with_python -DEMBANK_BUILD_TESTS=ON -DEMBANK_WERROR=ON; }
 
-# Each library is compiled as one file, which takes a third of the time.
+# Each library is compiled as one file, which takes about half the time.
 configure_sanitized() {
   configure "$1" "-DEMBANK_SANITIZE=$2" -DEMBANK_CUDA=OFF -DCMAKE_BUILD_TYPE=Release \
     -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \

@@ -8,8 +8,10 @@ embank_library(embank_storage
   storage/record_pool.cc storage/stored_table.cc storage/stored_table_moves.cc
   storage/stored_table_writes.cc storage/table_builder.cc)
 target_link_libraries(embank_storage PUBLIC embank_common PRIVATE hwy::hwy)
-# Highway includes it again for each instruction set.
-set_source_files_properties(kernels/cpu/kernels.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+# Highway includes the first again for each instruction set. The chaos test replaces a function of the
+# second when it links.
+set_source_files_properties(kernels/cpu/kernels.cc storage/marks.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 embank_library(embank_cluster
   cluster/admission.cc cluster/coordinator.cc cluster/coordinator_moves.cc cluster/packer.cc

@@ -14,7 +14,7 @@ namespace {
 using google::protobuf::FileDescriptor;
 using Health = grpc::health::v1::HealthCheckResponse;
 using Question = grpc::reflection::v1::ServerReflectionRequest;
-using Answer = grpc::reflection::v1::ServerReflectionResponse;
+using Response = grpc::reflection::v1::ServerReflectionResponse;
 
 absl::StatusOr<Health> HealthOf(const Shard& shard, const wire::Message& message) {
   grpc::health::v1::HealthCheckRequest request;
@@ -26,7 +26,7 @@ absl::StatusOr<Health> HealthOf(const Shard& shard, const wire::Message& message
   return health;
 }
 
-void Reflect(const Question& question, Answer& answer) {
+void Reflect(const Question& question, Response& answer) {
   const google::protobuf::DescriptorPool& pool = *Question::descriptor()->file()->pool();
   if (question.has_list_services()) {
     for (const auto* service : ServedServices())
@@ -77,7 +77,7 @@ Reply HandleHealthWatch(const Services& services, const wire::Message& message) 
 }
 
 Reply HandleReflection(const Services& /*services*/, const wire::Message& message) {
-  Answer answer;
+  Response answer;
   Question& question = *answer.mutable_original_request();
   EMBANK_RETURN_IF_ERROR(wire::Decode(message, question).status());
   answer.set_valid_host(question.host());
