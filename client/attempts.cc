@@ -16,7 +16,6 @@ constexpr absl::Duration kLongestPause = absl::Milliseconds(8);
 
 // How long the other members have to say whether a shard is still one of them.
 constexpr absl::Duration kWhileItIsSilent = absl::Milliseconds(250);
-constexpr absl::Duration kBeforeBelievingALoss = absl::Seconds(2);
 
 using Calls = std::span<const wire::Call>;
 
@@ -73,8 +72,7 @@ absl::Status Attempts::Recover(Calls calls) {
   }
   if (!failed.empty()) {
     if (!std::all_of(failed.begin(), failed.end(), MetAStranger) ||
-        !router_.Outdates(cluster_->layout, cluster_->endpoints,
-                          std::min(kBeforeBelievingALoss, time_left())))
+        !router_.OutdatesALoss(*cluster_, time_left()))
       return wire::WorstError(failed);
   } else {
     // A shard that has left knows where its partitions went, but not where they are now.

@@ -204,7 +204,7 @@ absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
     const Reports reports = Probe(listed, std::min(probe_timeout, Until(deadline)));
     EMBANK_ASSIGN_OR_RETURN(const Layout* layout, FindLayout(listed, reports));
     if (layout != nullptr) {
-      return Cluster{*layout, EndpointsOfMembers(*layout, listed, reports), timeout};
+      return Cluster{*layout, EndpointsOfMembers(*layout, listed, reports), timeout, false, listed};
     }
 
     absl::Status status = NotReadyToForm(listed, reports);

@@ -22,6 +22,7 @@ struct Cluster {
   Endpoints endpoints;
   absl::Duration timeout;
   bool grpc_only = false;
+  Endpoints listed = {};  // What the client was given to join by, members or not.
 
   // Null if the call must go over gRPC.
   std::shared_ptr<wire::LocalChannel> LeaseChannel(size_t member) const {

@@ -1,9 +1,13 @@
 #include "client/router.h"
 
 #include <algorithm>
+#include <iterator>
+#include <thread>
 #include <utility>
 #include <vector>
 
+#include "common/deadline.h"
+#include "common/outcome.h"
 #include "common/wire/call.h"
 #include "common/wire/convert.h"
 #include "common/wire/methods.h"
@@ -11,7 +15,10 @@
 namespace embank::internal {
 
 Router::Router(Cluster cluster, Transport transport)
-    : generation_(cluster.layout.generation), timeout_(cluster.timeout), transport_(transport) {
+    : generation_(cluster.layout.generation),
+      timeout_(cluster.timeout),
+      transport_(transport),
+      listed_(cluster.listed) {
   if (transport == Transport::kAuto) cluster.TrySharedMemory();
   cluster_ = std::make_shared<const Cluster>(std::move(cluster));
 }
@@ -20,6 +27,7 @@ Router::Router(const Router& other, absl::Duration timeout)
     : generation_(other.generation_),
       timeout_(timeout),
       transport_(other.transport_),
+      listed_(other.listed_),
       cluster_(other.cluster()) {}
 
 std::shared_ptr<const Cluster> Router::cluster() const {
@@ -46,9 +54,10 @@ void Router::Learn(const Layout& layout) {
   cluster_ = std::make_shared<const Cluster>(std::move(next));
 }
 
-bool Router::Outdates(const Layout& known, const Endpoints& shards, absl::Duration timeout) {
+Router::Poll Router::Ask(const Layout& known, const Endpoints& shards, absl::Duration timeout) {
   const auto has_later = [&] { return cluster()->layout.version > known.version; };
-  if (has_later()) return true;
+  if (has_later()) return {.outdated = true};
+  Poll poll;
   v1::DescribeRequest request;
   request.set_without_tables(true);
   const wire::Message message = wire::Encode(request);
@@ -58,6 +67,7 @@ bool Router::Outdates(const Layout& known, const Endpoints& shards, absl::Durati
     v1::DescribeReply reply;
     if (!wire::DecodeReply(call, reply).ok()) return false;
     if (const absl::StatusOr<ShardReport> report = wire::FromProto(reply); report.ok()) {
+      poll.heard_a_member |= report->layout && report->layout->generation == generation_;
       if (const auto& layout = report->layout ? report->layout : report->last_layout)
         Learn(*layout);
     }
@@ -65,7 +75,29 @@ bool Router::Outdates(const Layout& known, const Endpoints& shards, absl::Durati
   };
   wire::CallAll(wire::kDescribe, calls,
                 {.timeout = timeout, .retry = wire::Retry::kNever, .ends_all = learn});
-  return has_later();
+  poll.outdated = has_later();
+  for (const wire::Call& call : calls) poll.missed_one |= IsTransient(call.reply.status());
+  return poll;
+}
+
+bool Router::Outdates(const Layout& known, const Endpoints& shards, absl::Duration timeout) {
+  return Ask(known, shards, timeout).outdated;
+}
+
+bool Router::OutdatesALoss(const Cluster& known, absl::Duration timeout) {
+  constexpr absl::Duration kForOneLook = absl::Seconds(2);
+  constexpr absl::Duration kOnceAMemberAgrees = absl::Milliseconds(500);  // It may lag behind.
+  Endpoints shards = known.endpoints;
+  std::copy_if(listed_.begin(), listed_.end(), std::back_inserter(shards), [&](const auto& one) {
+    return std::count(known.endpoints.begin(), known.endpoints.end(), one) == 0;
+  });
+  const Deadline soon = After(kOnceAMemberAgrees);
+  for (Deadline deadline = After(timeout);;) {
+    const Poll poll = Ask(known.layout, shards, std::min(kForOneLook, Until(deadline)));
+    if (poll.heard_a_member) deadline = std::min(deadline, soon);
+    if (poll.outdated || !poll.missed_one || Clock::now() >= deadline) return poll.outdated;
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
 }
 
 std::shared_ptr<const Cluster> Router::Refresh() {

@@ -30,13 +30,25 @@ class Router {
   // router now has.
   bool Outdates(const Layout& known, const Endpoints& shards, absl::Duration timeout);
 
+  // The same, for a shard that says it has lost its rows, as one does that was removed and then
+  // restarted. It asks all that it knows of, and waits for those that are silent.
+  bool OutdatesALoss(const Cluster& known, absl::Duration timeout);
+
   // Asks all members, and then any new ones, until none knows better.
   std::shared_ptr<const Cluster> Refresh();
 
  private:
+  struct Poll {
+    bool outdated = false;
+    bool heard_a_member = false;
+    bool missed_one = false;
+  };
+  Poll Ask(const Layout& known, const Endpoints& shards, absl::Duration timeout);
+
   const uint64_t generation_;
   const absl::Duration timeout_;
   const Transport transport_;
+  const Endpoints listed_;
   mutable std::mutex mutex_;  // Guards cluster_.
   std::shared_ptr<const Cluster> cluster_;
 };

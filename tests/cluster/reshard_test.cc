@@ -224,6 +224,32 @@ TEST_F(Reshard, AnIdleClientFindsRowsWhoseShardHasStoppedOrRestartedSince) {
   EXPECT_EQ(AllRows(table), Floats(kRows, 2));
 }
 
+TEST_F(Reshard, ARemovedShardIsNotTakenForLostWhileTheMembersAreSilent) {
+  const Table table = Must(Connect().CreateTable(Counter("t", kRows, 1)));
+  ASSERT_OK(Connect().RemoveShards({Address(0)}));
+  shards_[0].Kill();
+  shards_[0].Start();
+  shards_[1].Freeze();
+  const std::jthread later([&] {
+    std::this_thread::sleep_for(std::chrono::milliseconds(2500));
+    shards_[1].Thaw();
+  });
+  EXPECT_EQ(AllRows(table), Floats(kRows, 0));
+}
+
+TEST_F(Reshard, AnIdleClientFindsTheClusterByAnyAddressThatItWasGiven) {
+  const Table first = Must(Connect().CreateTable(Counter("t", kRows, 1)));
+  const Table idle = Must(Must(Client::Connect(shards_.addresses())).OpenTable("t"));
+  ASSERT_OK(first.Update(Range(kRows), Floats(kRows, -1)));
+  ASSERT_OK(Connect().AddShards({Address(2)}));
+  ASSERT_OK(Connect().RemoveShards({Address(0), Address(1)}));
+  for (const size_t removed : {0, 1}) {
+    shards_[removed].Kill();
+    shards_[removed].Start();
+  }
+  EXPECT_EQ(AllRows(idle), Floats(kRows, 1));
+}
+
 TEST_F(Reshard, OneThatIsInterruptedCanBeRunAgain) {
   const Client client = Connect({.timeout = absl::Seconds(30)});
   const Table table = Must(client.CreateTable({.name = "t", .rows = kRows, .dim = kDim}));
