@@ -1,5 +1,6 @@
 #include <utility>
 
+#include <absl/cleanup/cleanup.h>
 #include <embank/interrupt.h>
 
 #include "common/deadline.h"
@@ -20,8 +21,9 @@ bool InterruptScope::Interrupted() {
   InterruptScope* const scope = innermost;
   if (scope == nullptr) return false;
   if (!scope->stopped_ && Clock::now() - scope->asked_at_ >= kInterval) {
+    scope->asked_at_ = Deadline::max();  // Calls that it makes itself do not ask it again.
+    const absl::Cleanup asked = [scope] { scope->asked_at_ = Clock::now(); };
     scope->stopped_ = scope->should_stop_();
-    scope->asked_at_ = Clock::now();
   }
   return scope->stopped_;
 }

@@ -265,6 +265,14 @@ TEST_F(Reshard, OneThatIsInterruptedCanBeRunAgain) {
   EXPECT_EQ(AllRows(table), before);
 }
 
+TEST(ReshardInterrupt, TheCallbackMayMakeCallsOfItsOwn) {
+  int asked = 0;
+  const InterruptScope scope([&] { return ++asked == 1 && !InterruptScope::Interrupted(); });
+  std::this_thread::sleep_for(InterruptScope::kInterval);
+  EXPECT_TRUE(InterruptScope::Interrupted());
+  EXPECT_EQ(asked, 1);
+}
+
 TEST(ReshardInterrupt, SuccessMeansThatTheClientKnowsTheNewMembers) {
   const TestCluster cluster(1, {"--partitions", "2"});
   const TestShard other;
