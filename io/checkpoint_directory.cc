@@ -64,7 +64,7 @@ absl::StatusOr<std::string> ReadText(const Path& path) {
 
 // Without its manifest first, so that what a crash leaves of it is no checkpoint.
 absl::Status Remove(const Path& directory) {
-  const absl::StatusOr<Descriptor> lock = LockFolder(directory, Use::kWrite);
+  const absl::StatusOr<FolderLock> lock = LockFolder(directory, Use::kWrite);
   if (!lock.ok()) return absl::OkStatus();  // It is being restored; a later save will remove it.
   if (unlink((directory / kManifestName).c_str()) != 0)
     return SystemError("remove", directory / kManifestName);
@@ -75,11 +75,17 @@ absl::Status Remove(const Path& directory) {
 
 }  // namespace
 
-absl::StatusOr<Descriptor> LockFolder(const Path& directory, Use use) {
+// Closing is not enough: a child that was forked meanwhile, such as a data loader, has the folder
+// open too.
+FolderLock::~FolderLock() {
+  if (folder_) flock(folder_.get(), LOCK_UN);
+}
+
+absl::StatusOr<FolderLock> LockFolder(const Path& directory, Use use) {
   EMBANK_ASSIGN_OR_RETURN(Descriptor folder, Open(directory, O_RDONLY | O_DIRECTORY));
   if (flock(folder.get(), LOCK_NB | (use == Use::kRead ? LOCK_SH : LOCK_EX)) == 0 ||
       errno != EWOULDBLOCK)
-    return folder;
+    return FolderLock(std::move(folder));
   return absl::FailedPreconditionError(Quote(directory.string()) +
                                        " is being saved to or restored by another call");
 }

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <string>
+#include <utility>
 
 #include <absl/status/statusor.h>
 
@@ -13,9 +14,22 @@ namespace embank::io {
 
 enum class Use { kRead, kWrite };
 
+class FolderLock {
+ public:
+  explicit FolderLock(Descriptor folder) : folder_(std::move(folder)) {}
+  FolderLock(FolderLock&&) = default;
+  FolderLock& operator=(FolderLock&&) = default;
+  ~FolderLock();
+
+  const Descriptor& folder() const { return folder_; }
+
+ private:
+  Descriptor folder_;
+};
+
 // Keeps other embank processes from writing to the folder, or for kWrite from using it at all,
 // while the result lives. Where the file system has no locks, it only opens the folder.
-absl::StatusOr<Descriptor> LockFolder(const Path& directory, Use use);
+absl::StatusOr<FolderLock> LockFolder(const Path& directory, Use use);
 
 // NOT_FOUND if there is none. Errors name it.
 absl::StatusOr<Manifest> ReadManifest(const Path& directory);

@@ -46,7 +46,7 @@ absl::StatusOr<RowBlock> ParseBlock(const TableSpec& spec, int64_t rows,
 }
 
 absl::StatusOr<CheckpointReader> CheckpointReader::Open(const Path& directory) {
-  EMBANK_ASSIGN_OR_RETURN(Descriptor lock, LockFolder(directory, Use::kRead));
+  EMBANK_ASSIGN_OR_RETURN(FolderLock lock, LockFolder(directory, Use::kRead));
   absl::StatusOr<Manifest> manifest = ReadManifest(directory);
   if (absl::IsNotFound(manifest.status())) {
     const std::optional<Path> inner = LatestCheckpoint(directory).value_or(std::nullopt);

@@ -7,6 +7,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
+#include "io/checkpoint_directory.h"
 #include "io/manifest.h"
 #include "io/row_block.h"
 #include "io/system.h"
@@ -28,13 +29,13 @@ class CheckpointReader {
                             absl::FunctionRef<absl::Status(const RowBlock&)> visit) const;
 
  private:
-  CheckpointReader(Path directory, Descriptor lock, Manifest manifest)
+  CheckpointReader(Path directory, FolderLock lock, Manifest manifest)
       : directory_(std::move(directory)), lock_(std::move(lock)), manifest_(std::move(manifest)) {}
 
   absl::Status ReadWhole(const SavedFile& file, std::span<std::byte> out) const;
 
   Path directory_;
-  Descriptor lock_;
+  FolderLock lock_;
   Manifest manifest_;
 };
 

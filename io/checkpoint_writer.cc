@@ -128,7 +128,7 @@ absl::StatusOr<Manifest> WriteCheckpoint(const Path& directory,
   if (directory.string().find('\0') != std::string::npos)
     return SystemError("create", directory, EINVAL);
   EMBANK_RETURN_IF_ERROR(MakeFolder(directory));
-  EMBANK_ASSIGN_OR_RETURN(const Descriptor lock, LockFolder(directory, Use::kWrite));
+  EMBANK_ASSIGN_OR_RETURN(const FolderLock lock, LockFolder(directory, Use::kWrite));
   EMBANK_RETURN_IF_ERROR(ClearLeftovers(directory));
   EMBANK_ASSIGN_OR_RETURN(const Pages memory, MapPages(2 * kBlockBytes));
   NewFiles files(directory);
@@ -141,7 +141,7 @@ absl::StatusOr<Manifest> WriteCheckpoint(const Path& directory,
                             WriteTable(source, {memory.get(), 2 * kBlockBytes}, files));
   }
   manifest.saved_at_ns = absl::ToUnixNanos(absl::Now());
-  EMBANK_RETURN_IF_ERROR(files.Commit(manifest, lock));
+  EMBANK_RETURN_IF_ERROR(files.Commit(manifest, lock.folder()));
   RemoveOwnFiles(directory, manifest);
   return manifest;
 }

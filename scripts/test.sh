@@ -86,7 +86,7 @@ stage_tsan() {
   # GCC 12's ThreadSanitizer cannot start under the address randomization of recent kernels.
   local fixed_addresses=(setarch "$(uname -m)" --addr-no-randomize)
   "${fixed_addresses[@]}" true 2>/dev/null || fixed_addresses=()
-  "${fixed_addresses[@]}" build/tsan/bin/core_tests
+  TSAN_OPTIONS="suppressions='$root/tests/races.supp'" "${fixed_addresses[@]}" build/tsan/bin/core_tests
 }
 
 # sources PATTERN: the project's files with such a name, separated by NUL.

@@ -1,4 +1,8 @@
 // The main paths of saving and restoring. tests/python/test_checkpoints.py has the breadth.
+#include <sys/wait.h>
+#include <unistd.h>
+
+#include <csignal>
 #include <filesystem>
 
 #include "tests/support/scratch_directory.h"
@@ -16,6 +20,20 @@ class Checkpoints : public testing::Test {
   TestCluster cluster_{3};
   Client client_ = cluster_.Connect();
 };
+
+TEST_F(Checkpoints, AChildForkedDuringASaveKeepsNoLockOnTheFolder) {
+  ASSERT_OK(client_.CreateTable(Counter("t", 10, 1)));
+  pid_t child = -1;
+  const auto fork_once = [&](int64_t /*done*/, int64_t /*total*/) {
+    if (child < 0) child = fork();
+    while (child == 0) pause();
+  };
+  EXPECT_OK(client_.Save(path_, {.progress = fork_once}));
+  EXPECT_OK(client_.Restore(path_));
+  ASSERT_GT(child, 0);
+  kill(child, SIGKILL);
+  waitpid(child, nullptr, 0);
+}
 
 TEST_F(Checkpoints, TrainingGoesOnBitForBitOnAnotherCluster) {
   // The first takes two files, and the last has unaligned records.

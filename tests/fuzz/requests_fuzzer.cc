@@ -65,7 +65,8 @@ void Fill(Shard& shard) {
   Catalog catalog{1, DealPartitions(kGeneration, {{"a:1", kInstance}, {"b:1", 9}}, 0, 2), {}, {}};
   for (const TableEntry& table : {
            TableEntry{1, {.name = "a", .rows = 20, .dim = 2}},
-           TableEntry{2, {.name = "b", .rows = 99, .dim = 2, .optimizer = SparseAdam{}, .grow = true}},
+           TableEntry{2,
+                      {.name = "b", .rows = 99, .dim = 2, .optimizer = SparseAdam{}, .grow = true}},
            TableEntry{3, {.name = "c", .rows = 20, .dim = 2, .optimizer = SGD{}}, true},
        }) {
     catalog.pending = table;
