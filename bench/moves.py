@@ -10,11 +10,14 @@ import time
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
 
 import embank
 import workload
+
+Transport = Literal["auto", "grpc"]
 
 EMBANK = workload.BUILD / "bin/embank"
 
@@ -86,7 +89,7 @@ class Trainer(threading.Thread):
 
 @contextmanager
 def training(
-    flags: argparse.Namespace, partitions: int, transport: str, grow: bool = False
+    flags: argparse.Namespace, partitions: int, transport: Transport, grow: bool = False
 ) -> Iterator[tuple[list[Shard], Trainer]]:
     """The last shard is blank."""
     with ExitStack() as stack:
@@ -110,7 +113,7 @@ def training(
 
 
 def measure_moves(
-    flags: argparse.Namespace, kind: str, partitions: int, transport: str
+    flags: argparse.Namespace, kind: str, partitions: int, transport: Transport
 ) -> Iterator[list[object]]:
     """Adds a shard, and then removes the first."""
     with training(flags, partitions, transport, kind == "growing") as (shards, trainer):
@@ -134,7 +137,7 @@ def measure_moves(
             ]
 
 
-def measure_restarts(flags: argparse.Namespace, transport: str) -> list[object]:
+def measure_restarts(flags: argparse.Namespace, transport: Transport) -> list[object]:
     """Each shard stays away long enough for the trainer to have slowed its retries fully."""
     runs = []
     with training(flags, 256, transport) as (shards, trainer):
