@@ -51,6 +51,11 @@ sigset_t PrepareShardProcess(bool quiet) {
   sigemptyset(&stop_signals);
   sigaddset(&stop_signals, SIGINT);
   sigaddset(&stop_signals, SIGTERM);
+  // A terminal that closes is a planned stop too, unless the shard was started under nohup.
+  if (std::signal(SIGHUP, SIG_IGN) != SIG_IGN) {
+    std::signal(SIGHUP, SIG_DFL);
+    sigaddset(&stop_signals, SIGHUP);
+  }
   pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);  // So that they arrive only at sigwait.
   std::signal(SIGPIPE, SIG_IGN);  // A log reader that goes away must not take the tables with it.
   std::signal(SIGXFSZ, SIG_IGN);  // Nor must a limit on the size of files.

@@ -63,15 +63,17 @@ class AgreeablePeers : public Peers {
 // Table 1 is dense, table 2 grows, and table 3 is staged. Another shard holds half of each.
 void Fill(Shard& shard) {
   Catalog catalog{1, DealPartitions(kGeneration, {{"a:1", kInstance}, {"b:1", 9}}, 0, 2), {}, {}};
-  for (const TableEntry& table : {
+  for (TableEntry table : {
            TableEntry{1, {.name = "a", .rows = 20, .dim = 2}},
            TableEntry{2,
                       {.name = "b", .rows = 99, .dim = 2, .optimizer = SparseAdam{}, .grow = true}},
            TableEntry{3, {.name = "c", .rows = 20, .dim = 2, .optimizer = SGD{}}, true},
        }) {
+    table.spec.seed = 1;
     catalog.pending = table;
     ++catalog.version;
-    if (!shard.Adopt(catalog).ok() || !shard.WaitForWork(After(absl::Seconds(5))).done) abort();
+    if (!shard.Adopt(catalog).ok() || !shard.WaitForWork(After(absl::Seconds(5))).status.ok())
+      abort();
     catalog.tables.push_back(table);
   }
   catalog.pending.reset();
@@ -95,7 +97,7 @@ void Run(wire::Bytes input) {
   spdlog::set_level(spdlog::level::off);
   AgreeablePeers peers;
   Shard shard({.memory_limit = kMemoryLimit,
-               .available_memory = [] { return kMemoryLimit; },
+               .available_memory = [] { return 1 << 30; },
                .peers = &peers,
                .instance = kInstance});
   peers.own = &shard;

@@ -100,3 +100,14 @@ def test_a_restore_waits_for_a_member_that_is_only_restarting(shards, tmp_path):
     restorer.restore(tmp_path / "saved")
     restart.join()
     assert restorer.table("other")[:].sum() == 2000
+
+
+def test_a_closing_terminal_is_a_planned_stop(shards, tmp_path):
+    previous = signal.signal(signal.SIGHUP, signal.SIG_DFL)  # The suite may run under nohup.
+    address = shards.start("127.0.0.1:0", "--data-dir", tmp_path)
+    signal.signal(signal.SIGHUP, previous)
+    table = filled(embank.connect(address))
+    shards.processes[address].send_signal(signal.SIGHUP)
+    assert shards.processes[address].wait() == 0
+    shards.start(address, "--data-dir", tmp_path)
+    assert table[:].sum() == 4 * 499_500
