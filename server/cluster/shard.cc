@@ -355,7 +355,7 @@ absl::Status Shard::Receive(const Shipment& shipment) {
   if (!current->receiver || current->catalog.move->number != shipment.move ||
       current->catalog.layout.generation != shipment.generation)
     return absl::AbortedError("the move is over");
-  const absl::Status taken = current->receiver->Take(shipment);
+  absl::Status taken = current->receiver->Take(shipment);
   EMBANK_RETURN_IF_ERROR(CheckDevice());
   return taken;
 }

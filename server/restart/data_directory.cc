@@ -106,7 +106,7 @@ absl::StatusOr<DataDirectory> DataDirectory::Open(const std::filesystem::path& p
   }
   // Only trying tells, and at the stop it would be too late. This also clears a save that was cut.
   const io::Path partial = PartialOf(path / kRows);
-  const absl::Status writable = io::Open(partial, O_WRONLY | O_CREAT).status();
+  absl::Status writable = io::Open(partial, O_WRONLY | O_CREAT).status();
   if (!writable.ok() && FileErrorNumber(writable) != ENOSPC)
     return writable;  // Loading makes room.
   unlink(partial.c_str());

@@ -83,8 +83,7 @@ absl::Status FrameReader::Read(std::span<std::byte> out) {
 }
 
 absl::StatusOr<std::optional<wire::Message>> FrameReader::Next() {
-  const absl::Status damaged =
-      absl::DataLossError(absl::StrCat("it is damaged after byte ", offset_));
+  absl::Status damaged = absl::DataLossError(absl::StrCat("it is damaged after byte ", offset_));
   FrameHeader header;
   EMBANK_RETURN_IF_ERROR(Read(std::as_writable_bytes(std::span(&header, 1))));
   if (header.bytes > kMaxRequestBytes) return damaged;

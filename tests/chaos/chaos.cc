@@ -169,14 +169,14 @@ class Chaos {
     }
     const Client founder = Must(Client::Connect({addresses_[0], addresses_[1]}, {kPatience}));
     for (const Ledger& ledger : ledgers_) Require(founder.CreateTable(ledger.spec()).status());
-    Require(founder.CreateTable(kModelled).status());
+    Require(founder.CreateTable(modelled_).status());
   }
 
   // Returns the first failure, if there was one.
   std::string Run() {
     {
       std::vector<std::jthread> actors;
-      const auto start = [&](const std::string& name, std::function<void(Dice&)> part) {
+      const auto start = [&](const std::string& name, const std::function<void(Dice&)>& part) {
         actors.emplace_back([=, this, number = actors.size()] { Play(name, number + 1, part); });
       };
       for (int writer = 0; writer < kFirstRank; ++writer)
@@ -198,7 +198,7 @@ class Chaos {
 
  private:
   // Optimizer state and the rows' ages must travel too.
-  static inline const TableSpec kModelled = {
+  const TableSpec modelled_ = {
       .name = "modelled", .rows = 2000, .dim = 5, .optimizer = SparseAdam{}, .grow = true};
 
   void Play(const std::string& name, uint64_t number, const std::function<void(Dice&)>& part) {
@@ -309,7 +309,7 @@ class Chaos {
   }
 
   void TrainBesideAModel(Dice& dice) {
-    const Table table = Must(Connect().OpenTable(kModelled.name));
+    const Table table = Must(Connect().OpenTable(modelled_.name));
     const auto read = [&](const Ids& ids) {
       Floats rows(ids.size() * table.dim());
       Require(table.Lookup(ids, absl::MakeSpan(rows)));
@@ -320,7 +320,7 @@ class Chaos {
         throw std::runtime_error("wrong rows in table modelled: the model has other " + what);
     };
     const Ids all = Range(table.rows());
-    ReferenceTable model(kModelled, read(all));
+    ReferenceTable model(modelled_, read(all));
     while (Rest()) {
       const Ids ids = dice.Batch(table.rows());
       Floats values(ids.size() * table.dim());

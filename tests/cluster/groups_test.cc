@@ -48,7 +48,7 @@ std::vector<absl::Status> Step(const std::vector<Rank>& ranks, const std::vector
   return results;
 }
 
-const auto kAllOk = testing::Each(absl::OkStatus());
+auto AllOk() { return testing::Each(absl::OkStatus()); }
 
 TEST(Group, TakesOneStepOnTheMeanInRankOrderThroughLostReplies) {
   ProxiedCluster cluster(3);
@@ -72,7 +72,7 @@ TEST(Group, TakesOneStepOnTheMeanInRankOrderThroughLostReplies) {
       whole.ids.insert(whole.ids.end(), part.ids.begin(), part.ids.end());
       for (const float gradient : part.gradients) whole.gradients.push_back(gradient / 4);
     }
-    ASSERT_THAT(Step(ranks, parts), kAllOk);
+    ASSERT_THAT(Step(ranks, parts), AllOk());
     ASSERT_OK(alone.Update(whole.ids, whole.gradients));
     ASSERT_EQ(AllRows(ranks[step % 4].table), AllRows(alone));
     ASSERT_EQ(ranks[step % 4].table.step(), step);
@@ -85,7 +85,7 @@ TEST(Group, RanksWhoseStepsAreCutDifferentlyDoNotWaitForEachOther) {
   const std::vector<Rank> ranks =
       MakeRanks([&] { return cluster.Connect(); }, Counter("t", 10'000, 1024), 3, Reduce::kSum);
   const auto part = [](int64_t rows) { return Part{Range(rows), Floats(rows * 1024, -1)}; };
-  ASSERT_THAT(Step(ranks, {part(10'000), part(1), part(5000)}), kAllOk);
+  ASSERT_THAT(Step(ranks, {part(10'000), part(1), part(5000)}), AllOk());
   const Floats rows = Rows(ranks[0].table, {0, 4999, 5000, 9999});
   EXPECT_THAT((Floats{rows[0], rows[1024], rows[2048], rows[3072]}),
               testing::ElementsAre(3, 2, 1, 1));
@@ -96,13 +96,13 @@ TEST(Group, NamesTheMissingRankAndLeavesNothingOfThatStep) {
   const auto connect = [&] { return cluster.Connect({.timeout = absl::Seconds(1.5)}); };
   const std::vector<Rank> ranks = MakeRanks(connect, Counter("t", 4, 1), 3, Reduce::kSum);
   const Part part{{1}, {-1}};
-  ASSERT_THAT(Step(ranks, {part, part, part}), kAllOk);
+  ASSERT_THAT(Step(ranks, {part, part, part}), AllOk());
   for (const absl::Status& status : Step(ranks, {{{2}, {-5}}, {{2}, {-5}}}))
     EXPECT_ERROR(status, kDeadlineExceeded, "rank 2 of group \"job\"");
   // Rank 2 comes back as a new client.
   ASSERT_THAT(Step({ranks[0], ranks[1], MakeRanks(connect, Counter("t", 4, 1), 3, Reduce::kSum)[2]},
                    {part, part, part}),
-              kAllOk);
+              AllOk());
   EXPECT_EQ(AllRows(ranks[0].table), (Floats{0, 6, 0, 0}));
 }
 
@@ -120,7 +120,7 @@ TEST(Group, RefusesBadInputBeforeSendingAndRanksThatDisagree) {
   EXPECT_FALSE(MaybeApplied(bad));
   for (const absl::Status& status : Step(ranks, {{{1}, {1}, 0.5}, {{1}, {1}, 0.25}}))
     EXPECT_ERROR(status, kInvalidArgument, "learning rate");
-  ASSERT_THAT(Step(ranks, {{{1}, {-2}}, {}}), kAllOk);
+  ASSERT_THAT(Step(ranks, {{{1}, {-2}}, {}}), AllOk());
   EXPECT_EQ(AllRows(ranks[0].table), (Floats{0, 1, 0, 0}));
 }
 
@@ -130,7 +130,7 @@ TEST(Group, AReplacedRankIsToldSoAlsoAfterARestartAndAMove) {
   std::vector<Rank> claimants;
   for (int i = 0; i < 3; ++i) {
     claimants.push_back(MakeRanks([&] { return cluster.Connect(); }, Counter("t", 1, 1), 1)[0]);
-    ASSERT_THAT(Step({claimants[i]}, {{{0}, {-1}}}), kAllOk);
+    ASSERT_THAT(Step({claimants[i]}, {{{0}, {-1}}}), AllOk());
   }
   EXPECT_ERROR(Step({claimants[0]}, {{{0}, {-1}}})[0], kInvalidArgument, "has joined");
   cluster[0].Stop();
@@ -138,7 +138,7 @@ TEST(Group, AReplacedRankIsToldSoAlsoAfterARestartAndAMove) {
   const TestShard other;
   ASSERT_OK(claimants[2].client.AddShards({other.address()}));
   EXPECT_ERROR(Step({claimants[1]}, {{{0}, {-1}}})[0], kInvalidArgument, "has joined");
-  ASSERT_THAT(Step({claimants[2]}, {{{0}, {-1}}}), kAllOk);
+  ASSERT_THAT(Step({claimants[2]}, {{{0}, {-1}}}), AllOk());
   EXPECT_EQ(AllRows(claimants[2].table), Floats{4});
 }
 
@@ -149,12 +149,12 @@ TEST(Group, GoesOnAfterARestore) {
   const ScratchDirectory scratch;
   const Part part{{1}, {-1}};
   for (int step = 0; step < 3; ++step) {
-    ASSERT_THAT(Step(ranks, {part, part}), kAllOk);
+    ASSERT_THAT(Step(ranks, {part, part}), AllOk());
     ASSERT_OK(step == 0 ? ranks[0].client.Save(scratch.path()) : absl::OkStatus());
   }
   ASSERT_OK(ranks[0].client.Restore(scratch.path()));
   ASSERT_OK(ranks[1].client.Reconnect());
-  ASSERT_THAT(Step(ranks, {part, part}), kAllOk);
+  ASSERT_THAT(Step(ranks, {part, part}), AllOk());
   EXPECT_EQ(AllRows(ranks[1].table), (Floats{0, 2}));
   EXPECT_EQ(ranks[1].table.step(), 2);
 }

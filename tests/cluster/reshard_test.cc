@@ -58,7 +58,7 @@ class Busy {
 // A cluster of two, and three more shards.
 class Reshard : public testing::Test {
  protected:
-  Client Connect(ClientOptions options = {}) {
+  Client Connect(const ClientOptions& options = {}) {
     return Must(Client::Connect({Address(0), Address(1)}, options));
   }
   std::string Address(size_t index) { return shards_[index].address(); }

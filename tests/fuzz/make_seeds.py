@@ -2,6 +2,8 @@
 
 import gzip
 import io
+import itertools
+import re
 import shutil
 import struct
 import sys
@@ -11,6 +13,7 @@ import grpc
 import numpy as np
 import safetensors.numpy
 
+SOURCE = Path(__file__).parents[2]
 ROWS = np.arange(-3, 6, dtype=np.float32).reshape(3, 3) / 7
 BINARY = [b"a b " + ROWS[0].tobytes(), b"\xe9 " + ROWS[1].tobytes(), b"7 " + ROWS[2].tobytes()]
 
@@ -42,26 +45,27 @@ SEEDS = {
 
 def requests():
     """Series of valid calls to the shard that requests_fuzzer.cc makes."""
-    sys.path.append(str(Path(__file__).parents[2] / "proto/embank/v1"))
+    sys.path.append(str(SOURCE / "proto/embank/v1"))
     pb = grpc.protos("shard.proto")
-    ours, ids, values = {"generation": 2}, struct.pack("<q", 1), struct.pack("<2f", 1, 2)
+    ours, ids, values = {"generation": 2}, bytes(8), struct.pack("<2f", 1, 2)
     write = {**ours, "writer": 1, "sequence": 1}
     members = [{"address": "a:1", "instance": 1}, {"address": "b:1", "instance": 9}]
-    layout = {**ours, "members": members, "owners": [0, 1]}
+    layout = {**ours, "members": members, "owners": [1, 0]}
     spec = {"name": "a", "rows": 20, "dim": 2, "normal": {"std": 1}, "adagrad": {"lr": 1, "eps": 1}}
     for table in (1, 2, 3):
         part = {"table_id": table, "id_count": 1, "step": 1}
         rows = {"parts": [part], "ids": ids}
         bags = {"parts": [{**part, "bag_count": 1, "weighted": True}], "ids": ids}
         bags |= {"offsets": bytes(8), "weights": values[:4]}
-        group = {**ours, **rows, "rounds": [1], "partitions": [0], "group": "g", "world_size": 1}
+        group = {**ours, **rows, "rounds": [1], "partitions": [1], "group": "g", "world_size": 1}
         for shape in (rows, bags):
-            yield [pb.LookupRequest(**ours, **shape, places=bytes(4))]
+            yield [pb.LookupRequest(**ours, **shape, places=bytes(4) if shape is rows else b"")]
             yield [pb.WriteRequest(**write, **shape, values=values)] * 2
-        yield [pb.WriteRequest(**write, **rows, partitions=[0])]
+        yield [pb.WriteRequest(**write, **rows, partitions=[1])]
+        yield [pb.WriteRequest(**write, **rows, values=values * 2)]
         yield [pb.GroupRequest(**group, token=1, values=values)] * 2
-        yield [pb.ScanRequest(**ours, table_id=table, most=3, partitions=[0])]
-        yield [pb.EvictRequest(**write, table_id=table, partitions=[0], step=5, idle_steps=1)]
+        yield [pb.ScanRequest(**ours, table_id=table, most=3, partitions=[1])]
+        yield [pb.EvictRequest(**write, table_id=table, partitions=[1], step=5, idle_steps=1)]
         yield [pb.CommitRequest(**ours, table_ids=[table])]
         yield [pb.DropTableRequest(**ours, table_id=table)]
     yield [pb.CreateTableRequest(**ours, table={"id": 4, "spec": spec}, replace=True)]
@@ -71,16 +75,26 @@ def requests():
     catalog = {"version": 9, "layout": layout, "tables": [{"id": 1, "spec": spec}]}
     move = {**ours, "instance": 1, "move": 1}
     parcel = {"table_id": 1, "opens": True, "id_count": 1, "record_bytes": 16}
-    shipment = {"parcels": [parcel], "ids": bytes(8), "values": values * 2, "completes": True}
+    shipment = {
+        "parcels": [parcel],
+        "ids": struct.pack("<q", 1),
+        "values": values * 2,
+        "completes": True,
+    }
     yield [
-        pb.SyncRequest(instance=1, catalog={**catalog, "move": {"number": 1, "partition": 1}}),
-        pb.ShipRequest(**move, **shipment, sequence=1, partition=1),
+        pb.SyncRequest(instance=1, catalog={**catalog, "move": {"number": 1, "partition": 0}}),
+        pb.ShipRequest(**move, **shipment, sequence=1, partition=0),
         pb.ActivateRequest(**move),
     ]
 
 
-def frame(method, request):
-    return struct.pack("<BBH", method, 7, request.ByteSize()) + request.SerializeToString()
+def frames(request):
+    """The request, as a call of each method that takes its type."""
+    listed = re.findall(r"wire::k(\w+),", (SOURCE / "server/rpc/methods.h").read_text())
+    for method in request.DESCRIPTOR.file.services_by_name["Shard"].methods:
+        if method.input_type is request.DESCRIPTOR:
+            head = struct.pack("<BBH", listed.index(method.name), 7, request.ByteSize())
+            yield head + request.SerializeToString()
 
 
 root = Path(sys.argv[1])
@@ -93,6 +107,5 @@ for parser, seeds in SEEDS.items():
 for manifest in Path(__file__).parents[1].glob("golden/*/manifest.json"):
     shutil.copy(manifest, root / "manifest" / manifest.parent.name)
 for number, series in enumerate(requests()):
-    for method in range(32):  # Each request goes to every method, and so also to its own.
-        calls = [frame((method + i) % 32, request) for request in series for i in (0, 1)]
-        (root / "requests" / f"seed-{number}-{method}").write_bytes(b"".join(calls))
+    for variant, calls in enumerate(itertools.product(*map(frames, series))):
+        (root / "requests" / f"seed-{number}-{variant}").write_bytes(b"".join(calls))

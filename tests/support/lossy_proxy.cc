@@ -121,7 +121,7 @@ ProxiedCluster::ProxiedCluster(int count) : shards(count) {
   for (int i = 0; i < count; ++i) proxies.emplace_back(shards[i].port());
 }
 
-Client ProxiedCluster::Connect(ClientOptions options) const {
+Client ProxiedCluster::Connect(const ClientOptions& options) const {
   Words addresses;
   for (const LossyProxy& proxy : proxies) addresses.push_back(proxy.address());
   return Must(Client::Connect(addresses, options));

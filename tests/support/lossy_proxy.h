@@ -72,7 +72,7 @@ class LossyProxy {
 struct ProxiedCluster {
   explicit ProxiedCluster(int count);
 
-  Client Connect(ClientOptions options = {}) const;
+  Client Connect(const ClientOptions& options = {}) const;
   void Lose(int period, LossyProxy::Loss loss);
   int lost_replies() const;
 

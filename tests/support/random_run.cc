@@ -209,7 +209,7 @@ class RandomRun {
 
 }  // namespace
 
-Floats RunModel(const TestCluster& cluster, ClientOptions options) {
+Floats RunModel(const TestCluster& cluster, const ClientOptions& options) {
   const Client client = cluster.Connect(options);
   EXPECT_THAT(client.transports(),
               testing::Each(options.transport == Transport::kAuto ? "shm" : "grpc"));

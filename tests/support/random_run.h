@@ -7,7 +7,7 @@ namespace embank::test {
 
 // Runs them on every kind of table, and fails the test where shards and model differ. Returns every
 // value that a table held after every operation, and every pooled bag.
-Floats RunModel(const TestCluster& cluster, ClientOptions options);
+Floats RunModel(const TestCluster& cluster, const ClientOptions& options);
 
 bool SameBits(const Floats& a, const Floats& b);
 

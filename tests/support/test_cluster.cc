@@ -92,7 +92,7 @@ Words TestCluster::addresses() const {
   return addresses;
 }
 
-Client TestCluster::Connect(ClientOptions options) const {
+Client TestCluster::Connect(const ClientOptions& options) const {
   return Must(Client::Connect(addresses(), options));
 }
 

@@ -77,7 +77,7 @@ class TestCluster {
 
   TestShard& operator[](size_t index) { return shards_[index]; }
   Words addresses() const;
-  Client Connect(ClientOptions options = {}) const;
+  Client Connect(const ClientOptions& options = {}) const;
 
   // The index of the shard that coordinates, once the cluster has formed.
   size_t CoordinatorIndex() const;
