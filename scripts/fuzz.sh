@@ -34,5 +34,5 @@ for parser in "${parsers[@]}"; do
   say "Fuzzing $parser for $seconds s"
   "build/fuzz/bin/$program" "build/fuzz/corpus/$parser" "-max_total_time=$seconds" -timeout=10 \
     -malloc_limit_mb=80 -artifact_prefix=build/fuzz/ -verbosity=0 -print_funcs=0 \
-    -print_final_stats=1 2>&1 | sed '/^###### Recommended dictionary/,/^###### End/d'
+    -print_final_stats=1 2>&1 | sed '/^\[libprotobuf/d; /^###### Recommended dictionary/,/^###### End/d'
 done

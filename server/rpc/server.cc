@@ -5,6 +5,7 @@
 #include <utility>
 
 #include <embank/limits.h>
+#include <google/protobuf/message_lite.h>
 #include <grpc/grpc.h>
 #include <grpc/support/log.h>
 #include <grpcpp/security/server_credentials.h>
@@ -45,11 +46,12 @@ void LimitConnections(grpc::ServerBuilder& builder) {
   builder.AddChannelArgument(GRPC_ARG_KEEPALIVE_TIMEOUT_MS, 60'000);
 }
 
-// gRPC logs a line for each failed handshake, so a port scanner could fill the disk. Its later
-// versions log through Abseil instead.
+// gRPC logs a line for each failed handshake, and protobuf for each malformed text, so a port
+// scanner could fill the disk. Their later versions log through Abseil instead.
 void LimitGrpcsLog() {
 #if !__has_include(<absl/log/log.h>)
   if (std::getenv("GRPC_VERBOSITY") != nullptr) return;
+  google::protobuf::SetLogHandler(nullptr);
   gpr_set_log_function([](gpr_log_func_args* line) {
     static auto* const warning = new RareWarning;  // gRPC's threads outlive the exit handlers.
     warning->Log(std::string("gRPC: ") + line->message);

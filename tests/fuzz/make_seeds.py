@@ -74,9 +74,9 @@ def requests():
     yield [pb.RebalanceRequest(**ours, id=1, remove=[9])]
     catalog = {"version": 9, "layout": layout, "tables": [{"id": 1, "spec": spec}]}
     move = {**ours, "instance": 1, "move": 1}
-    parcel = {"table_id": 1, "opens": True, "id_count": 1, "record_bytes": 16}
+    parcels = [{"table_id": 1, "opens": True}, {"table_id": 1, "id_count": 1, "record_bytes": 16}]
     shipment = {
-        "parcels": [parcel],
+        "parcels": parcels,
         "ids": struct.pack("<q", 1),
         "values": values * 2,
         "completes": True,
