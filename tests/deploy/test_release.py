@@ -146,7 +146,7 @@ def test_the_example_job_trains_with_secrets_of_the_users_own(release, tmp_path)
         "t = client.table('example'); print(t.step, flush=True); t[0] = t[1]", token="read-token"
     )
     assert reader.process.wait() != 0
-    assert re.match(r"200\n.*PermissionError", reader.log.read_text(), re.DOTALL)
+    assert re.match(r"200\n.*the token is read-only", reader.log.read_text(), re.DOTALL)
 
 
 def test_a_killed_shard_keeps_its_name_and_a_restore_heals_it(release, tmp_path):
