@@ -15,7 +15,7 @@ git -C "$source" -c user.name=test -c user.email=test@localhost commit --quiet -
 git -C "$source" checkout --quiet .
 
 # These make each build look to ccache like the one in build/.
-export TMPDIR=$scratch CCACHE_BASEDIR=$scratch
+export TMPDIR=$scratch CCACHE_BASEDIR=$scratch CXX=${CXX:-c++}
 export SKBUILD_BUILD_DIR=build SKBUILD_CMAKE_DEFINE=EMBANK_WERROR=ON
 
 cd "$scratch"
