@@ -106,7 +106,8 @@ def test_idle_and_stalled_connections_starve_no_one(shard):
 
 
 @pytest.mark.parametrize("port", ["address", "metrics_address"])
-def test_a_shard_outlives_running_out_of_descriptors(shard, port, capfd):
+def test_a_shard_outlives_running_out_of_descriptors(request, port, capfd):
+    shard = request.getfixturevalue("shard")  # capfd hears only a process that starts in the test.
     resource.prlimit(shard.process.pid, resource.RLIMIT_NOFILE, (120, 120))
     with ExitStack() as stack:
         for _ in range(150):
