@@ -1,13 +1,12 @@
 find_package(CLI11 CONFIG REQUIRED)
 find_package(nlohmann_json CONFIG REQUIRED)
 
-embank_library(embank_cli_support process.cc units.cc)
+embank_library(embank_cli_support launcher/process.cc flags/units.cc)
 target_link_libraries(embank_cli_support PUBLIC embank_common)
 
 # All of the command but OpenGpu, which the tests also link to a stand-in.
-embank_library(embank_commands
-  bench.cc checkpoints.cc command_line.cc devices.cc local.cc local_shards.cc long_job.cc plan.cc
-  process_setup.cc serve.cc shard_flags.cc shard_security.cc shards.cc status.cc vectors.cc)
+embank_library(embank_commands command_line.cc flags/shard_flags.cc flags/shard_security.cc
+  launcher/local_shards.cc FOLDERS commands)
 target_compile_definitions(embank_commands PRIVATE EMBANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embank_commands
   PRIVATE embank_cli_support embank_client embank_io embank_restart embank_rpc
@@ -20,5 +19,6 @@ target_link_libraries(embank_cli PRIVATE embank_commands embank_gpu)
 set_target_properties(embank_cli PROPERTIES OUTPUT_NAME embank EXPORT_NAME embank)
 add_executable(embank::embank ALIAS embank_cli)
 # Parsing flags and printing reports are not worth the minute that optimizing them takes.
-set_source_files_properties(checkpoints.cc command_line.cc devices.cc plan.cc shards.cc status.cc
-                            vectors.cc PROPERTIES COMPILE_OPTIONS -O0)
+set_source_files_properties(command_line.cc commands/checkpoints.cc commands/devices.cc
+  commands/plan.cc commands/shards.cc commands/status.cc commands/vectors.cc
+  PROPERTIES COMPILE_OPTIONS -O0)

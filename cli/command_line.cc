@@ -9,12 +9,12 @@
 #include <absl/strings/str_cat.h>
 #include <embank/limits.h>
 
-#include "cli/commands.h"
+#include "cli/commands/commands.h"
+#include "cli/flags/table_flags.h"
+#include "cli/flags/units.h"
 #include "cli/main.h"
-#include "cli/table_flags.h"
-#include "cli/units.h"
-#include "common/address.h"
-#include "common/text.h"
+#include "common/base/address.h"
+#include "common/base/text.h"
 
 namespace embank::cli {
 namespace {

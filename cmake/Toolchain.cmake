@@ -37,8 +37,19 @@ if(EMBANK_SANITIZE)
   add_link_options(-fsanitize=${EMBANK_SANITIZE})
 endif()
 
+# Adds the .cc files of each folder, without its subfolders.
+function(embank_add_folders target)
+  foreach(folder IN LISTS ARGN)
+    file(GLOB sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/*.cc")
+    target_sources(${target} PRIVATE ${sources})
+  endforeach()
+endfunction()
+
+# embank_library(name [SOURCE...] [FOLDERS folder...])
 # A static library whose sources include each other from the repository's root.
 function(embank_library name)
-  add_library(${name} STATIC ${ARGN})
+  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" FOLDERS)
+  add_library(${name} STATIC ${arg_UNPARSED_ARGUMENTS})
+  embank_add_folders(${name} ${arg_FOLDERS})
   target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}")
 endfunction()

@@ -2,24 +2,18 @@ find_package(spdlog CONFIG REQUIRED)
 
 # The first two have no gRPC or protobuf in them, so ThreadSanitizer can check them.
 
-embank_library(embank_storage
-  kernels/cpu/device.cc kernels/cpu/kernels.cc kernels/rules.cc storage/dense_index.cc
-  storage/growing_index.cc storage/host_memory.cc storage/key_map.cc storage/marks.cc
-  storage/record_pool.cc storage/stored_table.cc storage/stored_table_moves.cc
-  storage/stored_table_writes.cc storage/table_builder.cc)
+embank_library(embank_storage FOLDERS kernels kernels/cpu storage)
 target_link_libraries(embank_storage PUBLIC embank_common PRIVATE hwy::hwy)
 # Highway includes the first again for each instruction set. The chaos test replaces a function of the
 # second when it links.
 set_source_files_properties(kernels/cpu/kernels.cc storage/marks.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-embank_library(embank_cluster
-  cluster/admission.cc cluster/coordinator.cc cluster/coordinator_moves.cc cluster/packer.cc
-  cluster/rebalance_plan.cc cluster/receiver.cc cluster/rounds.cc cluster/sender.cc cluster/shard.cc
-  cluster/shard_restart.cc)
+embank_library(embank_cluster rpc/admission.cc restart/saved_shard.cc
+  FOLDERS cluster coordinator groups moves)
 target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)
 
-embank_library(embank_serving serving/checkpoint_share.cc serving/served_checkpoint.cc)
+embank_library(embank_serving FOLDERS serving)
 target_include_directories(embank_serving PRIVATE "${EMBANK_XXHASH_INCLUDE_DIR}")
 target_link_libraries(embank_serving PUBLIC embank_cluster embank_io)
 
@@ -28,17 +22,13 @@ find_path(EMBANK_PROMETHEUS_INCLUDE_DIR prometheus/registry.h REQUIRED)
 find_library(EMBANK_PROMETHEUS prometheus-cpp-core REQUIRED)
 find_path(EMBANK_LIBEVENT_INCLUDE_DIR event2/http.h REQUIRED)
 find_library(EMBANK_LIBEVENT event REQUIRED)
-embank_library(embank_monitoring monitoring/http_server.cc monitoring/metrics.cc)
+embank_library(embank_monitoring FOLDERS monitoring net)
 target_include_directories(embank_monitoring SYSTEM
                            PRIVATE "${EMBANK_PROMETHEUS_INCLUDE_DIR}" "${EMBANK_LIBEVENT_INCLUDE_DIR}")
 target_link_libraries(embank_monitoring
                       PUBLIC embank_cluster PRIVATE "${EMBANK_PROMETHEUS}" "${EMBANK_LIBEVENT}")
 
-embank_library(embank_rpc
-  rpc/control_handlers.cc rpc/exchanges.cc rpc/group_handlers.cc rpc/grpc_peers.cc rpc/guard.cc
-  rpc/listener.cc rpc/local_server.cc rpc/lookup_handler.cc rpc/record_handlers.cc
-  rpc/request_parts.cc rpc/server.cc rpc/standard_handlers.cc rpc/stored_rows_handlers.cc
-  rpc/write_handlers.cc)
+embank_library(embank_rpc rpc/guard.cc FOLDERS process rpc/handlers rpc/transports)
 target_link_libraries(embank_rpc PUBLIC embank_cluster embank_monitoring embank_serving
                                  PRIVATE embank_standard_proto embank_wire)
 

@@ -3,7 +3,7 @@
 #include <cstring>
 #include <vector>
 
-#include "common/pages.h"
+#include "common/base/pages.h"
 #include "server/kernels/cpu/kernels.h"
 
 namespace embank {

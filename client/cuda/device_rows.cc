@@ -5,12 +5,12 @@
 #include <absl/strings/str_cat.h>
 #include <embank/device_rows.h>
 
-#include "client/connection.h"
+#include "client/connection/connection.h"
 #include "client/cuda/kernels.h"
+#include "common/base/exhaustion.h"
+#include "common/base/status_macros.h"
 #include "common/cuda/resources.h"
-#include "common/exhaustion.h"
-#include "common/row_ops.h"
-#include "common/status_macros.h"
+#include "common/rows/row_ops.h"
 
 namespace embank {
 namespace {

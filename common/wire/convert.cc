@@ -6,9 +6,9 @@
 #include <absl/strings/str_cat.h>
 #include <embank/limits.h>
 
-#include "common/overloaded.h"
-#include "common/spec.h"
-#include "common/status_macros.h"
+#include "common/base/overloaded.h"
+#include "common/base/status_macros.h"
+#include "common/model/spec.h"
 
 namespace embank::wire {
 namespace {

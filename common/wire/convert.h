@@ -4,8 +4,8 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
-#include "common/catalog.h"
-#include "common/outcome.h"
+#include "common/model/catalog.h"
+#include "common/model/outcome.h"
 #include "embank/v1/shard.pb.h"
 
 namespace embank::wire {

@@ -12,7 +12,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/buffer.h"
+#include "common/base/buffer.h"
 #include "common/wire/arena.h"
 
 namespace google::protobuf {

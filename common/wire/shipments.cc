@@ -2,7 +2,7 @@
 
 #include <cstring>
 
-#include "common/status_macros.h"
+#include "common/base/status_macros.h"
 #include "embank/v1/shard.pb.h"
 
 namespace embank::wire {

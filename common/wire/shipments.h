@@ -4,7 +4,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/shipment.h"
+#include "common/model/shipment.h"
 #include "common/wire/message.h"
 
 namespace embank::wire {

@@ -1,8 +1,8 @@
 #include "common/wire/values.h"
 
-#include "common/parallel.h"
-#include "common/row_ops.h"
-#include "common/status_macros.h"
+#include "common/base/status_macros.h"
+#include "common/rows/row_ops.h"
+#include "common/threads/parallel.h"
 
 namespace embank::wire {
 

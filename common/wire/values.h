@@ -8,7 +8,7 @@
 #include <absl/status/status.h>
 #include <embank/table_spec.h>
 
-#include "common/buffer.h"
+#include "common/base/buffer.h"
 #include "common/wire/message.h"
 
 namespace embank::wire {

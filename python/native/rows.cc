@@ -14,7 +14,7 @@
 #include <embank/client.h>
 #include <embank/group.h>
 
-#include "common/deadline.h"
+#include "common/threads/deadline.h"
 #include "python/native/bindings.h"
 #include "python/native/waiting.h"
 

@@ -13,11 +13,11 @@
 
 #include <embank/limits.h>
 
-#include "client/connection.h"
-#include "common/buffer.h"
-#include "common/dedup.h"
-#include "common/parallel.h"
-#include "common/row_ops.h"
+#include "client/connection/connection.h"
+#include "common/base/buffer.h"
+#include "common/rows/dedup.h"
+#include "common/rows/row_ops.h"
+#include "common/threads/parallel.h"
 #include "python/native/bindings.h"
 #include "python/native/waiting.h"
 

@@ -7,8 +7,8 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "server/cluster/rounds.h"
-#include "server/storage/fair_shared_mutex.h"
+#include "common/threads/fair_shared_mutex.h"
+#include "server/groups/rounds.h"
 #include "server/storage/stored_table.h"
 
 namespace embank {

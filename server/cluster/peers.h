@@ -7,9 +7,9 @@
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
-#include "common/catalog.h"
-#include "common/outcome.h"
-#include "common/shipment.h"
+#include "common/model/catalog.h"
+#include "common/model/outcome.h"
+#include "common/model/shipment.h"
 
 namespace embank {
 

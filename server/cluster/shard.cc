@@ -7,10 +7,10 @@
 #include <absl/strings/str_cat.h>
 #include <spdlog/spdlog.h>
 
-#include "common/random_id.h"
-#include "common/simd.h"
-#include "common/status_macros.h"
-#include "common/text.h"
+#include "common/base/random_id.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
+#include "common/rows/simd.h"
 
 namespace embank {
 namespace {

@@ -12,13 +12,13 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/status/statusor.h>
 
-#include "common/catalog.h"
-#include "common/deadline.h"
-#include "common/outcome.h"
+#include "common/model/catalog.h"
+#include "common/model/outcome.h"
+#include "common/threads/deadline.h"
 #include "server/cluster/gate.h"
 #include "server/cluster/phase.h"
-#include "server/cluster/receiver.h"
-#include "server/cluster/sender.h"
+#include "server/moves/receiver.h"
+#include "server/moves/sender.h"
 #include "server/storage/table_builder.h"
 
 namespace embank {

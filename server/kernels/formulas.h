@@ -9,8 +9,8 @@
 #include <cstdint>
 #include <variant>
 
-#include "common/bfloat16.h"
-#include "common/portable.h"
+#include "common/base/portable.h"
+#include "common/rows/bfloat16.h"
 #include "server/kernels/random.h"
 
 namespace embank {

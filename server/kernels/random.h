@@ -7,7 +7,7 @@
 #include <cmath>
 #include <cstdint>
 
-#include "common/portable.h"
+#include "common/base/portable.h"
 
 namespace embank {
 

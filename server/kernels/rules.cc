@@ -2,8 +2,8 @@
 
 #include <cmath>
 
-#include "common/overloaded.h"
-#include "common/spec.h"
+#include "common/base/overloaded.h"
+#include "common/model/spec.h"
 
 namespace embank {
 namespace {

@@ -15,8 +15,8 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/exhaustion.h"
-#include "server/monitoring/descriptors.h"
+#include "common/base/exhaustion.h"
+#include "server/net/descriptors.h"
 
 namespace embank {
 namespace {

@@ -5,8 +5,8 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/address.h"
-#include "common/descriptor.h"
+#include "common/base/address.h"
+#include "common/base/descriptor.h"
 #include "server/monitoring/metrics.h"
 
 struct event;

@@ -12,7 +12,7 @@
 #include <utility>
 #include <vector>
 
-#include "common/exhaustion.h"
+#include "common/base/exhaustion.h"
 #include "server/cluster/shard.h"
 
 namespace embank {

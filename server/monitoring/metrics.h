@@ -8,9 +8,9 @@
 
 #include <absl/status/status.h>
 
-#include "common/deadline.h"
-#include "server/cluster/admission.h"
+#include "common/threads/deadline.h"
 #include "server/cluster/phase.h"
+#include "server/rpc/admission.h"
 
 namespace embank {
 

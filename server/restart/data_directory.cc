@@ -11,8 +11,8 @@
 #include <embank/files.h>
 #include <spdlog/spdlog.h>
 
-#include "common/status_macros.h"
-#include "common/text.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
 #include "common/wire/convert.h"
 #include "common/wire/shipments.h"
 #include "server/restart/frame_file.h"

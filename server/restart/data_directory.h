@@ -6,7 +6,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/descriptor.h"
+#include "common/base/descriptor.h"
 #include "server/cluster/shard.h"
 
 namespace embank {

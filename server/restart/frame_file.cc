@@ -9,10 +9,10 @@
 #include <absl/strings/str_cat.h>
 #include <embank/limits.h>
 
-#include "common/buffer.h"
-#include "common/exhaustion.h"
-#include "common/status_macros.h"
-#include "io/checksum.h"
+#include "common/base/buffer.h"
+#include "common/base/exhaustion.h"
+#include "common/base/status_macros.h"
+#include "io/base/checksum.h"
 
 namespace embank {
 namespace {

@@ -8,7 +8,7 @@
 #include <absl/status/statusor.h>
 
 #include "common/wire/message.h"
-#include "io/system.h"
+#include "io/base/system.h"
 
 namespace embank {
 

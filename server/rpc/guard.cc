@@ -4,8 +4,8 @@
 
 #include <absl/strings/match.h>
 
+#include "common/net/security.h"
 #include "common/wire/methods.h"
-#include "common/wire/security.h"
 
 namespace embank {
 

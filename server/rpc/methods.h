@@ -8,7 +8,7 @@
 
 #include "common/wire/methods.h"
 #include "server/rpc/guard.h"
-#include "server/rpc/handlers.h"
+#include "server/rpc/handlers/handlers.h"
 
 namespace embank {
 

@@ -7,13 +7,13 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/dedup.h"
-#include "common/sizing.h"
-#include "common/spec.h"
-#include "common/status_macros.h"
-#include "common/text.h"
-#include "io/checkpoint_reader.h"
-#include "io/checksum.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
+#include "common/model/spec.h"
+#include "common/rows/dedup.h"
+#include "common/sizing/sizing.h"
+#include "io/base/checksum.h"
+#include "io/checkpoint/reader.h"
 
 namespace embank {
 namespace {

@@ -8,7 +8,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
-#include "io/manifest.h"
+#include "io/checkpoint/manifest.h"
 #include "server/cluster/shard.h"
 
 namespace embank {

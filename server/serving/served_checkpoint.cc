@@ -7,9 +7,9 @@
 #include <embank/interrupt.h>
 #include <spdlog/spdlog.h>
 
-#include "common/exhaustion.h"
-#include "common/status_macros.h"
-#include "common/text.h"
+#include "common/base/exhaustion.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
 
 namespace embank {
 namespace {

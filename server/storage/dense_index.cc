@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <string>
 
-#include "common/buffer.h"
-#include "common/pages.h"
-#include "common/status_macros.h"
+#include "common/base/buffer.h"
+#include "common/base/pages.h"
+#include "common/base/status_macros.h"
 
 namespace embank {
 

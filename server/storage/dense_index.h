@@ -8,7 +8,7 @@
 
 #include <absl/status/status.h>
 
-#include "common/partitioner.h"
+#include "common/model/partitioner.h"
 #include "server/kernels/device.h"
 
 namespace embank {

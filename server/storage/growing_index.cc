@@ -6,11 +6,11 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/buffer.h"
-#include "common/merged_rows.h"
-#include "common/random_id.h"
-#include "common/status_macros.h"
-#include "common/text.h"
+#include "common/base/buffer.h"
+#include "common/base/random_id.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
+#include "common/rows/merged_rows.h"
 
 namespace embank {
 namespace {

@@ -5,7 +5,7 @@
 #include <span>
 #include <vector>
 
-#include "common/portable.h"
+#include "common/base/portable.h"
 #include "server/kernels/device.h"
 
 namespace embank {

@@ -7,7 +7,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "common/shipment.h"
+#include "common/model/shipment.h"
 #include "server/storage/memory_budget.h"
 
 namespace embank {

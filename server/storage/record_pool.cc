@@ -8,9 +8,9 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/sizing.h"
-#include "common/status_macros.h"
-#include "common/text.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
+#include "common/sizing/sizing.h"
 
 namespace embank {
 namespace {

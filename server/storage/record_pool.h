@@ -8,7 +8,7 @@
 
 #include <absl/status/status.h>
 
-#include "common/pages.h"
+#include "common/base/pages.h"
 #include "server/storage/table_memory.h"
 
 namespace embank {

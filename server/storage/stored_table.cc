@@ -9,10 +9,10 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/batch_checks.h"
-#include "common/parallel.h"
-#include "common/spec.h"
-#include "common/status_macros.h"
+#include "common/base/status_macros.h"
+#include "common/model/spec.h"
+#include "common/rows/batch_checks.h"
+#include "common/threads/parallel.h"
 
 namespace embank {
 

@@ -14,8 +14,8 @@
 #include <absl/status/statusor.h>
 #include <embank/table_spec.h>
 
+#include "common/threads/fair_shared_mutex.h"
 #include "server/storage/dense_index.h"
-#include "server/storage/fair_shared_mutex.h"
 #include "server/storage/growing_index.h"
 #include "server/storage/marks.h"
 #include "server/storage/table_memory.h"

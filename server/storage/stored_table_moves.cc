@@ -5,13 +5,13 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/atomic_max.h"
-#include "common/batch_checks.h"
-#include "common/buffer.h"
-#include "common/dedup.h"
-#include "common/spec.h"
-#include "common/status_macros.h"
-#include "common/text.h"
+#include "common/base/buffer.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
+#include "common/model/spec.h"
+#include "common/rows/batch_checks.h"
+#include "common/rows/dedup.h"
+#include "common/threads/atomic_max.h"
 #include "server/storage/stored_table.h"
 
 namespace embank {

@@ -7,7 +7,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/atomic_max.h"
+#include "common/threads/atomic_max.h"
 #include "server/storage/stored_table.h"
 
 namespace embank {

@@ -6,11 +6,11 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "common/sizing.h"
-#include "common/spec.h"
-#include "common/status_macros.h"
-#include "common/text.h"
-#include "common/work_queue.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
+#include "common/model/spec.h"
+#include "common/sizing/sizing.h"
+#include "common/threads/work_queue.h"
 
 namespace embank {
 namespace {

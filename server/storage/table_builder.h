@@ -9,9 +9,9 @@
 #include <thread>
 #include <vector>
 
-#include "common/deadline.h"
-#include "common/layout.h"
-#include "common/outcome.h"
+#include "common/model/layout.h"
+#include "common/model/outcome.h"
+#include "common/threads/deadline.h"
 #include "server/storage/stored_table.h"
 
 namespace embank {

@@ -18,10 +18,10 @@
 #include <absl/time/clock.h>
 #include <embank/group.h>
 
-#include "client/cluster.h"
-#include "common/outcome.h"
-#include "common/random_id.h"
-#include "common/text.h"
+#include "client/routing/cluster.h"
+#include "common/base/random_id.h"
+#include "common/base/text.h"
+#include "common/model/outcome.h"
 #include "tests/chaos/ledger.h"
 #include "tests/support/lossy_proxy.h"
 #include "tests/support/reference_table.h"

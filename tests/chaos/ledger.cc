@@ -7,7 +7,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <absl/strings/str_cat.h>
 
-#include "common/portable.h"
+#include "common/base/portable.h"
 
 namespace embank::test {
 

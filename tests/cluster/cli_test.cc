@@ -6,7 +6,7 @@
 #include <absl/strings/str_split.h>
 #include <nlohmann/json.hpp>
 
-#include "common/simd.h"
+#include "common/rows/simd.h"
 #include "server/storage/host_memory.h"
 #include "tests/support/test_cluster.h"
 

@@ -1,5 +1,5 @@
 // The same bits, whatever the cluster is like.
-#include "common/simd.h"
+#include "common/rows/simd.h"
 #include "tests/support/random_run.h"
 
 namespace embank::test {

@@ -3,8 +3,8 @@
 #include <limits>
 #include <random>
 
-#include "client/cluster.h"
-#include "common/wire/call.h"
+#include "client/routing/cluster.h"
+#include "common/transport/call.h"
 #include "common/wire/convert.h"
 #include "common/wire/methods.h"
 #include "tests/support/test_cluster.h"

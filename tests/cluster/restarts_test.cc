@@ -7,8 +7,8 @@
 
 #include <absl/time/clock.h>
 
-#include "client/cluster.h"
-#include "common/wire/call.h"
+#include "client/routing/cluster.h"
+#include "common/transport/call.h"
 #include "common/wire/convert.h"
 #include "common/wire/methods.h"
 #include "tests/support/lossy_proxy.h"

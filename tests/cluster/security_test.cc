@@ -7,10 +7,10 @@
 #include <absl/strings/str_cat.h>
 #include <google/protobuf/descriptor.h>
 
-#include "client/cluster.h"
-#include "common/wire/call.h"
-#include "common/wire/local_handshake.h"
-#include "common/wire/local_protocol.h"
+#include "client/routing/cluster.h"
+#include "common/net/shm_handshake.h"
+#include "common/net/shm_protocol.h"
+#include "common/transport/call.h"
 #include "common/wire/methods.h"
 #include "server/rpc/methods.h"
 #include "tests/support/scratch_directory.h"
@@ -19,7 +19,7 @@
 namespace embank::test {
 namespace {
 
-namespace local = wire::local;
+namespace shm = wire::shm;
 using absl::StatusCode;
 using testing::Each;
 using testing::ElementsAre;
@@ -72,21 +72,21 @@ class Secured : public testing::Test {
   Paths AnsweredOverSharedMemory(const std::string& token) {
     const auto endpoints =
         Must(internal::MakeEndpoints(cluster_.addresses(), Must(wire::Resolve(With(token_)))));
-    const std::string name = local::SocketName(
+    const std::string name = shm::SocketName(
         Must(internal::Probe(endpoints, absl::Seconds(30))[0]).instance, cluster_[0].port());
-    const Descriptor socket = local::Connect(name);
+    const Descriptor socket = shm::Connect(name);
     EXPECT_TRUE(socket);
-    local::Greet(socket, name, {"", token});  // It goes on, whatever the shard said.
-    const Pages buffer = local::SendNewBuffer(socket);
+    shm::Greet(socket, name, {"", token});  // It goes on, whatever the shard said.
+    const Pages buffer = shm::SendNewBuffer(socket);
     Paths answered;
     for (const std::string& path : AllPaths()) {
-      local::Packet call;
+      shm::Packet call;
       call.SetText(path);
-      local::Send(socket, call);
+      shm::Send(socket, call);
       char byte = 0;
       EXPECT_TRUE(Eventually(
           [&] { return recv(socket.get(), &byte, 1, MSG_PEEK) >= 0 || errno != EAGAIN; }));
-      const std::optional<local::Packet> reply = local::Receive(socket);
+      const std::optional<shm::Packet> reply = shm::Receive(socket);
       if (!reply) break;
       const auto code = static_cast<StatusCode>(reply->code);
       if (!IsRefusal(code) && code != StatusCode::kUnimplemented) answered.insert(path);
@@ -131,13 +131,13 @@ TEST_F(Secured, TheTokenMayMakeEveryCall) {
 }
 
 TEST_F(Secured, AClientGivesNoBufferToASocketThatCannotProveTheToken) {
-  const std::string name = local::SocketName(1, cluster_[0].port());
-  const Descriptor listener = local::Listen(name);
+  const std::string name = shm::SocketName(1, cluster_[0].port());
+  const Descriptor listener = shm::Listen(name);
   for (const Words& impostors_tokens : {Words{}, Words{"a guess"}}) {
-    const Descriptor socket = local::Connect(name);
+    const Descriptor socket = shm::Connect(name);
     const Descriptor accepted(accept4(listener.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    const std::jthread impostor([&] { local::Welcome(accepted, name, impostors_tokens); });
-    EXPECT_FALSE(local::Greet(socket, name, *Must(wire::Resolve(With(token_)))));
+    const std::jthread impostor([&] { shm::Welcome(accepted, name, impostors_tokens); });
+    EXPECT_FALSE(shm::Greet(socket, name, *Must(wire::Resolve(With(token_)))));
     shutdown(socket.get(), SHUT_RDWR);
   }
 }

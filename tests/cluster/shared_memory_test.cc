@@ -15,9 +15,9 @@
 #include <absl/strings/str_cat.h>
 #include <absl/time/clock.h>
 
-#include "client/cluster.h"
-#include "common/wire/call.h"
-#include "common/wire/local_protocol.h"
+#include "client/routing/cluster.h"
+#include "common/net/shm_protocol.h"
+#include "common/transport/call.h"
 #include "common/wire/methods.h"
 #include "embank/v1/shard.pb.h"
 #include "tests/support/lossy_proxy.h"
@@ -25,7 +25,7 @@
 namespace embank::test {
 namespace {
 
-namespace local = wire::local;
+namespace shm = wire::shm;
 using testing::Each;
 using testing::ElementsAre;
 
@@ -51,21 +51,21 @@ class SharedMemory : public testing::Test {
   };
 
   Channel Open() const {
-    Descriptor socket = local::Connect(name_);
-    Pages buffer = local::SendNewBuffer(socket);
+    Descriptor socket = shm::Connect(name_);
+    Pages buffer = shm::SendNewBuffer(socket);
     return {std::move(socket), std::move(buffer)};
   }
 
   // Nothing if the shard closed the channel.
-  static std::optional<local::Packet> Await(const Descriptor& socket) {
+  static std::optional<shm::Packet> Await(const Descriptor& socket) {
     char byte = 0;
     EXPECT_TRUE(
         Eventually([&] { return recv(socket.get(), &byte, 1, MSG_PEEK) >= 0 || errno != EAGAIN; }));
-    return local::Receive(socket);
+    return shm::Receive(socket);
   }
 
   // Writes a valid request for two bags into the buffer.
-  local::Packet Prepare(const Channel& channel, const char* method, uint64_t sequence) const {
+  shm::Packet Prepare(const Channel& channel, const char* method, uint64_t sequence) const {
     const auto pack = [](const auto& items) {
       return std::string(reinterpret_cast<const char*>(items.data()),
                          items.size() * sizeof(items[0]));
@@ -84,11 +84,11 @@ class SharedMemory : public testing::Test {
       request.set_sequence(sequence);
       request.set_values(pack(Floats(8, -1)));
     }
-    local::Packet packet;
+    shm::Packet packet;
     packet.SetText(method);
     packet.fragment_count = 1;
     packet.fragments[0] = {0, static_cast<uint32_t>(request.ByteSizeLong())};
-    EXPECT_TRUE(request.SerializeToArray(channel.buffer.get(), local::kBufferBytes));
+    EXPECT_TRUE(request.SerializeToArray(channel.buffer.get(), shm::kBufferBytes));
     return packet;
   }
 
@@ -98,7 +98,7 @@ class SharedMemory : public testing::Test {
   ShardReport report_ =
       Must(internal::Probe(Must(internal::MakeEndpoints(cluster_.addresses(), wire::NoSecurity())),
                            absl::Seconds(30))[0]);
-  const std::string name_ = local::SocketName(report_.instance, cluster_[0].port());
+  const std::string name_ = shm::SocketName(report_.instance, cluster_[0].port());
 };
 
 TEST_F(SharedMemory, IsTakenUnaskedAndGoesAwayWithTheClient) {
@@ -150,13 +150,13 @@ TEST_F(SharedMemory, AKilledShardLeavesNothingInTheClientOrTheSystem) {
 
 TEST_F(SharedMemory, AWriteThatIsRepeatedOverGrpcCountsOnce) {
   const Channel channel = Open();
-  const local::Packet packet = Prepare(channel, wire::kUpdate, 1);
-  ASSERT_TRUE(local::Send(channel.socket, packet));
+  const shm::Packet packet = Prepare(channel, wire::kUpdate, 1);
+  ASSERT_TRUE(shm::Send(channel.socket, packet));
   wire::Endpoint endpoint(cluster_[0].address(), wire::NoSecurity());
   wire::Call call{&endpoint, packet.Open(channel.buffer).value_or(wire::Message())};
   wire::CallAll(wire::kUpdate, {&call, 1}, {.timeout = absl::Seconds(30)});
   ASSERT_OK(call.reply);
-  EXPECT_EQ(Await(channel.socket).value_or(local::Packet{.code = 1}).code, 0);
+  EXPECT_EQ(Await(channel.socket).value_or(shm::Packet{.code = 1}).code, 0);
   EXPECT_THAT(AllRows(table_), Each(1));
 }
 
@@ -174,10 +174,10 @@ TEST_F(SharedMemory, AClientThatScribblesDuringItsCallsCannotCrashTheShard) {
   int refused = 0;
   for (uint64_t sequence = 1; sequence <= 5000; ++sequence) {
     const char* method = sequence % 2 == 0 ? wire::kLookup : wire::kUpdate;
-    ASSERT_TRUE(local::Send(channel.socket, Prepare(channel, method, sequence)));
+    ASSERT_TRUE(shm::Send(channel.socket, Prepare(channel, method, sequence)));
     pollfd readable{channel.socket.get(), POLLIN, 0};
     ASSERT_EQ(poll(&readable, 1, 30'000), 1);
-    const std::optional<local::Packet> answer = local::Receive(channel.socket);
+    const std::optional<shm::Packet> answer = shm::Receive(channel.socket);
     if (!answer) FAIL() << "the shard closed the channel";
     refused += answer->code == 0 ? 0 : 1;
   }
@@ -187,17 +187,17 @@ TEST_F(SharedMemory, AClientThatScribblesDuringItsCallsCannotCrashTheShard) {
 
 TEST_F(SharedMemory, PacketsThatPointOutsideTheBufferOrAtControlCallsAreRefused) {
   const Channel channel = Open();
-  const auto answer_to = [&](const std::function<void(local::Packet&)>& spoil) {
-    local::Packet packet = Prepare(channel, wire::kLookup, 0);
+  const auto answer_to = [&](const std::function<void(shm::Packet&)>& spoil) {
+    shm::Packet packet = Prepare(channel, wire::kLookup, 0);
     spoil(packet);
-    EXPECT_TRUE(local::Send(channel.socket, packet));
+    EXPECT_TRUE(shm::Send(channel.socket, packet));
     return static_cast<absl::StatusCode>(
-        Await(channel.socket).value_or(local::Packet{.code = 2}).code);
+        Await(channel.socket).value_or(shm::Packet{.code = 2}).code);
   };
   using enum absl::StatusCode;
-  EXPECT_EQ(answer_to([](local::Packet&) {}), kOk);
+  EXPECT_EQ(answer_to([](shm::Packet&) {}), kOk);
   EXPECT_EQ(answer_to([](auto& p) {
-              p.fragments[0] = {local::kBufferBytes - 1, 2};
+              p.fragments[0] = {shm::kBufferBytes - 1, 2};
             }),
             kInvalidArgument);
   EXPECT_EQ(answer_to([](auto& p) { p.fragments[0] = {8, UINT32_MAX}; }), kInvalidArgument);
@@ -206,28 +206,28 @@ TEST_F(SharedMemory, PacketsThatPointOutsideTheBufferOrAtControlCallsAreRefused)
   EXPECT_EQ(answer_to([](auto& p) { p.SetText(wire::kDropTable); }), kUnimplemented);
   // No room is left behind this request, so the client is told to use gRPC.
   EXPECT_EQ(answer_to([](auto& p) {
-              p.fragments[p.fragment_count++] = {local::kBufferBytes, 0};
+              p.fragments[p.fragment_count++] = {shm::kBufferBytes, 0};
             }),
             kUnavailable);
 }
 
 TEST_F(SharedMemory, APlaceOutsideTheOutputFileIsRefused) {
   const Channel channel = Open();
-  const Descriptor outputs = local::CreateFile(local::kOutputBytes);
+  const Descriptor outputs = shm::CreateFile(shm::kOutputBytes);
   for (const uint32_t beyond : {0, 1}) {
     v1::LookupRequest request;
     request.set_generation(report_.layout->generation);
     request.add_parts()->set_table_id(table_.id());
     request.mutable_parts(0)->set_id_count(1);
     request.set_ids(std::string(8, 0));
-    const uint32_t place = local::kOutputBytes / sizeof(float) - 4 + beyond;
+    const uint32_t place = shm::kOutputBytes / sizeof(float) - 4 + beyond;
     request.set_places(&place, sizeof(place));
-    EXPECT_TRUE(request.SerializeToArray(channel.buffer.get(), local::kBufferBytes));
-    local::Packet packet{.fragment_count = 1,
-                         .fragments = {{{0, static_cast<uint32_t>(request.ByteSizeLong())}}}};
+    EXPECT_TRUE(request.SerializeToArray(channel.buffer.get(), shm::kBufferBytes));
+    shm::Packet packet{.fragment_count = 1,
+                       .fragments = {{{0, static_cast<uint32_t>(request.ByteSizeLong())}}}};
     packet.SetText(wire::kLookup);
-    ASSERT_TRUE(local::Send(channel.socket, packet, outputs));
-    EXPECT_EQ(Await(channel.socket).value_or(local::Packet{.code = 2}).code, beyond == 0 ? 0 : 3);
+    ASSERT_TRUE(shm::Send(channel.socket, packet, outputs));
+    EXPECT_EQ(Await(channel.socket).value_or(shm::Packet{.code = 2}).code, beyond == 0 ? 0 : 3);
   }
 }
 
@@ -299,10 +299,10 @@ TEST_F(SharedOutput, AfterAForkEachSideHasItsOwn) {
 }
 
 TEST_F(SharedMemory, ABufferThatCouldShrinkIsRefused) {
-  const Descriptor socket = local::Connect(name_);
+  const Descriptor socket = shm::Connect(name_);
   const Descriptor file(memfd_create("unsealed", MFD_CLOEXEC));
-  ASSERT_EQ(ftruncate(file.get(), local::kBufferBytes), 0);
-  ASSERT_TRUE(local::Send(socket, local::Packet(), file));
+  ASSERT_EQ(ftruncate(file.get(), shm::kBufferBytes), 0);
+  ASSERT_TRUE(shm::Send(socket, shm::Packet(), file));
   EXPECT_FALSE(Await(socket).has_value());
 }
 

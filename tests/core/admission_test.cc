@@ -1,4 +1,4 @@
-#include "server/cluster/admission.h"
+#include "server/rpc/admission.h"
 
 #include <deque>
 #include <random>

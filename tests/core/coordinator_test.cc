@@ -1,5 +1,5 @@
 // Control operations among shards in one process, over links that can be cut.
-#include "server/cluster/coordinator.h"
+#include "server/coordinator/coordinator.h"
 
 #include <array>
 #include <atomic>

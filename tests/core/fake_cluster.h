@@ -8,7 +8,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "server/cluster/coordinator.h"
+#include "server/coordinator/coordinator.h"
 
 namespace embank::test {
 

@@ -6,7 +6,7 @@
 #include <random>
 #include <thread>
 
-#include "server/cluster/rebalance_plan.h"
+#include "server/coordinator/rebalance_plan.h"
 #include "tests/core/fake_cluster.h"
 #include "tests/support/matchers.h"
 

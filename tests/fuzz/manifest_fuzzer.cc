@@ -2,7 +2,7 @@
 // folder, and can be written and read again.
 #include <cstdlib>
 
-#include "io/manifest.h"
+#include "io/checkpoint/manifest.h"
 
 extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   std::string text(reinterpret_cast<const char*>(data), size);

@@ -7,7 +7,7 @@
 
 #include <spdlog/spdlog.h>
 
-#include "common/exhaustion.h"
+#include "common/base/exhaustion.h"
 #include "server/rpc/methods.h"
 
 namespace embank {

@@ -7,8 +7,8 @@
 
 #include <absl/strings/match.h>
 
-#include "common/status_macros.h"
-#include "io/matrix_reader.h"
+#include "common/base/status_macros.h"
+#include "io/vectors/matrix_reader.h"
 
 namespace embank::io {
 namespace {

@@ -7,8 +7,8 @@
 #include <string>
 #include <thread>
 
-#include "common/deadline.h"
-#include "common/descriptor.h"
+#include "common/base/descriptor.h"
+#include "common/threads/deadline.h"
 #include "tests/support/test_cluster.h"
 
 namespace embank::test {

@@ -4,7 +4,7 @@
 #include <fstream>
 #include <string>
 
-#include "common/random_id.h"
+#include "common/base/random_id.h"
 
 namespace embank::test {
 

@@ -15,8 +15,8 @@
 #include <absl/strings/str_cat.h>
 #include <embank/cluster_status.h>
 
-#include "client/cluster.h"
-#include "common/deadline.h"
+#include "client/routing/cluster.h"
+#include "common/threads/deadline.h"
 #include "tests/support/scratch_directory.h"
 
 namespace embank::test {

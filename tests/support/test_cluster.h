@@ -10,7 +10,7 @@
 
 #include <embank/client.h>
 
-#include "cli/process.h"
+#include "cli/launcher/process.h"
 #include "tests/support/matchers.h"
 
 namespace embank::test {

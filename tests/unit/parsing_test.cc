@@ -1,7 +1,7 @@
 // What people type, and what they are shown.
-#include "cli/units.h"
-#include "common/address.h"
-#include "common/text.h"
+#include "cli/flags/units.h"
+#include "common/base/address.h"
+#include "common/base/text.h"
 #include "tests/support/matchers.h"
 
 namespace embank::test {

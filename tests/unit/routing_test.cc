@@ -7,7 +7,7 @@
 #include <random>
 #include <set>
 
-#include "client/batch_plan.h"
+#include "client/batch/batch_plan.h"
 #include "tests/support/property.h"
 
 namespace embank::test {

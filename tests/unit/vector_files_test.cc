@@ -6,10 +6,10 @@
 
 #include <absl/time/clock.h>
 
-#include "common/status_macros.h"
-#include "io/matrix_writer.h"
-#include "io/repeats.h"
-#include "io/safetensors.h"
+#include "common/base/status_macros.h"
+#include "io/base/safetensors.h"
+#include "io/vectors/matrix_writer.h"
+#include "io/vectors/repeats.h"
 #include "tests/support/matchers.h"
 #include "tests/support/scratch_directory.h"
 

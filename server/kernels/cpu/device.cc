@@ -4,9 +4,9 @@
 #include <cstring>
 #include <vector>
 
-#include "common/buffer.h"
-#include "common/pages.h"
-#include "common/prefetch.h"
+#include "common/base/buffer.h"
+#include "common/base/pages.h"
+#include "common/rows/prefetch.h"
 #include "server/kernels/cpu/kernels.h"
 
 namespace embank {

@@ -3,7 +3,7 @@
 #include <array>
 #include <variant>
 
-#include "common/prefetch.h"
+#include "common/rows/prefetch.h"
 
 // Highway compiles the rest of this file once for each instruction set.
 // clang-format off

@@ -1,8 +1,8 @@
 #include <type_traits>
 #include <variant>
 
+#include "common/base/overloaded.h"
 #include "common/cuda/launch.cuh"
-#include "common/overloaded.h"
 #include "server/kernels/cuda/kernels.h"
 
 namespace embank::cuda {

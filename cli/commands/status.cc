@@ -1,0 +1,156 @@
+#include <pthread.h>
+#include <unistd.h>
+
+#include <algorithm>
+#include <csignal>
+#include <functional>
+#include <iostream>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <absl/time/clock.h>
+#include <embank/cluster_status.h>
+
+#include "cli/commands/commands.h"
+#include "cli/commands/report.h"
+#include "cli/commands/text_table.h"
+#include "common/base/address.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
+#include "common/model/spec.h"
+#include "common/threads/deadline.h"
+
+namespace embank::cli {
+namespace {
+
+bool Answered(const ShardStatus& shard) { return shard.state != ShardState::kUnreachable; }
+
+// Whether waiting longer could change anything.
+bool Settled(const ShardStatus& shard) {
+  return Answered(shard) && shard.state != ShardState::kForming &&
+         shard.state != ShardState::kRestoring;
+}
+
+bool Usable(const ShardStatus& shard) {
+  return shard.state == ShardState::kReady || shard.state == ShardState::kBlank;
+}
+
+Json ToJson(const ClusterStatus& status) {
+  Json report = {{"shards", Json::array()}, {"tables", Json::array()}};
+  for (const ShardStatus& shard : status.shards) {
+    const auto if_known = [&](const auto& value) { return Answered(shard) ? Json(value) : Json(); };
+    Json tables = Json::array();
+    for (const TableShare& table : shard.tables) {
+      tables.push_back({{"name", table.name},
+                        {"stored_rows", table.stored_rows},
+                        {"memory_used", table.memory_used}});
+    }
+    report["shards"].push_back({{"address", shard.address},
+                                {"state", ToString(shard.state)},
+                                {"device", if_known(shard.device)},
+                                {"partitions", shard.partitions},
+                                {"memory_used", if_known(shard.memory_used)},
+                                {"memory_limit", if_known(shard.memory_limit)},
+                                {"tables", if_known(tables)},
+                                {"simd", if_known(shard.simd)},
+                                {"problem", shard.problem.empty() ? Json() : Json(shard.problem)}});
+  }
+  for (const TableStatus& table : status.tables) {
+    report["tables"].push_back(
+        {{"name", table.spec.name},
+         {"rows", table.spec.rows == kAnyKey ? Json() : Json(table.spec.rows)},
+         {"dim", table.spec.dim},
+         {"stored_rows", table.stored_rows},
+         {"step", table.step},
+         {"memory_used", table.memory_used},
+         {"grow", table.spec.grow},
+         {"dtype", ToString(table.spec.dtype)},
+         {"optimizer", ToString(table.spec.optimizer)}});
+  }
+  return report;
+}
+
+void PrintText(const ClusterStatus& status) {
+  TextTable shards = {{"SHARD", "STATE", "DEVICE", "PARTITIONS", "MEMORY"}};
+  std::vector<std::string> problems;
+  for (const ShardStatus& shard : status.shards) {
+    const std::string memory =
+        absl::StrCat(Bytes(shard.memory_used), " of ", Bytes(shard.memory_limit));
+    shards.push_back({shard.address, ToString(shard.state), Answered(shard) ? shard.device : "-",
+                      absl::StrCat(shard.partitions), Answered(shard) ? memory : "-"});
+    for (const TableShare& table : shard.tables)
+      shards.push_back({"  " + table.name, "", "", "", Bytes(table.memory_used)});
+    if (!shard.problem.empty()) problems.push_back(shard.problem);
+  }
+  Print(shards, std::cout);
+
+  TextTable tables = {{"TABLE", "ROWS", "STORED", "DIM", "DTYPE", "MEMORY", "STEP", "OPTIMIZER"}};
+  for (const auto& [spec, stored_rows, step, memory_used] : status.tables) {
+    tables.push_back({spec.name, RowsToString(spec.rows), absl::StrCat(stored_rows),
+                      absl::StrCat(spec.dim), ToString(spec.dtype), Bytes(memory_used),
+                      absl::StrCat(step), ToString(spec.optimizer)});
+  }
+  if (!status.tables.empty()) Print(tables, std::cout << '\n');
+  PrintNotes(problems);
+}
+
+// Shows the status again and again, until Ctrl-C.
+absl::StatusOr<int> Watch(const std::vector<std::string>& addresses, absl::Duration timeout,
+                          const StatusFlags& flags) {
+  if (!(flags.interval_seconds > 0))
+    return absl::InvalidArgumentError("--interval must be above zero");
+  sigset_t stop_signals;
+  sigemptyset(&stop_signals);
+  sigaddset(&stop_signals, SIGINT);
+  sigaddset(&stop_signals, SIGTERM);
+  pthread_sigmask(SIG_BLOCK, &stop_signals, nullptr);
+  const timespec interval =
+      absl::ToTimespec(std::min(absl::Seconds(flags.interval_seconds), kLongestWait));
+  const bool terminal = isatty(STDOUT_FILENO) != 0;
+  do {
+    EMBANK_ASSIGN_OR_RETURN(const ClusterStatus status,
+                            GetClusterStatus(addresses, timeout, flags.credentials));
+    if (flags.json) {
+      PrintJson(ToJson(status), -1);
+    } else {
+      std::cout << (terminal ? "\x1b[H\x1b[J" : "")
+                << absl::FormatTime("%F %T\n\n", absl::Now(), absl::LocalTimeZone());
+      PrintText(status);
+      std::cout << std::endl;
+    }
+  } while (std::cout && sigtimedwait(&stop_signals, nullptr, &interval) < 0);
+  return kDone;
+}
+
+}  // namespace
+
+absl::StatusOr<int> Status(const StatusFlags& flags) {
+  const std::vector<std::string> addresses = SplitAddresses(flags.cluster);
+  if (addresses.empty()) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("which shards? Give --cluster HOST:PORT,... or set ", kClusterVariable));
+  }
+  const double seconds = flags.timeout_seconds.value_or(flags.wait ? 30 : 2);
+  if (!(seconds > 0)) return absl::InvalidArgumentError("--timeout must be above zero");
+  if (flags.watch) return Watch(addresses, absl::Seconds(seconds), flags);
+  const Deadline deadline = After(absl::Seconds(seconds));
+  ClusterStatus status;
+  const auto all = [&](auto test) {
+    return std::all_of(status.shards.begin(), status.shards.end(), test);
+  };
+  constexpr absl::Duration kPause = absl::Milliseconds(100);
+  while (true) {
+    EMBANK_ASSIGN_OR_RETURN(status,
+                            GetClusterStatus(addresses, Until(deadline), flags.credentials));
+    // A last look with hardly any time left would find even healthy shards silent.
+    if (!flags.wait || all(Settled) || Until(deadline) < 4 * kPause) break;
+    absl::SleepFor(kPause);
+  }
+  flags.json ? PrintJson(ToJson(status)) : PrintText(status);
+
+  if (flags.wait && !all(Usable)) return absl::UnavailableError("not every shard is ready");
+  if (all(std::not_fn(Answered))) return absl::UnavailableError("no shard answered");
+  return kDone;
+}
+
+}  // namespace embank::cli

@@ -1,0 +1,45 @@
+#include "cli/flags/shard_flags.h"
+
+#include <algorithm>
+
+#include <absl/strings/ascii.h>
+#include <absl/strings/numbers.h>
+#include <absl/strings/strip.h>
+
+#include "cli/flags/units.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
+#include "common/model/layout.h"
+#include "common/rows/simd.h"
+#include "server/storage/host_memory.h"
+
+namespace embank::cli {
+
+absl::StatusOr<std::optional<int>> ParseDevice(const std::string& device) {
+  if (device == "cpu") return std::nullopt;
+  if (device == "cuda") return 0;
+  absl::string_view digits = device;
+  int index = 0;
+  if (absl::ConsumePrefix(&digits, "cuda:") &&
+      std::all_of(digits.begin(), digits.end(), absl::ascii_isdigit) &&
+      absl::SimpleAtoi(digits, &index)) {
+    return index;
+  }
+  return absl::InvalidArgumentError(Quote(device) + " is not a device; write cpu or cuda:N");
+}
+
+absl::Status CheckShardFlags(const ShardFlags& flags) {
+  if (flags.partitions != 0)
+    EMBANK_RETURN_IF_ERROR(About("--partitions", ValidatePartitionCount(flags.partitions)));
+  if (!flags.simd.empty()) EMBANK_RETURN_IF_ERROR(About("--simd", UseSimdTarget(flags.simd)));
+  if (flags.memory_limit.empty()) return absl::OkStatus();
+  return About("--memory-limit", ParseSize(flags.memory_limit, int64_t{1} << 40).status());
+}
+
+absl::StatusOr<int64_t> HostMemoryLimit(const ShardFlags& flags, int shards) {
+  EMBANK_ASSIGN_OR_RETURN(const HostMemory memory, ReadHostMemory());
+  if (flags.memory_limit.empty()) return DefaultMemoryLimit(memory.total, shards);
+  return ParseSize(flags.memory_limit, memory.total);
+}
+
+}  // namespace embank::cli

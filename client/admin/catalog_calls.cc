@@ -1,0 +1,176 @@
+#include "client/admin/catalog_calls.h"
+
+#include <algorithm>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <embank/interrupt.h>
+
+#include "client/admin/table_totals.h"
+#include "client/routing/attempts.h"
+#include "client/routing/control_call.h"
+#include "client/routing/maybe_applied.h"
+#include "common/base/random_id.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
+#include "common/model/spec.h"
+#include "common/transport/call.h"
+#include "common/wire/convert.h"
+#include "common/wire/methods.h"
+
+namespace embank::internal {
+namespace {
+
+enum class Asked { kCoordinator, kAll };
+
+// Whether the reports, which were made at slightly different times, count each partition once.
+bool AddUp(const std::vector<ShardReport>& reports) {
+  std::vector<int> holders(reports[0].layout->owners.size());
+  for (const ShardReport& report : reports) {
+    const Layout& layout = *report.layout;
+    for (size_t partition = 0; partition < std::min(holders.size(), layout.owners.size());
+         ++partition)
+      holders[partition] +=
+          layout.members[layout.owners[partition]].instance == report.instance ? 1 : 0;
+  }
+  return std::count(holders.begin(), holders.end(), 1) == std::ssize(holders);
+}
+
+// The coordinator's comes first. Empty if the calls must be made again.
+absl::StatusOr<std::vector<ShardReport>> DescribeOnce(Attempts& attempts, Asked asked,
+                                                      const wire::Message& request) {
+  const std::shared_ptr<const Cluster> cluster = attempts.cluster();
+  std::vector<wire::Call> calls = {{&cluster->coordinator(), request}};
+  for (uint32_t member = 0; asked == Asked::kAll && member < cluster->endpoints.size(); ++member) {
+    if (member != cluster->layout.coordinator && cluster->layout.HasPartitions(member))
+      calls.push_back({cluster->endpoints[member].get(), request});
+  }
+  EMBANK_RETURN_IF_ERROR(attempts.Call(wire::kDescribe, calls));
+  std::vector<ShardReport> reports;
+  if (!wire::WorstError(calls).ok()) return reports;
+  for (const wire::Call& call : calls) {
+    v1::DescribeReply reply;
+    EMBANK_RETURN_IF_ERROR(wire::DecodeReply(call, reply).status());
+    EMBANK_ASSIGN_OR_RETURN(reports.emplace_back(), wire::FromProto(reply));
+    if (!reports.back().layout) return std::vector<ShardReport>();  // It was only just joining.
+  }
+  return reports;
+}
+
+// An empty `name` asks about all tables. The coordinator has the last word on which there are.
+absl::StatusOr<std::vector<TableReport>> Describe(Router& router, Asked asked,
+                                                  const std::string& name) {
+  v1::DescribeRequest request;
+  request.set_generation(router.generation());
+  request.set_table_name(name);
+  for (Attempts attempts(router);;) {
+    EMBANK_ASSIGN_OR_RETURN(const std::vector<ShardReport> reports,
+                            DescribeOnce(attempts, asked, wire::Encode(request)));
+    for (const ShardReport& report : reports) router.Learn(*report.layout);
+    if (!reports.empty()) {
+      const Layout& layout = *reports[0].layout;
+      if (layout.members[layout.coordinator].instance == reports[0].instance &&
+          (asked == Asked::kCoordinator || AddUp(reports)))
+        return TableTotals(reports[0], reports);
+    }
+    EMBANK_RETURN_IF_ERROR(
+        attempts.Pause(absl::UnavailableError("the shards differ on who holds what")));
+  }
+}
+
+absl::StatusOr<TableReport> Find(Router& router, Asked asked, const std::string& name) {
+  EMBANK_RETURN_IF_ERROR(ValidateTableName(name));
+  const absl::StatusOr<std::vector<TableReport>> tables = Describe(router, asked, name);
+  EMBANK_RETURN_IF_ERROR(AboutTable(name, tables.status()));
+  if (tables->empty()) return absl::NotFoundError("there is no table " + Quote(name));
+  return tables->front();
+}
+
+// Settles a creation that ran into `obstacle`. It is OK if the table was finished just in time.
+absl::Status CancelCreation(Router& router, v1::CreateTableRequest request,
+                            const absl::Status& obstacle) {
+  const InterruptScope even_if_interrupted([] { return false; });
+  request.set_cancel(true);
+  request.set_wait_ms(0);
+  Router brief(router, absl::Milliseconds(400));
+  const Outcome outcome = RunOnCoordinator(brief, wire::kCreateTable, wire::Encode(request));
+  const absl::Status failure = AboutTable(request.table().spec().name(), obstacle);
+  if (!outcome.done) return MarkMaybeApplied(failure, "the table may have been created");
+  if (!absl::IsCancelled(outcome.status)) return outcome.status;
+  return {failure.code(), absl::StrCat(failure.message(), "; the table was not created")};
+}
+
+}  // namespace
+
+absl::StatusOr<TableReport> CreateTable(Router& router, const TableSpec& spec,
+                                        CreateOptions options) {
+  EMBANK_ASSIGN_OR_RETURN(TableSpec resolved, ResolveSpec(spec));
+  if (options.exist_ok && options.replace) {
+    return AboutTable(spec.name, absl::InvalidArgumentError("set exist_ok or replace, not both"));
+  }
+  const TableEntry entry{RandomId(), std::move(resolved)};
+  const absl::Status created = CreateEntry(router, entry, options);
+  // So that a model's own code opens its tables where it may only read.
+  if (options.exist_ok && absl::IsPermissionDenied(created)) {
+    absl::StatusOr<TableReport> found = FindTable(router, spec.name);
+    if (found.ok() && found->entry.spec != entry.spec) {
+      return absl::AlreadyExistsError(
+          absl::StrCat("table ", Quote(spec.name), " already exists with ",
+                       DescribeDifference(found->entry.spec, entry.spec)));
+    }
+    return found;
+  }
+  EMBANK_RETURN_IF_ERROR(created);
+  if (options.exist_ok) return FindTable(router, spec.name);
+  return TableReport{.entry = entry, .step = 0, .stored_rows = entry.spec.grow ? 0 : spec.rows};
+}
+
+absl::Status CreateEntry(Router& router, const TableEntry& entry, CreateOptions options) {
+  v1::CreateTableRequest request;
+  request.set_generation(router.generation());
+  *request.mutable_table() = wire::ToProto(entry);
+  request.set_exist_ok(options.exist_ok);
+  request.set_replace(options.replace);
+  request.set_wait_ms(ControlWaitMs(router.timeout()));
+  const Outcome outcome = RunOnCoordinator(router, wire::kCreateTable, wire::Encode(request));
+  return outcome.done ? outcome.status : CancelCreation(router, request, outcome.status);
+}
+
+Outcome CommitTables(Router& router, const std::vector<uint64_t>& table_ids, Commit how) {
+  v1::CommitRequest request;
+  request.set_generation(router.generation());
+  request.mutable_table_ids()->Add(table_ids.begin(), table_ids.end());
+  request.set_replace(how == Commit::kReplacing);
+  request.set_renew(how == Commit::kNotYet);
+  request.set_wait_ms(ControlWaitMs(router.timeout()));
+  return RunOnCoordinator(router, wire::kCommit, wire::Encode(request));
+}
+
+absl::StatusOr<TableReport> FindTable(Router& router, const std::string& name) {
+  return Find(router, Asked::kAll, name);
+}
+
+absl::StatusOr<std::vector<TableReport>> ListTables(Router& router) {
+  return Describe(router, Asked::kAll, "");
+}
+
+absl::Status LearnLayout(Router& router) {
+  return Describe(router, Asked::kCoordinator, "").status();
+}
+
+absl::Status DropTable(Router& router, const std::string& name) {
+  EMBANK_ASSIGN_OR_RETURN(const TableReport table, Find(router, Asked::kCoordinator, name));
+  return DropEntry(router, table.entry);
+}
+
+absl::Status DropEntry(Router& router, const TableEntry& entry) {
+  v1::DropTableRequest request;
+  request.set_generation(router.generation());
+  request.set_table_id(entry.id);
+  request.set_wait_ms(ControlWaitMs(router.timeout()));
+  const Outcome outcome = RunOnCoordinator(router, wire::kDropTable, wire::Encode(request));
+  const absl::Status status = AboutTable(entry.spec.name, outcome.status);
+  return outcome.done ? status : MarkMaybeApplied(status, "the table may have been dropped");
+}
+
+}  // namespace embank::internal

@@ -1,0 +1,173 @@
+#include <algorithm>
+#include <optional>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <embank/cluster_status.h>
+
+#include "client/admin/table_totals.h"
+#include "client/routing/cluster.h"
+#include "common/base/status_macros.h"
+
+namespace embank {
+namespace {
+
+struct Answer {
+  std::string address;
+  absl::StatusOr<ShardReport> report;
+  bool shown = false;
+};
+
+void Ask(const internal::Endpoints& endpoints, absl::Duration timeout,
+         std::vector<Answer>& answers) {
+  auto reports = internal::Probe(endpoints, timeout);
+  for (size_t i = 0; i < endpoints.size(); ++i) {
+    answers.push_back({endpoints[i]->address(), std::move(reports[i])});
+  }
+}
+
+bool IsFrom(const Answer& answer, const Member& member) {
+  return answer.report.ok() && answer.report->instance == member.instance;
+}
+
+// The member's own answer, or else whatever was found at its address.
+Answer* FindAnswer(std::vector<Answer>& answers, const Member& member) {
+  Answer* at_address = nullptr;
+  for (Answer& answer : answers) {
+    if (IsFrom(answer, member)) return &answer;
+    if (answer.address == member.address) at_address = &answer;
+  }
+  return at_address;
+}
+
+// Of the first cluster that is found; or if all are blank, that one of them was last in.
+std::optional<Layout> LatestLayout(const std::vector<Answer>& answers) {
+  std::optional<Layout> latest;
+  for (const auto which : {&ShardReport::layout, &ShardReport::last_layout}) {
+    for (const Answer& answer : answers) {
+      if (!answer.report.ok()) continue;
+      const std::optional<Layout>& found = (*answer.report).*which;
+      if (found && (!latest || found->Follows(*latest))) latest = found;
+    }
+  }
+  return latest;
+}
+
+internal::Endpoints Unasked(const Layout& layout, std::vector<Answer>& answers,
+                            const wire::SharedSecurity& security) {
+  internal::Endpoints endpoints;
+  for (const Member& member : layout.members) {
+    if (FindAnswer(answers, member) == nullptr)
+      endpoints.push_back(std::make_shared<wire::Endpoint>(member.address, security));
+  }
+  return endpoints;
+}
+
+// `member` is the one expected to answer, or null for an address outside the layout.
+ShardStatus Judge(const Answer& answer, const Member* member) {
+  ShardStatus status;
+  status.address = answer.address;
+  if (!answer.report.ok()) {
+    status.problem = std::string(answer.report.status().message());
+    return status;
+  }
+  const ShardReport& report = *answer.report;
+  status.device = report.device;
+  status.simd = report.simd;
+  status.memory_used = report.memory_used;
+  status.memory_limit = report.memory_limit;
+  for (const TableReport& table : internal::TableTotals(report, {report})) {
+    status.tables.push_back({table.entry.spec.name, table.stored_rows, table.memory_used});
+  }
+  if (!report.failure.empty()) {
+    status.state = ShardState::kLost;
+    status.problem = absl::StrCat("shard ", answer.address, " ", report.failure);
+  } else if (member != nullptr && !IsFrom(answer, *member)) {
+    status.state = ShardState::kLost;
+    status.problem = absl::StrCat("shard ", answer.address, " restarted and lost its rows");
+  } else if (member != nullptr && report.restoring) {
+    status.state = ShardState::kRestoring;
+  } else if (member != nullptr) {
+    status.state = report.layout ? ShardState::kReady : ShardState::kForming;
+  } else if (report.layout) {
+    status.state = ShardState::kForeign;
+    status.problem = absl::StrCat("shard ", answer.address, " is in another cluster");
+  } else {
+    status.state = report.claimed ? ShardState::kForming : ShardState::kBlank;
+  }
+  return status;
+}
+
+void AddMembers(const Layout& layout, std::vector<Answer>& answers, ClusterStatus& status) {
+  std::vector<ShardReport> ready;
+  size_t catalog_holder = 0;  // The coordinator if it answered; any other member has a copy.
+  for (uint32_t index = 0; index < layout.members.size(); ++index) {
+    const Member& member = layout.members[index];
+    const Answer& found = *FindAnswer(answers, member);
+    ShardStatus& shard = status.shards.emplace_back(Judge(found, &member));
+    shard.partitions = std::ssize(layout.PartitionsOf(index));
+    for (Answer& answer : answers) {
+      answer.shown = answer.shown || IsFrom(answer, member) || answer.address == found.address;
+    }
+    if (shard.state != ShardState::kReady) continue;
+    if (index == layout.coordinator) catalog_holder = ready.size();
+    ready.push_back(*found.report);
+  }
+  if (ready.empty()) return;
+  for (const TableReport& table : internal::TableTotals(ready[catalog_holder], ready)) {
+    status.tables.push_back({table.entry.spec, table.stored_rows, table.step, table.memory_used});
+  }
+}
+
+}  // namespace
+
+std::string ToString(ShardState state) {
+  switch (state) {
+    case ShardState::kReady:
+      return "ready";
+    case ShardState::kBlank:
+      return "blank";
+    case ShardState::kForming:
+      return "forming";
+    case ShardState::kRestoring:
+      return "restoring";
+    case ShardState::kLost:
+      return "lost";
+    case ShardState::kUnreachable:
+      return "unreachable";
+    case ShardState::kForeign:
+      return "foreign";
+  }
+  return "unknown";
+}
+
+absl::StatusOr<ClusterStatus> GetClusterStatus(const std::vector<std::string>& addresses,
+                                               absl::Duration timeout,
+                                               const Credentials& credentials) {
+  EMBANK_ASSIGN_OR_RETURN(const wire::SharedSecurity security, wire::Resolve(credentials));
+  EMBANK_ASSIGN_OR_RETURN(const internal::Endpoints listed,
+                          internal::MakeEndpoints(addresses, security));
+  std::vector<Answer> answers;
+  Ask(listed, timeout, answers);
+  if (std::none_of(answers.begin(), answers.end(),
+                   [](const Answer& one) { return one.report.ok(); })) {
+    for (const Answer& answer : answers) {
+      if (absl::IsUnauthenticated(answer.report.status())) return answer.report.status();
+    }
+  }
+
+  ClusterStatus status;
+  std::optional<Layout> layout = LatestLayout(answers);
+  // A member may know of a later layout, and so of other members.
+  for (internal::Endpoints more; layout && !(more = Unasked(*layout, answers, security)).empty();) {
+    Ask(more, timeout, answers);
+    layout = LatestLayout(answers);
+  }
+  if (layout) AddMembers(*layout, answers, status);
+  for (const Answer& answer : answers) {
+    if (!answer.shown) status.shards.push_back(Judge(answer, nullptr));
+  }
+  return status;
+}
+
+}  // namespace embank

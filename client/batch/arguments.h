@@ -1,0 +1,62 @@
+// The arguments of the data calls, and the checks on their shapes.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <set>
+#include <span>
+#include <string>
+
+#include <absl/status/status.h>
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
+#include <embank/table.h>
+
+#include "client/batch/table_state.h"
+#include "common/base/text.h"
+
+namespace embank::internal {
+
+// Checks their number and their range.
+absl::Status CheckBatchIds(std::span<const int64_t> ids, const TableState& table);
+
+// The rows that a call is about: one for each ID, or one for each bag.
+struct Target {
+  std::shared_ptr<TableState> table;
+  std::span<const int64_t> ids;
+  std::optional<Bags> bags = {};
+
+  // Checks the IDs and the bags, and that the array called `name`, of `floats` floats, has the
+  // right number of rows. The rest may be used once this has passed.
+  absl::Status Check(const char* name, size_t floats) const;
+
+  std::span<const int64_t> offsets() const;  // One for each bag.
+  std::span<const float> weights() const;
+  size_t BagSize(size_t bag) const;
+  bool is_mean() const { return bags && bags->mode == BagMode::kMean; }
+};
+
+struct LookupArguments {
+  Target target;
+  std::span<float> out;
+};
+
+struct WriteArguments {
+  Target target;
+  std::span<const float> values;
+  std::optional<double> lr = {};
+};
+
+// Says which tables a failed call was about.
+template <typename Arguments>
+absl::Status AboutTables(std::span<const Arguments> all, const absl::Status& status) {
+  if (status.ok()) return status;
+  std::set<std::string> names;
+  for (const Arguments& arguments : all)
+    names.insert(Quote(arguments.target.table->entry.spec.name));
+  return About(absl::StrCat(names.size() == 1 ? "table " : "tables ", absl::StrJoin(names, ", ")),
+               status);
+}
+
+}  // namespace embank::internal

@@ -1,0 +1,27 @@
+#pragma once
+
+#include <atomic>
+#include <cstddef>
+#include <cstdint>
+#include <utility>
+
+#include "client/batch/batch_plan.h"
+#include "common/model/catalog.h"
+
+namespace embank::internal {
+
+// What all of one client's handles on a table share.
+struct TableState {
+  TableState(TableEntry table, uint64_t cluster) : entry(std::move(table)), generation(cluster) {}
+
+  size_t dim() const { return entry.spec.dim; }
+  size_t row_bytes() const { return dim() * sizeof(float); }
+
+  const TableEntry entry;
+  std::atomic<uint64_t> generation;  // In which `step` was last known.
+  std::atomic<int64_t> step = 0;     // The highest that this client has used or heard of.
+  std::atomic<int64_t> stored_rows = 0;
+  RecentIds recent_ids;
+};
+
+}  // namespace embank::internal

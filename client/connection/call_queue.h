@@ -1,0 +1,49 @@
+#pragma once
+
+#include <condition_variable>
+#include <cstdint>
+#include <functional>
+#include <future>
+#include <memory>
+#include <mutex>
+
+#include <absl/status/status.h>
+
+#include "common/threads/work_queue.h"
+
+namespace embank::internal {
+
+// Runs calls in the background. Thread-safe.
+//
+// When a call fails for want of a shard's answer, those waiting behind it fail too. Each would
+// otherwise sit out a timeout of its own, one after another.
+class CallQueue {
+ public:
+  explicit CallQueue(size_t max_threads) : work_(max_threads) {}
+
+  std::shared_future<absl::Status> Add(std::function<absl::Status()> call);
+
+  void WaitUntilEmpty();
+
+  // On a queue with one thread, waits for the calls added so far. Fails only if it is interrupted.
+  absl::Status WaitForEarlier();
+
+ private:
+  absl::Status Run(uint64_t number, const std::function<absl::Status()>& call);
+
+  std::mutex mutex_;  // Guards the next four.
+  uint64_t added_ = 0;
+  uint64_t ended_ = 0;
+  uint64_t doomed_through_ = 0;  // Calls up to this number were queued when failure_ happened.
+  absl::Status failure_;
+  std::condition_variable one_ended_;
+  WorkQueue work_;
+};
+
+struct PendingState {
+  std::shared_future<absl::Status> result;
+  std::shared_ptr<const void> connection;  // Kept alive here, never by the thread that it owns.
+  bool seen = false;
+};
+
+}  // namespace embank::internal

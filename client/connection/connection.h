@@ -1,0 +1,105 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <mutex>
+#include <span>
+#include <string>
+#include <vector>
+
+#include <absl/container/flat_hash_map.h>
+#include <absl/status/statusor.h>
+#include <embank/client.h>
+
+#include "client/batch/arguments.h"
+#include "client/connection/call_queue.h"
+#include "client/routing/router.h"
+#include "client/write/group_state.h"
+#include "client/write/writer_pool.h"
+#include "common/rows/merged_rows.h"
+
+namespace embank::internal {
+
+// What a Client, its copies and its tables share. Thread-safe.
+class Connection : public std::enable_shared_from_this<Connection> {
+ public:
+  static absl::StatusOr<std::shared_ptr<Connection>> Open(const std::vector<std::string>& addresses,
+                                                          ClientOptions options);
+
+  // Finds or forms the cluster at `addresses`, and uses it from now on.
+  absl::Status Join(const std::vector<std::string>& addresses);
+  void Use(Cluster cluster);
+  void Close();
+  absl::StatusOr<std::shared_ptr<Router>> router() const;
+
+  // The same, if the table is in it.
+  absl::StatusOr<std::shared_ptr<Router>> RouterOf(TableState& table);
+  // Those that it was opened with; or the members', once shards have been added or removed since.
+  std::vector<std::string> given_addresses() const;
+  const ClientOptions& options() const { return options_; }
+  std::vector<TableEntry> OpenTables() const;  // Those that have handles.
+  void WaitForBackgroundCalls();
+  WriterPool& writers() { return writers_; }
+  // Every change to rows comes after this, so that it overtakes no background write or prefetch.
+  absl::Status WaitForTurn();
+
+  // A handle on the table, brought up to date with `report`.
+  Table Adopt(const Router& router, const TableReport& report);
+
+  Buffer AllocateOutput(size_t bytes);
+
+  absl::Status Lookup(std::span<const LookupArguments> lookups);
+  absl::Status Write(std::span<const WriteArguments> writes, Merge merge);
+  absl::Status UpdateTogether(GroupState& group, std::span<const WriteArguments> writes);
+
+  // If the arguments are an error, that is the result.
+  Pending LookupAsync(absl::StatusOr<std::vector<LookupArguments>> lookups);
+  Pending Prefetch(absl::StatusOr<std::vector<LookupArguments>> lookups);
+  Pending WriteAsync(absl::StatusOr<std::vector<WriteArguments>> writes, Merge merge);
+  Pending UpdateTogetherAsync(std::shared_ptr<GroupState> group,
+                              absl::StatusOr<std::vector<WriteArguments>> writes);
+
+ private:
+  Connection(std::vector<std::string> addresses, ClientOptions options,
+             wire::SharedSecurity security)
+      : given_addresses_(std::move(addresses)),
+        options_(std::move(options)),
+        security_(std::move(security)) {}
+
+  // Carries a handle over a restore, if its table has come through that. Otherwise fails.
+  absl::Status CheckIsIn(Router& router, TableState& table);
+
+  template <typename Arguments>
+  absl::StatusOr<std::shared_ptr<Router>> RouterOfAll(std::span<const Arguments> all);
+  bool HasResharded() const;  // Needs mutex_.
+
+  absl::Status UpdateTogetherNow(GroupState& group, std::span<const WriteArguments> writes);
+  absl::Status WriteNow(std::span<const WriteArguments> writes, Merge merge);
+  Pending Start(CallQueue& queue, std::function<absl::Status()> call);
+
+  const std::vector<std::string> given_addresses_;
+  const ClientOptions options_;
+  const wire::SharedSecurity security_;
+  WriterPool writers_;
+  wire::SharedOutputs outputs_;
+
+  mutable std::mutex mutex_;  // Guards the next four.
+  std::shared_ptr<Router> router_;
+  std::vector<Member> first_members_;  // Of router_.
+  bool resharded_ = false;             // Under an earlier router.
+  absl::flat_hash_map<uint64_t, std::weak_ptr<TableState>> tables_;
+
+  CallQueue lookups_{8};
+  CallQueue writes_{1};  // One thread keeps them, and prefetches, in order.
+};
+
+// The way in to a Table's private parts, for the client's own code.
+struct TableAccess {
+  static Table Make(std::shared_ptr<Connection> connection, std::shared_ptr<TableState> state) {
+    return {std::move(connection), std::move(state)};
+  }
+  static Connection* ConnectionOf(const Table& table) { return table.connection_.get(); }
+  static const std::shared_ptr<TableState>& StateOf(const Table& table) { return table.state_; }
+};
+
+}  // namespace embank::internal

@@ -1,0 +1,134 @@
+#include "client/files/records.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+
+#include "client/batch/shard_request.h"
+#include "client/read/scan_call.h"
+#include "client/routing/attempts.h"
+#include "common/base/status_macros.h"
+#include "common/model/spec.h"
+#include "common/wire/methods.h"
+
+namespace embank::internal {
+namespace {
+
+// Few enough bytes to stay in cache, and to keep each process's buffers small. All of a growing
+// table's round may be one shard's, and each shard on this host has a buffer of its own.
+size_t RowsPerRound(const Router& router, const TableState& table) {
+  const size_t buffers = table.entry.spec.grow ? router.cluster()->endpoints.size() : 1;
+  const size_t bytes = std::min(size_t{4} << 20, (size_t{16} << 20) / buffers);
+  return std::max<size_t>(bytes / (WholeRecordBytes(table.entry.spec) + 64), 1);
+}
+
+// A request for each shard that holds some of the rows [begin, end) of `block`. Their `rows` are
+// the block's.
+std::vector<ShardRequest> Route(const io::RowBlock& block, size_t begin, size_t end,
+                                const TableState& table, const Cluster& lanes) {
+  const Layout& layout = lanes.layout;
+  const Partitioner partitioner = layout.partitioner();
+  std::vector<ShardRequest> requests;
+  requests.reserve(layout.members.size());
+  for (size_t member = 0; member < layout.members.size(); ++member)
+    requests.push_back({member, {{0, {}}}});
+  for (size_t row = begin; row < end; ++row) {
+    ShardRequest& request = requests[layout.owners[partitioner.Partition(block.Id(row))]];
+    request.parts[0].share.ids.push_back(block.Id(row));
+    request.parts[0].share.rows.push_back(static_cast<uint32_t>(row));
+  }
+  for (ShardRequest& request : requests)
+    request.value_bytes = request.parts[0].share.ids.size() * WholeRecordBytes(table.entry.spec);
+  std::erase_if(requests, [&](const ShardRequest& request) {
+    return request.value_bytes == 0 || !lanes.endpoints[request.member];
+  });
+  return requests;
+}
+
+absl::Status ReadRange(Delivery& delivery, TableState& table, size_t begin, size_t end,
+                       io::RowBlock& block) {
+  const size_t record_bytes = WholeRecordBytes(table.entry.spec);
+  const std::shared_ptr<const Cluster> lanes = delivery.lanes();
+  const std::vector<ShardRequest> requests = Route(block, begin, end, table, *lanes);
+  std::vector<wire::Call> calls;
+  for (const ShardRequest& request : requests) {
+    v1::LookupRequest header;
+    header.set_generation(lanes->layout.generation);
+    calls.push_back(
+        MakeCall(*lanes, request, std::array{&table}, header, [](wire::MessageWriter&, bool) {}));
+  }
+  EMBANK_RETURN_IF_ERROR(delivery.Call(wire::kReadRecords, calls));
+  for (size_t i = 0; i < calls.size(); ++i) {
+    if (!calls[i].reply.ok()) continue;
+    v1::LookupReply reply;
+    EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::DecodeReply(calls[i], reply));
+    if (arrays.values.remaining() != requests[i].value_bytes) {
+      return absl::InternalError(absl::StrCat("shard ", calls[i].endpoint->address(),
+                                              " sent records that do not match their IDs"));
+    }
+    const Share& share = requests[i].parts[0].share;
+    const std::vector<const std::byte*> records =
+        arrays.values.Rows(share.ids.size(), record_bytes);
+    for (size_t j = 0; j < records.size(); ++j) block.Put(share.rows[j], share.ids[j], records[j]);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteRange(Delivery& delivery, TableState& table, size_t begin, size_t end,
+                        const io::RowBlock& block, const v1::WriteRequest& numbers) {
+  const size_t record_bytes = WholeRecordBytes(table.entry.spec);
+  const std::shared_ptr<const Cluster> lanes = delivery.lanes();
+  std::vector<wire::Call> calls;
+  for (const ShardRequest& request : Route(block, begin, end, table, *lanes)) {
+    const auto add_records = [&](wire::MessageWriter& message, bool /*is_local*/) {
+      wire::ArrayWriter records = message.AddArray(wire::Field::kValues, request.value_bytes);
+      for (uint32_t row : request.parts[0].share.rows)
+        block.Get(row, records.Reserve(record_bytes));
+    };
+    v1::WriteRequest header = numbers;
+    calls.push_back(MakeCall(*lanes, request, std::array{&table}, header, add_records));
+  }
+  return delivery.Call(wire::kWriteRecords, calls);
+}
+
+}  // namespace
+
+absl::Status ReadBlock(Router& router, TableState& table, ScanPlace& place, io::RowBlock& block) {
+  const TableSpec& spec = table.entry.spec;
+  const size_t end =
+      spec.grow ? block.capacity() : std::min<size_t>(block.capacity(), spec.rows - block.first_id);
+  while (block.rows < end && !place.ended) {
+    const size_t count = std::min(end - block.rows, RowsPerRound(router, table));
+    if (spec.grow) {
+      EMBANK_RETURN_IF_ERROR(ScanSome(router, table.entry, Scanned::kWholeRecords, count, place,
+                                      [&](auto ids, auto records) {
+                                        for (size_t i = 0; i < ids.size(); ++i)
+                                          block.Put(block.rows++, ids[i], records[i]);
+                                      }));
+    } else {
+      for (Delivery delivery(router); !delivery.done();)
+        EMBANK_RETURN_IF_ERROR(ReadRange(delivery, table, block.rows, block.rows + count, block));
+      block.rows += count;
+    }
+  }
+  return absl::OkStatus();
+}
+
+absl::Status WriteBlock(Router& router, TableState& table, const io::RowBlock& block,
+                        WriterPool::Lease& writer) {
+  v1::WriteRequest header;
+  header.set_generation(router.generation());
+  header.set_writer(writer.id());
+  const size_t count = RowsPerRound(router, table);
+  for (size_t begin = 0; begin < block.rows; begin += count) {
+    header.set_sequence(writer.NextSequence());
+    for (Delivery delivery(router); !delivery.done();)
+      EMBANK_RETURN_IF_ERROR(
+          WriteRange(delivery, table, begin, std::min(begin + count, block.rows), block, header));
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace embank::internal

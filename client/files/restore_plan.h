@@ -1,0 +1,32 @@
+// Which shards a restore goes onto, and whether it fits them. Nothing here changes a shard.
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "client/routing/cluster.h"
+#include "io/checkpoint/manifest.h"
+
+namespace embank::internal {
+
+struct RestorePlan {
+  Cluster cluster;                  // In its new generation.
+  std::vector<ShardReport> shards;  // As they are now, in the order of the new members.
+  std::vector<TableEntry> known;    // The tables that the old cluster lists, staged ones too.
+  bool keeps_other_tables = false;
+};
+
+// A whole cluster stays as it is if `addresses` are all in it. Otherwise the new one is exactly
+// those shards. `own` is the caller's layout.
+absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresses,
+                                        const Cluster& own, const io::Manifest& manifest,
+                                        absl::Duration timeout);
+
+// `rows` has, for each of the manifest's tables, how many each new member gets.
+absl::Status CheckRoom(const RestorePlan& plan, const io::Manifest& manifest,
+                       const std::vector<std::vector<int64_t>>& rows);
+
+}  // namespace embank::internal

@@ -1,0 +1,95 @@
+#include "client/read/scan_call.h"
+
+#include <algorithm>
+
+#include <absl/strings/str_cat.h>
+
+#include "client/batch/batch_plan.h"
+#include "client/routing/attempts.h"
+#include "common/base/status_macros.h"
+#include "common/model/spec.h"
+#include "common/transport/call.h"
+#include "common/wire/methods.h"
+#include "embank/v1/shard.pb.h"
+
+namespace embank::internal {
+
+namespace {
+
+// Those that are left from `place` on, and are on the same shard as it.
+void ListPartitions(const Layout& layout, const ScanPlace& place, v1::ScanRequest& request) {
+  for (uint32_t partition = place.partition; partition < layout.owners.size(); ++partition) {
+    if (!place.scanned[partition] && layout.owners[partition] == layout.owners[place.partition])
+      request.add_partitions(partition);
+  }
+}
+
+void MoveOn(const v1::ScanRequest& request, const v1::ScanReply& reply, ScanPlace& place) {
+  for (const uint32_t partition : request.partitions())
+    place.scanned[partition] = !reply.has_next() || partition < reply.next().partition();
+  place.cursor = reply.next().cursor();
+  place.partition =
+      reply.has_next()
+          ? reply.next().partition()
+          : std::find(place.scanned.begin(), place.scanned.end(), false) - place.scanned.begin();
+  place.ended = place.partition >= place.scanned.size();
+}
+
+struct Answered {
+  std::shared_ptr<const Cluster> cluster;  // It keeps the call's endpoint alive.
+  wire::Call call;
+};
+
+// Sets the request's partitions too.
+absl::StatusOr<Answered> Ask(Router& router, const ScanPlace& place, size_t row_bytes,
+                             v1::ScanRequest& request) {
+  for (Attempts attempts(router);;) {
+    const std::shared_ptr<const Cluster> cluster = attempts.cluster();
+    request.clear_partitions();
+    ListPartitions(cluster->layout, place, request);
+    if (attempts.count() > 0) request.mutable_partitions()->Truncate(1);  // Others may be moving.
+    const uint32_t owner = cluster->layout.owners[place.partition];
+    wire::Call call{cluster->endpoints[owner].get()};
+    call.channel = cluster->LeaseChannel(owner);
+    call.request = wire::MessageWriter(call.channel).Finish(request);
+    call.reply_bytes = request.most() * row_bytes;
+    EMBANK_RETURN_IF_ERROR(attempts.Call(wire::kScan, {&call, 1}));
+    if (call.reply.ok()) return Answered{cluster, std::move(call)};
+  }
+}
+
+}  // namespace
+
+absl::Status ScanSome(Router& router, const TableEntry& table, Scanned form, size_t most,
+                      ScanPlace& place, RowVisitor visit) {
+  if (place.generation == 0)
+    place = {router.generation(), std::vector<bool>(router.cluster()->layout.owners.size())};
+  if (place.generation != router.generation())
+    return absl::AbortedError("a checkpoint was restored during the scan; start it again");
+  const size_t row_bytes =
+      form == Scanned::kFloats ? table.spec.dim * sizeof(float) : WholeRecordBytes(table.spec);
+  for (size_t count = 0; count == 0 && !place.ended;) {
+    v1::ScanRequest request;
+    request.set_generation(router.generation());
+    request.set_table_id(table.id);
+    request.mutable_from()->set_partition(place.partition);
+    request.mutable_from()->set_cursor(place.cursor);
+    request.set_most(std::min(most, UnitsPerPiece(row_bytes)));
+    request.set_records(form == Scanned::kWholeRecords);
+    EMBANK_ASSIGN_OR_RETURN(const Answered answered, Ask(router, place, row_bytes, request));
+    const wire::Call& call = answered.call;
+
+    v1::ScanReply reply;
+    EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::DecodeReply(call, reply));
+    count = arrays.ids.remaining() / sizeof(int64_t);
+    if (count > most || arrays.values.remaining() != count * row_bytes) {
+      return absl::InternalError(absl::StrCat("shard ", call.endpoint->address(),
+                                              " sent rows that do not match their IDs"));
+    }
+    if (count > 0) visit(arrays.ids.Read<int64_t>(count), arrays.values.Rows(count, row_bytes));
+    MoveOn(request, reply, place);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace embank::internal

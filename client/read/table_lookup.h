@@ -1,0 +1,53 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include "client/batch/arguments.h"
+#include "client/batch/batch_plan.h"
+#include "common/base/buffer.h"
+
+namespace embank::internal {
+
+// Assembles one lookup's output from the rows that the shards send.
+class TableLookup {
+ public:
+  // `arguments` have been checked, and outlive this.
+  TableLookup(const LookupArguments& arguments, const Layout& layout, bool pool_on_shards);
+
+  TableLookup(const TableLookup&) = delete;
+  TableLookup& operator=(const TableLookup&) = delete;
+
+  const BatchPlan& plan() const { return plan_; }
+
+  // Takes the rows that answer a share, whose `rows` are given as `meanings`.
+  void Accept(std::span<const uint32_t> meanings, std::span<const std::byte* const> rows);
+
+  // Where in the output, in floats, a shard may itself write the row for a `meaning`. Without bags.
+  size_t PlaceOf(uint32_t meaning) const {
+    return plan_.repeats().Of(meaning)[0] * target_.table->dim();
+  }
+
+  // In place of Accept, when the shard has done that.
+  void AcceptPlaced() { placed_ = true; }
+
+  // Call once every share has been accepted.
+  void Finish();
+
+ private:
+  void Place(std::span<const uint32_t> meanings, std::span<const std::byte* const> rows);
+  void FillRepeats();
+  void PoolDistinctRows();
+
+  const Target& target_;
+  const std::span<float> out_;
+  const std::vector<uint32_t> bags_;
+  const BatchPlan plan_;
+
+  Buffer distinct_rows_;  // With bags that are pooled here.
+  bool placed_ = false;
+};
+
+}  // namespace embank::internal

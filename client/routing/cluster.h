@@ -1,0 +1,58 @@
+#pragma once
+
+#include <memory>
+#include <string>
+#include <vector>
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include "common/model/catalog.h"
+#include "common/transport/endpoint.h"
+
+namespace embank::internal {
+
+using Endpoints = std::vector<std::shared_ptr<wire::Endpoint>>;
+
+// A cluster as one client reaches it, under one layout.
+struct Cluster {
+  Layout layout;
+  // One for each member. A shard that the client was given an address for is called at that
+  // address, which may be a tunnel or a proxy; the others at the layout's.
+  Endpoints endpoints;
+  absl::Duration timeout;
+  bool grpc_only = false;
+  Endpoints listed = {};  // What the client was given to join by, members or not.
+
+  // Null if the call must go over gRPC.
+  std::shared_ptr<wire::LocalChannel> LeaseChannel(size_t member) const {
+    return grpc_only ? nullptr : endpoints[member]->LeaseChannel();
+  }
+  std::vector<std::string> addresses() const;
+  wire::Endpoint& coordinator() const { return *endpoints[layout.coordinator]; }
+  const wire::SharedSecurity& security() const { return coordinator().security(); }
+
+  // Call it before the endpoints are shared among threads.
+  void TrySharedMemory() const;
+};
+
+// Finds the cluster that the shards at `addresses` belong to, or last did, or forms one if all are
+// blank.
+absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
+                                    const wire::SharedSecurity& security, absl::Duration timeout);
+
+absl::StatusOr<Endpoints> MakeEndpoints(const std::vector<std::string>& addresses,
+                                        const wire::SharedSecurity& security);
+
+using Reports = std::vector<absl::StatusOr<ShardReport>>;
+
+// What the layout of a cluster of these shards would say of them. Every report is OK.
+absl::StatusOr<std::vector<Member>> MembersOf(const Endpoints& listed, const Reports& reports);
+
+// Asks each shard once who it is, whether or not it is in a cluster.
+Reports Probe(const Endpoints& endpoints, absl::Duration timeout);
+
+// The same, but it waits for shards that are still starting, and fails unless all are sound.
+absl::StatusOr<Reports> ProbeAll(const Endpoints& endpoints, absl::Duration timeout);
+
+}  // namespace embank::internal

@@ -1,0 +1,112 @@
+#include "client/routing/router.h"
+
+#include <algorithm>
+#include <iterator>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include "common/model/outcome.h"
+#include "common/threads/deadline.h"
+#include "common/transport/call.h"
+#include "common/wire/convert.h"
+#include "common/wire/methods.h"
+
+namespace embank::internal {
+
+Router::Router(Cluster cluster, Transport transport)
+    : generation_(cluster.layout.generation),
+      timeout_(cluster.timeout),
+      transport_(transport),
+      listed_(cluster.listed) {
+  if (transport == Transport::kAuto) cluster.TrySharedMemory();
+  cluster_ = std::make_shared<const Cluster>(std::move(cluster));
+}
+
+Router::Router(const Router& other, absl::Duration timeout)
+    : generation_(other.generation_),
+      timeout_(timeout),
+      transport_(other.transport_),
+      listed_(other.listed_),
+      cluster_(other.cluster()) {}
+
+std::shared_ptr<const Cluster> Router::cluster() const {
+  std::lock_guard lock(mutex_);
+  return cluster_;
+}
+
+void Router::Learn(const Layout& layout) {
+  std::lock_guard lock(mutex_);
+  const Layout& known = cluster_->layout;
+  if (layout.generation != generation_ || layout.version <= known.version ||
+      layout.owners.size() != known.owners.size())
+    return;
+  Cluster next{layout, {}, cluster_->timeout};
+  for (const Member& member : layout.members) {
+    if (const std::optional<uint32_t> index = known.IndexOf(member.instance)) {
+      next.endpoints.push_back(cluster_->endpoints[*index]);
+      continue;
+    }
+    next.endpoints.push_back(
+        std::make_shared<wire::Endpoint>(member.address, cluster_->security()));
+    if (transport_ == Transport::kAuto) next.endpoints.back()->TrySharedMemory(member.instance);
+  }
+  cluster_ = std::make_shared<const Cluster>(std::move(next));
+}
+
+Router::Poll Router::Ask(const Layout& known, const Endpoints& shards, absl::Duration timeout) {
+  const auto has_later = [&] { return cluster()->layout.version > known.version; };
+  if (has_later()) return {.outdated = true};
+  Poll poll;
+  v1::DescribeRequest request;
+  request.set_without_tables(true);
+  const wire::Message message = wire::Encode(request);
+  std::vector<wire::Call> calls;
+  for (const auto& endpoint : shards) calls.push_back({endpoint.get(), message});
+  const auto learn = [&](const wire::Call& call) {
+    v1::DescribeReply reply;
+    if (!wire::DecodeReply(call, reply).ok()) return false;
+    if (const absl::StatusOr<ShardReport> report = wire::FromProto(reply); report.ok()) {
+      poll.heard_a_member |= report->layout && report->layout->generation == generation_;
+      if (const auto& layout = report->layout ? report->layout : report->last_layout)
+        Learn(*layout);
+    }
+    return has_later();
+  };
+  wire::CallAll(wire::kDescribe, calls,
+                {.timeout = timeout, .retry = wire::Retry::kNever, .ends_all = learn});
+  poll.outdated = has_later();
+  for (const wire::Call& call : calls) poll.missed_one |= IsTransient(call.reply.status());
+  return poll;
+}
+
+bool Router::Outdates(const Layout& known, const Endpoints& shards, absl::Duration timeout) {
+  return Ask(known, shards, timeout).outdated;
+}
+
+bool Router::OutdatesALoss(const Cluster& known, absl::Duration timeout) {
+  constexpr absl::Duration kForOneLook = absl::Seconds(2);
+  constexpr absl::Duration kOnceAMemberAgrees = absl::Milliseconds(500);  // It may lag behind.
+  Endpoints shards = known.endpoints;
+  std::copy_if(listed_.begin(), listed_.end(), std::back_inserter(shards), [&](const auto& one) {
+    return std::count(known.endpoints.begin(), known.endpoints.end(), one) == 0;
+  });
+  const Deadline soon = After(kOnceAMemberAgrees);
+  for (Deadline deadline = After(timeout);;) {
+    const Poll poll = Ask(known.layout, shards, std::min(kForOneLook, Until(deadline)));
+    if (poll.heard_a_member) deadline = std::min(deadline, soon);
+    if (poll.outdated || !poll.missed_one || Clock::now() >= deadline) return poll.outdated;
+    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  }
+}
+
+std::shared_ptr<const Cluster> Router::Refresh() {
+  constexpr int kMostLooks = 4;  // While partitions move, there is always a later one.
+  for (int look = 0; look < kMostLooks; ++look) {
+    const std::shared_ptr<const Cluster> known = cluster();
+    if (!Outdates(known->layout, known->endpoints, std::min(timeout_ / 4, absl::Seconds(1)))) break;
+  }
+  return cluster();
+}
+
+}  // namespace embank::internal

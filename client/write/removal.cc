@@ -1,0 +1,121 @@
+#include "client/write/removal.h"
+
+#include <algorithm>
+#include <array>
+#include <utility>
+
+#include <absl/functional/function_ref.h>
+
+#include "client/batch/arguments.h"
+#include "client/batch/shard_request.h"
+#include "client/routing/attempts.h"
+#include "client/routing/maybe_applied.h"
+#include "common/base/exhaustion.h"
+#include "common/base/status_macros.h"
+#include "common/model/spec.h"
+#include "common/transport/call.h"
+#include "common/wire/methods.h"
+
+namespace embank::internal {
+namespace {
+
+constexpr uint32_t kEvictionRounds = 256;
+
+// Adds up rounds of calls that remove rows.
+class Removal {
+ public:
+  absl::Status Send(const char* method, std::vector<wire::Call> calls, Delivery& delivery) {
+    unrefused_calls_ += calls.size();
+    const absl::Status status = delivery.Call(method, calls);
+    for (const wire::Call& call : calls) unrefused_calls_ -= call.refused ? 1 : 0;
+    EMBANK_RETURN_IF_ERROR(status);
+    for (const wire::Call& call : calls) {
+      if (!call.reply.ok()) continue;
+      v1::RemoveReply reply;
+      EMBANK_RETURN_IF_ERROR(wire::DecodeReply(call, reply).status());
+      removed_ += reply.removed();
+    }
+    return absl::OkStatus();
+  }
+
+  // The result of the rounds that `send_all` sends.
+  absl::StatusOr<int64_t> Run(const TableState& table,
+                              absl::FunctionRef<absl::Status()> send_all) const {
+    EMBANK_RETURN_IF_ERROR(CheckGrows(table.entry.spec));
+    const absl::Status status =
+        AboutTable(table.entry.spec.name, CatchExhaustion("the client", send_all));
+    if (status.ok()) return removed_;
+    return unrefused_calls_ > 0 ? MarkMaybeApplied(status, "some rows may have been removed")
+                                : status;
+  }
+
+ private:
+  int64_t removed_ = 0;
+  size_t unrefused_calls_ = 0;
+};
+
+}  // namespace
+
+absl::StatusOr<int64_t> DeleteRows(Router& router, TableState& table, std::span<const int64_t> ids,
+                                   WriterPool& writers) {
+  Removal removal;
+  return removal.Run(table, [&] {
+    EMBANK_RETURN_IF_ERROR(CheckBatchIds(ids, table));
+    const BatchPlan plan({ids, table.row_bytes()}, router.cluster()->layout, false,
+                         table.recent_ids);
+    const std::array plans = {&plan};
+    WriterPool::Lease writer(writers);
+    for (const Piece& piece : CutIntoPieces(plans)) {
+      const uint64_t sequence = writer.NextSequence();
+      for (Delivery delivery(router); !delivery.done();) {
+        const std::shared_ptr<const Cluster> lanes = delivery.lanes();
+        std::vector<wire::Call> calls;
+        for (const ShardRequest& request : RoutePiece(piece, plans, *lanes, EmptyParts::kNone)) {
+          v1::WriteRequest header;
+          header.set_generation(router.generation());
+          header.set_writer(writer.id());
+          header.set_sequence(sequence);
+          calls.push_back(MakeCall(*lanes, request, std::array{&table}, header,
+                                   [](wire::MessageWriter&, bool) {}));
+        }
+        EMBANK_RETURN_IF_ERROR(removal.Send(wire::kDelete, std::move(calls), delivery));
+      }
+    }
+    return absl::OkStatus();
+  });
+}
+
+absl::StatusOr<int64_t> EvictRows(Router& router, const TableState& table, int64_t idle_steps,
+                                  WriterPool& writers) {
+  Removal removal;
+  return removal.Run(table, [&] {
+    EMBANK_RETURN_IF_ERROR(ValidateIdleSteps(idle_steps));
+    WriterPool::Lease writer(writers);
+    v1::EvictRequest request;
+    request.set_generation(router.generation());
+    request.set_table_id(table.entry.id);
+    request.set_writer(writer.id());
+    request.set_step(table.step);
+    request.set_idle_steps(idle_steps);
+    // A small table takes one round, and a large one as many as keep each well within a timeout.
+    const uint32_t partitions = router.cluster()->layout.partitioner().partitions();
+    const auto rounds =
+        static_cast<uint32_t>(std::clamp<int64_t>(table.stored_rows >> 20, 1, kEvictionRounds));
+    const uint32_t width = (partitions + rounds - 1) / rounds;
+    for (const bool pack : {false, true}) {
+      request.set_pack(pack);
+      for (uint32_t begin = 0; begin < partitions; begin += width) {
+        request.set_sequence(writer.NextSequence());
+        for (Delivery delivery(router, begin, std::min(begin + width, partitions));
+             !delivery.done();) {
+          const std::shared_ptr<const Cluster> lanes = delivery.lanes();
+          EMBANK_RETURN_IF_ERROR(
+              removal.Send(wire::kEvict, CallForEachLane(*lanes, request), delivery));
+        }
+      }
+    }
+    return absl::OkStatus();
+  });
+}
+
+}  // namespace embank::internal

@@ -1,0 +1,78 @@
+// The tables of one write, and their rows as they go into requests.
+#pragma once
+
+#include <memory>
+#include <span>
+#include <vector>
+
+#include <embank/client.h>
+
+#include "client/batch/arguments.h"
+#include "client/batch/shard_request.h"
+#include "client/write/table_write.h"
+#include "common/wire/convert.h"
+
+namespace embank::internal {
+
+class WriteBatch {
+ public:
+  // A request that lacks only its header.
+  struct Draft {
+    ShardRequest request;
+    wire::Endpoint* endpoint;
+    std::shared_ptr<wire::LocalChannel> channel;
+    google::protobuf::RepeatedPtrField<v1::Part> parts = {};
+    wire::MessageWriter message{channel};
+  };
+
+  // `dtype` is that of the values as they travel.
+  WriteBatch(Merge merge, DType dtype) : merge_(merge), dtype_(dtype) {}
+
+  // Checks all but the sums of the gradients. `all` must outlive this.
+  absl::Status Prepare(std::span<const WriteArguments> all, const Layout& layout, bool may_pool);
+
+  std::span<const WriteArguments> arguments() const { return all_; }
+
+  // These two have an entry for each table.
+  std::span<TableState* const> tables() const { return tables_; }
+  std::span<const BatchPlan* const> plans() const { return plans_; }
+
+  // Fails if a sum is not finite.
+  absl::StatusOr<std::vector<Draft>> Fill(const Piece& piece, const Cluster& cluster,
+                                          EmptyParts empty_parts) const;
+
+  // The call for `draft`, which keeps only its request. `steps` has an entry for each table.
+  template <typename Header>
+  wire::Call Finish(Draft& draft, Header header, std::span<const int64_t> steps) const {
+    SetSteps(draft, steps);
+    header.mutable_parts()->Swap(&draft.parts);
+    header.set_values_dtype(wire::ToProto(dtype_));
+    return {draft.endpoint, std::move(draft.message).Finish(header), 0, std::move(draft.channel),
+            draft.request.member};
+  }
+
+  // Catches up with the steps in the replies that have come.
+  void NoteSteps(std::span<const Draft> drafts, std::span<const wire::Call> calls) const;
+
+ private:
+  // Some of a share's rows, and where they go.
+  struct Block {
+    size_t plan;
+    std::span<const uint32_t> meanings;
+    std::byte* out;
+  };
+
+  void CutIntoBlocks(const ShardRequest::Part& part, wire::ArrayWriter& values,
+                     std::vector<Block>& blocks) const;
+  absl::Status FillBlock(const Block& block) const;
+  void SetSteps(Draft& draft, std::span<const int64_t> steps) const;
+
+  const Merge merge_;
+  const DType dtype_;
+  std::span<const WriteArguments> all_;
+  std::vector<std::unique_ptr<TableWrite>> writes_;
+  std::vector<const BatchPlan*> plans_;
+  std::vector<TableState*> tables_;
+};
+
+}  // namespace embank::internal

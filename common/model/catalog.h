@@ -1,0 +1,71 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <embank/table_spec.h>
+
+#include "common/model/layout.h"
+
+namespace embank {
+
+struct TableEntry {
+  uint64_t id = 0;  // Random, so that a late write misses a table re-created under the same name.
+  TableSpec spec;   // Its seed is set.
+  // It is being restored or imported. Until that is committed it is not listed, and does not hold
+  // its name.
+  bool staged = false;
+  int64_t first_step = 0;
+};
+
+// One partition on its way from its owner to another member. Only the sender says how it ended.
+struct Move {
+  uint64_t number = 0;  // The version of the catalog that began it.
+  uint32_t partition = 0;
+  uint32_t to = 0;
+  bool pack = false;  // It is the sender's last, which then frees the memory between its rows.
+
+  bool operator==(const Move&) const = default;
+};
+
+// All that the coordinator decides. It gives each shard a copy, and the highest version wins.
+struct Catalog {
+  uint64_t version = 0;
+  Layout layout;
+  std::vector<TableEntry> tables;
+  std::optional<TableEntry> pending;  // Being built on the shards; clients do not see it yet.
+  bool restoring = false;
+  std::optional<Move> move = {};  // While there is one, the tables stay as they are.
+};
+
+// One shard's share of one table.
+struct TableReport {
+  TableEntry entry;
+  int64_t step = 0;
+  int64_t stored_rows = 0;
+  int64_t memory_used = 0;
+};
+
+// What a shard says about itself.
+struct ShardReport {
+  uint64_t instance = 0;
+  std::string advertised_address;  // Empty unless it was given one.
+  uint32_t wanted_partitions = 0;  // 0 unless it was given a number.
+  bool claimed = false;            // A cluster is forming with it.
+  std::optional<Layout> layout;    // Absent while it is blank.
+  std::string device;
+  std::string simd;
+  int64_t memory_used = 0;
+  int64_t memory_limit = 0;
+  std::vector<TableReport> tables;
+  std::string failure = {};  // Why it has no rows: its device failed, or its checkpoint did.
+  bool restoring = false;
+  std::optional<int64_t> memory_available = {};  // On its machine, if its rows are there.
+  // While it is blank: the cluster that it was removed from, or whose rows it has lost.
+  std::optional<Layout> last_layout = {};
+  uint64_t checkpoint = 0;  // If it serves one, its fingerprint.
+};
+
+}  // namespace embank

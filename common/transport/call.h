@@ -1,0 +1,62 @@
+// The one retry loop. Everything that embank sends to a shard goes through CallAll.
+#pragma once
+
+#include <cstddef>
+#include <functional>
+#include <span>
+
+#include <absl/status/statusor.h>
+#include <absl/time/time.h>
+
+#include "common/transport/endpoint.h"
+#include "common/wire/message.h"
+
+namespace embank::wire {
+
+struct Call {
+  Endpoint* endpoint = nullptr;
+  Message request = {};
+  size_t reply_bytes = 0;  // Roughly. A larger exchange is given longer before it is repeated.
+  std::shared_ptr<LocalChannel> channel = {};  // If set, `request` was written into it.
+  size_t lane = 0;                             // For the caller's use.
+
+  // Set by CallAll. An error names the shard.
+  absl::StatusOr<Message> reply = absl::UnknownError("not called");
+  int attempts = 0;
+  bool refused = false;     // It had no effect: it was not sent, or its only attempt got a no.
+  bool called_off = false;  // It was ended by is_outdated or ends_all.
+};
+
+enum class Retry { kUntilTimeout, kNever };
+
+struct CallOptions {
+  absl::Duration timeout = {};
+  Retry retry = Retry::kUntilTimeout;
+  // Runs on the calling thread with each call's index, as soon as that call has succeeded.
+  std::function<void(size_t)> on_reply = {};
+  const OutputFile* outputs = nullptr;  // Handed to the shards that are called through channels.
+  // Asked now and then while a shard cannot be reached or does not answer. A yes ends the
+  // unfinished calls with FAILED_PRECONDITION.
+  std::function<bool()> is_outdated = {};
+  // Asked as each call is answered. A yes ends the others in that way too, after `grace`.
+  std::function<bool(const Call&)> ends_all = {};
+  absl::Duration grace = {};
+};
+
+// Makes all the calls at once, and returns when each has a reply or an error.
+//
+// A call that has a channel goes through it, and over gRPC if that breaks.
+//
+// A call whose connection fails is made again. One that stays unanswered is also made again, on a
+// new connection, while the earlier attempts go on; the first answer counts. So `method` must be
+// safe to repeat. At the timeout, the error is UNAVAILABLE if the shard could not be reached and
+// DEADLINE_EXCEEDED if it did not answer. An InterruptScope ends the calls with CANCELLED.
+void CallAll(const char* method, std::span<Call> calls, const CallOptions& options);
+
+// OK if every call succeeded. Otherwise a lasting error, if there is one, before a transient one.
+absl::Status WorstError(std::span<const Call> calls);
+
+// Decodes a finished call's reply.
+absl::StatusOr<Arrays> DecodeReply(const Call& call, google::protobuf::MessageLite& header);
+
+}  // namespace embank::wire

@@ -1,0 +1,130 @@
+#include "common/transport/shared_outputs.h"
+
+#include <pthread.h>
+#include <sys/mman.h>
+
+#include <cstdlib>
+#include <set>
+#include <utility>
+
+#include "common/base/random_id.h"
+#include "common/net/shm_protocol.h"
+
+namespace embank::wire {
+namespace {
+
+// Never destroyed: an array may be released while the process exits.
+struct AllFiles {
+  std::mutex mutex;
+  std::set<OutputFile*> files;
+};
+
+AllFiles& All() {
+  static auto* const all = new AllFiles;
+  return *all;
+}
+
+// Carrying on after a failure could let a caller's rows change under it.
+void MapOver(std::byte* start, size_t bytes, int flags, int file, size_t offset) {
+  if (mmap(start, bytes, PROT_READ | PROT_WRITE, flags | MAP_PRIVATE | MAP_FIXED, file,
+           static_cast<off_t>(offset)) == MAP_FAILED) {
+    std::abort();
+  }
+}
+
+}  // namespace
+
+OutputFile::OutputFile(Descriptor file, Pages pages)
+    : id_(RandomId()), file_(std::move(file)), pages_(std::move(pages)) {
+  std::lock_guard lock(All().mutex);
+  All().files.insert(this);
+}
+
+OutputFile::~OutputFile() {
+  std::lock_guard lock(All().mutex);
+  All().files.erase(this);
+}
+
+std::shared_ptr<OutputFile> OutputFile::Create() {
+  constexpr auto kUnlock = [] { All().mutex.unlock(); };
+  static const bool fork_is_handled = pthread_atfork(MakeAllPrivate, kUnlock, kUnlock) == 0;
+  Descriptor file = fork_is_handled ? shm::CreateFile(shm::kOutputBytes) : Descriptor();
+  Pages pages = file ? shm::MapFile(file, shm::kOutputBytes) : Pages();
+  return std::shared_ptr<OutputFile>(pages ? new OutputFile(std::move(file), std::move(pages))
+                                           : nullptr);
+}
+
+// Runs before a fork, so that parent and child each get a copy on writing, as with any other
+// memory.
+void OutputFile::MakeAllPrivate() {
+  All().mutex.lock();
+  for (OutputFile* const file : All().files) {
+    file->retired_ = true;
+    if (std::exchange(file->private_, true)) continue;
+    for (const auto& [offset, loan] : file->loans_) {
+      if (!loan.disowned)
+        MapOver(file->pages_.get() + offset, loan.bytes, 0, file->file_.get(), offset);
+    }
+  }
+}
+
+bool OutputFile::retired() const {
+  std::lock_guard lock(All().mutex);
+  return retired_;
+}
+
+// The lowest gap that fits, so that a training loop keeps to the same few pages.
+Buffer OutputFile::Lend(size_t asked) {
+  const auto page = static_cast<size_t>(getpagesize());
+  const size_t bytes = (asked + page - 1) / page * page;
+  std::unique_lock lock(All().mutex);
+  size_t offset = 0;
+  for (const auto& [start, loan] : loans_) {
+    if (start - offset >= bytes) break;
+    offset = start + loan.bytes;
+  }
+  if (retired_ || bytes > shm::kOutputBytes - offset) return nullptr;
+  loans_.emplace(offset, Loan{bytes, asked});
+  lock.unlock();
+  return {pages_.get() + offset, [file = shared_from_this(), offset](std::byte* /*start*/) {
+            std::lock_guard returning(All().mutex);
+            file->loans_.erase(offset);
+          }};
+}
+
+std::optional<size_t> OutputFile::OffsetOf(std::span<const std::byte> memory) const {
+  const size_t offset =
+      reinterpret_cast<uintptr_t>(memory.data()) - reinterpret_cast<uintptr_t>(pages_.get());
+  std::lock_guard lock(All().mutex);
+  const auto loan = loans_.find(offset);
+  if (retired_ || loan == loans_.end() || loan->second.asked != memory.size()) return std::nullopt;
+  return offset;
+}
+
+void OutputFile::Disown(size_t offset) {
+  std::lock_guard lock(All().mutex);
+  retired_ = true;
+  auto& [start, loan] = *std::prev(loans_.upper_bound(offset));
+  if (!std::exchange(loan.disowned, true))
+    MapOver(pages_.get() + start, loan.bytes, MAP_ANONYMOUS, -1, 0);
+}
+
+Buffer SharedOutputs::Allocate(size_t bytes) {
+  std::unique_lock lock(mutex_);
+  if (!file_ || file_->retired()) file_ = OutputFile::Create();
+  Buffer shared = file_ && bytes > 0 && bytes <= shm::kOutputBytes ? file_->Lend(bytes) : nullptr;
+  lock.unlock();
+  return shared ? shared : AllocateBuffer(bytes);
+}
+
+void SharedOutputs::Release() {
+  std::lock_guard lock(mutex_);
+  file_.reset();
+}
+
+std::shared_ptr<OutputFile> SharedOutputs::file() const {
+  std::lock_guard lock(mutex_);
+  return file_;
+}
+
+}  // namespace embank::wire

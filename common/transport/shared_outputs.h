@@ -1,0 +1,73 @@
+// Memory for the results of lookups, which shards on this host write to directly.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <map>
+#include <memory>
+#include <mutex>
+#include <optional>
+#include <span>
+
+#include "common/base/buffer.h"
+#include "common/base/descriptor.h"
+#include "common/base/pages.h"
+
+namespace embank::wire {
+
+// One shared file, lent out in whole pages. Thread-safe.
+//
+// It *retires*, and lends and shares nothing more, once anyone else might write to it unasked or
+// see it change: after a call that a shard did not answer, and at a fork.
+class OutputFile : public std::enable_shared_from_this<OutputFile> {
+ public:
+  static std::shared_ptr<OutputFile> Create();  // Null if the system refuses.
+  ~OutputFile();
+
+  uint64_t id() const { return id_; }
+  const Descriptor& descriptor() const { return file_; }
+  bool retired() const;
+
+  Buffer Lend(size_t asked);  // Null if there is no room.
+
+  // Where `memory` starts in the file, if it is a whole loan and shards can write to it. A part is
+  // not, as a failed lookup would take the rest with it.
+  std::optional<size_t> OffsetOf(std::span<const std::byte> memory) const;
+
+  // Retires, and gives the loan that holds `offset` private, zeroed pages that no shard can reach.
+  void Disown(size_t offset);
+
+ private:
+  struct Loan {
+    size_t bytes;  // Whole pages.
+    size_t asked;
+    bool disowned = false;
+  };
+
+  OutputFile(Descriptor file, Pages pages);
+  static void MakeAllPrivate();
+
+  const uint64_t id_;
+  const Descriptor file_;
+  const Pages pages_;
+  // Guarded by one mutex for all files, which a fork holds.
+  std::map<size_t, Loan> loans_;  // By offset.
+  bool retired_ = false;
+  bool private_ = false;
+};
+
+// One client's current OutputFile. Thread-safe.
+class SharedOutputs {
+ public:
+  // Shared if there is room, and otherwise ordinary memory. Throws std::bad_alloc.
+  Buffer Allocate(size_t bytes);
+
+  std::shared_ptr<OutputFile> file() const;  // May be null.
+  void Release();                            // It goes once its loans have.
+
+ private:
+  mutable std::mutex mutex_;  // Guards file_.
+  std::shared_ptr<OutputFile> file_;
+};
+
+}  // namespace embank::wire

@@ -1,0 +1,44 @@
+// Files, at the level of the system's calls. Errors name the file and carry its errno.
+#pragma once
+
+#include <cerrno>
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include <absl/status/statusor.h>
+
+#include "common/base/descriptor.h"
+
+namespace embank::io {
+
+using Path = std::filesystem::path;
+using Bytes = std::span<const std::byte>;
+
+inline Bytes BytesOf(std::string_view text) { return std::as_bytes(std::span(text)); }
+
+// As in `cannot read "PATH": No such file or directory`.
+absl::Status SystemError(const char* verb, const Path& path, int error = errno);
+
+// A regular file or a folder, with open(2)'s `flags`. It never waits, as for a pipe.
+absl::StatusOr<Descriptor> Open(const Path& path, int flags);
+
+absl::StatusOr<int64_t> SizeOf(const Descriptor& file, const Path& path);
+
+// Fills `out` from `offset`. A file that ends too soon is an error.
+absl::Status ReadAt(const Descriptor& file, const Path& path, int64_t offset,
+                    std::span<std::byte> out);
+
+absl::Status WriteAll(const Descriptor& file, const Path& path, Bytes bytes);
+
+absl::Status Sync(const Descriptor& file, const Path& path);
+
+// Renames, and makes that durable.
+absl::Status Replace(const Path& from, const Path& to);
+
+// The folder that holds `path`, which may be relative or end in a slash.
+Path FolderOf(const Path& path);
+
+}  // namespace embank::io

@@ -1,0 +1,50 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <embank/table_spec.h>
+
+#include "io/base/safetensors.h"
+
+namespace embank::io {
+
+// The rows of one checkpoint file, with their optimizer state, as a tensor for each part of a
+// record. A record is as WholeRecordBytes describes it. It does not own the memory.
+class RowBlock {
+ public:
+  struct Column {
+    // For one row: it lacks the first size, and `begin` is within a record.
+    safetensors::Tensor tensor;
+    std::byte* data = nullptr;
+  };
+
+  // Its columns have no data yet. A growing table's first is the IDs, which are not in a record.
+  explicit RowBlock(const TableSpec& spec);
+
+  // Lays the columns out in `memory`, which holds at least one row.
+  void Place(std::span<std::byte> memory);
+
+  std::vector<Column>& columns() { return columns_; }
+  const std::vector<Column>& columns() const { return columns_; }
+  size_t capacity() const { return capacity_; }  // After Place.
+
+  // The tensor of `column` for all the rows.
+  safetensors::Tensor TensorOf(const Column& column) const;
+
+  int64_t Id(size_t row) const;
+  void Put(size_t row, int64_t id, const std::byte* record);
+  void Get(size_t row, std::byte* record) const;
+
+  size_t rows = 0;
+  int64_t first_id = 0;  // Of a dense table, whose IDs follow each other.
+
+ private:
+  bool has_ids_;
+  std::vector<Column> columns_;
+  size_t capacity_ = 0;
+};
+
+}  // namespace embank::io

@@ -1,0 +1,171 @@
+#include <embank/limits.h>
+
+#include "common/base/status_macros.h"
+#include "common/wire/convert.h"
+#include "common/wire/shipments.h"
+#include "server/rpc/handlers/handlers.h"
+#include "server/rpc/handlers/request_parts.h"
+#include "server/serving/served_checkpoint.h"
+
+namespace embank {
+namespace {
+
+template <typename Request>
+absl::StatusOr<Request> Parse(const wire::Message& message) {
+  Request request;
+  EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
+  return request;
+}
+
+template <typename Request>
+Deadline DeadlineOf(const Request& request) {
+  return After(wire::FromWaitMs(request.wait_ms()));
+}
+
+wire::Message Encode(const Outcome& outcome) {
+  v1::ControlReply reply;
+  *reply.mutable_outcome() = wire::ToProto(outcome);
+  return wire::Encode(reply);
+}
+
+// That this is not the coordinator is said as the call's status, like any misrouting.
+Reply Coordinated(const Services& services, const Outcome& outcome) {
+  if (absl::IsFailedPrecondition(outcome.status) && !services.coordinator.IsInCharge())
+    return outcome.status;
+  return Encode(outcome);
+}
+
+}  // namespace
+
+Reply HandleDescribe(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::DescribeRequest>(message));
+  ShardReport report = services.shard.Report(
+      request.without_tables() ? std::nullopt : std::optional(request.table_name()));
+  if (request.generation() != 0) {
+    EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  } else if (!request.without_tables()) {
+    report.memory_available = services.shard.AvailableOnMachine();
+  }
+  return wire::MessageWriter(services.reply_memory).Finish(wire::ToProto(report));
+}
+
+Reply HandleForm(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::FormRequest>(message));
+  EMBANK_ASSIGN_OR_RETURN(std::vector<Member> members, wire::FromProto(request.members()));
+  EMBANK_RETURN_IF_ERROR(ValidatePartitionCount(request.partitions()));
+  if (services.checkpoint != nullptr)
+    return Encode(services.checkpoint->Form(members, request.partitions(), DeadlineOf(request)));
+  return Encode(
+      services.coordinator.Form(std::move(members), request.partitions(), DeadlineOf(request)));
+}
+
+Reply HandleCreateTable(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::CreateTableRequest>(message));
+  EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  EMBANK_ASSIGN_OR_RETURN(const TableEntry table, wire::FromProto(request.table()));
+  if (request.exist_ok() && request.replace()) {
+    return absl::InvalidArgumentError("exist_ok and replace cannot both be set");
+  }
+  if (request.cancel()) {
+    return Coordinated(services, services.coordinator.CancelCreate(table.id, DeadlineOf(request)));
+  }
+  IfExists if_exists = IfExists::kFail;
+  if (request.exist_ok()) if_exists = IfExists::kKeepIfSame;
+  if (request.replace()) if_exists = IfExists::kReplace;
+  return Coordinated(services,
+                     services.coordinator.CreateTable(table, if_exists, DeadlineOf(request)));
+}
+
+Reply HandleDropTable(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::DropTableRequest>(message));
+  EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  return Coordinated(services,
+                     services.coordinator.DropTable(request.table_id(), DeadlineOf(request)));
+}
+
+Reply HandleReform(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::ReformRequest>(message));
+  EMBANK_ASSIGN_OR_RETURN(const Layout layout, wire::FromProto(request.layout()));
+  std::optional<std::vector<std::string>> replaced;
+  if (request.keep_tables())
+    replaced.emplace(request.replaced_tables().begin(), request.replaced_tables().end());
+  return Encode(services.coordinator.Reform(layout, replaced, DeadlineOf(request)));
+}
+
+Reply HandleCommit(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::CommitRequest>(message));
+  if (!services.shard.SnapshotOf(RestorersGeneration(request.generation())).ok()) {
+    EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  }
+  const std::vector<uint64_t> ids(request.table_ids().begin(), request.table_ids().end());
+  EMBANK_RETURN_IF_ERROR(CheckLimit("tables", std::ssize(ids), kMaxTables));
+  if (request.renew()) {
+    if (!services.coordinator.IsInCharge())
+      return absl::FailedPreconditionError("not the coordinator");
+    services.coordinator.Renew(ids);
+    return Encode(Outcome::Done());
+  }
+  const IfExists if_exists = request.replace() ? IfExists::kReplace : IfExists::kFail;
+  return Coordinated(services, services.coordinator.Commit(request.generation(), ids, if_exists,
+                                                           DeadlineOf(request)));
+}
+
+Reply HandleRebalance(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::RebalanceRequest>(message));
+  EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  if (request.id() == 0) return absl::InvalidArgumentError("the rebalancing has no ID");
+  EMBANK_RETURN_IF_ERROR(
+      CheckLimit("shards", request.add_size() + request.remove_size(), kMaxPartitions));
+  Coordinator::Change change{{}, {request.remove().begin(), request.remove().end()}};
+  if (request.add_size() > 0) {
+    EMBANK_ASSIGN_OR_RETURN(change.add, wire::FromProto(request.add()));
+  }
+  const auto asked_at =
+      request.has_layout_version() ? std::optional(request.layout_version()) : std::nullopt;
+  return Coordinated(services, services.coordinator.Rebalance(request.id(), change, asked_at,
+                                                              DeadlineOf(request)));
+}
+
+Reply HandleShip(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const wire::AddressedShipment request, wire::DecodeShipment(message));
+  EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance));
+  EMBANK_RETURN_IF_ERROR(services.shard.Receive(request.shipment));
+  return wire::Encode(v1::ShipReply());
+}
+
+Reply HandleActivate(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::ActivateRequest>(message));
+  EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance()));
+  EMBANK_RETURN_IF_ERROR(services.shard.Activate(request.generation(), request.move()));
+  return wire::Encode(v1::ShipReply());
+}
+
+Reply HandleClaim(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::ClaimRequest>(message));
+  EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance()));
+  if (request.release()) {
+    services.shard.Release(request.generation());
+  } else {
+    EMBANK_RETURN_IF_ERROR(services.shard.Claim(request.generation()));
+  }
+  return wire::Encode(v1::ClaimReply());
+}
+
+Reply HandleSync(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::SyncRequest>(message));
+  const Deadline deadline = DeadlineOf(request);
+  EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance()));
+  EMBANK_ASSIGN_OR_RETURN(const Catalog catalog, wire::FromProto(request.catalog()));
+  v1::SyncReply reply;
+  if (services.checkpoint != nullptr) {
+    *reply.mutable_work() = wire::ToProto(services.checkpoint->Join(catalog.layout, deadline));
+    return wire::Encode(reply);
+  }
+  EMBANK_RETURN_IF_ERROR(services.shard.Adopt(catalog));
+  if (services.coordinator.IsInCharge())
+    services.coordinator.Wake();  // It has been handed the job.
+  *reply.mutable_work() = wire::ToProto(services.shard.WaitForWork(deadline));
+  return wire::Encode(reply);
+}
+
+}  // namespace embank

@@ -1,0 +1,82 @@
+#include <algorithm>
+#include <cstring>
+#include <utility>
+
+#include "common/base/status_macros.h"
+#include "common/wire/convert.h"
+#include "common/wire/values.h"
+#include "server/rpc/handlers/handlers.h"
+#include "server/rpc/handlers/request_parts.h"
+
+namespace embank {
+namespace {
+
+using Places = std::vector<uint32_t>;
+
+// For each part, where its rows go in `outputs`; nothing if they go into the reply.
+absl::StatusOr<std::vector<Places>> ReadPlaces(const std::vector<RequestPart>& parts,
+                                               wire::ArrayReader& array,
+                                               std::span<std::byte> outputs) {
+  std::vector<Places> all(parts.size());
+  if (array.remaining() == 0 || outputs.empty()) return all;
+  size_t rows = 0;
+  for (const RequestPart& part : parts) rows += part.value_rows;
+  EMBANK_RETURN_IF_ERROR(CheckArraySize("places", array, rows * sizeof(uint32_t)));
+  for (size_t i = 0; i < parts.size(); ++i) {
+    Places places = array.Read<uint32_t>(parts[i].value_rows);
+    if (places.empty() || places[0] == wire::kNoPlace) continue;
+    const size_t last = *std::max_element(places.begin(), places.end());
+    if (parts[i].has_bags || last * sizeof(float) + parts[i].row_bytes() > outputs.size()) {
+      return absl::InvalidArgumentError("a place is for a bag, or not within the output file");
+    }
+    all[i] = std::move(places);
+  }
+  return all;
+}
+
+absl::Status LookUpPart(const RequestPart& part, std::byte* out, std::span<const uint32_t> places) {
+  EMBANK_ASSIGN_OR_RETURN(const StoredTable::Selection selection, part.table->Select(part.ids));
+  if (part.has_bags) {
+    memset(out, 0, part.value_bytes());
+    part.table->Pool(selection, part.bags, part.weights, out);
+  } else {
+    part.table->Lookup(selection, out, places);
+  }
+  return absl::OkStatus();
+}
+
+}  // namespace
+
+Reply HandleLookup(const Services& services, const wire::Message& message) {
+  v1::LookupRequest request;
+  EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
+  EMBANK_ASSIGN_OR_RETURN(const DType dtype, wire::FromProto(request.values_dtype()));
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
+                          services.shard.Enter(request.generation(), Shard::Purpose::kRead));
+  EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
+                          ReadParts(visit, request.parts(), arrays));
+  EMBANK_ASSIGN_OR_RETURN(const std::vector<Places> places,
+                          ReadPlaces(parts, arrays.values, services.outputs));
+  const auto reply_bytes = [&](size_t i) {
+    return places[i].empty() ? wire::WireBytes(parts[i].value_bytes(), dtype) : 0;
+  };
+  size_t total = 0;
+  for (size_t i = 0; i < parts.size(); ++i) total += reply_bytes(i);
+  wire::MessageWriter writer(services.reply_memory);
+  wire::ArrayWriter values = writer.AddArray(wire::Field::kValues, total);
+  std::vector<std::byte*> outs(parts.size());
+  for (size_t i = 0; i < parts.size(); ++i) outs[i] = values.Reserve(reply_bytes(i));
+
+  EMBANK_RETURN_IF_ERROR(ForEachPart(parts, [&](int i) {
+    if (!places[i].empty()) return LookUpPart(parts[i], services.outputs.data(), places[i]);
+    return wire::WriteValues(outs[i], parts[i].value_bytes(), dtype,
+                             [&](std::byte* out) { return LookUpPart(parts[i], out, {}); });
+  }));
+  EMBANK_RETURN_IF_ERROR(services.shard.CheckDevice());
+  v1::LookupReply reply;
+  for (const RequestPart& part : parts) reply.add_steps(part.table->step());
+  reply.set_placed(!services.outputs.empty());
+  return std::move(writer).Finish(reply);
+}
+
+}  // namespace embank

@@ -1,0 +1,58 @@
+// Reads a data request's parts, trusting nothing in it.
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "common/rows/merged_rows.h"
+#include "common/wire/message.h"
+#include "embank/v1/shard.pb.h"
+#include "server/cluster/shard.h"
+
+namespace embank {
+
+struct RequestPart {
+  std::shared_ptr<StoredTable> table;
+  std::vector<int64_t> ids;
+  std::vector<uint32_t> bags;  // The bag of each ID; empty unless the part has bags.
+  std::vector<float> weights;  // Empty unless it is weighted.
+  bool has_bags = false;
+  size_t value_rows = 0;  // How many rows of values it gets or brings.
+
+  size_t dim() const { return table->spec().dim; }
+  size_t row_bytes() const { return dim() * sizeof(float); }
+  size_t value_bytes() const { return value_rows * row_bytes(); }  // In float32.
+};
+
+// Finds each part's table, checks the sizes, offsets and weights, and consumes all of `arrays` but
+// the values.
+absl::StatusOr<std::vector<RequestPart>> ReadParts(
+    const Shard::Visit& visit, const google::protobuf::RepeatedPtrField<v1::Part>& parts,
+    wire::Arrays& arrays);
+
+absl::StatusOr<std::shared_ptr<StoredTable>> FindTable(const Shard::Snapshot& snapshot,
+                                                       uint64_t table_id);
+
+absl::StatusOr<WriteId> CheckWriteId(WriteId id);
+// The step of a part of an update, or with Merge::kKeepLast of an assignment, and its rate.
+absl::Status CheckSettings(const v1::Part& part, Merge merge);
+// Copies a request's list of partitions, which must be in order and served by `table`.
+absl::StatusOr<std::vector<uint32_t>> ReadPartitions(
+    const StoredTable& table, const google::protobuf::RepeatedField<uint32_t>& partitions);
+// A write has at most one part for a table.
+absl::Status CheckTablesDiffer(const std::vector<RequestPart>& parts);
+
+absl::Status CheckLimit(const char* what, int64_t amount, int64_t limit);
+
+// Calls `work` with the index of each part, on several cores, and returns the first error.
+absl::Status ForEachPart(const std::vector<RequestPart>& parts,
+                         absl::FunctionRef<absl::Status(int)> work);
+
+size_t ValueBytes(const std::vector<RequestPart>& parts);
+
+absl::Status CheckArraySize(const char* name, const wire::ArrayReader& array, size_t bytes);
+
+}  // namespace embank

@@ -1,0 +1,96 @@
+// The calls that are about which rows a table stores.
+#include <utility>
+
+#include <embank/limits.h>
+
+#include "common/base/buffer.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
+#include "common/model/spec.h"
+#include "server/rpc/guard.h"
+#include "server/rpc/handlers/apply.h"
+#include "server/rpc/handlers/request_parts.h"
+
+namespace embank {
+namespace {
+
+wire::Message Removed(const Services& services, int64_t count) {
+  v1::RemoveReply reply;
+  reply.set_removed(count);
+  return wire::MessageWriter(services.reply_memory).Finish(reply);
+}
+
+}  // namespace
+
+Reply HandleDelete(const Services& services, const wire::Message& message) {
+  v1::WriteRequest request;
+  EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
+                          services.shard.Enter(request.generation(), Shard::Purpose::kWrite));
+  EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
+                          ReadParts(visit, request.parts(), arrays));
+  EMBANK_RETURN_IF_ERROR(CheckArraySize("values", arrays.values, 0));
+  EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({request.writer(), request.sequence()}));
+  if (parts.size() != 1 || parts[0].has_bags)
+    return absl::InvalidArgumentError("a deletion has one part, without bags");
+  StoredTable& table = *parts[0].table;
+  EMBANK_RETURN_IF_ERROR(CheckGrows(table.spec()));
+  const absl::StatusOr<StoredTable::Selection> selection = table.Select(parts[0].ids);
+  EMBANK_RETURN_IF_ERROR(AboutTable(table.spec().name, selection.status()));
+  return Apply(services, [&] { return Removed(services, table.Delete(*selection, id)); });
+}
+
+Reply HandleEvict(const Services& services, const wire::Message& message) {
+  v1::EvictRequest request;
+  EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
+                          services.shard.Enter(request.generation(), Shard::Purpose::kWrite));
+  EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.snapshot, request.table_id()));
+  EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
+  EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({request.writer(), request.sequence()}));
+  EMBANK_RETURN_IF_ERROR(CheckGrows(table->spec()));
+  EMBANK_RETURN_IF_ERROR(ValidateIdleSteps(request.idle_steps()));
+  return Apply(services, [&] {
+    if (!request.pack()) {
+      return Removed(services, table->Evict(partitions, request.step(), request.idle_steps(), id));
+    }
+    table->Pack(partitions);
+    return Removed(services, 0);
+  });
+}
+
+Reply HandleScan(const Services& services, const wire::Message& message) {
+  v1::ScanRequest request;
+  EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
+  if (request.records() && services.checkpoint != nullptr) return ReadOnlyShardError();
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
+                          services.shard.Enter(request.generation(), Shard::Purpose::kRead));
+  EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.snapshot, request.table_id()));
+  EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
+
+  const int64_t row_bytes = request.records() ? WholeRecordBytes(table->spec())
+                                              : table->spec().dim * int64_t{sizeof(float)};
+  if (request.most() == 0)
+    return absl::InvalidArgumentError("a scan must ask for at least one row");
+  EMBANK_RETURN_IF_ERROR(CheckLimit("IDs", request.most(), kMaxRequestIds));
+  EMBANK_RETURN_IF_ERROR(CheckLimit("bytes of rows", request.most() * row_bytes, kMaxRequestBytes));
+
+  wire::MessageWriter writer(services.reply_memory);
+  std::byte* const rows =
+      writer.AddArray(wire::Field::kValues, request.most() * row_bytes).Reserve(0);
+  std::vector<int64_t> ids;
+  const std::optional<ScanPlace> next =
+      table->Scan({request.from().partition(), request.from().cursor()}, request.most(), ids, rows,
+                  request.records() ? RowForm::kWholeRecord : RowForm::kFloats, partitions);
+  EMBANK_RETURN_IF_ERROR(services.shard.CheckDevice());
+  writer.ShortenLastArray(wire::Field::kValues, ids.size() * row_bytes);
+  writer.AddArray(wire::Field::kIds, ids.size() * sizeof(int64_t)).Append(ids);
+  v1::ScanReply reply;
+  if (next) {
+    reply.mutable_next()->set_partition(next->partition);
+    reply.mutable_next()->set_cursor(next->cursor);
+  }
+  return std::move(writer).Finish(reply);
+}
+
+}  // namespace embank

@@ -1,0 +1,39 @@
+#pragma once
+
+#include <map>
+#include <mutex>
+#include <string>
+
+#include "common/transport/endpoint.h"
+#include "common/wire/message.h"
+#include "server/cluster/peers.h"
+
+namespace embank {
+
+class GrpcPeers : public Peers {
+ public:
+  explicit GrpcPeers(wire::SharedSecurity security) : security_(std::move(security)) {}
+
+  absl::Status Claim(const Member& member, uint64_t generation, absl::Duration timeout) override;
+  void Release(std::span<const Member> members, uint64_t generation,
+               absl::Duration timeout) override;
+  std::vector<absl::StatusOr<Outcome>> Sync(std::span<const Member> members, const Catalog& catalog,
+                                            absl::Duration timeout) override;
+  std::vector<absl::StatusOr<ShardReport>> Describe(std::span<const Member> members,
+                                                    absl::Duration timeout) override;
+  absl::Status Ship(const Member& receiver, const Shipment& shipment,
+                    absl::Duration timeout) override;
+  absl::Status Activate(const Member& receiver, uint64_t generation, uint64_t move,
+                        absl::Duration timeout) override;
+
+ private:
+  wire::Endpoint* EndpointOf(const Member& member);
+  absl::Status CallOne(const Member& member, const char* method, wire::Message request,
+                       absl::Duration timeout);
+
+  const wire::SharedSecurity security_;
+  std::mutex mutex_;  // Guards endpoints_.
+  std::map<std::string, wire::Endpoint> endpoints_;
+};
+
+}  // namespace embank
