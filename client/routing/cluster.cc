@@ -178,7 +178,7 @@ absl::StatusOr<Endpoints> MakeEndpoints(const std::vector<std::string>& addresse
 }
 
 Reports Probe(const Endpoints& endpoints, absl::Duration timeout) {
-  return Ask(endpoints, {.timeout = timeout, .retry = wire::Retry::kNever});
+  return Ask(endpoints, {.timeout = timeout, .repeat = wire::Repeat::kNever});
 }
 
 absl::StatusOr<Reports> ProbeAll(const Endpoints& endpoints, absl::Duration timeout) {

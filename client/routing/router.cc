@@ -74,7 +74,7 @@ Router::Poll Router::Ask(const Layout& known, const Endpoints& shards, absl::Dur
     return has_later();
   };
   wire::CallAll(wire::kDescribe, calls,
-                {.timeout = timeout, .retry = wire::Retry::kNever, .ends_all = learn});
+                {.timeout = timeout, .repeat = wire::Repeat::kNever, .ends_all = learn});
   poll.outdated = has_later();
   for (const wire::Call& call : calls) poll.missed_one |= IsTransient(call.reply.status());
   return poll;

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <bit>
 #include <deque>
-#include <mutex>
 #include <new>
 #include <utility>
 
 #include "common/base/pages.h"
+#include "common/threads/mutex.h"
 
 namespace embank {
 namespace {
@@ -27,7 +27,7 @@ class Pool {
   // Prefers the buffer returned last, which is the likeliest to be in cache.
   Pages Take(size_t bytes) {
     {
-      std::lock_guard lock(mutex_);
+      MutexLock lock(mutex_);
       const auto found = std::find_if(idle_.begin(), idle_.end(),
                                       [&](const Pages& pages) { return SizeOf(pages) == bytes; });
       if (found != idle_.end()) {
@@ -44,16 +44,16 @@ class Pool {
 
   void Return(Pages pages) {
     if (SizeOf(pages) > kMostIdleBytes) return;
-    std::lock_guard lock(mutex_);
+    MutexLock lock(mutex_);
     idle_bytes_ += SizeOf(pages);
     idle_.push_front(std::move(pages));
     for (; idle_bytes_ > kMostIdleBytes; idle_.pop_back()) idle_bytes_ -= SizeOf(idle_.back());
   }
 
  private:
-  std::mutex mutex_;  // Guards all below.
-  std::deque<Pages> idle_;
-  size_t idle_bytes_ = 0;
+  Mutex mutex_;
+  std::deque<Pages> idle_ ABSL_GUARDED_BY(mutex_);
+  size_t idle_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 // Never destroyed: gRPC's threads may release a buffer while the process exits.

@@ -174,7 +174,7 @@ class FanOut {
 
     ++call.attempts;
     ++state.in_flight;
-    state.next_attempt = round_.options.retry == Retry::kNever
+    state.next_attempt = round_.options.repeat == Repeat::kNever
                              ? round_.deadline
                              : After(Patience(call, round_.options.timeout) * state.in_flight);
   }
@@ -199,7 +199,7 @@ class FanOut {
       state.failed_at = Clock::now();
       state.next_attempt = After(state.backoff);
       state.backoff = std::min(2 * state.backoff, kLongestBackoff);
-      if (round_.options.retry == Retry::kNever) GiveUp(attempt.call);
+      if (round_.options.repeat == Repeat::kNever) GiveUp(attempt.call);
       return;
     }
     state.finished = true;

@@ -1,12 +1,12 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstddef>
 #include <deque>
 #include <functional>
-#include <mutex>
 #include <thread>
 #include <vector>
+
+#include "common/threads/mutex.h"
 
 namespace embank {
 
@@ -22,12 +22,12 @@ class WorkQueue {
   void Work();
 
   const size_t max_threads_;
-  std::mutex mutex_;  // Guards all below.
-  std::condition_variable wake_;
-  std::deque<std::function<void()>> jobs_;
-  size_t idle_threads_ = 0;
-  bool stopping_ = false;
-  std::vector<std::thread> threads_;
+  Mutex mutex_;
+  CondVar wake_;
+  std::deque<std::function<void()>> jobs_ ABSL_GUARDED_BY(mutex_);
+  size_t idle_threads_ ABSL_GUARDED_BY(mutex_) = 0;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::vector<std::thread> threads_ ABSL_GUARDED_BY(mutex_);
 };
 
 // The number of cores that this process may run on.

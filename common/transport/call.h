@@ -27,11 +27,11 @@ struct Call {
   bool called_off = false;  // It was ended by is_outdated or ends_all.
 };
 
-enum class Retry { kUntilTimeout, kNever };
+enum class Repeat { kUntilTimeout, kNever };
 
 struct CallOptions {
   absl::Duration timeout = {};
-  Retry retry = Retry::kUntilTimeout;
+  Repeat repeat = Repeat::kUntilTimeout;
   // Runs on the calling thread with each call's index, as soon as that call has succeeded.
   std::function<void(size_t)> on_reply = {};
   const OutputFile* outputs = nullptr;  // Handed to the shards that are called through channels.

@@ -7,7 +7,7 @@
 
 #include <absl/container/flat_hash_map.h>
 
-#include "common/threads/fair_shared_mutex.h"
+#include "common/threads/mutex.h"
 #include "server/groups/rounds.h"
 #include "server/storage/stored_table.h"
 

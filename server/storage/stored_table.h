@@ -14,7 +14,7 @@
 #include <absl/status/statusor.h>
 #include <embank/table_spec.h>
 
-#include "common/threads/fair_shared_mutex.h"
+#include "common/threads/mutex.h"
 #include "server/storage/dense_index.h"
 #include "server/storage/growing_index.h"
 #include "server/storage/marks.h"

@@ -25,7 +25,8 @@ class Raw : public testing::Test {
   absl::StatusOr<std::string> Send(const char* method, const std::string& bytes) {
     const auto copy = std::make_shared<std::string>(bytes);
     wire::Call call{&endpoint_, {{std::as_bytes(std::span(*copy))}, copy}};
-    wire::CallAll(method, {&call, 1}, {.timeout = absl::Seconds(30), .retry = wire::Retry::kNever});
+    wire::CallAll(method, {&call, 1},
+                  {.timeout = absl::Seconds(30), .repeat = wire::Repeat::kNever});
     if (!call.reply.ok()) return call.reply.status();
     std::string reply(call.reply->size(), '\0');
     wire::ArrayReader(call.reply->fragments).CopyTo(reply.data(), reply.size());

@@ -86,7 +86,7 @@ std::vector<absl::StatusOr<Outcome>> GrpcPeers::Sync(std::span<const Member> mem
     calls.push_back({EndpointOf(member), wire::Encode(request)});
   }
   // The coordinator repeats this itself, and a shard that is building is slow to answer on purpose.
-  wire::CallAll(wire::kSync, calls, {.timeout = timeout, .retry = wire::Retry::kNever});
+  wire::CallAll(wire::kSync, calls, {.timeout = timeout, .repeat = wire::Repeat::kNever});
 
   std::vector<absl::StatusOr<Outcome>> outcomes;
   for (const wire::Call& call : calls) {
