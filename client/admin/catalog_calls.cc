@@ -25,13 +25,12 @@ enum class Asked { kCoordinator, kAll };
 
 // Whether the reports, which were made at slightly different times, count each partition once.
 bool AddUp(const std::vector<ShardReport>& reports) {
-  std::vector<int> holders(reports[0].layout->owners.size());
+  std::vector<int> holders(reports[0].layout->PartitionCount());
   for (const ShardReport& report : reports) {
     const Layout& layout = *report.layout;
-    for (size_t partition = 0; partition < std::min(holders.size(), layout.owners.size());
-         ++partition)
-      holders[partition] +=
-          layout.members[layout.owners[partition]].instance == report.instance ? 1 : 0;
+    for (uint32_t partition = 0;
+         partition < std::min<size_t>(holders.size(), layout.PartitionCount()); ++partition)
+      holders[partition] += layout.MemberWith(partition).instance == report.instance ? 1 : 0;
   }
   return std::count(holders.begin(), holders.end(), 1) == std::ssize(holders);
 }

@@ -20,8 +20,8 @@ constexpr uint32_t kReportEveryMs = 250;
 
 int64_t MovedPartitions(const Layout& before, const Layout& after) {
   int64_t moved = 0;
-  for (size_t i = 0; i < before.owners.size(); ++i)
-    moved += before.members[before.owners[i]] != after.members[after.owners[i]] ? 1 : 0;
+  for (uint32_t i = 0; i < before.PartitionCount(); ++i)
+    moved += before.MemberWith(i) != after.MemberWith(i) ? 1 : 0;
   return moved;
 }
 

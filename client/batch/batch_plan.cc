@@ -20,7 +20,7 @@ size_t BreakEvenIds(const Batch& batch, const Layout& layout) {
   std::vector<uint32_t> last_bag(layout.members.size(), std::numeric_limits<uint32_t>::max());
   size_t partial_sums = 0;
   for (size_t i = 0; i < batch.ids.size(); ++i) {
-    uint32_t& last = last_bag[layout.owners[partitioner.Partition(batch.ids[i])]];
+    uint32_t& last = last_bag[layout.OwnerOf(partitioner.Partition(batch.ids[i]))];
     partial_sums += static_cast<size_t>(last != batch.bags[i]);
     last = batch.bags[i];
   }
@@ -42,12 +42,15 @@ std::shared_ptr<const DistinctIds> EachOnce(const DistinctIds& all) {
   std::vector<uint32_t> counting(all.deduped.ids.size() + 1);
   std::iota(counting.begin(), counting.end(), 0);
   const std::vector<uint32_t> positions(counting.begin(), counting.end() - 1);
-  return std::make_shared<DistinctIds>(DistinctIds{
-      {all.deduped.ids, positions}, {std::move(counting), positions}, {}, all.owners, all.shares});
+  return std::make_shared<DistinctIds>(DistinctIds{{all.deduped.ids, positions},
+                                                   {std::move(counting), positions},
+                                                   {},
+                                                   all.placement,
+                                                   all.shares});
 }
 
 bool IsRoutedFor(const DistinctIds& distinct, const Layout& layout) {
-  return distinct.shares.size() == layout.members.size() && distinct.owners == layout.owners;
+  return distinct.shares.size() == layout.members.size() && distinct.placement == layout.placement;
 }
 
 std::vector<Share> RouteRows(const Deduped& deduped, size_t begin, size_t end,
@@ -58,7 +61,8 @@ std::vector<Share> RouteRows(const Deduped& deduped, size_t begin, size_t end,
   std::vector<uint32_t> members(ids.size());
   std::vector<uint32_t> places(ids.size());
   std::vector<uint32_t> counts(layout.members.size());
-  for (size_t i = 0; i < ids.size(); ++i) members[i] = layout.owners[partitioner.Partition(ids[i])];
+  for (size_t i = 0; i < ids.size(); ++i)
+    members[i] = layout.OwnerOf(partitioner.Partition(ids[i]));
   for (size_t i = 0; i < ids.size(); ++i) places[i] = counts[members[i]]++;
   std::vector<Share> shares(counts.size());
   for (size_t member = 0; member < shares.size(); ++member) {
@@ -96,7 +100,7 @@ std::shared_ptr<const DistinctIds> RecentIds::Plan(std::span<const int64_t> ids,
   planned->repeats = GroupRepeats(planned->deduped);
   if (ids.size() > kPieceIds) return planned;  // Too much to keep.
   planned->ids.assign(ids.begin(), ids.end());
-  planned->owners = layout.owners;
+  planned->placement = layout.placement;
   planned->shares = RouteRows(planned->deduped, 0, planned->deduped.ids.size(), layout);
   std::lock_guard lock(mutex_);
   latest_ = planned;
@@ -126,7 +130,7 @@ std::vector<Share> BatchPlan::RouteBags(size_t begin, size_t end, const Layout& 
   std::vector<Share> shares(layout.members.size());
   for (Share& share : shares) share.ids.reserve(LikelyShare(end - begin, layout));
   for (size_t i = begin; i < end; ++i) {
-    Share& share = shares[layout.owners[partitioner.Partition(batch_.ids[i])]];
+    Share& share = shares[layout.OwnerOf(partitioner.Partition(batch_.ids[i]))];
     if (share.rows.empty() || share.rows.back() != batch_.bags[i]) {
       share.rows.push_back(batch_.bags[i]);
       share.offsets.push_back(std::ssize(share.ids));

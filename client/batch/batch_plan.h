@@ -41,7 +41,7 @@ struct DistinctIds {
   Repeats repeats;
   // The next three are empty unless it is remembered.
   std::vector<int64_t> ids = {};
-  std::vector<uint32_t> owners = {};
+  PartitionMap placement = {};
   std::vector<Share> shares = {};
 };
 

@@ -35,7 +35,7 @@ std::vector<ShardRequest> RoutePiece(const Piece& piece, std::span<const BatchPl
       const bool gets_empty = empty_parts == EmptyParts::kAll
                                   ? layout.HasPartitions(request.member)
                                   : empty_parts == EmptyParts::kOneIfNoneHasAny &&
-                                        cut.begin == cut.end && request.member == layout.owners[0];
+                                        cut.begin == cut.end && request.member == layout.OwnerOf(0);
       if (!cluster.endpoints[request.member] || (share.ids.empty() && !gets_empty)) continue;
       request.value_bytes += share.rows.size() * plans[cut.plan]->row_bytes();
       request.parts.push_back({cut.plan, std::move(share)});

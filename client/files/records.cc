@@ -35,7 +35,7 @@ std::vector<ShardRequest> Route(const io::RowBlock& block, size_t begin, size_t 
   for (size_t member = 0; member < layout.members.size(); ++member)
     requests.push_back({member, {{0, {}}}});
   for (size_t row = begin; row < end; ++row) {
-    ShardRequest& request = requests[layout.owners[partitioner.Partition(block.Id(row))]];
+    ShardRequest& request = requests[layout.OwnerOf(partitioner.Partition(block.Id(row)))];
     request.parts[0].share.ids.push_back(block.Id(row));
     request.parts[0].share.rows.push_back(static_cast<uint32_t>(row));
   }

@@ -38,9 +38,9 @@ class Restoration {
     std::vector<std::vector<int64_t>> rows(tables().size(),
                                            std::vector<int64_t>(layout.members.size()));
     for (size_t i = 0; i < tables().size(); ++i) {
-      for (uint32_t partition = 0; !tables()[i].spec.grow && partition < layout.owners.size();
+      for (uint32_t partition = 0; !tables()[i].spec.grow && partition < layout.PartitionCount();
            ++partition) {
-        rows[i][layout.owners[partition]] += partitioner.RowsIn(partition, tables()[i].spec.rows);
+        rows[i][layout.OwnerOf(partition)] += partitioner.RowsIn(partition, tables()[i].spec.rows);
       }
     }
     EMBANK_RETURN_IF_ERROR(
@@ -48,7 +48,7 @@ class Restoration {
     for (size_t i = 0; i < tables().size(); ++i) {
       EMBANK_RETURN_IF_ERROR(ForEachBlock(tables()[i], [&](const io::RowBlock& block) {
         for (size_t row = 0; tables()[i].spec.grow && row < block.rows; ++row)
-          ++rows[i][layout.owners[partitioner.Partition(block.Id(row))]];
+          ++rows[i][layout.OwnerOf(partitioner.Partition(block.Id(row)))];
         return absl::OkStatus();
       }));
     }

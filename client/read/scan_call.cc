@@ -18,8 +18,8 @@ namespace {
 
 // Those that are left from `place` on, and are on the same shard as it.
 void ListPartitions(const Layout& layout, const ScanPlace& place, v1::ScanRequest& request) {
-  for (uint32_t partition = place.partition; partition < layout.owners.size(); ++partition) {
-    if (!place.scanned[partition] && layout.owners[partition] == layout.owners[place.partition])
+  for (uint32_t partition = place.partition; partition < layout.PartitionCount(); ++partition) {
+    if (!place.scanned[partition] && layout.OwnerOf(partition) == layout.OwnerOf(place.partition))
       request.add_partitions(partition);
   }
 }
@@ -48,7 +48,7 @@ absl::StatusOr<Answered> Ask(Router& router, const ScanPlace& place, size_t row_
     request.clear_partitions();
     ListPartitions(cluster->layout, place, request);
     if (attempts.count() > 0) request.mutable_partitions()->Truncate(1);  // Others may be moving.
-    const uint32_t owner = cluster->layout.owners[place.partition];
+    const uint32_t owner = cluster->layout.OwnerOf(place.partition);
     wire::Call call{cluster->endpoints[owner].get()};
     call.channel = cluster->LeaseChannel(owner);
     call.request = wire::MessageWriter(call.channel).Finish(request);
@@ -63,7 +63,7 @@ absl::StatusOr<Answered> Ask(Router& router, const ScanPlace& place, size_t row_
 absl::Status ScanSome(Router& router, const TableEntry& table, Scanned form, size_t most,
                       ScanPlace& place, RowVisitor visit) {
   if (place.generation == 0)
-    place = {router.generation(), std::vector<bool>(router.cluster()->layout.owners.size())};
+    place = {router.generation(), std::vector<bool>(router.cluster()->layout.PartitionCount())};
   if (place.generation != router.generation())
     return absl::AbortedError("a checkpoint was restored during the scan; start it again");
   const size_t row_bytes =

@@ -97,7 +97,7 @@ absl::Status Attempts::Pause(const absl::Status& obstacle) {
 }
 
 Delivery::Delivery(Router& router, uint32_t begin, uint32_t end) : Delivery(router) {
-  if (end - begin < lanes_->layout.owners.size()) MakeLanes(Counting(begin, end));
+  if (end - begin < lanes_->layout.PartitionCount()) MakeLanes(Counting(begin, end));
 }
 
 absl::Status Delivery::Call(const char* method, std::span<wire::Call> calls,
@@ -126,13 +126,14 @@ void Delivery::MakeLanes(const std::vector<uint32_t>& partitions) {
   // Each call through shared memory takes a large buffer.
   Cluster lanes{{cluster->layout.generation, {}, 0, {}}, {}, cluster->timeout, ways > 1};
   lanes.layout.members.resize(members * ways + 1);
-  lanes.layout.owners.assign(cluster->layout.owners.size(), members * ways);
+  lanes.layout.placement =
+      PartitionMap(std::vector<uint32_t>(cluster->layout.PartitionCount(), members * ways));
   lanes.endpoints.resize(members * ways + 1);
   std::vector<size_t> dealt(members);
   for (const uint32_t partition : partitions) {
-    const uint32_t owner = cluster->layout.owners[partition];
+    const uint32_t owner = cluster->layout.OwnerOf(partition);
     const size_t lane = owner * ways + dealt[owner]++ % ways;
-    lanes.layout.owners[partition] = lane;
+    lanes.layout.placement.SetOwner(partition, lane);
     lanes.endpoints[lane] = cluster->endpoints[owner];
   }
   lanes_ = std::make_shared<const Cluster>(std::move(lanes));

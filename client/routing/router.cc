@@ -39,7 +39,7 @@ void Router::Learn(const Layout& layout) {
   std::lock_guard lock(mutex_);
   const Layout& known = cluster_->layout;
   if (layout.generation != generation_ || layout.version <= known.version ||
-      layout.owners.size() != known.owners.size())
+      layout.PartitionCount() != known.PartitionCount())
     return;
   Cluster next{layout, {}, cluster_->timeout};
   for (const Member& member : layout.members) {

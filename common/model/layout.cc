@@ -32,21 +32,9 @@ bool Layout::IsRelatedTo(const Layout& other) const {
                      [&](uint64_t one) { return other.Replaces(one); });
 }
 
-std::vector<uint32_t> Layout::PartitionsOf(uint32_t member) const {
-  std::vector<uint32_t> partitions;
-  for (uint32_t partition = 0; partition < owners.size(); ++partition) {
-    if (owners[partition] == member) partitions.push_back(partition);
-  }
-  return partitions;
-}
-
-bool Layout::HasPartitions(uint32_t member) const {
-  return std::find(owners.begin(), owners.end(), member) != owners.end();
-}
-
 Layout Layout::WithOwner(uint32_t partition, uint32_t member) const {
   Layout next = *this;
-  next.owners[partition] = member;
+  next.placement.SetOwner(partition, member);
   ++next.version;
   return next;
 }
@@ -54,7 +42,9 @@ Layout Layout::WithOwner(uint32_t partition, uint32_t member) const {
 Layout Layout::Without(uint32_t member) const {
   Layout next = *this;
   next.members.erase(next.members.begin() + member);
-  for (uint32_t& owner : next.owners) owner -= owner > member ? 1 : 0;
+  for (uint32_t partition = 0; partition < PartitionCount(); ++partition) {
+    if (OwnerOf(partition) > member) next.placement.SetOwner(partition, OwnerOf(partition) - 1);
+  }
   next.coordinator -= coordinator > member ? 1 : 0;
   ++next.version;
   return next;
@@ -65,12 +55,12 @@ Layout DealPartitions(uint64_t generation, std::vector<Member> members, uint32_t
   std::vector<uint32_t> owners(partitions);
   const size_t count = members.size();
   for (uint32_t partition = 0; partition < partitions; ++partition) {
-    // A last, incomplete round goes to the first members.
-    const size_t round = partition / count;
-    const size_t first = round == partitions / count ? 0 : SplitMix64(round) % count;
+    // A last, incomplete turn goes to the first members.
+    const size_t turn = partition / count;
+    const size_t first = turn == partitions / count ? 0 : SplitMix64(turn) % count;
     owners[partition] = static_cast<uint32_t>((first + partition) % count);
   }
-  return {generation, std::move(members), coordinator, std::move(owners)};
+  return {generation, std::move(members), coordinator, PartitionMap(std::move(owners))};
 }
 
 absl::Status ValidatePartitionCount(int64_t partitions) {
@@ -109,9 +99,9 @@ absl::Status ValidateLayout(const Layout& layout) {
   if (layout.ancestors.size() > kMostAncestors)
     return absl::InvalidArgumentError("the layout has too many ancestors");
   EMBANK_RETURN_IF_ERROR(ValidateMembers(layout.members));
-  EMBANK_RETURN_IF_ERROR(ValidatePartitionCount(std::ssize(layout.owners)));
+  EMBANK_RETURN_IF_ERROR(ValidatePartitionCount(layout.PartitionCount()));
   uint32_t highest = layout.coordinator;
-  for (uint32_t owner : layout.owners) highest = std::max(highest, owner);
+  for (uint32_t owner : layout.placement.owners()) highest = std::max(highest, owner);
   if (highest >= layout.members.size()) {
     return absl::InvalidArgumentError(
         absl::StrCat("the layout names member ", highest, " but has only ", layout.members.size()));

@@ -7,7 +7,7 @@
 
 #include <absl/status/status.h>
 
-#include "common/model/partitioner.h"
+#include "common/model/partition_map.h"
 
 namespace embank {
 
@@ -27,8 +27,8 @@ struct Member {
 struct Layout {
   uint64_t generation = 0;
   std::vector<Member> members;
-  uint32_t coordinator = 0;      // An index into `members`.
-  std::vector<uint32_t> owners;  // An index into `members` for each partition.
+  uint32_t coordinator = 0;  // An index into `members`.
+  PartitionMap placement;    // Its owners are indexes into `members`.
 
   // The generations that restores have replaced to get here; the latest kMostAncestors, oldest
   // first.
@@ -37,7 +37,7 @@ struct Layout {
 
   bool Replaces(uint64_t other) const;  // Whether that generation is an ancestor.
   bool PlacesRowsAs(const Layout& other) const {
-    return members == other.members && owners == other.owners;
+    return members == other.members && placement == other.placement;
   }
   // Whether it is a later layout of the same cluster.
   bool Follows(const Layout& other) const {
@@ -45,10 +45,20 @@ struct Layout {
   }
   // Whether the two are generations of one cluster.
   bool IsRelatedTo(const Layout& other) const;
-  Partitioner partitioner() const { return Partitioner(static_cast<uint32_t>(owners.size())); }
   std::optional<uint32_t> IndexOf(uint64_t instance) const;
-  std::vector<uint32_t> PartitionsOf(uint32_t member) const;
-  bool HasPartitions(uint32_t member) const;
+
+  uint32_t PartitionCount() const { return placement.PartitionCount(); }
+  Partitioner partitioner() const { return placement.partitioner(); }
+
+  // The index of the member that holds a partition, or the row with an ID.
+  uint32_t OwnerOf(uint32_t partition) const { return placement.OwnerOf(partition); }
+  uint32_t OwnerOfId(int64_t id) const { return OwnerOf(partitioner().Partition(id)); }
+  const Member& MemberWith(uint32_t partition) const { return members[OwnerOf(partition)]; }
+
+  std::vector<uint32_t> PartitionsOf(uint32_t member) const {
+    return placement.PartitionsOf(member);
+  }
+  bool HasPartitions(uint32_t member) const { return placement.HasPartitions(member); }
 
   // The next version. A member that leaves has no partitions, and is not the coordinator.
   Layout WithOwner(uint32_t partition, uint32_t member) const;
@@ -57,7 +67,7 @@ struct Layout {
 };
 
 // Deals the partitions out in turn, which puts neighbouring IDs, such as the hottest of a sorted
-// table, on different shards. Each round starts at a scrambled member, or IDs whose stride is the
+// table, on different shards. Each turn starts at a scrambled member, or IDs whose stride is the
 // number of shards would come to one shard in long runs.
 Layout DealPartitions(uint64_t generation, std::vector<Member> members, uint32_t coordinator,
                       uint32_t partitions);

@@ -90,7 +90,7 @@ std::optional<int64_t> ShardsFor(const TableSpec& spec, uint32_t partitions, int
     const Layout layout = DealPartitions(0, std::vector<Member>(shards), 0, partitions);
     std::vector<int64_t> rows(shards);
     for (uint32_t partition = 0; partition < partitions; ++partition) {
-      rows[layout.owners[partition]] += partitioner.RowsIn(partition, spec.rows);
+      rows[layout.OwnerOf(partition)] += partitioner.RowsIn(partition, spec.rows);
     }
     if (*std::max_element(rows.begin(), rows.end()) <= most_rows) return shards;
   }

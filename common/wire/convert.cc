@@ -159,7 +159,7 @@ v1::Layout ToProto(const Layout& layout) {
   for (const Member& member : layout.members) *proto.add_members() = ToProto(member);
   proto.set_coordinator(layout.coordinator);
   proto.set_version(layout.version);
-  proto.mutable_owners()->Add(layout.owners.begin(), layout.owners.end());
+  proto.mutable_owners()->Add(layout.placement.owners().begin(), layout.placement.owners().end());
   proto.mutable_ancestors()->Add(layout.ancestors.begin(), layout.ancestors.end());
   return proto;
 }
@@ -168,7 +168,7 @@ absl::StatusOr<Layout> FromProto(const v1::Layout& proto) {
   Layout layout{.generation = proto.generation(),
                 .members = {},
                 .coordinator = proto.coordinator(),
-                .owners = {proto.owners().begin(), proto.owners().end()},
+                .placement = PartitionMap({proto.owners().begin(), proto.owners().end()}),
                 .ancestors = {proto.ancestors().begin(), proto.ancestors().end()},
                 .version = proto.version()};
   EMBANK_ASSIGN_OR_RETURN(layout.members, FromProto(proto.members()));
@@ -209,8 +209,8 @@ absl::StatusOr<Catalog> FromProto(const v1::Catalog& proto) {
   }
   if (const v1::Move& move = proto.move(); proto.has_move()) {
     const Layout& layout = catalog.layout;
-    if (move.partition() >= layout.owners.size() || move.to() >= layout.members.size() ||
-        layout.owners[move.partition()] == move.to() || catalog.pending) {
+    if (move.partition() >= layout.PartitionCount() || move.to() >= layout.members.size() ||
+        layout.OwnerOf(move.partition()) == move.to() || catalog.pending) {
       return absl::InvalidArgumentError("the catalog has a move that cannot be made");
     }
     catalog.move = Move{move.number(), move.partition(), move.to(), move.pack()};

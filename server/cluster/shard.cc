@@ -219,7 +219,7 @@ absl::StatusOr<Shard::Snapshot> Shard::CarryOver(const Snapshot* previous, const
     const bool same_move =
         same_generation && catalog.move && catalog.move == previous->catalog.move;
     const bool same_rows =
-        old.owners.size() == catalog.layout.owners.size() &&
+        old.PartitionCount() == catalog.layout.PartitionCount() &&
         PartitionsOf(instance_, same_move ? old : previous->CurrentLayout()) == partitions;
     const bool fits = same_generation
                           ? same_rows && (old == catalog.layout || catalog.layout.Follows(old))
@@ -297,7 +297,7 @@ absl::Status Shard::Adopt(const Catalog& catalog) {
   if (const std::optional<Move>& move = catalog.move; move && !next.sender && !next.receiver) {
     if (move->to == *member)
       next.receiver = std::make_shared<Receiver>(gate_, move->partition, next.tables);
-    if (layout.owners[move->partition] == *member)
+    if (layout.OwnerOf(move->partition) == *member)
       next.sender = MakeSender(next, Sender::Stage::kCopying);
   }
   if (catalog.pending && !next.builder) {

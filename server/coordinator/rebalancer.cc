@@ -32,7 +32,7 @@ absl::Status CheckCapacity(const std::vector<PlannedMove>& plan, const Layout& l
                            const std::vector<Member>& shards,
                            const std::vector<ShardReport>& reports) {
   std::vector<int64_t> held(shards.size());
-  for (const uint32_t owner : layout.owners) ++held[owner];
+  for (const uint32_t owner : layout.placement.owners()) ++held[owner];
   std::vector<int64_t> arriving(shards.size());
   for (const PlannedMove& move : plan)
     arriving[move.to] += reports[move.from].memory_used / held[move.from];
@@ -60,8 +60,9 @@ std::vector<PlannedMove> Coordinator::Rebalancing::Plan(const Layout& layout) co
   places.reserve(layout.members.size());
   for (const Member& member : layout.members)
     places.push_back(std::find(shards.begin(), shards.end(), member) - shards.begin());
-  std::vector<uint32_t> owners = layout.owners;
-  for (uint32_t& owner : owners) owner = places[owner];
+  std::vector<uint32_t> owners(layout.PartitionCount());
+  for (uint32_t partition = 0; partition < owners.size(); ++partition)
+    owners[partition] = places[layout.OwnerOf(partition)];
   return PlanMoves(owners, weights);
 }
 
@@ -90,10 +91,10 @@ absl::StatusOr<Coordinator::Rebalancing> Coordinator::Survey(uint64_t id, const 
   if (staying == 0)
     return absl::FailedPreconditionError(
         "a cluster needs at least one shard, so not all can be removed");
-  if (staying > std::ssize(layout.owners)) {
+  if (staying > layout.PartitionCount()) {
     return absl::FailedPreconditionError(
         absl::StrCat(staying, " shards cannot share the cluster's ",
-                     Plural(std::ssize(layout.owners), "partition")));
+                     Plural(layout.PartitionCount(), "partition")));
   }
   const std::vector<PlannedMove> plan = next.Plan(layout);
   EMBANK_RETURN_IF_ERROR(CheckCapacity(plan, layout, next.shards, reports));
@@ -178,7 +179,7 @@ absl::Status Coordinator::BeginMove(const std::vector<PlannedMove>& plan, Deadli
 
 Outcome Coordinator::SettleMove(Deadline deadline) {
   if (!catalog_->move) return Outcome::Done();
-  const uint32_t from = catalog_->layout.owners[catalog_->move->partition];
+  const uint32_t from = catalog_->layout.OwnerOf(catalog_->move->partition);
   const absl::StatusOr<Outcome> word = Broadcast(*catalog_, AtLeastBriefly(deadline))[from];
   if (!word.ok()) return IsTransient(word.status()) ? Unfinished() : Outcome::Done(word.status());
   if (word->done) {
@@ -233,7 +234,7 @@ Outcome Coordinator::Conclude(Deadline deadline) {
   if (layout.HasPartitions(layout.coordinator)) return Outcome::Done();
 
   // Its last catalog, which it cannot take back. The successor then drops this shard.
-  layout.coordinator = layout.owners[0];
+  layout.coordinator = layout.OwnerOf(0);
   ++layout.version;
   ++catalog_->version;
   spdlog::info("handing over to shard {}", layout.members[layout.coordinator].address);

@@ -33,7 +33,7 @@ Sender::Sender(Context context, const Catalog& catalog, Tables tables, Stage sta
       move_(*catalog.move),
       generation_(catalog.layout.generation),
       receiver_(catalog.layout.members[move_.to]),
-      own_partitions_(catalog.layout.PartitionsOf(catalog.layout.owners[move_.partition])),
+      own_partitions_(catalog.layout.PartitionsOf(catalog.layout.OwnerOf(move_.partition))),
       tables_(std::move(tables)),
       longest_pause_(kLongestFirstPause),
       stage_(stage),

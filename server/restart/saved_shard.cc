@@ -66,7 +66,7 @@ absl::Status Shard::Load(const SavedShard& saved,
   while (true) {
     EMBANK_ASSIGN_OR_RETURN(const std::optional<Shipment> shipment, read());
     if (!shipment) break;
-    if (shipment->partition >= catalog.layout.owners.size())
+    if (shipment->partition >= catalog.layout.PartitionCount())
       return absl::DataLossError("it has a partition too many");
     EMBANK_RETURN_IF_ERROR(Unpack(*shipment, next.tables));
   }
@@ -88,7 +88,7 @@ absl::Status Shard::Load(const SavedShard& saved,
     if (saved.moved) stage = Receiver::Stage::kActive;
     next.receiver = std::make_shared<Receiver>(gate_, catalog.move->partition, next.tables, stage,
                                                saved.shipments);
-  } else if (catalog.move && catalog.layout.owners[catalog.move->partition] == *member) {
+  } else if (catalog.move && catalog.layout.OwnerOf(catalog.move->partition) == *member) {
     // Beginning again would number new shipments as ones that the receiver has had.
     next.sender =
         MakeSender(next, saved.moved ? Sender::Stage::kGivenUp : Sender::Stage::kAbandoned);

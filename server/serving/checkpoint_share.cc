@@ -50,7 +50,7 @@ absl::StatusOr<std::shared_ptr<StoredTable>> LoadTable(const io::CheckpointReade
     std::vector<int64_t> ids;
     std::vector<const std::byte*> records;
     for (size_t row = 0; row < block.rows; ++row) {
-      if (layout.owners[partitioner.Partition(block.Id(row))] != member) continue;
+      if (layout.OwnerOf(partitioner.Partition(block.Id(row))) != member) continue;
       std::byte* const record = &bytes[ids.size() * record_bytes];
       block.Get(row, record);
       ids.push_back(block.Id(row));

@@ -96,7 +96,8 @@ Outcome ServedCheckpoint::Join(const Layout& layout, Deadline deadline) {
   const std::optional<uint32_t> member = layout.IndexOf(shard_.instance());
   if (!member) return Outcome::Done(absl::AbortedError("a shard has restarted"));
   const std::string name = "shard " + layout.members[*member].address;
-  if (layout.generation != GenerationOf(source_.fingerprint, layout.members, layout.owners.size()))
+  if (layout.generation !=
+      GenerationOf(source_.fingerprint, layout.members, layout.PartitionCount()))
     return Outcome::Done(absl::FailedPreconditionError(name + " serves another checkpoint"));
   std::unique_lock lock(mutex_);
   if (!layout_ && !loaded_ && !stopping_) {
