@@ -176,7 +176,7 @@ absl::Status Connection::UpdateTogether(GroupState& group, std::span<const Write
 absl::Status Connection::UpdateTogetherNow(GroupState& group,
                                            std::span<const WriteArguments> writes) {
   EMBANK_ASSIGN_OR_RETURN(const auto current, RouterOfAll(writes));
-  return group.Update(*current, writes, options_.wire_dtype);
+  return group.Update(*current, writes, *wire::ValueTypeFromOption(options_.wire_dtype));
 }
 
 Pending Connection::UpdateTogetherAsync(std::shared_ptr<GroupState> group,

@@ -24,14 +24,16 @@ class LookupCall {
  public:
   LookupCall(Router& router, std::span<const LookupArguments> all, const ClientOptions& options,
              std::shared_ptr<wire::OutputFile> outputs)
-      : router_(router), dtype_(options.wire_dtype), outputs_(std::move(outputs)) {
+      : router_(router),
+        value_type_(*wire::ValueTypeFromOption(options.wire_dtype)),
+        outputs_(std::move(outputs)) {
     const std::shared_ptr<const Cluster> cluster = router.cluster();
     for (const LookupArguments& arguments : all) {
       plans_.push_back(
           &lookups_.emplace_back(arguments, cluster->layout, options.pool_on_shards).plan());
       tables_.push_back(arguments.target.table.get());
-      const bool may_place =
-          outputs_ && dtype_ == DType::kFloat32 && !arguments.target.bags && !arguments.out.empty();
+      const bool may_place = outputs_ && value_type_ == wire::ValueType::kFloat32 &&
+                             !arguments.target.bags && !arguments.out.empty();
       offsets_.push_back(may_place ? outputs_->OffsetOf(std::as_bytes(arguments.out))
                                    : std::nullopt);
     }
@@ -68,7 +70,7 @@ class LookupCall {
     for (const ShardRequest& request : requests) {
       v1::LookupRequest header;
       header.set_generation(router_.generation());
-      header.set_values_dtype(wire::ToProto(dtype_));
+      header.set_values_dtype(wire::ToProto(value_type_));
       calls.push_back(MakeCall(*lanes, request, tables_, header,
                                [&](wire::MessageWriter& writer, bool is_local) {
                                  if (is_local && WritePlaces(request, writer)) placing = true;
@@ -131,17 +133,17 @@ class LookupCall {
     size_t bytes = 0;
     for (const ShardRequest::Part& part : request.parts)
       bytes += rows_in_reply(part) * plans_[part.plan]->row_bytes();
-    if (arrays.values.remaining() != wire::WireBytes(bytes, dtype_)) {
+    if (arrays.values.remaining() != wire::WireBytes(bytes, value_type_)) {
       return absl::InternalError(absl::StrCat("shard ", call.endpoint->address(), " sent ",
                                               arrays.values.remaining(), " bytes of rows, not ",
-                                              wire::WireBytes(bytes, dtype_)));
+                                              wire::WireBytes(bytes, value_type_)));
     }
     NoteSteps(request, tables_, reply.steps());
     std::vector<wire::ValueRows> values;
     values.reserve(request.parts.size());
     for (const ShardRequest::Part& part : request.parts) {
-      values.push_back(
-          wire::ReadValues(arrays.values, rows_in_reply(part), tables_[part.plan]->dim(), dtype_));
+      values.push_back(wire::ReadValues(arrays.values, rows_in_reply(part),
+                                        tables_[part.plan]->dim(), value_type_));
     }
     return ParallelTry(values.size(), bytes, [&](size_t i) {
       const auto& [plan, share] = request.parts[i];
@@ -152,7 +154,7 @@ class LookupCall {
   }
 
   Router& router_;
-  const DType dtype_;
+  const wire::ValueType value_type_;
   const std::shared_ptr<wire::OutputFile> outputs_;
   // These four have an entry for each lookup.
   std::deque<TableLookup> lookups_;

@@ -135,13 +135,13 @@ absl::Status GroupState::Send(const WriteBatch& batch, std::span<const int64_t> 
 }
 
 absl::Status GroupState::Update(Router& router, std::span<const WriteArguments> writes,
-                                DType wire_dtype) {
+                                wire::ValueType value_type) {
   if (writes.empty()) return absl::OkStatus();
   std::lock_guard lock(mutex_);
   has_sent_ = false;
   absl::Status status = CatchExhaustion("the client", [&] {
     const Cluster cluster = OverGrpc(*router.cluster());
-    WriteBatch batch(Merge::kSum, wire_dtype);
+    WriteBatch batch(Merge::kSum, value_type);
     EMBANK_RETURN_IF_ERROR(batch.Prepare(writes, cluster.layout, false));
     const absl::StatusOr<std::vector<uint32_t>> ends =
         CutByPartition(batch, cluster.layout.partitioner());

@@ -11,6 +11,7 @@
 
 #include "client/batch/arguments.h"
 #include "client/routing/router.h"
+#include "common/wire/value_type.h"
 
 namespace embank::v1 {
 class GroupRequest;
@@ -29,7 +30,8 @@ class GroupState {
   const std::string& name() const { return name_; }
   const GroupOptions& options() const { return options_; }
 
-  absl::Status Update(Router& router, std::span<const WriteArguments> writes, DType wire_dtype);
+  absl::Status Update(Router& router, std::span<const WriteArguments> writes,
+                      wire::ValueType value_type);
 
  private:
   // These need mutex_.

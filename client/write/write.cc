@@ -23,10 +23,12 @@ class WriteCall {
         all_(all),
         is_update_(merge == Merge::kSum),
         // Rounded before they are summed, a bag's gradients would give other bits.
-        may_pool_(options.wire_dtype == DType::kFloat32 || options.pool_on_shards),
+        may_pool_(*wire::ValueTypeFromOption(options.wire_dtype) == wire::ValueType::kFloat32 ||
+                  options.pool_on_shards),
         // An empty update is still a step, and one shard must remember it.
         empty_parts_(is_update_ ? EmptyParts::kOneIfNoneHasAny : EmptyParts::kNone),
-        batch_(merge, is_update_ ? options.wire_dtype : DType::kFloat32) {}
+        batch_(merge, is_update_ ? *wire::ValueTypeFromOption(options.wire_dtype)
+                                 : wire::ValueType::kFloat32) {}
 
   absl::Status Run(WriterPool& writers) {
     const std::shared_ptr<const Cluster> cluster = router_.cluster();

@@ -52,7 +52,7 @@ absl::StatusOr<std::vector<WriteBatch::Draft>> WriteBatch::Fill(const Piece& pie
     EncodeParts(draft.request, tables_, draft.parts, draft.message);
     bytes += draft.request.value_bytes;
     wire::ArrayWriter values = draft.message.AddArray(
-        wire::Field::kValues, wire::WireBytes(draft.request.value_bytes, dtype_));
+        wire::Field::kValues, wire::WireBytes(draft.request.value_bytes, value_type_));
     for (const ShardRequest::Part& part : draft.request.parts) CutIntoBlocks(part, values, blocks);
   }
   EMBANK_RETURN_IF_ERROR(
@@ -65,8 +65,8 @@ void WriteBatch::CutIntoBlocks(const ShardRequest::Part& part, wire::ArrayWriter
   const size_t row_bytes = plans_[part.plan]->row_bytes();
   for (std::span<const uint32_t> rest = part.share.rows; !rest.empty();) {
     const size_t count = std::min(rest.size(), BlockRows(row_bytes));
-    blocks.push_back(
-        {part.plan, rest.first(count), values.Reserve(wire::WireBytes(count * row_bytes, dtype_))});
+    blocks.push_back({part.plan, rest.first(count),
+                      values.Reserve(wire::WireBytes(count * row_bytes, value_type_))});
     rest = rest.subspan(count);
   }
 }
@@ -77,7 +77,7 @@ absl::Status WriteBatch::FillBlock(const Block& block) const {
   };
   const size_t bytes = block.meanings.size() * plans_[block.plan]->row_bytes();
   return AboutTable(tables_[block.plan]->entry.spec.name,
-                    wire::WriteValues(block.out, bytes, dtype_, fill));
+                    wire::WriteValues(block.out, bytes, value_type_, fill));
 }
 
 void WriteBatch::SetSteps(Draft& draft, std::span<const int64_t> steps) const {

@@ -11,6 +11,7 @@
 #include "client/batch/shard_request.h"
 #include "client/write/table_write.h"
 #include "common/wire/convert.h"
+#include "common/wire/value_type.h"
 
 namespace embank::internal {
 
@@ -25,8 +26,8 @@ class WriteBatch {
     wire::MessageWriter message{channel};
   };
 
-  // `dtype` is that of the values as they travel.
-  WriteBatch(Merge merge, DType dtype) : merge_(merge), dtype_(dtype) {}
+  // `value_type` is that of the values as they travel.
+  WriteBatch(Merge merge, wire::ValueType value_type) : merge_(merge), value_type_(value_type) {}
 
   // Checks all but the sums of the gradients. `all` must outlive this.
   absl::Status Prepare(std::span<const WriteArguments> all, const Layout& layout, bool may_pool);
@@ -46,7 +47,7 @@ class WriteBatch {
   wire::Call Finish(Draft& draft, Header header, std::span<const int64_t> steps) const {
     SetSteps(draft, steps);
     header.mutable_parts()->Swap(&draft.parts);
-    header.set_values_dtype(wire::ToProto(dtype_));
+    header.set_values_dtype(wire::ToProto(value_type_));
     return {draft.endpoint, std::move(draft.message).Finish(header), 0, std::move(draft.channel),
             draft.request.member};
   }
@@ -68,7 +69,7 @@ class WriteBatch {
   void SetSteps(Draft& draft, std::span<const int64_t> steps) const;
 
   const Merge merge_;
-  const DType dtype_;
+  const wire::ValueType value_type_;
   std::span<const WriteArguments> all_;
   std::vector<std::unique_ptr<TableWrite>> writes_;
   std::vector<const BatchPlan*> plans_;

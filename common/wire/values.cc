@@ -6,10 +6,10 @@
 
 namespace embank::wire {
 
-ValueRows ReadValues(ArrayReader& in, size_t count, size_t dim, DType dtype) {
+ValueRows ReadValues(ArrayReader& in, size_t count, size_t dim, ValueType type) {
   const size_t row_bytes = dim * sizeof(float);
-  ValueRows values{in.Rows(count, WireBytes(row_bytes, dtype)), nullptr};
-  if (dtype == DType::kFloat32) return values;
+  ValueRows values{in.Rows(count, WireBytes(row_bytes, type)), nullptr};
+  if (type == ValueType::kFloat32) return values;
   values.widened = AllocateBuffer(count * row_bytes);
   std::byte* const floats = values.widened.get();
   ParallelFor(count, row_bytes, [&](size_t begin, size_t end) {
@@ -19,9 +19,9 @@ ValueRows ReadValues(ArrayReader& in, size_t count, size_t dim, DType dtype) {
   return values;
 }
 
-absl::Status WriteValues(std::byte* out, size_t float_bytes, DType dtype,
+absl::Status WriteValues(std::byte* out, size_t float_bytes, ValueType type,
                          absl::FunctionRef<absl::Status(std::byte*)> fill) {
-  if (dtype == DType::kFloat32) return fill(out);
+  if (type == ValueType::kFloat32) return fill(out);
   const Buffer floats = AllocateBuffer(float_bytes);
   EMBANK_RETURN_IF_ERROR(fill(floats.get()));
   ParallelFor(float_bytes / sizeof(float), sizeof(float), [&](size_t begin, size_t end) {

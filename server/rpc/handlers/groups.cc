@@ -32,7 +32,8 @@ struct Payload {
   std::vector<Buffer> widened = {};
 };
 
-absl::StatusOr<GroupPart::Item> ReadItem(const v1::Part& proto, RequestPart& part, DType dtype,
+absl::StatusOr<GroupPart::Item> ReadItem(const v1::Part& proto, RequestPart& part,
+                                         wire::ValueType value_type,
                                          const std::vector<uint32_t>& partitions,
                                          Payload& payload) {
   EMBANK_RETURN_IF_ERROR(CheckSettings(proto, Merge::kSum));
@@ -47,7 +48,7 @@ absl::StatusOr<GroupPart::Item> ReadItem(const v1::Part& proto, RequestPart& par
           absl::StrCat("ID ", id, " is in none of the request's partitions"));
   }
   wire::ValueRows values =
-      wire::ReadValues(payload.arrays.values, part.value_rows, part.dim(), dtype);
+      wire::ReadValues(payload.arrays.values, part.value_rows, part.dim(), value_type);
   EMBANK_RETURN_IF_ERROR(CheckFinite(values.rows, part.dim(), "gradient", part.ids));
   payload.widened.push_back(std::move(values.widened));
   const double lr = proto.has_lr() ? proto.lr() : LearningRate(part.table->spec().optimizer);
@@ -69,14 +70,15 @@ absl::Status BeginUpdateTogether(const Services& services, const wire::Message& 
   v1::GroupRequest request;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
   auto payload = std::make_shared<Payload>(Payload{message, std::move(arrays)});
-  EMBANK_ASSIGN_OR_RETURN(const DType dtype, wire::FromProto(request.values_dtype()));
+  EMBANK_ASSIGN_OR_RETURN(const wire::ValueType value_type,
+                          wire::ValueTypeFromProto(request.values_dtype()));
   EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
                           services.shard.Enter(request.generation(), Shard::Purpose::kWrite));
   EMBANK_ASSIGN_OR_RETURN(std::vector<RequestPart> parts,
                           ReadParts(visit, request.parts(), payload->arrays));
   EMBANK_RETURN_IF_ERROR(CheckTablesDiffer(parts));
-  EMBANK_RETURN_IF_ERROR(
-      CheckArraySize("values", payload->arrays.values, wire::WireBytes(ValueBytes(parts), dtype)));
+  EMBANK_RETURN_IF_ERROR(CheckArraySize("values", payload->arrays.values,
+                                        wire::WireBytes(ValueBytes(parts), value_type)));
   if (parts.empty() || request.rounds_size() != request.parts_size() ||
       std::count(request.rounds().begin(), request.rounds().end(), 0) > 0)
     return absl::InvalidArgumentError(
@@ -87,7 +89,7 @@ absl::Status BeginUpdateTogether(const Services& services, const wire::Message& 
   EMBANK_ASSIGN_OR_RETURN(part.partitions, ReadPartitions(*parts[0].table, request.partitions()));
   for (int i = 0; i < request.parts_size(); ++i) {
     absl::StatusOr<GroupPart::Item> item =
-        ReadItem(request.parts(i), parts[i], dtype, part.partitions, *payload);
+        ReadItem(request.parts(i), parts[i], value_type, part.partitions, *payload);
     EMBANK_RETURN_IF_ERROR(AboutTable(parts[i].table->spec().name, item.status()));
     part.items.emplace_back(*std::move(item)).round = request.rounds(i);
   }

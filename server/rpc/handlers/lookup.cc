@@ -50,7 +50,8 @@ absl::Status LookUpPart(const RequestPart& part, std::byte* out, std::span<const
 Reply HandleLookup(const Services& services, const wire::Message& message) {
   v1::LookupRequest request;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
-  EMBANK_ASSIGN_OR_RETURN(const DType dtype, wire::FromProto(request.values_dtype()));
+  EMBANK_ASSIGN_OR_RETURN(const wire::ValueType value_type,
+                          wire::ValueTypeFromProto(request.values_dtype()));
   EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
                           services.shard.Enter(request.generation(), Shard::Purpose::kRead));
   EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
@@ -58,7 +59,7 @@ Reply HandleLookup(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const std::vector<Places> places,
                           ReadPlaces(parts, arrays.values, services.outputs));
   const auto reply_bytes = [&](size_t i) {
-    return places[i].empty() ? wire::WireBytes(parts[i].value_bytes(), dtype) : 0;
+    return places[i].empty() ? wire::WireBytes(parts[i].value_bytes(), value_type) : 0;
   };
   size_t total = 0;
   for (size_t i = 0; i < parts.size(); ++i) total += reply_bytes(i);
@@ -69,7 +70,7 @@ Reply HandleLookup(const Services& services, const wire::Message& message) {
 
   EMBANK_RETURN_IF_ERROR(ForEachPart(parts, [&](int i) {
     if (!places[i].empty()) return LookUpPart(parts[i], services.outputs.data(), places[i]);
-    return wire::WriteValues(outs[i], parts[i].value_bytes(), dtype,
+    return wire::WriteValues(outs[i], parts[i].value_bytes(), value_type,
                              [&](std::byte* out) { return LookUpPart(parts[i], out, {}); });
   }));
   EMBANK_RETURN_IF_ERROR(services.shard.CheckDevice());

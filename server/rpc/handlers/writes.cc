@@ -54,13 +54,14 @@ absl::Status CheckWrite(const v1::Part& proto, const RequestPart& part, Merge me
 Reply HandleWrite(const Services& services, const wire::Message& message, Merge merge) {
   v1::WriteRequest request;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
-  EMBANK_ASSIGN_OR_RETURN(const DType dtype, wire::FromProto(request.values_dtype()));
+  EMBANK_ASSIGN_OR_RETURN(const wire::ValueType value_type,
+                          wire::ValueTypeFromProto(request.values_dtype()));
   EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
                           services.shard.Enter(request.generation(), Shard::Purpose::kWrite));
   EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
                           ReadParts(visit, request.parts(), arrays));
   EMBANK_RETURN_IF_ERROR(
-      CheckArraySize("values", arrays.values, wire::WireBytes(ValueBytes(parts), dtype)));
+      CheckArraySize("values", arrays.values, wire::WireBytes(ValueBytes(parts), value_type)));
   EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({request.writer(), request.sequence()}));
 
   EMBANK_RETURN_IF_ERROR(CheckTablesDiffer(parts));
@@ -69,7 +70,8 @@ Reply HandleWrite(const Services& services, const wire::Message& message, Merge 
 
   std::vector<CheckedWrite> writes(parts.size());
   for (size_t i = 0; i < parts.size(); ++i) {
-    writes[i].values = wire::ReadValues(arrays.values, parts[i].value_rows, parts[i].dim(), dtype);
+    writes[i].values =
+        wire::ReadValues(arrays.values, parts[i].value_rows, parts[i].dim(), value_type);
   }
   EMBANK_RETURN_IF_ERROR(ForEachPart(
       parts, [&](int i) { return CheckWrite(request.parts(i), parts[i], merge, writes[i]); }));
