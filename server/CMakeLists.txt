@@ -10,7 +10,7 @@ set_source_files_properties(kernels/cpu/kernels.cc storage/marks.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
 embank_library(embank_cluster rpc/admission.cc restart/saved_shard.cc
-  FOLDERS cluster coordinator groups moves)
+  FOLDERS cluster coordinator groups moves writes)
 target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)
 
 embank_library(embank_serving FOLDERS serving)

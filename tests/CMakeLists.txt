@@ -24,6 +24,9 @@ function(embank_tests name)
   endif()
   list(TRANSFORM arg_SOURCES PREPEND "${arg_FOLDER}/")
   add_executable(${name}_tests ${arg_SOURCES})
+  if(NOT arg_SOURCES)
+    embank_add_folders(${name}_tests ${arg_FOLDER})
+  endif()
   target_include_directories(${name}_tests PRIVATE "${PROJECT_SOURCE_DIR}")
   target_link_libraries(${name}_tests PRIVATE ${arg_LIBRARIES} embank_test_matchers GTest::gmock_main)
   gtest_discover_tests(${name}_tests DISCOVERY_MODE PRE_TEST NO_PRETTY_VALUES
@@ -31,21 +34,13 @@ function(embank_tests name)
 endfunction()
 
 # Pure functions.
-embank_tests(unit
-  SOURCES host_memory_test.cc message_test.cc parsing_test.cc routing_test.cc vector_files_test.cc
-  LIBRARIES embank_cli_support embank_client embank_io embank_storage embank_wire rapidcheck)
+embank_tests(unit LIBRARIES embank_cli_support embank_client embank_io embank_storage embank_wire rapidcheck)
 
 # The shard without gRPC: what ThreadSanitizer checks.
-embank_tests(core SOURCES admission_test.cc coordinator_test.cc moves_test.cc storage_test.cc
-             LIBRARIES embank_cluster standin_gpu)
+embank_tests(core LIBRARIES embank_client embank_cluster embank_rpc embank_wire standin_gpu)
 
 # Real shard processes and real sockets.
-embank_tests(cluster
-  SOURCES calls_test.cc checkpoints_test.cc cli_test.cc exactly_once_test.cc failures_test.cc
-          formation_test.cc golden_test.cc groups_test.cc growing_test.cc large_test.cc
-          model_test.cc pipeline_test.cc raw_requests_test.cc reshard_test.cc restarts_test.cc
-          security_test.cc shared_memory_test.cc sizes_test.cc tables_test.cc wire_dtype_test.cc
-  LIBRARIES embank_rpc embank_test_cluster embank_wire nlohmann_json::nlohmann_json)
+embank_tests(cluster LIBRARIES embank_rpc embank_test_cluster embank_wire nlohmann_json::nlohmann_json)
 target_compile_definitions(cluster_tests
   PRIVATE EMBANK_GOLDEN="${CMAKE_CURRENT_SOURCE_DIR}/golden/golden.json"
           EMBANK_MAKE_SECRETS="${PROJECT_SOURCE_DIR}/deploy/make-secrets.sh"
@@ -56,8 +51,9 @@ set_source_files_properties(
   cluster/large_test.cc support/random_run.cc support/reference_table.cc
   PROPERTIES COMPILE_OPTIONS -O1)
 if(TARGET word_vectors)
-  target_sources(cluster_tests PRIVATE cluster/word_vectors_test.cc)
   add_dependencies(cluster_tests word_vectors)
+else()
+  set_source_files_properties(cluster/word_vectors_test.cc PROPERTIES HEADER_FILE_ONLY ON)
 endif()
 
 add_subdirectory(chaos)
