@@ -108,6 +108,8 @@ Pending Client::UpdateManyAsync(absl::Span<const UpdateItem> items) const {
   return connection_->WriteAsync(AllArguments(*connection_, items), Merge::kSum);
 }
 
+absl::Status Client::WaitForWrites() const { return connection_->WaitForTurn(); }
+
 // With every member asked, one that restarted cannot be mistaken for a cluster waiting to form.
 absl::Status Client::Reconnect() const {
   EMBANK_RETURN_IF_ERROR(connection_->router().status());

@@ -2,6 +2,7 @@
 #include <deque>
 #include <utility>
 
+#include <absl/container/flat_hash_map.h>
 #include <embank/pipeline.h>
 
 #include "common/base/buffer.h"
@@ -12,10 +13,13 @@
 namespace embank {
 namespace {
 
+using Plans = absl::flat_hash_map<uint64_t, IdPlan>;  // By table ID.
+
 // A background call with the memory that it uses.
 struct OwnedCall {
   std::vector<Buffer> buffers;
   std::vector<absl::Span<float>> rows;  // Of a prefetch.
+  Plans plans;                          // Of a prefetch.
   Pending pending;                      // Last, so that it ends before the buffers go.
 
   template <typename T>
@@ -47,6 +51,12 @@ struct Pipeline::State {
   std::deque<OwnedCall> prefetches = {};
   std::deque<OwnedCall> updates = {};
   std::vector<Buffer> lent = {};  // Holds what Next returned last.
+  Plans lent_plans = {};
+
+  std::optional<IdPlan> PlanFor(const UpdateItem& item) const {
+    const auto found = lent_plans.find(item.table.id());
+    return item.plan || found == lent_plans.end() ? item.plan : found->second;
+  }
 
   ~State() {
     for (OwnedCall& unused : prefetches) unused.pending.Wait().IgnoreError();
@@ -79,7 +89,8 @@ absl::Status Pipeline::Prefetch(absl::Span<const PrefetchItem> items) {
       const std::shared_ptr<float> out = state_->client.AllocateOutput(floats);
       call.buffers.emplace_back(out, nullptr);
       call.rows.emplace_back(out.get(), floats);
-      lookups.push_back({item.table, call.Copy(item.ids), call.rows.back(), call.Copy(item.bags)});
+      lookups.push_back({item.table, call.Copy(item.ids), call.rows.back(), call.Copy(item.bags),
+                         call.plans[item.table.id()]});
     }
     call.pending = state_->client.PrefetchMany(lookups);
     state_->prefetches.push_back(std::move(call));
@@ -98,6 +109,7 @@ absl::StatusOr<std::vector<absl::Span<float>>> Pipeline::Next() {
   prefetches.pop_front();
   EMBANK_RETURN_IF_ERROR(status);
   state_->lent = std::move(oldest.buffers);
+  state_->lent_plans = std::move(oldest.plans);
   return std::move(oldest.rows);
 }
 
@@ -108,7 +120,7 @@ absl::Status Pipeline::Update(absl::Span<const UpdateItem> items) {
     std::vector<UpdateItem> updates;
     for (const UpdateItem& item : items) {
       updates.push_back({item.table, call.Copy(item.ids), call.Copy(item.gradients),
-                         call.Copy(item.bags), item.lr});
+                         call.Copy(item.bags), item.lr, state_->PlanFor(item)});
     }
     call.pending = state_->client.UpdateManyAsync(updates);
     state_->updates.push_back(std::move(call));

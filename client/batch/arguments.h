@@ -11,6 +11,7 @@
 #include <absl/status/status.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <embank/id_plan.h>
 #include <embank/table.h>
 
 #include "client/batch/table_state.h"
@@ -26,6 +27,7 @@ struct Target {
   std::shared_ptr<TableState> table;
   std::span<const int64_t> ids;
   std::optional<Bags> bags = {};
+  std::optional<IdPlan> plan = {};
 
   // Checks the IDs and the bags, and that the array called `name`, of `floats` floats, has the
   // right number of rows. The rest may be used once this has passed.

@@ -4,19 +4,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <vector>
 
-#include "common/model/layout.h"
+#include "client/batch/distinct_ids.h"
+#include "client/batch/limits.h"
+#include "client/batch/plan_slot.h"
 #include "common/rows/dedup.h"
 
 namespace embank::internal {
-
-// The most that one round of requests carries, over all shards. It is well within a request's
-// limits even if all of it goes to one shard, and it bounds the memory that a large call takes.
-inline constexpr size_t kPieceBytes = size_t{16} << 20;
-inline constexpr size_t kPieceIds = size_t{1} << 18;
 
 // One table's IDs in a call. The arrays must outlive the plan.
 struct Batch {
@@ -26,46 +22,11 @@ struct Batch {
   std::span<const float> weights = {};  // A factor for each ID, or empty.
 };
 
-// What one shard is asked about one table in one piece.
-struct Share {
-  std::vector<int64_t> ids;
-  std::vector<int64_t> offsets;  // If the plan is pooled.
-  std::vector<float> weights;    // If it is pooled and the batch has weights.
-  // What each row that travels stands for: a bag if pooled, otherwise an index into deduped().ids.
-  std::vector<uint32_t> rows;
-};
-
-// What is worked out from a list of IDs that travels as a row for each distinct ID.
-struct DistinctIds {
-  Deduped deduped;
-  Repeats repeats;
-  // The next three are empty unless it is remembered.
-  std::vector<int64_t> ids = {};
-  PartitionMap placement = {};
-  std::vector<Share> shares = {};
-};
-
-// Remembers a table's latest IDs, because an update mostly names those of the lookup before it, or
-// each of them once. Thread-safe.
-class RecentIds {
- public:
-  std::shared_ptr<const DistinctIds> Plan(std::span<const int64_t> ids, const Layout& layout);
-
-  // The latest plan if it is for `ids`, and otherwise null.
-  std::shared_ptr<const DistinctIds> Find(std::span<const int64_t> ids);
-
- private:
-  std::shared_ptr<const DistinctIds> Latest();
-
-  std::mutex mutex_;  // Guards latest_.
-  std::shared_ptr<const DistinctIds> latest_;
-};
-
 // A batch travels as a row for each distinct ID, or pooled: as a row for each bag on each shard.
 class BatchPlan {
  public:
   // Pools if `may_pool` and that is fewer bytes.
-  BatchPlan(const Batch& batch, const Layout& layout, bool may_pool, RecentIds& recent);
+  BatchPlan(const Batch& batch, Destinations destinations, bool may_pool, PlanHandles handles);
 
   bool pooled() const { return distinct_ == nullptr; }
   const Deduped& deduped() const { return distinct_->deduped; }  // Unless pooled.
@@ -75,11 +36,11 @@ class BatchPlan {
   // The units that the batch can be cut into: positions if pooled, otherwise distinct IDs.
   size_t units() const { return pooled() ? batch_.ids.size() : deduped().ids.size(); }
 
-  // Each member's share of the units [begin, end).
-  std::vector<Share> Route(size_t begin, size_t end, const Layout& layout) const;
+  // Each destination's share of the units [begin, end).
+  std::vector<Share> Split(size_t begin, size_t end, Destinations destinations) const;
 
  private:
-  std::vector<Share> RouteBags(size_t begin, size_t end, const Layout& layout) const;
+  std::vector<Share> SplitBags(size_t begin, size_t end, Destinations destinations) const;
 
   Batch batch_;
   std::shared_ptr<const DistinctIds> distinct_;

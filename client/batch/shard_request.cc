@@ -29,7 +29,7 @@ std::vector<ShardRequest> RoutePiece(const Piece& piece, std::span<const BatchPl
   std::vector<ShardRequest> requests(layout.members.size());
   for (size_t member = 0; member < requests.size(); ++member) requests[member].member = member;
   for (const Cut& cut : piece) {
-    std::vector<Share> shares = plans[cut.plan]->Route(cut.begin, cut.end, layout);
+    std::vector<Share> shares = plans[cut.plan]->Split(cut.begin, cut.end, MembersOf(layout));
     for (ShardRequest& request : requests) {
       Share& share = shares[request.member];
       const bool gets_empty = empty_parts == EmptyParts::kAll

@@ -5,7 +5,8 @@
 #include <cstdint>
 #include <utility>
 
-#include "client/batch/batch_plan.h"
+#include <embank/id_plan.h>
+
 #include "common/model/catalog.h"
 
 namespace embank::internal {
@@ -21,7 +22,7 @@ struct TableState {
   std::atomic<uint64_t> generation;  // In which `step` was last known.
   std::atomic<int64_t> step = 0;     // The highest that this client has used or heard of.
   std::atomic<int64_t> stored_rows = 0;
-  RecentIds recent_ids;
+  const IdPlan default_plan;  // For calls that bring no handle of their own.
 };
 
 }  // namespace embank::internal

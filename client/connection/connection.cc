@@ -4,7 +4,7 @@
 #include <utility>
 
 #include "client/admin/catalog_calls.h"
-#include "client/batch/batch_plan.h"
+#include "client/batch/limits.h"
 #include "client/read/lookup.h"
 #include "client/routing/fork_guard.h"
 #include "client/write/write.h"

@@ -17,8 +17,8 @@ TableLookup::TableLookup(const LookupArguments& arguments, const Layout& layout,
       out_(arguments.out),
       bags_(target_.bags ? BagOfEachPosition(target_.offsets(), target_.ids.size())
                          : std::vector<uint32_t>()),
-      plan_({target_.ids, target_.table->row_bytes(), bags_, target_.weights()}, layout,
-            pool_on_shards, target_.table->recent_ids) {
+      plan_({target_.ids, target_.table->row_bytes(), bags_, target_.weights()}, MembersOf(layout),
+            pool_on_shards, {target_.plan, target_.table->default_plan}) {
   if (plan_.pooled()) {
     std::fill(out_.begin(), out_.end(), 0.0F);
   } else if (target_.bags) {
@@ -26,32 +26,31 @@ TableLookup::TableLookup(const LookupArguments& arguments, const Layout& layout,
   }
 }
 
-void TableLookup::Accept(std::span<const uint32_t> meanings,
+void TableLookup::Accept(std::span<const uint32_t> indexes,
                          std::span<const std::byte* const> rows) {
-  // No two rows of a share have the same meaning, so ranges of them write to different places.
+  // No two rows of a share have the same index, so ranges of them write to different places.
   ParallelFor(rows.size(), plan_.row_bytes(), [&](size_t begin, size_t end) {
-    Place(meanings.subspan(begin, end - begin), rows.subspan(begin, end - begin));
+    Place(indexes.subspan(begin, end - begin), rows.subspan(begin, end - begin));
   });
 }
 
-void TableLookup::Place(std::span<const uint32_t> meanings,
-                        std::span<const std::byte* const> rows) {
+void TableLookup::Place(std::span<const uint32_t> indexes, std::span<const std::byte* const> rows) {
   std::byte* const out = std::as_writable_bytes(out_).data();
   const size_t row_bytes = plan_.row_bytes();
   if (plan_.pooled()) {
-    AddRows(rows, meanings, target_.table->dim(), out);
+    AddRows(rows, indexes, target_.table->dim(), out);
   } else if (target_.bags) {
     for (size_t i = 0; i < rows.size(); ++i) {
-      memcpy(distinct_rows_.get() + meanings[i] * row_bytes, rows[i], row_bytes);
+      memcpy(distinct_rows_.get() + indexes[i] * row_bytes, rows[i], row_bytes);
     }
   } else {
     const Repeats& repeats = plan_.repeats();
     const RowPrefetcher prefetcher(row_bytes);
     for (size_t i = 0; i < rows.size(); ++i) {
       if (i + prefetcher.distance() < rows.size()) {
-        prefetcher.Fetch(out + repeats.Of(meanings[i + prefetcher.distance()])[0] * row_bytes);
+        prefetcher.Fetch(out + repeats.Of(indexes[i + prefetcher.distance()])[0] * row_bytes);
       }
-      for (uint32_t position : repeats.Of(meanings[i])) {
+      for (uint32_t position : repeats.Of(indexes[i])) {
         memcpy(out + position * row_bytes, rows[i], row_bytes);
       }
     }

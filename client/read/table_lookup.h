@@ -22,12 +22,12 @@ class TableLookup {
 
   const BatchPlan& plan() const { return plan_; }
 
-  // Takes the rows that answer a share, whose `rows` are given as `meanings`.
-  void Accept(std::span<const uint32_t> meanings, std::span<const std::byte* const> rows);
+  // Takes the rows that answer a share. `indexes` are from Share::rows.
+  void Accept(std::span<const uint32_t> indexes, std::span<const std::byte* const> rows);
 
-  // Where in the output, in floats, a shard may itself write the row for a `meaning`. Without bags.
-  size_t PlaceOf(uint32_t meaning) const {
-    return plan_.repeats().Of(meaning)[0] * target_.table->dim();
+  // Where in the output, in floats, a shard may itself write a distinct ID's row. Without bags.
+  size_t PlaceOf(uint32_t index) const {
+    return plan_.repeats().Of(index)[0] * target_.table->dim();
   }
 
   // In place of Accept, when the shard has done that.
@@ -37,7 +37,7 @@ class TableLookup {
   void Finish();
 
  private:
-  void Place(std::span<const uint32_t> meanings, std::span<const std::byte* const> rows);
+  void Place(std::span<const uint32_t> indexes, std::span<const std::byte* const> rows);
   void FillRepeats();
   void PoolDistinctRows();
 

@@ -61,8 +61,8 @@ absl::StatusOr<int64_t> DeleteRows(Router& router, TableState& table, std::span<
   Removal removal;
   return removal.Run(table, [&] {
     EMBANK_RETURN_IF_ERROR(CheckBatchIds(ids, table));
-    const BatchPlan plan({ids, table.row_bytes()}, router.cluster()->layout, false,
-                         table.recent_ids);
+    const BatchPlan plan({ids, table.row_bytes()}, MembersOf(router.cluster()->layout), false,
+                         {std::nullopt, table.default_plan});
     const std::array plans = {&plan};
     WriterPool::Lease writer(writers);
     for (const Piece& piece : CutIntoPieces(plans)) {

@@ -53,9 +53,13 @@ absl::StatusOr<std::unique_ptr<TableWrite>> TableWrite::Prepare(
     EMBANK_RETURN_IF_ERROR(write->CheckEveryRowIsFinite());
   }
 
+  // A handle is for one item's IDs, and not for several end to end.
+  const std::optional<IdPlan> handle =
+      write->inputs_.size() == 1 ? write->inputs_.front()->target.plan : std::nullopt;
   const BatchPlan& plan = write->plan_.emplace(
-      Batch{write->ids_, write->table().row_bytes(), write->bags_, write->scales_}, layout,
-      may_pool && write->ShardsMayExpandBags(), write->table().recent_ids);
+      Batch{write->ids_, write->table().row_bytes(), write->bags_, write->scales_},
+      MembersOf(layout), may_pool && write->ShardsMayExpandBags(),
+      PlanHandles{handle, write->table().default_plan});
   if (plan.pooled()) return write;
   std::vector<const std::byte*> bag_rows(write->bags_.size());
   for (size_t i = 0; i < bag_rows.size(); ++i) bag_rows[i] = write->rows_[write->bags_[i]];
@@ -142,15 +146,15 @@ bool TableWrite::ShardsMayExpandBags() const {
   return largest * static_cast<double>(ids_.size()) < 1e38;
 }
 
-absl::Status TableWrite::Fill(std::span<const uint32_t> meanings, std::byte* out) const {
+absl::Status TableWrite::Fill(std::span<const uint32_t> indexes, std::byte* out) const {
   if (!merged_) {
     const size_t row_bytes = plan_->row_bytes();
-    for (size_t i = 0; i < meanings.size(); ++i) {
-      memcpy(out + i * row_bytes, rows_[meanings[i]], row_bytes);
+    for (size_t i = 0; i < indexes.size(); ++i) {
+      memcpy(out + i * row_bytes, rows_[indexes[i]], row_bytes);
     }
     return absl::OkStatus();
   }
-  absl::Status summed = merged_->Write(meanings, out);
+  absl::Status summed = merged_->Write(indexes, out);
   if (!summed.ok()) EMBANK_RETURN_IF_ERROR(CheckEveryRowIsFinite());
   return summed;
 }

@@ -27,8 +27,8 @@ class TableWrite {
   const BatchPlan& plan() const { return *plan_; }
   double lr() const { return lr_; }
 
-  // Writes the rows of a share, whose `rows` are given as `meanings`. Fails if one is not finite.
-  absl::Status Fill(std::span<const uint32_t> meanings, std::byte* out) const;
+  // Writes the rows for `indexes`, which are from Share::rows. Fails if one is not finite.
+  absl::Status Fill(std::span<const uint32_t> indexes, std::byte* out) const;
 
  private:
   TableWrite(std::vector<const WriteArguments*> inputs, Merge merge);

@@ -73,9 +73,9 @@ void WriteBatch::CutIntoBlocks(const ShardRequest::Part& part, wire::ArrayWriter
 
 absl::Status WriteBatch::FillBlock(const Block& block) const {
   const auto fill = [&](std::byte* floats) {
-    return writes_[block.plan]->Fill(block.meanings, floats);
+    return writes_[block.plan]->Fill(block.indexes, floats);
   };
-  const size_t bytes = block.meanings.size() * plans_[block.plan]->row_bytes();
+  const size_t bytes = block.indexes.size() * plans_[block.plan]->row_bytes();
   return AboutTable(tables_[block.plan]->entry.spec.name,
                     wire::WriteValues(block.out, bytes, value_type_, fill));
 }

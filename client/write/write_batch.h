@@ -59,7 +59,7 @@ class WriteBatch {
   // Some of a share's rows, and where they go.
   struct Block {
     size_t plan;
-    std::span<const uint32_t> meanings;
+    std::span<const uint32_t> indexes;
     std::byte* out;
   };
 

@@ -96,10 +96,8 @@ static_assert(static_cast<int>(DType::kBFloat16) == v1::TableSpec::BFLOAT16);
 
 v1::TableSpec::DType ToProto(DType dtype) { return static_cast<v1::TableSpec::DType>(dtype); }
 
-absl::StatusOr<DType> FromProto(v1::TableSpec::DType proto) {
-  if (v1::TableSpec::DType_IsValid(proto)) return static_cast<DType>(proto);
-  return absl::InvalidArgumentError(
-      absl::StrCat("there is no dtype number ", static_cast<int>(proto)));
+v1::TableSpec::DType ToProto(ValueType type) {
+  return type == ValueType::kFloat32 ? v1::TableSpec::FLOAT32 : v1::TableSpec::BFLOAT16;
 }
 
 v1::Member ToProto(const Member& member) {

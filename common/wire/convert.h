@@ -6,11 +6,13 @@
 
 #include "common/model/catalog.h"
 #include "common/model/outcome.h"
+#include "common/wire/value_type.h"
 #include "embank/v1/shard.pb.h"
 
 namespace embank::wire {
 
 v1::TableSpec::DType ToProto(DType dtype);
+v1::TableSpec::DType ToProto(ValueType type);
 v1::Member ToProto(const Member& member);
 v1::TableEntry ToProto(const TableEntry& entry);
 v1::Layout ToProto(const Layout& layout);
@@ -18,7 +20,6 @@ v1::Catalog ToProto(const Catalog& catalog);
 v1::DescribeReply ToProto(const ShardReport& report);
 v1::Outcome ToProto(const Outcome& outcome);
 
-absl::StatusOr<DType> FromProto(v1::TableSpec::DType proto);
 absl::StatusOr<std::vector<Member>> FromProto(
     const google::protobuf::RepeatedPtrField<v1::Member>& proto);
 absl::StatusOr<TableEntry> FromProto(const v1::TableEntry& proto);

@@ -2,6 +2,8 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "embank/v1/shard.pb.h"
+
 namespace embank::wire {
 namespace {
 
@@ -17,14 +19,10 @@ absl::StatusOr<ValueType> ValueTypeFromOption(DType wire_dtype) {
   return NoSuchValueType(static_cast<int>(wire_dtype));
 }
 
-absl::StatusOr<ValueType> ValueTypeFromProto(v1::TableSpec::DType values_dtype) {
+absl::StatusOr<ValueType> ValueTypeFromProto(int values_dtype) {
   if (values_dtype == v1::TableSpec::FLOAT32) return ValueType::kFloat32;
   if (values_dtype == v1::TableSpec::BFLOAT16) return ValueType::kBFloat16;
-  return NoSuchValueType(static_cast<int>(values_dtype));
-}
-
-v1::TableSpec::DType ToProto(ValueType type) {
-  return type == ValueType::kFloat32 ? v1::TableSpec::FLOAT32 : v1::TableSpec::BFLOAT16;
+  return NoSuchValueType(values_dtype);
 }
 
 }  // namespace embank::wire

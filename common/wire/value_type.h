@@ -5,8 +5,6 @@
 #include <absl/status/statusor.h>
 #include <embank/table_spec.h>
 
-#include "embank/v1/shard.pb.h"
-
 namespace embank::wire {
 
 // How values travel. How a table stores them is its DType. The two share an enum in ClientOptions
@@ -15,9 +13,7 @@ enum class ValueType { kFloat32, kBFloat16 };
 
 // INVALID_ARGUMENT for a type that cannot travel.
 absl::StatusOr<ValueType> ValueTypeFromOption(DType wire_dtype);
-absl::StatusOr<ValueType> ValueTypeFromProto(v1::TableSpec::DType values_dtype);
-
-v1::TableSpec::DType ToProto(ValueType type);
+absl::StatusOr<ValueType> ValueTypeFromProto(int values_dtype);
 
 // The size on the wire of rows that take `float_bytes` in float32.
 inline size_t WireBytes(size_t float_bytes, ValueType type) {

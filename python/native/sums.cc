@@ -13,6 +13,7 @@
 
 #include <embank/limits.h>
 
+#include "client/batch/plan_slot.h"
 #include "client/connection/connection.h"
 #include "common/base/buffer.h"
 #include "common/rows/dedup.h"
@@ -81,7 +82,8 @@ nb::tuple SumById(const std::vector<Piece>& pieces, size_t dim, const Table* tab
     // Most often they are the IDs that the table has just looked up.
     std::shared_ptr<const internal::DistinctIds> known =
         table == nullptr ? nullptr
-                         : internal::TableAccess::StateOf(*table)->recent_ids.Find(joined.ids);
+                         : internal::Deduplicate(
+                               joined.ids, internal::TableAccess::StateOf(*table)->default_plan);
     deduped = known ? known->deduped : Dedup(joined.ids);
     const Repeats repeats = known ? known->repeats : GroupRepeats(deduped);
     std::vector<const std::byte*> rows(joined.rows.size());

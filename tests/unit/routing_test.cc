@@ -59,10 +59,11 @@ TEST(Routing, ConsecutiveStridedAndZipfRankedIdsLoadShardsWithinATenth) {
   for (const size_t shards : {2, 3, 4, 5, 8}) {
     const Layout layout = LayoutOf(shards);
     for (const auto& [name, ids] : patterns) {
-      internal::RecentIds recent;
-      const internal::BatchPlan plan({ids, 4}, layout, false, recent);
+      const internal::BatchPlan plan({ids, 4}, internal::MembersOf(layout), false,
+                                     {std::nullopt, IdPlan()});
       std::set<size_t> loads;
-      for (const auto& share : plan.Route(0, plan.units(), layout)) loads.insert(share.ids.size());
+      for (const auto& share : plan.Split(0, plan.units(), internal::MembersOf(layout)))
+        loads.insert(share.ids.size());
       EXPECT_LE(*loads.rbegin() * 10, *loads.begin() * 11) << name << " on " << shards << " shards";
     }
   }
@@ -92,13 +93,14 @@ TEST(Pieces, CoverEveryIdOnceWithinTheLimitsAndNameATableOnceEach) {
     const Layout layout = LayoutOf(1);
     Ids ids(600);
     std::iota(ids.begin(), ids.end(), 0);
-    internal::RecentIds recent;
+    const IdPlan handle;
     std::deque<internal::BatchPlan> plans;
     std::vector<const internal::BatchPlan*> pointers;
     for (int count = *rc::gen::inRange(1, 8); count > 0; --count) {
       const internal::Batch batch{{ids.data(), *rc::gen::inRange<size_t>(0, 600)},
                                   size_t{4} << *rc::gen::inRange(10, 17)};
-      pointers.push_back(&plans.emplace_back(batch, layout, false, recent));
+      pointers.push_back(&plans.emplace_back(batch, internal::MembersOf(layout), false,
+                                             internal::PlanHandles{std::nullopt, handle}));
     }
     std::vector<size_t> covered(plans.size());
     for (const internal::Piece& piece : internal::CutIntoPieces(pointers)) {
@@ -115,16 +117,35 @@ TEST(Pieces, CoverEveryIdOnceWithinTheLimitsAndNameATableOnceEach) {
   });
 }
 
-TEST(RecentIds, APlanIsReusedOnlyForEqualIdsOnAnEqualLayout) {
-  const Layout one = DealPartitions(1, {{"a:1", 1}}, 0, 16);
-  const Layout two = DealPartitions(1, {{"a:1", 1}, {"b:1", 2}}, 0, 16);
-  internal::RecentIds recent;
-  std::vector<int64_t> ids = {5, 7, 5};
-  const auto first = recent.Plan(ids, one);
-  EXPECT_EQ(recent.Plan(std::vector(ids), one), first);
-  EXPECT_EQ(recent.Plan(ids, two)->shares.size(), 2);
-  ids.back() = 9;
-  EXPECT_EQ(recent.Plan(ids, two)->deduped.ids, ids);
+class IdPlans : public testing::Test {
+ protected:
+  auto Plan(const Ids& ids, const Layout& layout, const std::optional<IdPlan>& handle = {}) const {
+    return internal::FindOrMakePlan(ids, internal::MembersOf(layout), {handle, tables_default_});
+  }
+
+  const Layout one_ = DealPartitions(1, {{"a:1", 1}}, 0, 16);
+  const Layout two_ = DealPartitions(1, {{"a:1", 1}, {"b:1", 2}}, 0, 16);
+  const IdPlan tables_default_;
+};
+
+TEST_F(IdPlans, AreReusedOnlyForEqualIdsOnAnEqualLayout) {
+  const auto first = Plan({5, 7, 5}, one_);
+  EXPECT_EQ(Plan({5, 7, 5}, one_), first);
+  EXPECT_EQ(Plan({5, 7, 5}, two_)->shares.size(), 2);
+  EXPECT_EQ(Plan({5, 7, 9}, two_)->deduped.ids, Ids({5, 7, 9}));
+}
+
+TEST_F(IdPlans, InAHandleOutlastOtherCallsOnTheTable) {
+  const IdPlan handle;
+  const auto first = Plan({5, 7, 5}, two_, handle);
+  EXPECT_EQ(handle.reuses(), 0);
+  Plan({1, 2}, two_, IdPlan());
+  Plan({3}, two_);
+  EXPECT_EQ(Plan({5, 7, 5}, two_, handle), first);
+  EXPECT_EQ(Plan({5, 7}, two_, handle)->deduped.inverse, std::vector<uint32_t>({0, 1}));
+  EXPECT_EQ(handle.reuses(), 2);
+  EXPECT_EQ(Plan({}, two_, handle)->deduped.ids, Ids());
+  EXPECT_EQ(handle.reuses(), 2);
 }
 
 }  // namespace

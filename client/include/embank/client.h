@@ -27,6 +27,7 @@
 #include <absl/types/span.h>
 #include <embank/credentials.h>
 #include <embank/files.h>
+#include <embank/id_plan.h>
 #include <embank/interrupt.h>
 #include <embank/limits.h>
 #include <embank/pending.h>
@@ -65,6 +66,7 @@ struct LookupItem {
   absl::Span<const int64_t> ids = {};
   absl::Span<float> out = {};
   std::optional<Bags> bags = {};
+  std::optional<IdPlan> plan = {};
 };
 
 // One table's part in UpdateMany: the arguments of Table::Update, or with `bags` of UpdateBags.
@@ -74,6 +76,7 @@ struct UpdateItem {
   absl::Span<const float> gradients = {};
   std::optional<Bags> bags = {};
   std::optional<double> lr = {};
+  std::optional<IdPlan> plan = {};  // That of the lookup.
 };
 
 struct Imported {
@@ -150,6 +153,9 @@ class Client {
 
   // Waits for the background writes and prefetches. Each one's result is in its Pending.
   absl::Status Flush() const { return PrefetchMany({}).Wait(); }
+
+  // The same, but an InterruptScope can end the wait.
+  absl::Status WaitForWrites() const;
 
   // A rank's place in a synchronous group. It asks nothing of the shards, and waits for no rank.
   absl::StatusOr<Group> JoinGroup(const std::string& name, GroupOptions options) const;
