@@ -18,7 +18,5 @@ target_include_directories(embank_cli PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(embank_cli PRIVATE embank_commands embank_gpu)
 set_target_properties(embank_cli PROPERTIES OUTPUT_NAME embank EXPORT_NAME embank)
 add_executable(embank::embank ALIAS embank_cli)
-# Parsing flags and printing reports are not worth the minute that optimizing them takes.
-set_source_files_properties(command_line.cc commands/checkpoints.cc commands/devices.cc
-  commands/plan.cc commands/shards.cc commands/status.cc commands/vectors.cc
-  PROPERTIES COMPILE_OPTIONS -O0)
+# CLI11 is slow to optimize, and parsing flags takes no time.
+set_source_files_properties(command_line.cc PROPERTIES COMPILE_OPTIONS -O0)

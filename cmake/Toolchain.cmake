@@ -26,6 +26,8 @@ set(CMAKE_POSITION_INDEPENDENT_CODE ON)
 # which would also remove the checks for NaN.
 add_compile_options(-fno-fast-math -ffp-contract=off -fopenmp-simd -fno-math-errno
                     -fno-trapping-math -fno-semantic-interposition -Wall -Wextra)
+# In a unity build GCC takes each source for a header, and warns about its private types.
+add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
 # A parent project that chose no build type still gets a fast client.
 add_compile_options($<$<CONFIG:>:-O3>)
 if(EMBANK_WERROR)
@@ -35,21 +37,6 @@ if(EMBANK_SANITIZE)
   add_compile_options(-fsanitize=${EMBANK_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${EMBANK_SANITIZE})
+  # The checks keep the `omp simd` loops from vectorizing, which Clang would report.
+  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
 endif()
-
-# Adds the .cc files of each folder, without its subfolders.
-function(embank_add_folders target)
-  foreach(folder IN LISTS ARGN)
-    file(GLOB sources CONFIGURE_DEPENDS "${CMAKE_CURRENT_SOURCE_DIR}/${folder}/*.cc")
-    target_sources(${target} PRIVATE ${sources})
-  endforeach()
-endfunction()
-
-# embank_library(name [SOURCE...] [FOLDERS folder...])
-# A static library whose sources include each other from the repository's root.
-function(embank_library name)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "" FOLDERS)
-  add_library(${name} STATIC ${arg_UNPARSED_ARGUMENTS})
-  embank_add_folders(${name} ${arg_FOLDERS})
-  target_include_directories(${name} PRIVATE "${PROJECT_SOURCE_DIR}")
-endfunction()

@@ -4,5 +4,3 @@ embank_library(embank_io FOLDERS base checkpoint vectors)
 target_include_directories(embank_io PRIVATE "${EMBANK_XXHASH_INCLUDE_DIR}")
 target_link_libraries(embank_io
   PUBLIC embank_common PRIVATE ZLIB::ZLIB "$<BUILD_INTERFACE:nlohmann_json::nlohmann_json>")
-# JSON headers are small, and slow to optimize.
-set_source_files_properties(checkpoint/manifest.cc base/safetensors.cc PROPERTIES COMPILE_OPTIONS -O1)

@@ -3,9 +3,8 @@ execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(embank_python NB_SUPPRESS_WARNINGS NOSTRIP NB_DOMAIN embank
-  native/client.cc native/files.cc native/module.cc native/rows.cc native/specs.cc
-  native/stored_rows.cc native/sums.cc native/waiting.cc)
+nanobind_add_module(embank_python NB_SUPPRESS_WARNINGS NOSTRIP NB_DOMAIN embank)
+embank_add_folders(embank_python native)
 target_include_directories(embank_python PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(embank_python PRIVATE EMBANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embank_python PRIVATE embank_client)
@@ -18,6 +17,13 @@ set(package "${CMAKE_CURRENT_BINARY_DIR}/embank")
 set_target_properties(embank_python PROPERTIES OUTPUT_NAME _native
                                                LIBRARY_OUTPUT_DIRECTORY "${package}")
 
+# A link that is there already is left alone, because tests may be running on it.
+function(link_into_package original name)
+  if(NOT EXISTS "${package}/${name}")
+    file(CREATE_LINK "${original}" "${package}/${name}" SYMBOLIC)
+  endif()
+endfunction()
+
 if(SKBUILD)
   install(TARGETS embank_python DESTINATION embank)
   install(TARGETS embank_cli DESTINATION embank/bin)
@@ -28,8 +34,8 @@ else()
   file(GLOB sources CONFIGURE_DEPENDS RELATIVE "${CMAKE_CURRENT_SOURCE_DIR}/embank" embank/*)
   list(REMOVE_ITEM sources __pycache__)
   foreach(name IN LISTS sources)
-    file(CREATE_LINK "${CMAKE_CURRENT_SOURCE_DIR}/embank/${name}" "${package}/${name}" SYMBOLIC)
+    link_into_package("${CMAKE_CURRENT_SOURCE_DIR}/embank/${name}" ${name})
   endforeach()
-  file(CREATE_LINK "${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" "${package}/bin" SYMBOLIC)
+  link_into_package("${CMAKE_RUNTIME_OUTPUT_DIRECTORY}" bin)
   add_dependencies(embank_python embank_cli)
 endif()

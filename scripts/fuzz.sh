@@ -23,7 +23,6 @@ fi
 install_packages "${build_packages[@]}" "${test_packages[@]}" clang libclang-rt-dev
 install_python_packages "$venv" "$root/scripts/requirements.txt"
 CC=clang CXX=clang++ configure build/fuzz -DEMBANK_SANITIZE=address,undefined,fuzzer-no-link \
-  -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0 \
   -DEMBANK_CUDA=OFF "-DCMAKE_CXX_FLAGS_RELEASE=-O1 -g1 -DNDEBUG -D_GLIBCXX_ASSERTIONS"
 "$venv/bin/python" tests/fuzz/make_seeds.py build/fuzz/corpus
 

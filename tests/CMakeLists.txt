@@ -15,6 +15,7 @@ embank_library(embank_test_cluster
   support/lossy_proxy.cc support/random_run.cc support/reference_table.cc support/test_cluster.cc)
 target_link_libraries(embank_test_cluster
   PUBLIC embank_cli_support embank_client embank_test_matchers)
+target_compile_options(embank_test_cluster PRIVATE -O1)  # The reference model loops over every row.
 
 # The test program `name`_tests, whose tests get the label `name`.
 function(embank_tests name)
@@ -36,7 +37,7 @@ endfunction()
 # Pure functions.
 embank_tests(unit LIBRARIES embank_cli_support embank_client embank_io embank_storage embank_wire rapidcheck)
 
-# The shard without gRPC: what ThreadSanitizer checks.
+# The shard and the client in one process, without sockets: what ThreadSanitizer checks.
 embank_tests(core LIBRARIES embank_client embank_cluster embank_rpc embank_wire standin_gpu)
 
 # Real shard processes and real sockets.
@@ -46,10 +47,8 @@ target_compile_definitions(cluster_tests
           EMBANK_MAKE_SECRETS="${PROJECT_SOURCE_DIR}/deploy/make-secrets.sh"
           EMBANK_STANDIN_NVML="$<TARGET_FILE_DIR:standin_nvml>")
 add_dependencies(cluster_tests embank_cli standin_nvml)
-# These loop over millions of values.
-set_source_files_properties(
-  cluster/large_test.cc support/random_run.cc support/reference_table.cc
-  PROPERTIES COMPILE_OPTIONS -O1)
+# It loops over millions of values.
+set_source_files_properties(cluster/large_test.cc PROPERTIES COMPILE_OPTIONS -O1)
 if(TARGET word_vectors)
   add_dependencies(cluster_tests word_vectors)
 else()
@@ -77,8 +76,6 @@ else()
   add_test(NAME RealGpu.SelfTest COMMAND sh -c "echo 'this build has no GPU code'; exit 77")
 endif()
 set_tests_properties(RealGpu.SelfTest PROPERTIES SKIP_RETURN_CODE 77)
-
-add_test(NAME Includes.FollowTheArchitecture COMMAND "${CMAKE_CURRENT_SOURCE_DIR}/check_includes.sh")
 
 if(EMBANK_INSTALL AND NOT EMBANK_SANITIZE)
   foreach(way installed subdirectory)

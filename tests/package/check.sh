@@ -14,8 +14,7 @@ if [[ $1 == installed ]]; then
   options=("-DCMAKE_PREFIX_PATH=$scratch/moved prefix")
   embank="$scratch/moved prefix/bin/embank"
 else
-  options=("-DEMBANK_SOURCE=$here/../.." -DEMBANK_BUILD_CLI=OFF -DEMBANK_CUDA=OFF -DCMAKE_BUILD_TYPE=Debug
-    -DCMAKE_UNITY_BUILD=ON -DCMAKE_UNITY_BUILD_BATCH_SIZE=0)
+  options=("-DEMBANK_SOURCE=$here/../.." -DEMBANK_BUILD_CLI=OFF -DEMBANK_CUDA=OFF -DCMAKE_BUILD_TYPE=Debug)
   embank="$build/bin/embank"
 fi
 cmake -S "$scratch/my project" -B "$scratch/build" -G Ninja "${options[@]}"
