@@ -9,7 +9,7 @@ target_link_libraries(embank_storage PUBLIC embank_common PRIVATE hwy::hwy)
 set_source_files_properties(kernels/cpu/kernels.cc storage/marks.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-embank_library(embank_cluster rpc/admission.cc restart/saved_shard.cc
+embank_library(embank_cluster restart/saved_shard.cc
   FOLDERS cluster coordinator groups moves writes)
 target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)
 
@@ -28,9 +28,13 @@ target_include_directories(embank_monitoring SYSTEM
 target_link_libraries(embank_monitoring
                       PUBLIC embank_cluster PRIVATE "${EMBANK_PROMETHEUS}" "${EMBANK_LIBEVENT}")
 
-embank_library(embank_rpc rpc/guard.cc FOLDERS process rpc/handlers rpc/transports)
-target_link_libraries(embank_rpc PUBLIC embank_cluster embank_monitoring embank_serving
-                                 PRIVATE embank_standard_proto embank_wire)
+# The dispatcher and the handlers, which open no socket.
+embank_library(embank_dispatch FOLDERS rpc rpc/handlers)
+target_link_libraries(embank_dispatch PUBLIC embank_cluster embank_monitoring
+                                      PRIVATE embank_serving embank_standard_proto embank_wire)
+
+embank_library(embank_rpc FOLDERS process rpc/transports)
+target_link_libraries(embank_rpc PUBLIC embank_dispatch embank_restart embank_serving PRIVATE embank_wire)
 
 embank_library(embank_restart restart/data_directory.cc restart/frame_file.cc)
 target_include_directories(embank_restart PRIVATE "${EMBANK_XXHASH_INCLUDE_DIR}")

@@ -91,8 +91,7 @@ class ShardProcess {
       : flags_(flags),
         peers_(security.toward_peers),
         options_{.address = listen,
-                 .certificate = security.certificate,
-                 .key = security.key,
+                 .tls = {security.certificate, security.key},
                  .guard = {security.token, security.read_token, !flags.shard.checkpoint.empty()}} {}
 
   // The probes are answered first, because loading a data directory takes long.

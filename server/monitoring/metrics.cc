@@ -7,12 +7,12 @@
 
 #include <cstring>
 #include <map>
-#include <mutex>
 #include <tuple>
 #include <utility>
 #include <vector>
 
 #include "common/base/exhaustion.h"
+#include "common/threads/mutex.h"
 #include "server/cluster/shard.h"
 
 namespace embank {
@@ -124,11 +124,11 @@ class Metrics::Calls {
   }
 
   Series SeriesOf(const EndedCall& call) {
-    const std::tuple key(call.path, call.over_shared_memory, call.code);
-    std::lock_guard lock(mutex_);
+    const std::tuple key(call.path, call.transport, call.code);
+    MutexLock lock(mutex_);
     if (const auto found = series_.find(key); found != series_.end()) return found->second;
     const prometheus::Labels labels = {{"method", strrchr(call.path, '/') + 1},
-                                       {"transport", call.over_shared_memory ? "shm" : "grpc"}};
+                                       {"transport", call.transport}};
     prometheus::Labels coded = labels;
     coded["code"] = absl::StatusCodeToString(call.code);
     const prometheus::Histogram::BucketBoundaries buckets = {0.0001, 0.00025, 0.0005, 0.001, 0.0025,
@@ -150,8 +150,10 @@ class Metrics::Calls {
           .Help("The time from a call's arrival to its reply.")
           .Register(registry_);
 
-  std::mutex mutex_;  // Guards series_, which spares each call the hashing of its labels.
-  std::map<std::tuple<const char*, bool, absl::StatusCode>, Series> series_;
+  Mutex mutex_;
+  // By method, transport and code. It spares each call the hashing of its labels.
+  std::map<std::tuple<const char*, const char*, absl::StatusCode>, Series> series_
+      ABSL_GUARDED_BY(mutex_);
 };
 
 Metrics::Metrics(std::string version)

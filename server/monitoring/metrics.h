@@ -10,16 +10,16 @@
 
 #include "common/threads/deadline.h"
 #include "server/cluster/phase.h"
-#include "server/rpc/admission.h"
+#include "server/monitoring/admission_counts.h"
 
 namespace embank {
 
 class Shard;
 
 struct EndedCall {
-  const char* path = nullptr;  // A method's own constant, never the caller's text.
-  bool over_shared_memory = false;
-  Deadline began = Clock::now();
+  const char* path = nullptr;       // A method's own constant, never the caller's text.
+  const char* transport = nullptr;  // A transport's own constant.
+  Deadline began = {};
   absl::StatusCode code = absl::StatusCode::kOk;
   size_t request_bytes = 0;
   size_t reply_bytes = 0;

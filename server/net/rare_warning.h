@@ -1,13 +1,13 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <string>
 #include <utility>
 
 #include <spdlog/spdlog.h>
 
 #include "common/threads/deadline.h"
+#include "common/threads/mutex.h"
 
 namespace embank {
 
@@ -15,22 +15,22 @@ namespace embank {
 class RareWarning {
  public:
   void Log(const std::string& text) {
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (Clock::now() < next_) {
       ++skipped_;
       return;
     }
     next_ = After(absl::Seconds(10));
     const int64_t skipped = std::exchange(skipped_, 0);
-    lock.unlock();
+    lock.Unlock();
     skipped == 0 ? spdlog::warn("{}", text)
                  : spdlog::warn("{} (and {} more since the last such line)", text, skipped);
   }
 
  private:
-  std::mutex mutex_;  // Guards the next two.
-  Deadline next_ = {};
-  int64_t skipped_ = 0;
+  Mutex mutex_;
+  Deadline next_ ABSL_GUARDED_BY(mutex_) = {};
+  int64_t skipped_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace embank

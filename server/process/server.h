@@ -2,29 +2,32 @@
 
 #include <cstdint>
 #include <memory>
-#include <string>
+#include <optional>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include "common/base/address.h"
 #include "server/cluster/shard.h"
+#include "server/coordinator/coordinator.h"
 #include "server/monitoring/metrics.h"
+#include "server/net/listener.h"
+#include "server/rpc/dispatcher.h"
 #include "server/rpc/guard.h"
+#include "server/rpc/transports/grpc_server.h"
+#include "server/rpc/transports/shm_server.h"
 
 namespace embank {
 
-class ServedCheckpoint;
-
 struct ServerOptions {
-  HostPort address;              // From ResolveListenAddress. Port 0 picks a free one.
-  std::string certificate = {};  // This and its key are PEM, or empty for no TLS.
-  std::string key = {};
+  HostPort address;  // From ResolveListenAddress. Port 0 picks a free one.
+  TlsIdentity tls = {};
   Guard::Options guard = {};
   int64_t memory_limit = 0;  // Of the tables. The memory for calls follows from it.
   ServedCheckpoint* checkpoint = nullptr;
 };
 
-// Answers a shard's calls, over gRPC and through shared memory, until it is destroyed.
+// Answers a shard's calls, on every transport, until it is destroyed.
 class Server {
  public:
   // `before_serving` runs once the port is bound, and no call is answered unless it succeeds. The
@@ -34,13 +37,18 @@ class Server {
       absl::FunctionRef<absl::Status()> before_serving);
   ~Server();
 
-  int port() const;
+  int port() const { return port_; }
 
  private:
-  class Impl;
-  explicit Server(std::unique_ptr<Impl> impl);
+  Server(const ServerOptions& options, Shard& shard, Peers& peers, Metrics& metrics);
 
-  std::unique_ptr<Impl> impl_;
+  Shard& shard_;
+  std::optional<Coordinator> coordinator_;
+  std::optional<Dispatcher> dispatcher_;
+  std::unique_ptr<GrpcServer> grpc_;
+  std::optional<ShmServer> shm_;
+  Listener listener_;
+  int port_ = 0;
 };
 
 }  // namespace embank

@@ -7,90 +7,90 @@ namespace embank {
 Admission::Admission(Options options, AdmissionCounts& counts)
     : patience_(options.patience),
       counts_(counts),
-      rooms_{Room{.bytes = options.bytes, .most_waiting = 128, .most_doublings = 5},
-             Room{.bytes = options.bytes / 2, .most_waiting = 64, .most_doublings = 3},
-             Room{.bytes = 0, .most_waiting = 16, .most_doublings = 0}},
+      quotas_{Quota{.bytes = options.bytes, .most_waiting = 128, .most_doublings = 5},
+              Quota{.bytes = options.bytes / 2, .most_waiting = 64, .most_doublings = 3},
+              Quota{.bytes = 0, .most_waiting = 16, .most_doublings = 0}},
       watcher_([this] { WatchUntilStopped(); }) {}
 
 Admission::~Admission() {
   {
-    std::lock_guard lock(mutex_);
+    MutexLock lock(mutex_);
     stopping_ = true;
   }
-  changed_.notify_all();
+  changed_.NotifyAll();
   watcher_.join();
 }
 
 void Admission::Request(Call& call, Caller caller, int64_t bytes) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   call.caller_ = caller;
   call.bytes_ = bytes;
-  Room& room = RoomOf(call);
-  call.place_ = room.waiting.insert(
-      caller == Caller::kProven ? room.waiting.end() : room.waiting.begin(), &call);
+  Quota& quota = QuotaOf(call);
+  call.place_ = quota.waiting.insert(
+      caller == Caller::kProven ? quota.waiting.end() : quota.waiting.begin(), &call);
   call.state_ = Call::State::kWaiting;
   ++counts_.waiting;
-  AdmitWhatFits(room);
-  if (room.waiting.size() > room.most_waiting) {
-    Call& last = *room.waiting.back();
+  AdmitWhatFits(quota);
+  if (quota.waiting.size() > quota.most_waiting) {
+    Call& last = *quota.waiting.back();
     StopWaiting(last);
     ++counts_.shed_as_busy;
     last.Shed();
   }
-  if (!room.waiting.empty()) changed_.notify_all();
+  if (!quota.waiting.empty()) changed_.NotifyAll();
 }
 
 bool Admission::Withdraw(Call& call) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   if (call.state_ != Call::State::kWaiting) return false;
   StopWaiting(call);
-  AdmitWhatFits(RoomOf(call));
+  AdmitWhatFits(QuotaOf(call));
   return true;
 }
 
 void Admission::BeginWork(Call& call) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   call.transfer_began_ = Deadline::max();
 }
 
 void Admission::BeginReply(Call& call, int64_t bytes) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   if (call.state_ != Call::State::kHolding) return;
-  Charge(RoomOf(call), bytes - call.bytes_);
+  Charge(QuotaOf(call), bytes - call.bytes_);
   call.bytes_ = bytes;
   call.transfer_began_ = Clock::now();
-  AdmitWhatFits(RoomOf(call));
+  AdmitWhatFits(QuotaOf(call));
 }
 
 void Admission::Release(Call& call) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   if (call.state_ != Call::State::kHolding) return;
-  Room& room = RoomOf(call);
-  Charge(room, -call.bytes_);
-  room.holding.erase(call.place_);
+  Quota& quota = QuotaOf(call);
+  Charge(quota, -call.bytes_);
+  quota.holding.erase(call.place_);
   call.state_ = Call::State::kOutside;
-  AdmitWhatFits(room);
-  if (room.holding.empty()) room.doublings = 0;
+  AdmitWhatFits(quota);
+  if (quota.holding.empty()) quota.doublings = 0;
 }
 
-void Admission::Charge(Room& room, int64_t bytes) {
-  room.used += bytes;
+void Admission::Charge(Quota& quota, int64_t bytes) {
+  quota.used += bytes;
   counts_.in_flight_bytes += bytes;
 }
 
 void Admission::StopWaiting(Call& call) {
-  RoomOf(call).waiting.erase(call.place_);
+  QuotaOf(call).waiting.erase(call.place_);
   call.state_ = Call::State::kOutside;
   --counts_.waiting;
 }
 
-void Admission::AdmitWhatFits(Room& room) {
-  while (!room.waiting.empty() &&
-         (room.holding.empty() || room.used + room.waiting.front()->bytes_ <= room.bytes)) {
-    Call& call = *room.waiting.front();
-    room.holding.splice(room.holding.end(), room.waiting, call.place_);
+void Admission::AdmitWhatFits(Quota& quota) {
+  while (!quota.waiting.empty() &&
+         (quota.holding.empty() || quota.used + quota.waiting.front()->bytes_ <= quota.bytes)) {
+    Call& call = *quota.waiting.front();
+    quota.holding.splice(quota.holding.end(), quota.waiting, call.place_);
     --counts_.waiting;
-    Charge(room, call.bytes_);
+    Charge(quota, call.bytes_);
     call.state_ = Call::State::kHolding;
     call.transfer_began_ = Clock::now();
     call.Admit();
@@ -98,27 +98,30 @@ void Admission::AdmitWhatFits(Room& room) {
 }
 
 // Patience grows, so that calls on a link that is only slow do not evict each other for ever.
-void Admission::EvictSlowCalls(Room& room) {
-  if (room.waiting.empty()) return;
+void Admission::EvictSlowCalls(Quota& quota) {
+  if (quota.waiting.empty()) return;
   const Deadline too_early =
-      Clock::now() - absl::ToChronoNanoseconds(patience_) * (1 << room.doublings);
+      Clock::now() - absl::ToChronoNanoseconds(patience_) * (1 << quota.doublings);
   bool any = false;
-  for (Call* call : room.holding) {
+  for (Call* call : quota.holding) {
     if (call->transfer_began_ > too_early) continue;
     call->transfer_began_ = Deadline::max();
     ++counts_.shed_as_slow;
     call->Evict();
     any = true;
   }
-  if (any) room.doublings = std::min(room.doublings + 1, room.most_doublings);
+  if (any) quota.doublings = std::min(quota.doublings + 1, quota.most_doublings);
 }
 
 void Admission::WatchUntilStopped() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   while (true) {
-    changed_.wait(lock, [this] { return stopping_ || counts_.waiting > 0; });
-    if (changed_.wait_until(lock, After(patience_ / 8), [this] { return stopping_; })) return;
-    for (Room& room : rooms_) EvictSlowCalls(room);
+    while (!stopping_ && counts_.waiting == 0) changed_.Wait(mutex_);
+    const Deadline next_look = After(patience_ / 8);
+    while (!stopping_ && changed_.WaitUntil(mutex_, next_look)) {
+    }
+    if (stopping_) return;
+    for (Quota& quota : quotas_) EvictSlowCalls(quota);
   }
 }
 

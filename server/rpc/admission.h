@@ -1,38 +1,32 @@
-// Back-pressure: which gRPC calls may take memory now.
+// Back-pressure: which calls may take memory now.
 //
-// A call is read only once it has room. Until then HTTP/2's flow control holds its bytes at the
-// client. A call that has room and is slow to use it loses it, but only while others wait.
+// A call is read only once it has been admitted. Until then its transport's flow control holds its
+// bytes at the client. An admitted call that is slow to send or receive is cut off, but only while
+// others wait.
 #pragma once
 
 #include <array>
-#include <atomic>
-#include <condition_variable>
+#include <cstddef>
 #include <cstdint>
 #include <list>
-#include <mutex>
 #include <thread>
 
 #include <absl/time/time.h>
 
 #include "common/threads/deadline.h"
+#include "common/threads/mutex.h"
+#include "server/monitoring/admission_counts.h"
 
 namespace embank {
-
-struct AdmissionCounts {
-  std::atomic<int64_t> in_flight_bytes = 0;
-  std::atomic<int64_t> waiting = 0;
-  std::atomic<int64_t> shed_as_busy = 0;
-  std::atomic<int64_t> shed_as_slow = 0;
-};
 
 // Thread-safe.
 class Admission {
  public:
-  // Each kind of caller has its own room, so stalled strangers hold up no working trainer. Proven
+  // Each kind of caller has its own quota, so stalled strangers hold up no working trainer. Proven
   // callers take turns. Of the others the newest goes first: it is the least likely to have
   // stalled.
   enum class Caller {
-    kProven,  // Its connection has finished a call that needed room.
+    kProven,  // Its connection has finished a call that had to be admitted.
     kNew,
     kAnonymous,  // The call needs no token.
   };
@@ -49,6 +43,7 @@ class Admission {
     virtual void Shed() = 0;   // Too many are waiting.
     virtual void Evict() = 0;  // It should end, and be released.
 
+    // The admission's lock guards these.
     enum class State { kOutside, kWaiting, kHolding };
     State state_ = State::kOutside;
     Caller caller_ = Caller::kNew;
@@ -65,19 +60,19 @@ class Admission {
   Admission(Options options, AdmissionCounts& counts);
   ~Admission();
 
-  // A call that is larger than its room runs alone.
+  // A call that is larger than its quota runs alone.
   void Request(Call& call, Caller caller, int64_t bytes);
 
   // Returns whether it was still waiting.
   bool Withdraw(Call& call);
 
-  // These pass over a call that has no room.
+  // These do nothing for a call that holds no memory.
   void BeginWork(Call& call);                  // Its request is here.
   void BeginReply(Call& call, int64_t bytes);  // Only its reply takes memory from now on.
   void Release(Call& call);
 
  private:
-  struct Room {
+  struct Quota {
     int64_t bytes;
     size_t most_waiting;
     int most_doublings;
@@ -87,22 +82,23 @@ class Admission {
     std::list<Call*> holding = {};
   };
 
-  // These need mutex_.
-  Room& RoomOf(const Call& call) { return rooms_[static_cast<size_t>(call.caller_)]; }
-  void Charge(Room& room, int64_t bytes);
-  void StopWaiting(Call& call);
-  void AdmitWhatFits(Room& room);
-  void EvictSlowCalls(Room& room);
+  Quota& QuotaOf(const Call& call) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_) {
+    return quotas_[static_cast<size_t>(call.caller_)];
+  }
+  void Charge(Quota& quota, int64_t bytes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void StopWaiting(Call& call) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void AdmitWhatFits(Quota& quota) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EvictSlowCalls(Quota& quota) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   void WatchUntilStopped();
 
   const absl::Duration patience_;
   AdmissionCounts& counts_;
 
-  std::mutex mutex_;  // Guards the next two, and each call's private members.
-  std::array<Room, 3> rooms_;
-  bool stopping_ = false;
-  std::condition_variable changed_;
+  Mutex mutex_;
+  std::array<Quota, 3> quotas_ ABSL_GUARDED_BY(mutex_);  // One for each kind of caller.
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  CondVar changed_;
   std::thread watcher_;
 };
 

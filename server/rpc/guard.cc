@@ -16,7 +16,7 @@ Guard::Guard(Options options) : read_only_(options.read_only) {
 }
 
 Rights Guard::RightsOf(absl::string_view header) const {
-  if (tokens_.empty()) return Rights::kAll;
+  if (tokens_.empty()) return header.empty() ? Rights::kAll : Rights::kNeedlessToken;
   const absl::string_view prefix = wire::kTokenPrefix;
   if (!absl::StartsWithIgnoreCase(header, prefix)) return Rights::kNoToken;
   Rights rights = Rights::kWrongToken;
@@ -33,16 +33,16 @@ absl::Status Guard::Check(Rights rights, Need need) const {
         "it needs a token; give one in --token-file, EMBANK_TOKEN or EMBANK_TOKEN_FILE");
   }
   if (rights == Rights::kWrongToken) return absl::UnauthenticatedError("the token is wrong");
-  if (read_only_ && need == Need::kTokenAndWritable) return ReadOnlyShardError();
+  if (read_only_ && (need == Need::kTokenAndWritable || need == Need::kFellowAndWritable))
+    return ReadOnlyShardError();
   if (rights == Rights::kRead && need != Need::kReadToken)
     return absl::PermissionDeniedError("the token is read-only, and allows only lookups");
+  if (rights == Rights::kNeedlessToken &&
+      (need == Need::kFellow || need == Need::kFellowAndWritable)) {
+    return absl::UnauthenticatedError(
+        "it has no token, though the other shards have; start it with the same --token-file");
+  }
   return absl::OkStatus();
-}
-
-absl::Status Guard::CheckFellow(absl::string_view header) const {
-  if (header.empty() || !tokens_.empty()) return absl::OkStatus();
-  return absl::UnauthenticatedError(
-      "it has no token, though the other shards have; start it with the same --token-file");
 }
 
 absl::Status ReadOnlyShardError() {

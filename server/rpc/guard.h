@@ -11,7 +11,13 @@
 namespace embank {
 
 // What a caller has shown.
-enum class Rights { kNoToken, kWrongToken, kRead, kAll };
+enum class Rights {
+  kNoToken,
+  kWrongToken,
+  kRead,
+  kAll,
+  kNeedlessToken,  // It has shown a token to a shard that has none, and that lets everyone in.
+};
 
 // What a call asks of its caller, and of the shard.
 enum class Need {
@@ -19,6 +25,10 @@ enum class Need {
   kReadToken,
   kToken,
   kTokenAndWritable,  // A shard that serves a checkpoint refuses it to all.
+  // By these another shard takes this one into its cluster. Besides the token, they need this shard
+  // to have a token if the other has, or it would leave that cluster's rows open.
+  kFellow,
+  kFellowAndWritable,
 };
 
 class Guard {
@@ -40,10 +50,6 @@ class Guard {
 
   // UNAUTHENTICATED or PERMISSION_DENIED.
   absl::Status Check(Rights rights, Need need) const;
-
-  // For a call by which another shard takes this one into its cluster. UNAUTHENTICATED if this one
-  // would leave that cluster's rows open.
-  absl::Status CheckFellow(absl::string_view header) const;
 
  private:
   std::vector<std::string> tokens_;

@@ -3,69 +3,90 @@
 
 #include <algorithm>
 #include <array>
+#include <type_traits>
+#include <utility>
 
 #include <absl/strings/string_view.h>
 
 #include "common/wire/methods.h"
 #include "server/rpc/guard.h"
+#include "server/rpc/handlers/data_handlers.h"
 #include "server/rpc/handlers/handlers.h"
 
 namespace embank {
 
 // Where a handler runs. Data calls stay on the thread that read them, which saves a wake-up and
-// finds the request in cache. Calls that take long or wait go to other threads, and the
-// coordinator's are kept apart because they wait for those that it sends.
-// A call that waits for others starts inline, and then holds no thread.
-enum class Lane { kInline, kWaiting, kSlow, kFromCoordinator, kCoordinator };
+// finds the request in cache. Calls that take long or block go to other threads. The coordinator's
+// calls have threads of their own, because they wait for the calls that it sends.
+enum class Executor { kInline, kSlow, kFromCoordinator, kCoordinator };
 
 enum class Shape {
   kUnary,
+  kGroup,         // One request, which is answered when the other ranks have sent theirs.
   kConversation,  // A reply to each of many requests.
   kWatch,         // One request, which is answered again whenever the answer changes.
 };
 
+using Handler = absl::Status (*)(const Services&, const wire::Message&, LateReply);
+
+// Gives both forms of handler in handlers.h one signature.
+template <auto handler>
+absl::Status AsHandler(const Services& services, const wire::Message& request, LateReply reply) {
+  if constexpr (std::is_same_v<decltype(handler), Handler>) {
+    return handler(services, request, std::move(reply));
+  } else {
+    reply.send(handler(services, request));
+    return absl::OkStatus();
+  }
+}
+
 struct Method {
   const char* path;
-  Reply (*handle)(const Services&, const wire::Message&);
-  Lane lane;
+  Handler handle;
+  Executor executor;
   Need need = Need::kTokenAndWritable;
   Shape shape = Shape::kUnary;
-  absl::Status (*begin)(const Services&, const wire::Message&,
-                        LateReply) = nullptr;  // If it waits.
+
+  // Such a call gives its share of memory back before its handler runs, or the calls that it waits
+  // for might never be read.
+  bool MayWaitForOtherCalls() const {
+    return shape == Shape::kGroup || shape == Shape::kWatch ||
+           executor == Executor::kFromCoordinator || executor == Executor::kCoordinator;
+  }
 };
 
 inline constexpr std::array kMethods = {
-    Method{wire::kLookup, HandleLookup, Lane::kInline, Need::kReadToken},
-    Method{wire::kUpdate, HandleUpdate, Lane::kInline},
-    Method{wire::kAssign, HandleAssign, Lane::kInline},
-    Method{wire::kDelete, HandleDelete, Lane::kInline},
-    Method{wire::kScan, HandleScan, Lane::kInline, Need::kToken},
-    Method{wire::kReadRecords, HandleReadRecords, Lane::kInline},
-    Method{wire::kWriteRecords, HandleWriteRecords, Lane::kInline},
-    Method{.path = wire::kUpdateTogether,
-           .handle = nullptr,
-           .lane = Lane::kWaiting,
-           .begin = BeginUpdateTogether},
-    Method{wire::kJoinGroup, HandleJoinGroup, Lane::kInline},
-    Method{wire::kEvict, HandleEvict, Lane::kSlow},
-    Method{wire::kShip, HandleShip, Lane::kSlow},
-    Method{wire::kActivate, HandleActivate, Lane::kSlow},
-    Method{wire::kDescribe, HandleDescribe, Lane::kInline, Need::kReadToken},
-    Method{wire::kClaim, HandleClaim, Lane::kFromCoordinator},
-    Method{wire::kSync, HandleSync, Lane::kFromCoordinator, Need::kToken},
-    Method{wire::kForm, HandleForm, Lane::kCoordinator, Need::kToken},
-    Method{wire::kCreateTable, HandleCreateTable, Lane::kCoordinator},
-    Method{wire::kReform, HandleReform, Lane::kCoordinator},
-    Method{wire::kCommit, HandleCommit, Lane::kCoordinator},
-    Method{wire::kDropTable, HandleDropTable, Lane::kCoordinator},
-    Method{wire::kRebalance, HandleRebalance, Lane::kCoordinator},
-    Method{"/grpc.health.v1.Health/Check", HandleHealthCheck, Lane::kInline, Need::kNothing},
-    Method{"/grpc.health.v1.Health/Watch", HandleHealthWatch, Lane::kInline, Need::kNothing,
-           Shape::kWatch},
-    Method{"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", HandleReflection,
-           Lane::kInline, Need::kReadToken, Shape::kConversation},
-    Method{"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo", HandleReflection,
-           Lane::kInline, Need::kReadToken, Shape::kConversation},
+    Method{wire::kLookup, AsHandler<HandleLookup>, Executor::kInline, Need::kReadToken},
+    Method{wire::kUpdate, AsHandler<HandleUpdate>, Executor::kInline},
+    Method{wire::kAssign, AsHandler<HandleAssign>, Executor::kInline},
+    Method{wire::kDelete, AsHandler<HandleDelete>, Executor::kInline},
+    Method{wire::kScan, AsHandler<HandleScan>, Executor::kInline, Need::kToken},
+    Method{wire::kReadRecords, AsHandler<HandleReadRecords>, Executor::kInline},
+    Method{wire::kWriteRecords, AsHandler<HandleWriteRecords>, Executor::kInline},
+    Method{wire::kUpdateTogether, AsHandler<BeginUpdateTogether>, Executor::kInline,
+           Need::kTokenAndWritable, Shape::kGroup},
+    Method{wire::kJoinGroup, AsHandler<HandleJoinGroup>, Executor::kInline},
+    Method{wire::kEvict, AsHandler<HandleEvict>, Executor::kSlow},
+    Method{wire::kShip, AsHandler<HandleShip>, Executor::kSlow},
+    Method{wire::kActivate, AsHandler<HandleActivate>, Executor::kSlow},
+    Method{wire::kDescribe, AsHandler<HandleDescribe>, Executor::kInline, Need::kReadToken},
+    Method{wire::kClaim, AsHandler<HandleClaim>, Executor::kFromCoordinator,
+           Need::kFellowAndWritable},
+    Method{wire::kSync, AsHandler<HandleSync>, Executor::kFromCoordinator, Need::kFellow},
+    Method{wire::kForm, AsHandler<HandleForm>, Executor::kCoordinator, Need::kToken},
+    Method{wire::kCreateTable, AsHandler<HandleCreateTable>, Executor::kCoordinator},
+    Method{wire::kReform, AsHandler<HandleReform>, Executor::kCoordinator},
+    Method{wire::kCommit, AsHandler<HandleCommit>, Executor::kCoordinator},
+    Method{wire::kDropTable, AsHandler<HandleDropTable>, Executor::kCoordinator},
+    Method{wire::kRebalance, AsHandler<HandleRebalance>, Executor::kCoordinator},
+    Method{"/grpc.health.v1.Health/Check", AsHandler<HandleHealthCheck>, Executor::kInline,
+           Need::kNothing},
+    Method{"/grpc.health.v1.Health/Watch", AsHandler<HandleHealthWatch>, Executor::kInline,
+           Need::kNothing, Shape::kWatch},
+    Method{"/grpc.reflection.v1.ServerReflection/ServerReflectionInfo", AsHandler<HandleReflection>,
+           Executor::kInline, Need::kReadToken, Shape::kConversation},
+    Method{"/grpc.reflection.v1alpha.ServerReflection/ServerReflectionInfo",
+           AsHandler<HandleReflection>, Executor::kInline, Need::kReadToken, Shape::kConversation},
 };
 
 inline const Method* FindMethod(absl::string_view path) {

@@ -80,7 +80,7 @@ TEST(Eviction, TakesOnlyACallThatIsSlowToSendWhileAnotherWaits) {
   EXPECT_TRUE(calls[0].evicted && !calls[1].evicted && calls[2].admitted);
 }
 
-TEST_F(Admitting, ConcurrentCallsNeverHoldMoreThanTheRoom) {
+TEST_F(Admitting, ConcurrentCallsNeverHoldMoreThanTheQuota) {
   std::atomic<int64_t> held = 0;
   std::vector<std::jthread> threads;
   threads.reserve(4);

@@ -88,8 +88,7 @@ void Call(const Services& services, const Method& method, wire::Bytes bytes, siz
   halves->back().assign(bytes.begin() + static_cast<ptrdiff_t>(split), bytes.end());
   const wire::Message message{{halves->front(), halves->back()}, halves};
   CatchExhaustion("it", [&] {
-    if (method.begin == nullptr) return method.handle(services, message).status();
-    return method.begin(services, message, {[] { return false; }, [](const Reply&) {}});
+    return method.handle(services, message, {[] { return false; }, [](const Reply&) {}});
   }).IgnoreError();
 }
 

@@ -1,7 +1,10 @@
-// One function for each call in proto/, from request bytes to reply bytes.
+// A handler answers one call in proto/, from request bytes to reply bytes. It either returns its
+// reply, or takes a LateReply. Those on rows are declared in data_handlers.h, and the rest here.
 #pragma once
 
+#include <cstddef>
 #include <functional>
+#include <memory>
 #include <span>
 #include <vector>
 
@@ -29,27 +32,13 @@ struct Services {
 
 using Reply = absl::StatusOr<wire::Message>;
 
-// How a handler answers a call that must wait.
+// How a handler answers if it may have to wait. By returning OK it promises to call `send`, now or
+// later; otherwise it must not have. Its other arguments last only until it returns, so it copies
+// what it needs of them.
 struct LateReply {
   std::function<bool()> has_ended;         // Whether the call has. Ask only until it is answered.
   std::function<void(const Reply&)> send;  // Once, from any thread.
 };
-
-// If it succeeds, it sends the reply itself, now or later.
-absl::Status BeginUpdateTogether(const Services& services, const wire::Message& message,
-                                 LateReply reply);
-Reply HandleJoinGroup(const Services& services, const wire::Message& message);
-
-Reply HandleLookup(const Services& services, const wire::Message& message);
-Reply HandleUpdate(const Services& services, const wire::Message& message);
-Reply HandleAssign(const Services& services, const wire::Message& message);
-
-Reply HandleDelete(const Services& services, const wire::Message& message);
-Reply HandleEvict(const Services& services, const wire::Message& message);
-Reply HandleScan(const Services& services, const wire::Message& message);
-
-Reply HandleReadRecords(const Services& services, const wire::Message& message);
-Reply HandleWriteRecords(const Services& services, const wire::Message& message);
 
 Reply HandleDescribe(const Services& services, const wire::Message& message);
 Reply HandleForm(const Services& services, const wire::Message& message);

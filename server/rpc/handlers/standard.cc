@@ -7,6 +7,7 @@
 #include "grpc/health/v1/health.pb.h"
 #include "grpc/reflection/v1/reflection.pb.h"
 #include "server/rpc/handlers/handlers.h"
+#include "server/rpc/handlers/request_parts.h"
 
 namespace embank {
 namespace {
@@ -72,6 +73,8 @@ Reply HandleHealthCheck(const Services& services, const wire::Message& message) 
 }
 
 Reply HandleHealthWatch(const Services& services, const wire::Message& message) {
+  // The request is kept for as long as the watch lasts.
+  EMBANK_RETURN_IF_ERROR(CheckLimit("bytes", static_cast<int64_t>(message.size()), 1024));
   EMBANK_ASSIGN_OR_RETURN(const Health health, HealthOf(services.shard, message));
   return wire::Encode(health);
 }

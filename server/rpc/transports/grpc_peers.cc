@@ -18,7 +18,7 @@ v1::ClaimRequest MakeClaim(const Member& member, uint64_t generation) {
 }  // namespace
 
 wire::Endpoint* GrpcPeers::EndpointOf(const Member& member) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   return &endpoints_.try_emplace(member.address, member.address, security_).first->second;
 }
 

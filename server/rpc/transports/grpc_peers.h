@@ -1,9 +1,9 @@
 #pragma once
 
 #include <map>
-#include <mutex>
 #include <string>
 
+#include "common/threads/mutex.h"
 #include "common/transport/endpoint.h"
 #include "common/wire/message.h"
 #include "server/cluster/peers.h"
@@ -32,8 +32,8 @@ class GrpcPeers : public Peers {
                        absl::Duration timeout);
 
   const wire::SharedSecurity security_;
-  std::mutex mutex_;  // Guards endpoints_.
-  std::map<std::string, wire::Endpoint> endpoints_;
+  Mutex mutex_;
+  std::map<std::string, wire::Endpoint> endpoints_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace embank

@@ -1,70 +1,67 @@
-// Takes each gRPC call from its arrival to its reply: the token, memory, the request, the handler.
+// Brings gRPC's calls to the dispatcher.
 #pragma once
 
-#include <condition_variable>
-#include <cstdint>
+#include <cstddef>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <vector>
 
-#include <absl/container/flat_hash_set.h>
+#include <absl/status/statusor.h>
 
-#include "common/threads/work_queue.h"
-#include "server/monitoring/metrics.h"
-#include "server/net/rare_warning.h"
-#include "server/rpc/admission.h"
-#include "server/rpc/methods.h"
+#include "common/threads/mutex.h"
+#include "server/rpc/dispatcher.h"
 
 namespace grpc {
 class AsyncGenericService;
-class ServerBuilder;
+class Server;
 class ServerCompletionQueue;
+namespace experimental {
+class ExternalConnectionAcceptor;
+}
 }  // namespace grpc
 
 namespace embank {
 
-class Exchanges {
- public:
-  // It must outlive the server that `builder` builds.
-  Exchanges(grpc::ServerBuilder& builder, Services services, const Guard& guard, Metrics& metrics,
-            int64_t memory_for_calls);
-  ~Exchanges();
+// Both are PEM, or empty for no TLS.
+struct TlsIdentity {
+  std::string certificate;
+  std::string key;
+};
 
-  void Start();  // Once the server has.
-  // These follow the server's shutdown, in this order.
-  void WaitUntilAllHaveEnded();
-  void Stop();
+// It has no port of its own, and is handed its connections.
+class GrpcServer {
+ public:
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Create(const TlsIdentity& tls,
+                                                            Dispatcher& dispatcher);
+  // Gives the calls under way a moment to finish, cancels the rest, and waits until all have ended.
+  ~GrpcServer();
+
+  // No call is answered before this.
+  void Start();
+
+  // Takes over `socket`, which `listener` has accepted.
+  void Adopt(int listener, int socket);
 
  private:
-  class Exchange;
+  class GrpcCall;
+
+  explicit GrpcServer(Dispatcher& dispatcher);
 
   void AwaitCall();
   void Poll();
-  void Forget(Exchange* exchange);
-  WorkQueue& QueueOf(Lane lane);
-  bool IsProven(const std::string& peer);
-  void Prove(std::string peer);
+  void Forget(GrpcCall* call);
 
-  const Services services_;
-  const Guard& guard_;
-  Metrics& metrics_;
-  Admission admission_;
-  RareWarning refused_;
-  RareWarning shed_;
-
+  Dispatcher& dispatcher_;
   const std::unique_ptr<grpc::AsyncGenericService> service_;
-  const std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::ServerCompletionQueue> queue_;
+  std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;
+  std::unique_ptr<grpc::Server> server_;
   std::vector<std::thread> pollers_;
-  WorkQueue slow_lane_{4};
-  WorkQueue coordinator_lane_{32};
-  WorkQueue from_coordinator_lane_{4};
 
-  std::mutex mutex_;  // Guards the next two.
-  size_t living_ = 0;
-  absl::flat_hash_set<std::string> proven_;  // Connections, by the client's address and port.
-  std::condition_variable all_ended_;
+  Mutex mutex_;
+  size_t living_calls_ ABSL_GUARDED_BY(mutex_) = 0;
+  CondVar all_ended_;
 };
 
 }  // namespace embank

@@ -3,26 +3,31 @@
 #include <sys/socket.h>
 
 #include <algorithm>
-#include <chrono>
+#include <memory>
+#include <optional>
+#include <span>
 #include <utility>
 
 #include <spdlog/spdlog.h>
 
 #include "common/base/exhaustion.h"
-#include "common/base/status_macros.h"
-#include "common/base/text.h"
 #include "common/net/shm_handshake.h"
 #include "common/net/shm_protocol.h"
 #include "server/net/descriptors.h"
-#include "server/rpc/methods.h"
 
 namespace embank {
 namespace {
 
 namespace shm = wire::shm;
 
+// A request lies in the client's own buffer, and a call keeps its channel's thread until it ends.
+constexpr TransportTraits kSharedMemory{.label = "shm",
+                                        .name = "shared memory",
+                                        .needs_admission = false,
+                                        .carries_every_method = false};
+
 // The reply goes behind the request, which the client needs again if the channel breaks.
-wire::Arena RoomBehind(const wire::Message& request, const Pages& buffer) {
+wire::Arena SpaceBehind(const wire::Message& request, const Pages& buffer) {
   size_t used = 0;
   for (wire::Bytes fragment : request.fragments) {
     used = std::max<size_t>(used, fragment.data() + fragment.size() - buffer.get());
@@ -31,26 +36,68 @@ wire::Arena RoomBehind(const wire::Message& request, const Pages& buffer) {
       std::span(buffer.get(), shm::kBufferBytes).subspan(wire::Arena::RoundUp(used)));
 }
 
-absl::Status Answer(const Method& method, Services services, const shm::Packet& call,
-                    const Pages& buffer, shm::Packet& answer, EndedCall& record) {
-  const std::optional<wire::Message> request = call.Open(buffer);
-  if (!request) return absl::InvalidArgumentError("the request is not within the shared buffer");
-  record.request_bytes = request->size();
-  services.reply_memory = std::make_shared<wire::Arena>(RoomBehind(*request, buffer));
-  EMBANK_ASSIGN_OR_RETURN(const wire::Message reply, method.handle(services, *request));
-  record.reply_bytes = reply.size();
-  if (answer.PointTo(reply, buffer)) return absl::OkStatus();
-  return absl::UnavailableError("the reply does not fit in the shared buffer; use gRPC");
-}
+// A call on a channel, whose thread waits for the answer.
+class ShmCall final : public IncomingCall {
+ public:
+  ShmCall(Dispatcher& dispatcher, const shm::Packet& packet, const Pages& buffer,
+          std::span<std::byte> outputs)
+      : IncomingCall(dispatcher, kSharedMemory),
+        packet_(packet),
+        buffer_(buffer),
+        outputs_(outputs) {}
+
+  const shm::Packet& WaitForAnswer() {
+    MutexLock lock(mutex_);
+    while (!is_answered_) answered_.Wait(mutex_);
+    return answer_;
+  }
+
+ private:
+  void ReadRequest() override {
+    Request request{.message = {}, .outputs = outputs_};
+    const absl::Status status = CatchExhaustion("it", [&] {
+      std::optional<wire::Message> message = packet_.Open(buffer_);
+      if (!message)
+        return absl::InvalidArgumentError("the request is not within the shared buffer");
+      request.reply_memory = std::make_shared<wire::Arena>(SpaceBehind(*message, buffer_));
+      request.message = *std::move(message);
+      return absl::OkStatus();
+    });
+    status.ok() ? Dispatch(std::move(request)) : Dispatch(status);
+  }
+
+  absl::Status SendReply(const wire::Message& reply) override {
+    if (!answer_.PointTo(reply, buffer_))
+      return absl::UnavailableError("the reply does not fit in the shared buffer; use gRPC");
+    Finish(absl::OkStatus());
+    return absl::OkStatus();
+  }
+
+  void SendError(const absl::Status& error) override { Finish(error); }
+
+  void Finish(const absl::Status& status) {
+    answer_.code = status.raw_code();
+    answer_.SetText(status.message());
+    MutexLock lock(mutex_);
+    is_answered_ = true;
+    answered_.NotifyOne();
+  }
+
+  const shm::Packet& packet_;
+  const Pages& buffer_;
+  const std::span<std::byte> outputs_;
+  shm::Packet answer_;  // Written before is_answered_ is set, and read after.
+
+  Mutex mutex_;
+  bool is_answered_ ABSL_GUARDED_BY(mutex_) = false;
+  CondVar answered_;
+};
 
 }  // namespace
 
-LocalServer::LocalServer(std::string socket_name, Services services, const Guard& guard,
-                         Metrics& metrics)
+ShmServer::ShmServer(std::string socket_name, Dispatcher& dispatcher)
     : socket_name_(std::move(socket_name)),
-      services_(std::move(services)),
-      guard_(guard),
-      metrics_(metrics),
+      dispatcher_(dispatcher),
       listener_(shm::Listen(socket_name_)) {
   if (listener_) {
     acceptor_ = std::thread([this] { AcceptUntilStopped(); });
@@ -59,37 +106,38 @@ LocalServer::LocalServer(std::string socket_name, Services services, const Guard
   }
 }
 
-LocalServer::~LocalServer() {
+ShmServer::~ShmServer() {
   if (!listener_) return;
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   stopping_ = true;
-  changed_.notify_all();
+  changed_.NotifyAll();
   shutdown(listener_.get(), SHUT_RDWR);
   for (int socket : sockets_) shutdown(socket, SHUT_RD);
-  changed_.wait(lock, [this] { return sockets_.empty(); });
-  lock.unlock();
+  while (!sockets_.empty()) changed_.Wait(mutex_);
+  lock.Unlock();
   acceptor_.join();
 }
 
-void LocalServer::AcceptUntilStopped() {
+void ShmServer::AcceptUntilStopped() {
   while (true) {
     Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    std::unique_lock lock(mutex_);
+    MutexLock lock(mutex_);
     if (stopping_) return;
     if (!socket) {  // Out of descriptors, most likely; do not spin.
-      changed_.wait_for(lock, std::chrono::milliseconds(50));
+      changed_.WaitUntil(mutex_, After(absl::Milliseconds(50)));
       continue;
     }
     if (sockets_.size() == kMostChannels || AreDescriptorsScarce(socket.get(), kSpareOfCallers))
       continue;
     const int fd = socket.get();
     const absl::Status started = CatchExhaustion("it", [&] {
+      mutex_.AssumeHeld();
       sockets_.insert(fd);
       std::thread([this, socket = std::move(socket)] {
         Serve(socket);
-        std::lock_guard ending(mutex_);
+        MutexLock ending(mutex_);
         sockets_.erase(socket.get());
-        changed_.notify_all();
+        changed_.NotifyAll();
       }).detach();
       return absl::OkStatus();
     });
@@ -97,35 +145,21 @@ void LocalServer::AcceptUntilStopped() {
   }
 }
 
-void LocalServer::Serve(const Descriptor& socket) {
-  std::optional<shm::Guest> guest = shm::Welcome(socket, socket_name_, guard_.tokens());
+void ShmServer::Serve(const Descriptor& socket) {
+  std::optional<shm::Guest> guest =
+      shm::Welcome(socket, socket_name_, dispatcher_.guard().tokens());
   if (!guest) return;
   const Rights rights = Guard::RightsOfToken(guest->token);
   const Pages buffer = shm::MapBuffer(std::exchange(guest->buffer, Descriptor()));
   if (!buffer) return;
-  Services services = services_;
   Pages outputs;
   Descriptor file;
-  while (const std::optional<shm::Packet> call = shm::Receive(socket, &file)) {
-    if (file) {
-      outputs = shm::MapFile(std::exchange(file, Descriptor()), shm::kOutputBytes);
-      services.outputs = {outputs.get(), outputs ? shm::kOutputBytes : 0};
-    }
-    shm::Packet answer;
-    EndedCall record{.over_shared_memory = true};
-    const absl::Status status = CatchExhaustion("it", [&] {
-      const Method* method = FindMethod(call->Text());
-      if (method == nullptr || method->lane != Lane::kInline || method->shape != Shape::kUnary)
-        return absl::UnimplementedError("no method " + Quote(call->Text()) + " on shared memory");
-      record.path = method->path;
-      EMBANK_RETURN_IF_ERROR(guard_.Check(rights, method->need));
-      return Answer(*method, services, *call, buffer, answer, record);
-    });
-    record.code = status.code();
-    answer.code = status.raw_code();
-    answer.SetText(status.message());
-    const bool sent = shm::Send(socket, answer);
-    if (record.path != nullptr) metrics_.Count(record);
+  while (const std::optional<shm::Packet> packet = shm::Receive(socket, &file)) {
+    if (file) outputs = shm::MapFile(std::exchange(file, Descriptor()), shm::kOutputBytes);
+    ShmCall call(dispatcher_, *packet, buffer, {outputs.get(), outputs ? shm::kOutputBytes : 0});
+    call.Begin({packet->Text(), rights});
+    const bool sent = shm::Send(socket, call.WaitForAnswer());
+    call.End();
     if (!sent) return;
   }
 }

@@ -1,16 +1,14 @@
 // The shard's side of common/net/shm_protocol.h.
 #pragma once
 
-#include <condition_variable>
-#include <mutex>
+#include <cstddef>
 #include <set>
 #include <string>
 #include <thread>
 
 #include "common/base/descriptor.h"
-#include "server/monitoring/metrics.h"
-#include "server/rpc/guard.h"
-#include "server/rpc/handlers/handlers.h"
+#include "common/threads/mutex.h"
+#include "server/rpc/dispatcher.h"
 
 namespace embank {
 
@@ -18,30 +16,28 @@ namespace embank {
 //
 // A client can write to its buffer at any time. That is safe because the handlers read sizes, IDs
 // and offsets once, into memory of their own, and use what stays in the buffer only as numbers.
-class LocalServer {
+class ShmServer {
  public:
   // Each channel may come to hold a whole buffer of memory. Further clients use gRPC.
   static constexpr size_t kMostChannels = 256;
 
   // Where it cannot listen, it says so in the log and does nothing.
-  LocalServer(std::string socket_name, Services services, const Guard& guard, Metrics& metrics);
-  ~LocalServer();  // Lets the calls under way finish.
+  ShmServer(std::string socket_name, Dispatcher& dispatcher);
+  ~ShmServer();  // Lets the calls under way finish.
 
  private:
   void AcceptUntilStopped();
   void Serve(const Descriptor& socket);
 
   const std::string socket_name_;
-  const Services services_;
-  const Guard& guard_;
-  Metrics& metrics_;
+  Dispatcher& dispatcher_;
   const Descriptor listener_;
   std::thread acceptor_;
 
-  std::mutex mutex_;  // Guards the next two.
-  std::set<int> sockets_;
-  bool stopping_ = false;
-  std::condition_variable changed_;
+  Mutex mutex_;
+  std::set<int> sockets_ ABSL_GUARDED_BY(mutex_);
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  CondVar changed_;
 };
 
 }  // namespace embank
