@@ -5,9 +5,7 @@
 #include <event2/http.h>
 #include <event2/listener.h>
 #include <fcntl.h>
-#include <netinet/in.h>
 #include <sys/eventfd.h>
-#include <sys/socket.h>
 
 #include <cerrno>
 #include <string>
@@ -16,7 +14,9 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/base/exhaustion.h"
+#include "common/base/status_macros.h"
 #include "server/net/descriptors.h"
+#include "server/net/listener.h"
 
 namespace embank {
 namespace {
@@ -71,13 +71,6 @@ bufferevent* PauseIfCrowded(event_base* /*base*/, void* argument) {
   return nullptr;
 }
 
-int PortOf(int socket) {
-  sockaddr_in6 address{};  // The port is in the same place in both families.
-  socklen_t size = sizeof(address);
-  getsockname(socket, reinterpret_cast<sockaddr*>(&address), &size);
-  return ntohs(address.sin6_port);
-}
-
 }  // namespace
 
 HttpServer::HttpServer()
@@ -96,15 +89,15 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HostPort& ad
                                                               Metrics& metrics) {
   std::unique_ptr<HttpServer> server(new HttpServer());
   evhttp* const http = server->http_.get();
+  EMBANK_ASSIGN_OR_RETURN(BoundSocket port, ListenOn(address));
   evhttp_bound_socket* bound = nullptr;
   if (server->stop_ && server->base_ && http != nullptr && server->stop_event_ &&
-      event_add(server->stop_event_.get(), nullptr) == 0)
-    bound = evhttp_bind_socket_with_handle(http, address.host.c_str(), address.port);
-  if (bound == nullptr) {
-    return absl::FailedPreconditionError(absl::StrCat("cannot listen on ", address.ToString(), ": ",
-                                                      std::generic_category().message(errno)));
-  }
-  server->port_ = PortOf(evhttp_bound_socket_get_fd(bound));
+      event_add(server->stop_event_.get(), nullptr) == 0 &&
+      evutil_make_socket_nonblocking(port.socket.get()) == 0)
+    bound = evhttp_accept_socket_with_handle(http, port.socket.get());
+  if (bound == nullptr) return CannotListen(address, std::generic_category().message(errno));
+  port.socket.Release();
+  server->port_ = port.port;
   evhttp_set_allowed_methods(http, EVHTTP_REQ_GET | EVHTTP_REQ_HEAD);
   evhttp_set_max_headers_size(http, 16 << 10);
   evhttp_set_max_body_size(http, 0);

@@ -26,11 +26,6 @@ namespace {
 
 using AddressList = std::unique_ptr<addrinfo, decltype(&freeaddrinfo)>;
 
-absl::Status CannotListen(const HostPort& address, const std::string& reason) {
-  return absl::FailedPreconditionError(
-      absl::StrCat("cannot listen on ", address.ToString(), ": ", reason));
-}
-
 absl::StatusOr<AddressList> Resolve(const HostPort& address) {
   addrinfo hints{};
   hints.ai_socktype = SOCK_STREAM;
@@ -42,6 +37,11 @@ absl::StatusOr<AddressList> Resolve(const HostPort& address) {
 }
 
 }  // namespace
+
+absl::Status CannotListen(const HostPort& address, const std::string& reason) {
+  return absl::FailedPreconditionError(
+      absl::StrCat("cannot listen on ", address.ToString(), ": ", reason));
+}
 
 absl::StatusOr<ListenAddress> ResolveListenAddress(const HostPort& wanted) {
   EMBANK_ASSIGN_OR_RETURN(const AddressList list, Resolve(wanted));
@@ -57,24 +57,31 @@ absl::StatusOr<ListenAddress> ResolveListenAddress(const HostPort& wanted) {
   return ListenAddress{{host, wanted.port}, absl::StartsWith(host, "127.") || host == "::1"};
 }
 
+absl::StatusOr<BoundSocket> ListenOn(const HostPort& address) {
+  EMBANK_ASSIGN_OR_RETURN(const AddressList list, Resolve(address));
+  Descriptor socket(::socket(list->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
+  const auto set = [&](int level, int option, int value) {
+    return setsockopt(socket.get(), level, option, &value, sizeof(value)) == 0;
+  };
+  sockaddr_in6 bound{};  // The port is in the same place in both families.
+  socklen_t size = sizeof(bound);
+  if (!socket || !set(SOL_SOCKET, SO_REUSEADDR, 1) || !set(IPPROTO_TCP, TCP_NODELAY, 1) ||
+      (list->ai_family == AF_INET6 && !set(IPPROTO_IPV6, IPV6_V6ONLY, 0)) ||
+      bind(socket.get(), list->ai_addr, list->ai_addrlen) != 0 ||
+      listen(socket.get(), SOMAXCONN) != 0 ||
+      getsockname(socket.get(), reinterpret_cast<sockaddr*>(&bound), &size) != 0)
+    return CannotListen(address, std::generic_category().message(errno));
+  return BoundSocket{std::move(socket), ntohs(bound.sin6_port)};
+}
+
 absl::StatusOr<int> Listener::Bind(const HostPort& address) {
   // Every address of the machine includes those of IPv6, where it has any.
   if (address.host == "0.0.0.0") {
     if (absl::StatusOr<int> port = Bind({"::", address.port}); port.ok()) return port;
   }
-  EMBANK_ASSIGN_OR_RETURN(const AddressList list, Resolve(address));
-  socket_ = Descriptor(::socket(list->ai_family, SOCK_STREAM | SOCK_CLOEXEC, 0));
-  const auto set = [&](int level, int option, int value) {
-    return setsockopt(socket(), level, option, &value, sizeof(value)) == 0;
-  };
-  sockaddr_in6 bound{};  // The port is in the same place in both families.
-  socklen_t size = sizeof(bound);
-  if (!socket_ || !set(SOL_SOCKET, SO_REUSEADDR, 1) || !set(IPPROTO_TCP, TCP_NODELAY, 1) ||
-      (list->ai_family == AF_INET6 && !set(IPPROTO_IPV6, IPV6_V6ONLY, 0)) ||
-      bind(socket(), list->ai_addr, list->ai_addrlen) != 0 || listen(socket(), SOMAXCONN) != 0 ||
-      getsockname(socket(), reinterpret_cast<sockaddr*>(&bound), &size) != 0)
-    return CannotListen(address, std::generic_category().message(errno));
-  return ntohs(bound.sin6_port);
+  EMBANK_ASSIGN_OR_RETURN(BoundSocket bound, ListenOn(address));
+  socket_ = std::move(bound.socket);
+  return bound.port;
 }
 
 void Listener::Start(std::function<void(int)> adopt) {

@@ -1,8 +1,9 @@
-// A shard's TCP port.
+// A shard's TCP ports.
 #pragma once
 
 #include <atomic>
 #include <functional>
+#include <string>
 #include <thread>
 
 #include <absl/status/statusor.h>
@@ -19,6 +20,16 @@ struct ListenAddress {
 
 // Picks the one address that a shard asked to listen on `wanted` binds, preferring IPv4.
 absl::StatusOr<ListenAddress> ResolveListenAddress(const HostPort& wanted);
+
+struct BoundSocket {
+  Descriptor socket;
+  int port = 0;
+};
+
+// `address` comes from ResolveListenAddress. Port 0 picks a free one.
+absl::StatusOr<BoundSocket> ListenOn(const HostPort& address);
+
+absl::Status CannotListen(const HostPort& address, const std::string& reason);
 
 // Accepts connections for gRPC, whose own listener gives up for good when descriptors run out.
 class Listener {
