@@ -9,8 +9,7 @@ target_link_libraries(embank_storage PUBLIC embank_common PRIVATE hwy::hwy)
 set_source_files_properties(kernels/cpu/kernels.cc storage/marks.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-embank_library(embank_cluster restart/saved_shard.cc
-  FOLDERS cluster coordinator groups moves writes)
+embank_library(embank_cluster FOLDERS cluster coordinator groups moves writes)
 target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)
 
 embank_library(embank_serving FOLDERS serving)
@@ -36,7 +35,7 @@ target_link_libraries(embank_dispatch PUBLIC embank_cluster embank_monitoring
 embank_library(embank_rpc FOLDERS process rpc/transports)
 target_link_libraries(embank_rpc PUBLIC embank_dispatch embank_restart embank_serving PRIVATE embank_wire)
 
-embank_library(embank_restart restart/data_directory.cc restart/frame_file.cc)
+embank_library(embank_restart FOLDERS restart)
 target_include_directories(embank_restart PRIVATE "${EMBANK_XXHASH_INCLUDE_DIR}")
 target_link_libraries(embank_restart PUBLIC embank_cluster PRIVATE embank_io embank_wire)
 

@@ -139,7 +139,7 @@ class ShardProcess {
   }
 
   void Announce() const {
-    const char* const kind = shard_->snapshot() ? "restarted" : "blank";
+    const char* const kind = shard_->holdings() ? "restarted" : "blank";
     spdlog::info("{} shard with {} for tables on {}, using {}", checkpoint_ ? "read-only" : kind,
                  FormatBytes(static_cast<double>(storage_.memory_limit)), storage_.device().name(),
                  ActiveSimdTarget());

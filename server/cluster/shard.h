@@ -1,25 +1,23 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <memory>
 #include <mutex>
 #include <optional>
-#include <shared_mutex>
 #include <string>
 
-#include <absl/container/flat_hash_map.h>
 #include <absl/status/statusor.h>
 
 #include "common/model/catalog.h"
 #include "common/model/outcome.h"
 #include "common/threads/deadline.h"
+#include "common/threads/mutex.h"
 #include "server/cluster/gate.h"
+#include "server/cluster/holdings.h"
+#include "server/cluster/membership.h"
 #include "server/cluster/phase.h"
-#include "server/moves/receiver.h"
-#include "server/moves/sender.h"
-#include "server/storage/table_builder.h"
+#include "server/net/peers.h"
 
 namespace embank {
 
@@ -41,71 +39,51 @@ struct ShardOptions {
   std::function<void(const Layout*)> on_membership = {};
 };
 
-// What a shard saves for a planned restart, beside its partitions.
-struct SavedShard {
-  uint64_t instance = 0;
-  Catalog catalog;
-  bool has_pending = false;  // The pending table is whole, and is saved too.
-  bool moved = false;        // The catalog's move has taken effect here.
-  uint64_t shipments = 0;    // If not 0, the move's partition is staged whole, and is saved too.
-};
-
-// One shard's place in its cluster, and the tables that follow from it. Thread-safe.
+// One shard: it makes its membership and its holdings match the catalogs that it is given, and
+// lets calls at its tables. Thread-safe.
 class Shard {
  public:
-  // What the shard holds under one version of the catalog. Never changed, only swapped.
-  struct Snapshot {
-    Catalog catalog;
-    Tables tables;
-    std::shared_ptr<TableBuilder> builder;  // Of the pending table.
-    std::shared_ptr<Sender> sender = {};    // If the catalog's move is from this shard, or to it.
-    std::shared_ptr<Receiver> receiver = {};
-
-    bool HasMoved() const;
-    // The catalog's, or the next if the move has taken effect here.
-    Layout CurrentLayout() const;
-
-    bool IsBuilding(uint64_t table_id) const { return builder && catalog.pending->id == table_id; }
-
-    // Also finds the pending table once it is whole: the coordinator may have committed it without
-    // reaching this shard yet. Null if there is no such table.
-    std::shared_ptr<StoredTable> Find(uint64_t table_id) const;
-
-    bool IsStaged(uint64_t table_id) const;
-  };
+  enum class Purpose { kRead, kWrite };
 
   // While it lasts, the shard serves the same partitions.
   struct Visit {
     std::shared_lock<FairSharedMutex> lock;
-    std::shared_ptr<const Snapshot> snapshot;
+    std::shared_ptr<const Holdings> holdings;
+    const Holdings* snapshot = nullptr;
   };
-
-  enum class Purpose { kRead, kWrite };
 
   explicit Shard(ShardOptions options);
   ~Shard() { Halt(); }
 
   uint64_t instance() const { return instance_; }
+  uint64_t generation() const;  // 0 unless it is in a cluster.
+  Phase phase() const;
 
-  uint64_t generation() const;  // 0 while it is blank.
+  // Null unless the shard is in a cluster.
+  std::shared_ptr<const Holdings> holdings() const ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Null while the shard is blank.
-  std::shared_ptr<const Snapshot> snapshot() const;
-
-  // The snapshot, or DATA_LOSS if the shard is not part of `generation`, or ABORTED if a restore
+  // The holdings, or DATA_LOSS if the shard is not part of `generation`, or ABORTED if a restore
   // has replaced that or is under way.
-  absl::StatusOr<std::shared_ptr<const Snapshot>> SnapshotOf(uint64_t generation) const;
+  absl::StatusOr<std::shared_ptr<const Holdings>> HoldingsOf(uint64_t generation) const;
 
-  // SnapshotOf, for a call on rows. A thread has one visit at a time.
+  using Snapshot = Holdings;
+  std::shared_ptr<const Holdings> snapshot() const { return holdings(); }
+
+  // HoldingsOf, for a call on rows. A thread has one visit at a time.
   absl::StatusOr<Visit> Enter(uint64_t generation, Purpose purpose);
 
   Rounds& rounds() { return gate_.rounds; }
   const MoveCounts& moves() const { return gate_.moves; }
   TableMemory memory() { return {*options_.device, budget_, options_.available_memory}; }
-  Phase phase() const;
+  Sender::Context move_context() {
+    return {gate_, *options_.peers, *options_.device, options_.move_patience};
+  }
 
   // DATA_LOSS if the device has failed. Ask after using a table, and before believing the result.
   absl::Status CheckDevice() const;
+
+  // DATA_LOSS unless `instance` is this shard's.
+  absl::Status CheckInstance(uint64_t instance) const;
 
   // An empty `table_name` reports all tables, and nothing reports none.
   ShardReport Report(const std::optional<std::string>& table_name) const;
@@ -113,11 +91,7 @@ class Shard {
   // What its machine has left, unless its rows are on a GPU.
   std::optional<int64_t> AvailableOnMachine() const;
 
-  // DATA_LOSS unless `instance` is this shard's.
-  absl::Status CheckInstance(uint64_t instance) const;
-
-  // Reserves a blank shard for a forming cluster. A claim lapses by itself, in case its coordinator
-  // has died.
+  // As in Membership.
   absl::Status Claim(uint64_t generation);
   void Release(uint64_t generation);
 
@@ -136,46 +110,38 @@ class Shard {
   void Halt();
   void Proceed();
 
-  // For a planned restart, once it has halted. Nothing if it is blank.
-  std::optional<SavedShard> SavedState() const;
-  absl::Status SavePartitions(const SavedShard& saved,
-                              const std::function<absl::Status(Shipment&)>& write) const;
+  // Makes `holdings` the shard's, without the checks of Adopt. It is for rows that were loaded from
+  // a file.
+  void Install(Holdings holdings);
 
-  // Fills a new shard, which then waits for Proceed. `read` gives nothing at the end.
-  absl::Status Load(const SavedShard& saved,
-                    absl::FunctionRef<absl::StatusOr<std::optional<Shipment>>()> read);
-
-  // For a shard that serves a checkpoint. Calls wait for it to finish, unless `failure` is an
-  // error.
-  void SetLoading(const absl::Status& failure = absl::OkStatus());
-  void FinishLoading(Snapshot snapshot) { Install(std::move(snapshot)); }
+  // For a shard that serves a checkpoint, until it has installed that. Calls wait while it is
+  // loading, and fail once that has failed.
+  void SetLoading();
+  void SetLoadFailed(const absl::Status& failure);
 
  private:
-  uint64_t ClaimedBy() const;  // 0 if unclaimed. Needs mutex_.
-  void Install(std::optional<Snapshot> snapshot);
-  std::shared_ptr<Sender> MakeSender(const Snapshot& snapshot, Sender::Stage stage);
+  void Become(Membership::State state) ABSL_LOCKS_EXCLUDED(mutex_);
+  void BecomeUnlessJoined(Membership::State state) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // These need membership_mutex_.
-  absl::StatusOr<Snapshot> CarryOver(const Snapshot* previous, const Catalog& catalog,
-                                     uint32_t member);
-  absl::Status Leave(const Snapshot* previous, const Catalog& catalog);
+  absl::Status Leave(const Holdings* previous, const Catalog& catalog)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+  void Announce(const Layout* previous, const Layout& layout)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+  void PrepareMove(Holdings& holdings, uint32_t member);
+
+  // Null if no catalog of that version or later comes soon.
+  std::shared_ptr<const Holdings> WaitForVersion(uint64_t version) ABSL_LOCKS_EXCLUDED(mutex_);
 
   const ShardOptions options_;
   const uint64_t instance_;
   MemoryBudget budget_;
   mutable Gate gate_;
-
-  std::mutex membership_mutex_;  // Serializes Claim and Adopt. Taken before mutex_.
-  mutable std::mutex mutex_;     // Guards all below, and is held only briefly.
-  std::shared_ptr<const Snapshot> snapshot_;
-  std::condition_variable installed_;
-  std::optional<Layout> last_layout_;
-  uint64_t left_at_version_ = 0;  // Of the catalog that removed it from last_layout_, if one did.
-  uint64_t claim_ = 0;
-  Deadline claim_expiry_ = {};
-  bool loading_ = false;  // This and the next count only while there is no snapshot.
-  std::string load_failure_;
   mutable std::once_flag failure_logged_;
+
+  Mutex change_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);  // Held for a whole Claim or Adopt.
+  mutable Mutex mutex_;                              // Held only briefly.
+  Membership membership_ ABSL_GUARDED_BY(mutex_);
+  CondVar membership_changed_;
 };
 
 }  // namespace embank

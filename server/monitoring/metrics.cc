@@ -48,14 +48,14 @@ class Readings {
   std::vector<MetricFamily>& families_;
 };
 
-void ReadTables(const Shard::Snapshot* snapshot, Readings& out) {
+void ReadTables(const Holdings* holdings, Readings& out) {
   const auto each = [&](auto read, const Readings::Labels& labels = {}) {
-    if (snapshot == nullptr) return;
-    for (const TableEntry& entry : snapshot->catalog.tables) {
+    if (holdings == nullptr) return;
+    for (const TableEntry& entry : holdings->catalog.tables) {
       if (entry.staged) continue;  // It may share its name with the table that it replaces.
       Readings::Labels all = labels;
       all.push_back({"table", entry.spec.name});
-      out.Add(read(*snapshot->tables.at(entry.id), entry), std::move(all));
+      out.Add(read(*holdings->tables.at(entry.id), entry), std::move(all));
     }
   };
   using Table = const StoredTable&;
@@ -83,16 +83,16 @@ void ReadShard(const Shard& shard, Readings& out) {
   out.Gauge("embank_partitions", "Partitions that this shard holds.")
       .Add(member && report.layout ? std::ssize(report.layout->PartitionsOf(*member)) : 0);
 
-  const std::shared_ptr<const Shard::Snapshot> snapshot = shard.snapshot();
+  const std::shared_ptr<const Holdings> holdings = shard.holdings();
   const MoveCounts& moves = shard.moves();
   out.Gauge("embank_moving", "1 while a partition of the cluster moves.")
-      .Add(snapshot && snapshot->catalog.move ? 1 : 0);
+      .Add(holdings && holdings->catalog.move ? 1 : 0);
   out.Counter("embank_moves_total", "Moves of a partition that this shard took part in.")
       .Add(moves.sent, {{"result", "sent"}})
       .Add(moves.received, {{"result", "received"}})
       .Add(moves.abandoned, {{"result", "abandoned"}});
   out.Counter("embank_moved_bytes_total", "Bytes of rows sent in moves.").Add(moves.sent_bytes);
-  ReadTables(snapshot.get(), out);
+  ReadTables(holdings.get(), out);
 }
 
 }  // namespace

@@ -44,7 +44,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   EMBANK_RETURN_IF_ERROR(before_serving());
 
   shard.Proceed();
-  if (shard.snapshot() && options.checkpoint == nullptr) server->coordinator_->Wake();
+  if (shard.holdings() && options.checkpoint == nullptr) server->coordinator_->Wake();
   server->shm_.emplace(wire::shm::SocketName(shard.instance(), server->port_), dispatcher);
   GrpcServer& grpc = *server->grpc_;
   grpc.Start();

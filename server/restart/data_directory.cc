@@ -16,6 +16,7 @@
 #include "common/wire/convert.h"
 #include "common/wire/shipments.h"
 #include "server/restart/frame_file.h"
+#include "server/restart/saved_shard.h"
 
 namespace embank {
 namespace {
@@ -46,14 +47,15 @@ absl::StatusOr<std::unique_ptr<Shard>> ReadRows(const io::Path& path, ShardOptio
   options.instance = proto.instance();
   auto shard = std::make_unique<Shard>(std::move(options));
   std::optional<wire::Message> message;  // The latest shipment points into it.
-  EMBANK_RETURN_IF_ERROR(shard->Load(
+  EMBANK_RETURN_IF_ERROR(LoadSavedShard(
       {proto.instance(), std::move(catalog), proto.has_pending(), proto.moved(), proto.shipments()},
       [&]() -> absl::StatusOr<std::optional<Shipment>> {
         EMBANK_ASSIGN_OR_RETURN(message, file.Next());
         if (!message) return std::nullopt;
         EMBANK_ASSIGN_OR_RETURN(wire::AddressedShipment decoded, wire::DecodeShipment(*message));
         return std::move(decoded.shipment);
-      }));
+      },
+      *shard));
   return shard;
 }
 
@@ -135,17 +137,17 @@ absl::StatusOr<std::unique_ptr<Shard>> DataDirectory::LoadShard(ShardOptions opt
 absl::Status DataDirectory::ForgetRows(const Shard& shard) const {
   if (!Exists(path_ / kRows)) return absl::OkStatus();
   // From now on only that file says that there were rows, and it may be missing or out of date.
-  if (const auto snapshot = shard.snapshot())
-    NoteCluster(path_ / kCluster, &snapshot->catalog.layout);
+  if (const auto holdings = shard.holdings())
+    NoteCluster(path_ / kCluster, &holdings->catalog.layout);
   return Remove(path_ / kRows);
 }
 
 absl::Status DataDirectory::Save(const Shard& shard) const {
-  const std::optional<SavedShard> saved = shard.SavedState();
+  const std::optional<SavedShard> saved = SavedStateOf(shard);
   if (!saved) return absl::OkStatus();
   return WriteFrames(path_ / kRows, [&](FrameSink write) {
     EMBANK_RETURN_IF_ERROR(write(Encode(*saved)));
-    return shard.SavePartitions(*saved, [&](const Shipment& shipment) {
+    return SavePartitions(shard, *saved, [&](const Shipment& shipment) {
       return write(wire::EncodeShipment(shipment, saved->instance));
     });
   });

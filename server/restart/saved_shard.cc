@@ -1,10 +1,12 @@
-// The calls of Shard that take it through a planned restart.
-#include <absl/strings/str_cat.h>
+#include "server/restart/saved_shard.h"
+
+#include <memory>
+#include <utility>
+#include <vector>
 
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "common/model/spec.h"
-#include "server/cluster/shard.h"
 #include "server/moves/packer.h"
 
 namespace embank {
@@ -22,20 +24,65 @@ std::vector<TableEntry> SavedTables(const SavedShard& saved) {
   return entries;
 }
 
-}  // namespace
-
-std::optional<SavedShard> Shard::SavedState() const {
-  const std::shared_ptr<const Snapshot> current = snapshot();
-  if (!current) return std::nullopt;
-  const bool staged = current->receiver && current->receiver->stage() == Receiver::Stage::kWhole;
-  return SavedShard{instance_, current->catalog, current->builder && current->builder->table(),
-                    current->HasMoved(), staged ? current->receiver->shipments() : 0};
+absl::StatusOr<Tables> LoadTables(const SavedShard& saved, ShipmentSource read, Shard& shard) {
+  const Layout& layout = saved.catalog.layout;
+  const std::vector<uint32_t> partitions = ServedPartitions(saved);
+  Tables tables;
+  for (const TableEntry& entry : SavedTables(saved)) {
+    auto table =
+        StoredTable::Allocate(entry.spec, layout.partitioner(), partitions, shard.memory());
+    EMBANK_RETURN_IF_ERROR(AboutTable(entry.spec.name, table.status()));
+    for (const uint32_t partition : partitions) (*table)->SetCounted(partition, false);
+    tables[entry.id] = *std::move(table);
+  }
+  while (true) {
+    EMBANK_ASSIGN_OR_RETURN(const std::optional<Shipment> shipment, read());
+    if (!shipment) break;
+    if (shipment->partition >= layout.PartitionCount())
+      return absl::DataLossError("it has a partition too many");
+    EMBANK_RETURN_IF_ERROR(Unpack(*shipment, tables));
+  }
+  EMBANK_RETURN_IF_ERROR(shard.CheckDevice());
+  for (const auto& [id, table] : tables) {
+    for (const uint32_t partition : partitions) table->SetCounted(partition, true);
+  }
+  return tables;
 }
 
-absl::Status Shard::SavePartitions(const SavedShard& saved,
-                                   const std::function<absl::Status(Shipment&)>& write) const {
+// Gives `holdings` the member's side of the catalog's move, if it has one, where the stop left it.
+void ResumeMove(const SavedShard& saved, uint32_t member, Shard& shard, Holdings& holdings) {
+  const Catalog& catalog = saved.catalog;
+  if (!catalog.move) return;
+  if (catalog.move->to == member) {
+    Receiver::Stage stage =
+        saved.shipments != 0 ? Receiver::Stage::kWhole : Receiver::Stage::kStaging;
+    if (saved.moved) stage = Receiver::Stage::kActive;
+    holdings.receiver =
+        std::make_shared<Receiver>(shard.move_context().gate, catalog.move->partition,
+                                   holdings.tables, stage, saved.shipments);
+  } else if (catalog.layout.OwnerOf(catalog.move->partition) == member) {
+    // Beginning again would number new shipments as ones that the receiver has had.
+    holdings.sender =
+        std::make_shared<Sender>(shard.move_context(), catalog, holdings.tables,
+                                 saved.moved ? Sender::Stage::kGivenUp : Sender::Stage::kAbandoned);
+  }
+}
+
+}  // namespace
+
+std::optional<SavedShard> SavedStateOf(const Shard& shard) {
+  const std::shared_ptr<const Holdings> held = shard.holdings();
+  if (!held) return std::nullopt;
+  const bool staged = held->receiver && held->receiver->stage() == Receiver::Stage::kWhole;
+  return SavedShard{shard.instance(), held->catalog, held->builder && held->builder->table(),
+                    held->HasMoved(), staged ? held->receiver->shipments() : 0};
+}
+
+absl::Status SavePartitions(const Shard& shard, const SavedShard& saved,
+                            const std::function<absl::Status(Shipment&)>& write) {
   Tables tables;
-  for (const TableEntry& entry : SavedTables(saved)) tables[entry.id] = snapshot()->Find(entry.id);
+  for (const TableEntry& entry : SavedTables(saved))
+    tables[entry.id] = shard.holdings()->Find(entry.id);
   std::vector<uint32_t> partitions = ServedPartitions(saved);
   if (saved.shipments != 0) partitions.push_back(saved.catalog.move->partition);
   for (const uint32_t partition : partitions) {
@@ -43,57 +90,27 @@ absl::Status Shard::SavePartitions(const SavedShard& saved,
     EMBANK_RETURN_IF_ERROR(packer.AddAllRows());
     EMBANK_RETURN_IF_ERROR(packer.Complete());
   }
-  return CheckDevice();
+  return shard.CheckDevice();
 }
 
-absl::Status Shard::Load(const SavedShard& saved,
-                         absl::FunctionRef<absl::StatusOr<std::optional<Shipment>>()> read) {
+absl::Status LoadSavedShard(const SavedShard& saved, ShipmentSource read, Shard& shard) {
   const Catalog& catalog = saved.catalog;
   const std::optional<uint32_t> member = catalog.layout.IndexOf(saved.instance);
   if (!member || (saved.has_pending && !catalog.pending) ||
       ((saved.moved || saved.shipments != 0) && !catalog.move))
     return absl::DataLossError("its state contradicts itself");
 
-  const std::vector<uint32_t> partitions = ServedPartitions(saved);
-  Snapshot next{catalog, {}, nullptr};
-  for (const TableEntry& entry : SavedTables(saved)) {
-    auto table =
-        StoredTable::Allocate(entry.spec, catalog.layout.partitioner(), partitions, memory());
-    EMBANK_RETURN_IF_ERROR(AboutTable(entry.spec.name, table.status()));
-    for (const uint32_t partition : partitions) (*table)->SetCounted(partition, false);
-    next.tables[entry.id] = *std::move(table);
-  }
-  while (true) {
-    EMBANK_ASSIGN_OR_RETURN(const std::optional<Shipment> shipment, read());
-    if (!shipment) break;
-    if (shipment->partition >= catalog.layout.PartitionCount())
-      return absl::DataLossError("it has a partition too many");
-    EMBANK_RETURN_IF_ERROR(Unpack(*shipment, next.tables));
-  }
-  EMBANK_RETURN_IF_ERROR(CheckDevice());
-  for (const auto& [id, table] : next.tables) {
-    for (const uint32_t partition : partitions) table->SetCounted(partition, true);
-  }
-
+  Holdings holdings{catalog};
+  EMBANK_ASSIGN_OR_RETURN(holdings.tables, LoadTables(saved, read, shard));
   if (saved.has_pending) {
-    next.builder =
-        std::make_shared<TableBuilder>(next.tables.extract(catalog.pending->id).mapped(), memory());
+    holdings.builder = std::make_shared<TableBuilder>(
+        holdings.tables.extract(catalog.pending->id).mapped(), shard.memory());
   } else if (catalog.pending) {
-    next.builder =
-        std::make_shared<TableBuilder>(catalog.pending->spec, catalog.layout, *member, memory());
+    holdings.builder = std::make_shared<TableBuilder>(catalog.pending->spec, catalog.layout,
+                                                      *member, shard.memory());
   }
-  if (catalog.move && catalog.move->to == *member) {
-    Receiver::Stage stage =
-        saved.shipments != 0 ? Receiver::Stage::kWhole : Receiver::Stage::kStaging;
-    if (saved.moved) stage = Receiver::Stage::kActive;
-    next.receiver = std::make_shared<Receiver>(gate_, catalog.move->partition, next.tables, stage,
-                                               saved.shipments);
-  } else if (catalog.move && catalog.layout.OwnerOf(catalog.move->partition) == *member) {
-    // Beginning again would number new shipments as ones that the receiver has had.
-    next.sender =
-        MakeSender(next, saved.moved ? Sender::Stage::kGivenUp : Sender::Stage::kAbandoned);
-  }
-  Install(std::move(next));
+  ResumeMove(saved, *member, shard, holdings);
+  shard.Install(std::move(holdings));
   return absl::OkStatus();
 }
 

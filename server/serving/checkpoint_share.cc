@@ -82,7 +82,7 @@ absl::StatusOr<CheckpointSource> CheckpointSource::Open(const std::filesystem::p
   return CheckpointSource{directory, reader.manifest(), Fingerprint(Compose(reader.manifest()))};
 }
 
-absl::Status CheckpointSource::CheckRoom(const Layout& layout, uint32_t member,
+absl::Status CheckpointSource::CheckFits(const Layout& layout, uint32_t member,
                                          int64_t memory_limit) const {
   const std::vector<uint32_t> partitions = layout.PartitionsOf(member);
   double needed = 0;
@@ -97,27 +97,26 @@ absl::Status CheckpointSource::CheckRoom(const Layout& layout, uint32_t member,
       "; serve it from more shards, or give them more memory"));
 }
 
-absl::StatusOr<Shard::Snapshot> CheckpointSource::Load(
-    const Layout& layout, uint32_t member, const TableMemory& memory,
-    absl::FunctionRef<bool(size_t)> advance) const {
+absl::StatusOr<Holdings> CheckpointSource::Load(const Layout& layout, uint32_t member,
+                                                const TableMemory& memory,
+                                                absl::FunctionRef<bool(size_t)> advance) const {
   // Opened anew, because a reader keeps saves and pruning out of the folder.
   EMBANK_ASSIGN_OR_RETURN(const auto reader, io::CheckpointReader::Open(directory));
   if (Fingerprint(Compose(reader.manifest())) != fingerprint) {
     return absl::FailedPreconditionError(Quote(directory.string()) +
                                          " has been replaced since the shard started");
   }
-  Shard::Snapshot snapshot{
-      {.version = 1, .layout = layout, .tables = {}, .pending = {}}, {}, nullptr};
+  Holdings holdings{{.version = 1, .layout = layout, .tables = {}, .pending = {}}};
   for (const io::SavedTable& saved : manifest.tables) {
     // Two tables of a checkpoint differ in name, but a file could give them one ID.
-    const uint64_t id = saved.id == 0 || snapshot.tables.contains(saved.id)
+    const uint64_t id = saved.id == 0 || holdings.tables.contains(saved.id)
                             ? Fingerprint(saved.spec.name)
                             : saved.id;
-    EMBANK_ASSIGN_OR_RETURN(snapshot.tables[id],
+    EMBANK_ASSIGN_OR_RETURN(holdings.tables[id],
                             LoadTable(reader, saved, layout, member, memory, advance));
-    snapshot.catalog.tables.push_back({id, saved.spec, false, saved.step});
+    holdings.catalog.tables.push_back({id, saved.spec, false, saved.step});
   }
-  return snapshot;
+  return holdings;
 }
 
 }  // namespace embank

@@ -9,7 +9,7 @@
 #include <absl/status/statusor.h>
 
 #include "io/checkpoint/manifest.h"
-#include "server/cluster/shard.h"
+#include "server/cluster/holdings.h"
 
 namespace embank {
 
@@ -21,12 +21,11 @@ struct CheckpointSource {
   static absl::StatusOr<CheckpointSource> Open(const std::filesystem::path& directory);
 
   // RESOURCE_EXHAUSTED if a member's share will not fit. For growing tables it is an estimate.
-  absl::Status CheckRoom(const Layout& layout, uint32_t member, int64_t memory_limit) const;
+  absl::Status CheckFits(const Layout& layout, uint32_t member, int64_t memory_limit) const;
 
   // `advance` gets the rows of each file as it is read, and ends the work by returning false.
-  absl::StatusOr<Shard::Snapshot> Load(const Layout& layout, uint32_t member,
-                                       const TableMemory& memory,
-                                       absl::FunctionRef<bool(size_t)> advance) const;
+  absl::StatusOr<Holdings> Load(const Layout& layout, uint32_t member, const TableMemory& memory,
+                                absl::FunctionRef<bool(size_t)> advance) const;
 
   std::filesystem::path directory;
   io::Manifest manifest;

@@ -71,7 +71,7 @@ absl::StatusOr<Layout> ServedCheckpoint::Plan(std::vector<Member> members, uint3
           absl::StrCat("shard ", members[i].address,
                        " is in another cluster; give all the same list of shards"));
     }
-    EMBANK_RETURN_IF_ERROR(source_.CheckRoom(layout, i, report.memory_limit));
+    EMBANK_RETURN_IF_ERROR(source_.CheckFits(layout, i, report.memory_limit));
   }
   return layout;
 }
@@ -115,19 +115,19 @@ void ServedCheckpoint::Load(const Layout& layout) {
   spdlog::info("loading its share of {}, as one of {}", Quote(source_.directory.string()),
                Plural(std::ssize(layout.members), "shard"));
   const absl::Status status = CatchExhaustion("it", [&] {
-    EMBANK_ASSIGN_OR_RETURN(Shard::Snapshot snapshot,
+    EMBANK_ASSIGN_OR_RETURN(Holdings holdings,
                             source_.Load(layout, layout.IndexOf(shard_.instance()).value_or(0),
                                          shard_.memory(), [this](size_t rows) {
                                            rows_read_ += rows;
                                            return !stopping_;
                                          }));
-    spdlog::info("serving {}", Plural(std::ssize(snapshot.tables), "table"));
-    shard_.FinishLoading(std::move(snapshot));
+    spdlog::info("serving {}", Plural(std::ssize(holdings.tables), "table"));
+    shard_.Install(std::move(holdings));
     return shard_.CheckDevice();
   });
   if (!status.ok() && !stopping_) {
     spdlog::error("cannot serve the checkpoint: {}", std::string(status.message()));
-    shard_.SetLoading(status);
+    shard_.SetLoadFailed(status);
   }
   std::lock_guard lock(mutex_);
   loaded_ = status;
@@ -180,7 +180,7 @@ void ServedCheckpoint::Tend() {
     if (std::exchange(complaint, std::string(status.message())) != status.message())
       spdlog::log(IsTransient(status) ? spdlog::level::info : spdlog::level::err,
                   "waiting to form the cluster: {}", complaint);
-    shard_.SetLoading(IsTransient(status) ? absl::OkStatus() : status);
+    IsTransient(status) ? shard_.SetLoading() : shard_.SetLoadFailed(status);
   } while (Pause(absl::Seconds(1)));
 }
 

@@ -8,6 +8,7 @@
 
 #include <spdlog/spdlog.h>
 
+#include "common/threads/mutex.h"
 #include "server/coordinator/coordinator.h"
 
 namespace embank::test {
@@ -38,9 +39,9 @@ class FakeCluster : public Peers {
   }
 
   ~FakeCluster() override {
-    std::unique_lock lock(waking_);
+    MutexLock lock(waking_);
     stopping_ = true;
-    lock.unlock();
+    lock.Unlock();
     coordinators.clear();
     for (Shard& shard : shards) shard.Halt();
   }
@@ -72,7 +73,7 @@ class FakeCluster : public Peers {
       const size_t to = IndexOf(member);
       heard.push_back(network_(Message::kSync, to, [=, this] {
         absl::Status adopted = shards[to].Adopt(catalog);
-        std::lock_guard lock(waking_);
+        MutexLock lock(waking_);
         if (!stopping_ && coordinators[to].IsInCharge()) coordinators[to].Wake();
         return adopted;
       }));
@@ -113,8 +114,8 @@ class FakeCluster : public Peers {
   }
 
   const Network network_;
-  std::mutex waking_;  // Guards stopping_.
-  bool stopping_ = false;
+  Mutex waking_;
+  bool stopping_ ABSL_GUARDED_BY(waking_) = false;
 };
 
 }  // namespace embank::test

@@ -42,7 +42,7 @@ Reply HandleDescribe(const Services& services, const wire::Message& message) {
   ShardReport report = services.shard.Report(
       request.without_tables() ? std::nullopt : std::optional(request.table_name()));
   if (request.generation() != 0) {
-    EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+    EMBANK_RETURN_IF_ERROR(services.shard.HoldingsOf(request.generation()).status());
   } else if (!request.without_tables()) {
     report.memory_available = services.shard.AvailableOnMachine();
   }
@@ -61,7 +61,7 @@ Reply HandleForm(const Services& services, const wire::Message& message) {
 
 Reply HandleCreateTable(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::CreateTableRequest>(message));
-  EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  EMBANK_RETURN_IF_ERROR(services.shard.HoldingsOf(request.generation()).status());
   EMBANK_ASSIGN_OR_RETURN(const TableEntry table, wire::FromProto(request.table()));
   if (request.exist_ok() && request.replace()) {
     return absl::InvalidArgumentError("exist_ok and replace cannot both be set");
@@ -78,7 +78,7 @@ Reply HandleCreateTable(const Services& services, const wire::Message& message) 
 
 Reply HandleDropTable(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::DropTableRequest>(message));
-  EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  EMBANK_RETURN_IF_ERROR(services.shard.HoldingsOf(request.generation()).status());
   return Coordinated(services,
                      services.coordinator.DropTable(request.table_id(), DeadlineOf(request)));
 }
@@ -94,8 +94,8 @@ Reply HandleReform(const Services& services, const wire::Message& message) {
 
 Reply HandleCommit(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::CommitRequest>(message));
-  if (!services.shard.SnapshotOf(RestorersGeneration(request.generation())).ok()) {
-    EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  if (!services.shard.HoldingsOf(RestorersGeneration(request.generation())).ok()) {
+    EMBANK_RETURN_IF_ERROR(services.shard.HoldingsOf(request.generation()).status());
   }
   const std::vector<uint64_t> ids(request.table_ids().begin(), request.table_ids().end());
   EMBANK_RETURN_IF_ERROR(CheckLimit("tables", std::ssize(ids), kMaxTables));
@@ -112,7 +112,7 @@ Reply HandleCommit(const Services& services, const wire::Message& message) {
 
 Reply HandleRebalance(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::RebalanceRequest>(message));
-  EMBANK_RETURN_IF_ERROR(services.shard.SnapshotOf(request.generation()).status());
+  EMBANK_RETURN_IF_ERROR(services.shard.HoldingsOf(request.generation()).status());
   if (request.id() == 0) return absl::InvalidArgumentError("the rebalancing has no ID");
   EMBANK_RETURN_IF_ERROR(
       CheckLimit("shards", request.add_size() + request.remove_size(), kMaxPartitions));

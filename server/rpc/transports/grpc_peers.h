@@ -6,7 +6,7 @@
 #include "common/threads/mutex.h"
 #include "common/transport/endpoint.h"
 #include "common/wire/message.h"
-#include "server/cluster/peers.h"
+#include "server/net/peers.h"
 
 namespace embank {
 
