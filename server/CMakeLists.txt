@@ -9,7 +9,7 @@ target_link_libraries(embank_storage PUBLIC embank_common PRIVATE hwy::hwy)
 set_source_files_properties(kernels/cpu/kernels.cc storage/marks.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 
-embank_library(embank_cluster FOLDERS cluster coordinator groups moves writes)
+embank_library(embank_cluster FOLDERS cluster coordinator groups moves roles writes)
 target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)
 
 embank_library(embank_serving FOLDERS serving)
@@ -30,7 +30,7 @@ target_link_libraries(embank_monitoring
 # The dispatcher and the handlers, which open no socket.
 embank_library(embank_dispatch FOLDERS rpc rpc/handlers)
 target_link_libraries(embank_dispatch PUBLIC embank_cluster embank_monitoring
-                                      PRIVATE embank_serving embank_standard_proto embank_wire)
+                                      PRIVATE embank_standard_proto embank_wire)
 
 embank_library(embank_rpc FOLDERS process rpc/transports)
 target_link_libraries(embank_rpc PUBLIC embank_dispatch embank_restart embank_serving PRIVATE embank_wire)

@@ -119,7 +119,7 @@ class ShardProcess {
       options.checkpoint = source.fingerprint;
       options.instance = ServingInstance(source, flags_, options_.address);
       shard_ = std::make_unique<Shard>(std::move(options));
-      options_.checkpoint =
+      options_.role =
           &checkpoint_.emplace(std::move(source), *shard_, peers_, SplitAddresses(flags_.cluster));
     } else {
       shard_ = std::make_unique<Shard>(std::move(options));

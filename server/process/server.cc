@@ -1,6 +1,7 @@
 #include "server/process/server.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <embank/limits.h>
 
@@ -17,11 +18,12 @@ int64_t MemoryForCalls(int64_t memory_limit) {
 }  // namespace
 
 Server::Server(const ServerOptions& options, Shard& shard, Peers& peers, Metrics& metrics)
-    : shard_(shard) {
-  Coordinator& coordinator = coordinator_.emplace(shard, peers, Coordinator::Options());
-  dispatcher_.emplace(Services{shard, coordinator, options.checkpoint}, Guard(options.guard),
-                      metrics, MemoryForCalls(options.memory_limit));
-}
+    : shard_(shard),
+      coordinator_(std::in_place, shard, peers, Coordinator::Options()),
+      training_(shard, *coordinator_),
+      role_(options.role != nullptr ? *options.role : training_),
+      dispatcher_(std::in_place, Services{shard, *coordinator_, role_, options.role},
+                  Guard(options.guard), metrics, MemoryForCalls(options.memory_limit)) {}
 
 // Whatever gives work to a part stops before that part does.
 Server::~Server() {
@@ -44,7 +46,7 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   EMBANK_RETURN_IF_ERROR(before_serving());
 
   shard.Proceed();
-  if (shard.holdings() && options.checkpoint == nullptr) server->coordinator_->Wake();
+  server->role_.Resume();
   server->shm_.emplace(wire::shm::SocketName(shard.instance(), server->port_), dispatcher);
   GrpcServer& grpc = *server->grpc_;
   grpc.Start();

@@ -12,6 +12,7 @@
 #include "server/coordinator/coordinator.h"
 #include "server/monitoring/metrics.h"
 #include "server/net/listener.h"
+#include "server/roles/training.h"
 #include "server/rpc/dispatcher.h"
 #include "server/rpc/guard.h"
 #include "server/rpc/transports/grpc_server.h"
@@ -24,7 +25,7 @@ struct ServerOptions {
   TlsIdentity tls = {};
   Guard::Options guard = {};
   int64_t memory_limit = 0;  // Of the tables. The memory for calls follows from it.
-  ServedCheckpoint* checkpoint = nullptr;
+  Role* role = nullptr;      // By default it trains.
 };
 
 // Answers a shard's calls, on every transport, until it is destroyed.
@@ -44,6 +45,8 @@ class Server {
 
   Shard& shard_;
   std::optional<Coordinator> coordinator_;
+  Training training_;
+  Role& role_;
   std::optional<Dispatcher> dispatcher_;
   std::unique_ptr<GrpcServer> grpc_;
   std::optional<ShmServer> shm_;

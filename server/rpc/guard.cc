@@ -6,6 +6,7 @@
 
 #include "common/net/security.h"
 #include "common/wire/methods.h"
+#include "server/roles/role.h"
 
 namespace embank {
 
@@ -43,10 +44,6 @@ absl::Status Guard::Check(Rights rights, Need need) const {
         "it has no token, though the other shards have; start it with the same --token-file");
   }
   return absl::OkStatus();
-}
-
-absl::Status ReadOnlyShardError() {
-  return absl::PermissionDeniedError("it serves a checkpoint, and is read-only");
 }
 
 }  // namespace embank

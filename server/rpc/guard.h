@@ -56,6 +56,4 @@ class Guard {
   bool read_only_;
 };
 
-absl::Status ReadOnlyShardError();
-
 }  // namespace embank

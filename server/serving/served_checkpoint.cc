@@ -30,21 +30,21 @@ ServedCheckpoint::ServedCheckpoint(CheckpointSource source, Shard& shard, Peers&
                                    std::vector<std::string> addresses)
     : source_(std::move(source)), shard_(shard), peers_(peers), addresses_(std::move(addresses)) {
   if (!addresses_.empty()) shard_.SetLoading();
-  tender_ = std::thread([this] { Tend(); });
+  keeper_ = std::thread([this] { KeepClusterFormed(); });
 }
 
 ServedCheckpoint::~ServedCheckpoint() {
   {
-    std::lock_guard lock(mutex_);
+    MutexLock lock(mutex_);
     stopping_ = true;
   }
-  changed_.notify_all();
-  tender_.join();
+  changed_.NotifyAll();
+  keeper_.join();
   if (loader_.joinable()) loader_.join();
 }
 
 std::optional<Layout> ServedCheckpoint::layout() {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   return layout_;
 }
 
@@ -99,14 +99,15 @@ Outcome ServedCheckpoint::Join(const Layout& layout, Deadline deadline) {
   if (layout.generation !=
       GenerationOf(source_.fingerprint, layout.members, layout.PartitionCount()))
     return Outcome::Done(absl::FailedPreconditionError(name + " serves another checkpoint"));
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!layout_ && !loaded_ && !stopping_) {
     loader_ = std::thread([this, layout] { Load(layout); });
     layout_ = layout;
   }
   if (layout_ && layout_->generation != layout.generation)
     return Outcome::Done(absl::FailedPreconditionError(name + " belongs to another cluster"));
-  changed_.wait_until(lock, deadline, [this] { return loaded_.has_value(); });
+  while (!loaded_ && changed_.WaitUntil(mutex_, deadline)) {
+  }
   return loaded_ ? Outcome::Done(About(name, *loaded_)) : Outcome::Waiting({}, rows_read_);
 }
 
@@ -129,14 +130,17 @@ void ServedCheckpoint::Load(const Layout& layout) {
     spdlog::error("cannot serve the checkpoint: {}", std::string(status.message()));
     shard_.SetLoadFailed(status);
   }
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   loaded_ = status;
-  changed_.notify_all();
+  changed_.NotifyAll();
 }
 
 bool ServedCheckpoint::Pause(absl::Duration duration) {
-  std::unique_lock lock(mutex_);
-  return !changed_.wait_until(lock, After(duration), [this] { return stopping_.load(); });
+  const Deadline end = After(duration);
+  MutexLock lock(mutex_);
+  while (!stopping_ && changed_.WaitUntil(mutex_, end)) {
+  }
+  return !stopping_;
 }
 
 // Every shard does this, and comes to the same layout.
@@ -163,7 +167,8 @@ absl::Status ServedCheckpoint::FormWithListed() {
   return absl::OkStatus();
 }
 
-void ServedCheckpoint::Tend() {
+// Until it has a layout it tries to form the listed cluster. Then it passes the layout on.
+void ServedCheckpoint::KeepClusterFormed() {
   const InterruptScope scope([this] { return stopping_.load(); });
   std::string complaint;
   do {

@@ -8,6 +8,7 @@
 #include <spdlog/spdlog.h>
 
 #include "common/base/exhaustion.h"
+#include "server/roles/training.h"
 #include "server/rpc/methods.h"
 
 namespace embank {
@@ -102,9 +103,11 @@ void Run(wire::Bytes input) {
   peers.own = &shard;
   Fill(shard);
   Coordinator coordinator(shard, peers, {absl::Milliseconds(20), absl::Milliseconds(1)});
+  Training role(shard, coordinator);
   std::vector<float> outputs(64);
   const Services services{.shard = shard,
                           .coordinator = coordinator,
+                          .role = role,
                           .outputs = std::as_writable_bytes(std::span(outputs))};
   for (int calls = 0; calls < 8 && input.size() >= 4; ++calls) {
     const auto byte = [&](size_t i) { return static_cast<size_t>(input[i]); };

@@ -5,7 +5,6 @@
 #include "common/wire/shipments.h"
 #include "server/rpc/handlers/handlers.h"
 #include "server/rpc/handlers/request_parts.h"
-#include "server/serving/served_checkpoint.h"
 
 namespace embank {
 namespace {
@@ -51,12 +50,9 @@ Reply HandleDescribe(const Services& services, const wire::Message& message) {
 
 Reply HandleForm(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::FormRequest>(message));
-  EMBANK_ASSIGN_OR_RETURN(std::vector<Member> members, wire::FromProto(request.members()));
+  EMBANK_ASSIGN_OR_RETURN(const std::vector<Member> members, wire::FromProto(request.members()));
   EMBANK_RETURN_IF_ERROR(ValidatePartitionCount(request.partitions()));
-  if (services.checkpoint != nullptr)
-    return Encode(services.checkpoint->Form(members, request.partitions(), DeadlineOf(request)));
-  return Encode(
-      services.coordinator.Form(std::move(members), request.partitions(), DeadlineOf(request)));
+  return Encode(services.role.Form(members, request.partitions(), DeadlineOf(request)));
 }
 
 Reply HandleCreateTable(const Services& services, const wire::Message& message) {
@@ -156,15 +152,9 @@ Reply HandleSync(const Services& services, const wire::Message& message) {
   const Deadline deadline = DeadlineOf(request);
   EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance()));
   EMBANK_ASSIGN_OR_RETURN(const Catalog catalog, wire::FromProto(request.catalog()));
+  EMBANK_ASSIGN_OR_RETURN(const Outcome work, services.role.Sync(catalog, deadline));
   v1::SyncReply reply;
-  if (services.checkpoint != nullptr) {
-    *reply.mutable_work() = wire::ToProto(services.checkpoint->Join(catalog.layout, deadline));
-    return wire::Encode(reply);
-  }
-  EMBANK_RETURN_IF_ERROR(services.shard.Adopt(catalog));
-  if (services.coordinator.IsInCharge())
-    services.coordinator.Wake();  // It has been handed the job.
-  *reply.mutable_work() = wire::ToProto(services.shard.WaitForWork(deadline));
+  *reply.mutable_work() = wire::ToProto(work);
   return wire::Encode(reply);
 }
 

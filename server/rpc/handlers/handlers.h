@@ -13,6 +13,7 @@
 #include "common/wire/message.h"
 #include "server/cluster/shard.h"
 #include "server/coordinator/coordinator.h"
+#include "server/roles/role.h"
 
 namespace google::protobuf {
 class ServiceDescriptor;
@@ -20,12 +21,11 @@ class ServiceDescriptor;
 
 namespace embank {
 
-class ServedCheckpoint;
-
 struct Services {
   Shard& shard;
   Coordinator& coordinator;
-  ServedCheckpoint* checkpoint = nullptr;          // If the shard serves one.
+  Role& role;
+  Role* checkpoint = nullptr;
   std::shared_ptr<wire::Arena> reply_memory = {};  // Where the reply should go, if anywhere.
   std::span<std::byte> outputs = {};  // The client's output file, if it has shared one.
 };
