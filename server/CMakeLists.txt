@@ -33,7 +33,8 @@ target_link_libraries(embank_dispatch PUBLIC embank_cluster embank_monitoring
                                       PRIVATE embank_standard_proto embank_wire)
 
 embank_library(embank_rpc FOLDERS process rpc/transports)
-target_link_libraries(embank_rpc PUBLIC embank_dispatch embank_restart embank_serving PRIVATE embank_wire)
+target_link_libraries(embank_rpc PUBLIC embank_dispatch embank_restart embank_serving
+                                 PRIVATE embank_wire absl::synchronization)
 
 embank_library(embank_restart FOLDERS restart)
 target_include_directories(embank_restart PRIVATE "${EMBANK_XXHASH_INCLUDE_DIR}")

@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kShortestGoodToken = 16;
 
-absl::Status CheckFlags(const ServeFlags& flags, const ListenAddress& listen) {
+absl::Status CheckSecurityFlags(const ServeFlags& flags, const ListenAddress& listen) {
   const bool has_tls = !flags.tls_cert.empty();
   const bool has_token = !flags.shard.token_file.empty();
   if (has_tls == flags.tls_key.empty())
@@ -39,7 +39,7 @@ absl::StatusOr<std::string> ReadFlag(const char* flag, const std::string& path, 
 
 absl::StatusOr<ShardSecurity> ReadShardSecurity(const ServeFlags& flags,
                                                 const ListenAddress& listen) {
-  EMBANK_RETURN_IF_ERROR(CheckFlags(flags, listen));
+  EMBANK_RETURN_IF_ERROR(CheckSecurityFlags(flags, listen));
   ShardSecurity security;
   EMBANK_ASSIGN_OR_RETURN(security.certificate,
                           ReadFlag("--tls-cert", flags.tls_cert, wire::ReadCertificates));

@@ -9,7 +9,7 @@
 #include <spdlog/sinks/stdout_color_sinks.h>
 #include <spdlog/spdlog.h>
 
-namespace embank::cli {
+namespace embank {
 namespace {
 
 // gRPC reads every request into fresh blocks from malloc. By default glibc hands those back to the
@@ -69,4 +69,4 @@ bool TakePending(const sigset_t& signals) {
   return any;
 }
 
-}  // namespace embank::cli
+}  // namespace embank

@@ -2,7 +2,7 @@
 
 #include <csignal>
 
-namespace embank::cli {
+namespace embank {
 
 // Sets up the process of a shard: its allocator, scheduling, log and signals. Returns the signals
 // that stop it, which are blocked. Call it before any thread starts.
@@ -11,4 +11,4 @@ sigset_t PrepareShardProcess(bool quiet);
 // Whether any of `signals`, which are blocked, had arrived.
 bool TakePending(const sigset_t& signals);
 
-}  // namespace embank::cli
+}  // namespace embank

@@ -1,0 +1,163 @@
+#include "server/process/shard_process.h"
+
+#include <unistd.h>
+
+#include <array>
+#include <climits>
+#include <iostream>
+#include <limits>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <spdlog/spdlog.h>
+
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
+#include "common/rows/simd.h"
+#include "server/monitoring/http_server.h"
+#include "server/process/process_setup.h"
+#include "server/process/server.h"
+#include "server/restart/data_directory.h"
+#include "server/rpc/transports/grpc_peers.h"
+#include "server/serving/served_checkpoint.h"
+#include "server/storage/host_memory.h"
+
+namespace embank {
+namespace {
+
+int64_t AvailableHostMemory() {
+  const absl::StatusOr<HostMemory> memory = ReadHostMemory();
+  return memory.ok() ? memory->available : std::numeric_limits<int64_t>::max();
+}
+
+// The same after a restart, so that the shard is the same member. 0 if its address will differ.
+uint64_t ServingInstance(const CheckpointSource& source, const ShardProcessOptions& options) {
+  if (!options.advertised_address.empty())
+    return Fingerprint(absl::StrCat(source.fingerprint, " ", options.advertised_address));
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  if (options.listen.port == 0 || gethostname(host.data(), HOST_NAME_MAX) != 0) return 0;
+  return Fingerprint(
+      absl::StrCat(source.fingerprint, " ", host.data(), " ", options.listen.ToString()));
+}
+
+// A shard and all that serves it. Each member may use those before it.
+class ShardProcess {
+ public:
+  explicit ShardProcess(const ShardProcessOptions& options)
+      : options_(options),
+        address_(options.listen),
+        peers_(options.security.toward_peers),
+        metrics_(options.version) {}
+
+  // The probes are answered first, because loading a data directory takes long.
+  absl::Status Load() {
+    if (options_.metrics_listen) {
+      EMBANK_ASSIGN_OR_RETURN(http_, HttpServer::Start(*options_.metrics_listen, metrics_));
+      metrics_address_ = {options_.metrics_listen->host, http_->port()};
+    }
+    EMBANK_ASSIGN_OR_RETURN(storage_, options_.open_storage());
+    ShardOptions shard{.memory_limit = storage_.memory_limit,
+                       .available_memory = AvailableHostMemory,
+                       .advertised_address = options_.advertised_address,
+                       .wanted_partitions = options_.wanted_partitions,
+                       .device = &storage_.device(),
+                       .peers = &peers_};
+    if (!options_.data_directory.empty()) {
+      EMBANK_ASSIGN_OR_RETURN(directory_, DataDirectory::Open(options_.data_directory));
+      EMBANK_ASSIGN_OR_RETURN(shard_, directory_->LoadShard(std::move(shard)));
+    } else if (!options_.checkpoint.empty()) {
+      EMBANK_ASSIGN_OR_RETURN(CheckpointSource source, CheckpointSource::Open(options_.checkpoint));
+      shard.checkpoint = source.fingerprint;
+      shard.instance = ServingInstance(source, options_);
+      shard_ = std::make_unique<Shard>(std::move(shard));
+      checkpoint_ =
+          std::make_unique<ServedCheckpoint>(std::move(source), *shard_, peers_, options_.cluster);
+    } else {
+      shard_ = std::make_unique<Shard>(std::move(shard));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status Listen() {
+    const ShardSecurity& security = options_.security;
+    const ServerOptions options{.address = address_,
+                                .tls = {security.certificate, security.key},
+                                .guard = {.token = security.token,
+                                          .read_token = security.read_token,
+                                          .read_only = checkpoint_ != nullptr},
+                                .memory_limit = storage_.memory_limit,
+                                .role = checkpoint_.get()};
+    const auto forget_rows = [&] {
+      return directory_ ? directory_->ForgetRows(*shard_) : absl::OkStatus();
+    };
+    EMBANK_ASSIGN_OR_RETURN(server_,
+                            Server::Start(options, *shard_, peers_, metrics_, forget_rows));
+    address_.port = server_->port();
+    metrics_.Watch(*shard_);
+    metrics_.SetStopping(false);
+    return absl::OkStatus();
+  }
+
+  void Announce() const {
+    const char* const kind = shard_->holdings() ? "restarted" : "blank";
+    spdlog::info("{} shard with {} for tables on {}, using {}", checkpoint_ ? "read-only" : kind,
+                 FormatBytes(static_cast<double>(storage_.memory_limit)), storage_.device().name(),
+                 ActiveSimdTarget());
+    std::cout << "listening on " << address_.ToString() << '\n';
+    if (http_) std::cout << "metrics on " << metrics_address_.ToString() << '\n';
+    std::cout.flush();
+  }
+
+  // After a failure it can listen again.
+  absl::Status Stop() {
+    const char* const fate =
+        directory_ ? ", and saving the rows held here" : "; the rows held here are discarded";
+    spdlog::info("stopping{}", checkpoint_ ? "" : fate);
+    metrics_.SetStopping(true);
+    server_.reset();
+    return directory_ ? directory_->Save(*shard_) : absl::OkStatus();
+  }
+
+  bool has_rows() const { return shard_->CheckDevice().ok(); }
+
+ private:
+  const ShardProcessOptions& options_;
+  HostPort address_;  // Once it has listened, with the port that it got.
+  GrpcPeers peers_;
+  Storage storage_;
+  std::optional<DataDirectory> directory_;
+  std::unique_ptr<Shard> shard_;
+  std::unique_ptr<ServedCheckpoint> checkpoint_;
+  Metrics metrics_;
+  std::unique_ptr<HttpServer> http_;
+  HostPort metrics_address_;
+  std::unique_ptr<Server> server_;
+};
+
+}  // namespace
+
+absl::Status RunShardProcess(const ShardProcessOptions& options, const sigset_t& stop_signals) {
+  ShardProcess shard(options);
+  EMBANK_RETURN_IF_ERROR(shard.Load());
+  // Told to stop while it was loading: the files are as they were, so there is nothing to save.
+  if (TakePending(stop_signals)) return absl::OkStatus();
+  EMBANK_RETURN_IF_ERROR(shard.Listen());
+  shard.Announce();
+
+  for (bool has_failed = false;; has_failed = true) {
+    int received = 0;
+    sigwait(&stop_signals, &received);
+    const absl::Status saved = shard.Stop();
+    if (saved.ok()) return absl::OkStatus();
+    if (has_failed || !shard.has_rows())
+      return About("the rows were not saved, and are lost", saved);
+    TakePending(stop_signals);  // Those were sent before anyone could know of the failure.
+    spdlog::error(
+        "{}; serving on, so that no rows are lost. The next signal tries again, and then stops in "
+        "any case",
+        std::string(saved.message()));
+    EMBANK_RETURN_IF_ERROR(shard.Listen());
+  }
+}
+
+}  // namespace embank
