@@ -5,6 +5,7 @@
 #include <absl/container/flat_hash_map.h>
 #include <embank/pipeline.h>
 
+#include "client/connection/connection.h"
 #include "common/base/buffer.h"
 #include "common/base/exhaustion.h"
 #include "common/base/status_macros.h"
@@ -38,6 +39,8 @@ struct OwnedCall {
   }
 };
 
+bool HasPlan(const Table& table) { return internal::TableAccess::PlanOf(table).has_value(); }
+
 size_t RowsOf(const PrefetchItem& item) {
   if (!item.bags) return item.ids.size();
   const size_t offsets = item.bags->offsets.size();
@@ -53,9 +56,9 @@ struct Pipeline::State {
   std::vector<Buffer> lent = {};  // Holds what Next returned last.
   Plans lent_plans = {};
 
-  std::optional<IdPlan> PlanFor(const UpdateItem& item) const {
-    const auto found = lent_plans.find(item.table.id());
-    return item.plan || found == lent_plans.end() ? item.plan : found->second;
+  Table WithLentPlan(const Table& table) const {
+    const auto found = lent_plans.find(table.id());
+    return HasPlan(table) || found == lent_plans.end() ? table : table.WithPlan(found->second);
   }
 
   ~State() {
@@ -89,8 +92,9 @@ absl::Status Pipeline::Prefetch(absl::Span<const PrefetchItem> items) {
       const std::shared_ptr<float> out = state_->client.AllocateOutput(floats);
       call.buffers.emplace_back(out, nullptr);
       call.rows.emplace_back(out.get(), floats);
-      lookups.push_back({item.table, call.Copy(item.ids), call.rows.back(), call.Copy(item.bags),
-                         call.plans[item.table.id()]});
+      const Table table =
+          HasPlan(item.table) ? item.table : item.table.WithPlan(call.plans[item.table.id()]);
+      lookups.push_back({table, call.Copy(item.ids), call.rows.back(), call.Copy(item.bags)});
     }
     call.pending = state_->client.PrefetchMany(lookups);
     state_->prefetches.push_back(std::move(call));
@@ -119,8 +123,8 @@ absl::Status Pipeline::Update(absl::Span<const UpdateItem> items) {
     OwnedCall call;
     std::vector<UpdateItem> updates;
     for (const UpdateItem& item : items) {
-      updates.push_back({item.table, call.Copy(item.ids), call.Copy(item.gradients),
-                         call.Copy(item.bags), item.lr, state_->PlanFor(item)});
+      updates.push_back({state_->WithLentPlan(item.table), call.Copy(item.ids),
+                         call.Copy(item.gradients), call.Copy(item.bags), item.lr});
     }
     call.pending = state_->client.UpdateManyAsync(updates);
     state_->updates.push_back(std::move(call));

@@ -11,12 +11,14 @@
 namespace embank::internal {
 
 inline LookupArguments ToArguments(const LookupItem& item) {
-  return {{TableAccess::StateOf(item.table), item.ids, item.bags, item.plan}, item.out};
+  return {{TableAccess::StateOf(item.table), item.ids, item.bags, TableAccess::PlanOf(item.table)},
+          item.out};
 }
 
 inline WriteArguments ToArguments(const UpdateItem& item) {
-  return {
-      {TableAccess::StateOf(item.table), item.ids, item.bags, item.plan}, item.gradients, item.lr};
+  return {{TableAccess::StateOf(item.table), item.ids, item.bags, TableAccess::PlanOf(item.table)},
+          item.gradients,
+          item.lr};
 }
 
 template <typename Item, typename Arguments = decltype(ToArguments(std::declval<Item>()))>

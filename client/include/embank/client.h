@@ -66,7 +66,6 @@ struct LookupItem {
   absl::Span<const int64_t> ids = {};
   absl::Span<float> out = {};
   std::optional<Bags> bags = {};
-  std::optional<IdPlan> plan = {};
 };
 
 // One table's part in UpdateMany: the arguments of Table::Update, or with `bags` of UpdateBags.
@@ -76,7 +75,6 @@ struct UpdateItem {
   absl::Span<const float> gradients = {};
   std::optional<Bags> bags = {};
   std::optional<double> lr = {};
-  std::optional<IdPlan> plan = {};  // That of the lookup.
 };
 
 struct Imported {

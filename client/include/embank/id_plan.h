@@ -12,10 +12,10 @@ class PlanSlot;
 // A handle that carries a lookup's plan to its update. The plan is what the client works out from a
 // batch of IDs: which of them are distinct, and which shard holds each.
 //
-//   embank::IdPlan plan;
-//   s = client.LookupMany({{.table = words, .ids = ids, .out = rows, .plan = plan}});
-//   ... other lookups ...
-//   s = client.UpdateMany({{.table = words, .ids = ids, .gradients = gradients, .plan = plan}});
+//   const embank::Table batch = words.WithPlan(embank::IdPlan());
+//   s = batch.Lookup(ids, rows);
+//   ... other lookups in `words` ...
+//   s = batch.Update(ids, gradients);
 //
 // A call reuses the plan if it has the same IDs, or each of them once in their order of first
 // appearance. Otherwise it makes a new plan and leaves that in the handle. So a handle saves time

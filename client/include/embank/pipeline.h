@@ -53,7 +53,7 @@ class Pipeline {
   // caller's until the next call of this. FAILED_PRECONDITION if nothing has been prefetched.
   absl::StatusOr<std::vector<absl::Span<float>>> Next();
 
-  // As Client::UpdateMany. An item without a plan gets that of its table in the last Next.
+  // As Client::UpdateMany. It reuses the plans of the lookups that Next returned last.
   absl::Status Update(absl::Span<const UpdateItem> items);
 
   // Waits until every update has been acknowledged.

@@ -9,6 +9,7 @@
 #include <absl/status/statusor.h>
 #include <absl/types/span.h>
 #include <embank/files.h>
+#include <embank/id_plan.h>
 #include <embank/pending.h>
 #include <embank/table_spec.h>
 
@@ -89,6 +90,9 @@ class Table {
   int64_t stored_rows() const;
   absl::Status Refresh() const;
 
+  // A handle on the same table, whose lookups and updates keep their plan in `plan`.
+  Table WithPlan(const IdPlan& plan) const;
+
   // Writes a row to `out` for each ID. It sees every write acknowledged before it began.
   absl::Status Lookup(absl::Span<const int64_t> ids, absl::Span<float> out) const;
 
@@ -138,6 +142,7 @@ class Table {
 
   std::shared_ptr<internal::Connection> connection_;
   std::shared_ptr<internal::TableState> state_;
+  std::optional<IdPlan> plan_;
 };
 
 // Whether a failed write, creation or drop may have taken effect, wholly or on some shards. If not,
