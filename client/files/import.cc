@@ -1,5 +1,4 @@
-#include <condition_variable>
-#include <mutex>
+#include <algorithm>
 #include <numeric>
 #include <thread>
 #include <utility>
@@ -15,7 +14,8 @@
 #include "common/base/random_id.h"
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
-#include "io/vectors/matrix_reader.h"
+#include "common/threads/mutex.h"
+#include "io/vectors/open_matrix.h"
 
 namespace embank {
 namespace internal {
@@ -23,22 +23,47 @@ namespace {
 
 constexpr int64_t kBatchBytes = int64_t{4} << 20;
 
-// Keeps a staged table from lapsing while it lives, however slowly the file is read.
-std::jthread KeepRenewing(const Router& router, uint64_t table_id) {
-  return std::jthread([&router, table_id](const std::stop_token& stop) {
-    const InterruptScope scope([&] { return stop.stop_requested(); });
-    std::mutex mutex;
-    std::unique_lock lock(mutex);
-    std::condition_variable_any wake;
-    while (!wake.wait_for(lock, stop, std::chrono::seconds(3),
-                          [&] { return stop.stop_requested(); })) {
+// Keeps renewing the lease on a staged table while it lives, however slowly the file is read.
+class LeaseRenewer {
+ public:
+  LeaseRenewer(const Router& router, uint64_t table_id)
+      : thread_([this, &router, table_id] { RenewUntilStopped(router, table_id); }) {}
+
+  ~LeaseRenewer() {
+    MutexLock lock(mutex_);
+    stopping_ = true;
+    lock.Unlock();
+    stop_.NotifyOne();
+    thread_.join();
+  }
+
+ private:
+  void RenewUntilStopped(const Router& router, uint64_t table_id) {
+    const InterruptScope scope([this] {
+      MutexLock lock(mutex_);
+      return stopping_;
+    });
+    while (SleepUntil(After(absl::Seconds(3)))) {
       CatchExhaustion("", [&] {
         Router brief(router, absl::Seconds(5));
         return CommitTables(brief, {table_id}, Commit::kNotYet).status;
       }).IgnoreError();
     }
-  });
-}
+  }
+
+  // False if the thread is to stop.
+  bool SleepUntil(Deadline deadline) {
+    MutexLock lock(mutex_);
+    while (!stopping_ && stop_.WaitUntil(mutex_, deadline)) {
+    }
+    return !stopping_;
+  }
+
+  Mutex mutex_;
+  CondVar stop_;
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  std::thread thread_;
+};
 
 absl::StatusOr<TableSpec> SpecFor(const std::string& name, const io::MatrixShape& shape,
                                   const ImportOptions& options) {
@@ -83,12 +108,12 @@ absl::Status Upload(io::MatrixReader& reader, const Table& table, const ImportOp
 class Staging {
  public:
   Staging(Router& router, TableEntry entry)
-      : router_(router), entry_(std::move(entry)), renewer_(KeepRenewing(router, entry_.id)) {}
+      : router_(router), entry_(std::move(entry)), renewer_(router, entry_.id) {}
 
   ~Staging() {
     if (committed_) return;
     const InterruptScope even_if_interrupted([] { return false; });
-    // If this fails, the table lapses.
+    // If this fails, the table goes when its lease runs out.
     Router brief(router_, std::min(router_.timeout(), absl::Seconds(2)));
     CatchExhaustion("", [&] { return DropEntry(brief, entry_); }).IgnoreError();
   }
@@ -105,7 +130,7 @@ class Staging {
   Router& router_;
   const TableEntry entry_;
   bool committed_ = false;
-  const std::jthread renewer_;
+  LeaseRenewer renewer_;
 };
 
 }  // namespace

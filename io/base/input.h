@@ -25,7 +25,7 @@ class Input {
   bool gzipped() const { return stream_ != nullptr; }
   int64_t position() const { return position_; }
 
-  // What is left at the most: exactly, unless it is gzipped.
+  // An upper bound on the bytes that are left. It is exact unless the file is gzipped.
   int64_t MostRemaining() const;
 
   // The next `count` bytes, or fewer at the end. They are valid until the next call of this.
@@ -52,7 +52,7 @@ class Input {
   absl::StatusOr<size_t> ReadMore(std::span<char> out);
 
   Path path_;
-  Descriptor file_;  // Or the stream has it.
+  Descriptor file_;  // Empty if the file is gzipped, since stream_ then owns it.
   std::shared_ptr<gzFile_s> stream_;
   int64_t file_bytes_ = 0;
   int64_t read_bytes_ = 0;  // Up to the buffer's end.

@@ -36,11 +36,11 @@ struct Header {
   const Tensor* Find(std::string_view name) const;
 };
 
-// With its length before it. The tensors are to follow in their order; `begin` is ignored.
+// The header with its length before it. The tensors must follow in order; `begin` is ignored.
 std::string Compose(const Header& header);
 
-// Of the JSON alone. A tensor of a type that number_types.h knows has exactly the bytes that its
-// shape calls for.
+// `text` is the JSON, without its length. A tensor of a type that number_types.h knows has exactly
+// the bytes that its shape calls for.
 absl::StatusOr<Header> Parse(std::string_view text);
 
 }  // namespace embank::io::safetensors

@@ -1,8 +1,7 @@
-// Reads vectors from a file in any format that embank imports, a batch at a time.
+// What the readers of all formats have in common. They read a file a batch of rows at a time.
 #pragma once
 
 #include <cstdint>
-#include <memory>
 #include <string>
 #include <vector>
 
@@ -26,7 +25,8 @@ struct MatrixShape {
   bool has_ids = false;
 };
 
-// Whatever cannot be right is INVALID_ARGUMENT, with the file, the place and the cause.
+// A mistake in the file is INVALID_ARGUMENT, and the message gives the file, the place and the
+// cause.
 class MatrixReader {
  public:
   virtual ~MatrixReader() = default;
@@ -38,17 +38,12 @@ class MatrixReader {
   // may be asked for than there are.
   virtual absl::Status Read(size_t count, Vectors& vectors) = 0;
 
-  // After the last row: checks the rest of the file, and returns what is odd about it.
+  // After the last row: checks the rest of the file, and returns warnings about it.
   virtual absl::StatusOr<std::vector<std::string>> Finish() = 0;
 };
 
-// Tells the format from the content. `tensor` picks among those of a safetensors file, or is empty.
-absl::StatusOr<std::unique_ptr<MatrixReader>> OpenMatrix(const Path& path,
-                                                         const std::string& tensor);
-
-// For the readers: refuses a shape that no table has, or that the rest of `input` has no room for
-// if a row takes at least `fixed_bytes` and each of its numbers `number_bytes`. The message starts
-// with `place`.
+// Refuses a shape that no table has, or that the rest of `input` is too short for if a row takes at
+// least `fixed_bytes` and each of its numbers `number_bytes`. The message starts with `place`.
 absl::Status CheckShape(const Input& input, const std::string& place, const MatrixShape& shape,
                         int64_t number_bytes, int64_t fixed_bytes);
 

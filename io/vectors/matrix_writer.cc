@@ -90,7 +90,7 @@ absl::Status WriteRows(const Vectors& vectors, FileFormat format, size_t dim, Ou
   return absl::OkStatus();
 }
 
-// What one pass over a source met.
+// The count and a hash of the IDs that one pass over a source gave.
 struct Tally {
   int64_t rows = 0;
   uint64_t hash = 0;

@@ -19,13 +19,13 @@
 namespace embank::io {
 namespace {
 
-constexpr size_t kNowhere = std::string_view::npos;
+constexpr size_t kNotFound = std::string_view::npos;
 constexpr size_t kLongestWord = size_t{64} << 10;
 constexpr size_t kMostWordBytes = size_t{4} << 20;  // In a batch.
 constexpr size_t kWordsInMemory = 3'500'000;        // Their hashes take 38 MB.
 
 // The start of `text`, cut between characters.
-std::string Show(std::string_view text) {
+std::string ShowText(std::string_view text) {
   size_t size = std::min<size_t>(text.size(), 80);
   while (size > 76 && size < text.size() && (text[size] & 0xc0) == 0x80) --size;
   return Quote(std::string(text.substr(0, size))) + (size < text.size() ? "..." : "");
@@ -33,12 +33,12 @@ std::string Show(std::string_view text) {
 
 bool IsPrintable(std::string_view text) { return IsPrintableUtf8({text.data(), text.size()}); }
 
-bool IsFraction(std::string_view number) { return number.find_first_of(".,") != kNowhere; }
+bool IsFraction(std::string_view number) { return number.find_first_of(".,") != kNotFound; }
 
 // "66", "2.0" and "10,000" may be words or their ends, but "0.2471" is hardly one.
 bool LooksLikeWeight(std::string_view field) {
   const size_t mark = field.find_first_of(".,");
-  return mark != kNowhere && field.size() - mark > (field[mark] == '.' ? 3 : 4) &&
+  return mark != kNotFound && field.size() - mark > (field[mark] == '.' ? 3 : 4) &&
          ParseNumber(field);
 }
 
@@ -48,22 +48,23 @@ bool IsText(std::string_view rows) {
   int lines = 0;
   int with_numbers = 0;
   bool printable = true;
-  for (absl::string_view piece : absl::StrSplit(absl::string_view(rows.data(), rows.size()),
-                                                absl::ByAnyChar("\r\n"), absl::SkipWhitespace())) {
-    piece = absl::StripTrailingAsciiWhitespace(piece);
-    std::string_view line(piece.data(), piece.size());
+  for (absl::string_view untrimmed :
+       absl::StrSplit(absl::string_view(rows.data(), rows.size()), absl::ByAnyChar("\r\n"),
+                      absl::SkipWhitespace())) {
+    const absl::string_view trimmed = absl::StripTrailingAsciiWhitespace(untrimmed);
+    std::string_view line(trimmed.data(), trimmed.size());
     with_numbers += CountNumbers(line) > 0 ? 1 : 0;
     // A line without a space may be the rest of a binary row, after a byte that equals a newline.
     do {
       printable = IsPrintable(TakeLastField(line)) && printable;
-    } while (line.find_first_of(" \t") != kNowhere);
+    } while (line.find_first_of(" \t") != kNotFound);
     if (++lines == 16) break;
   }
   return printable || 2 * with_numbers > lines;
 }
 
-// The first of something odd, and how many there were.
-struct Oddity {
+// The words that a warning is about: how many there are, and which came first.
+struct FlaggedWords {
   int64_t count = 0;
   std::string first;
 };
@@ -85,11 +86,11 @@ class WordReader : public MatrixReader {
       if (!std::isfinite(MaxMagnitude(row))) {
         const auto bad =
             std::find_if(row.begin(), row.end(), [](float value) { return !std::isfinite(value); });
-        return Refuse("number ", bad - row.begin() + 1, " of ", Show(word), " is ",
+        return Refuse("number ", bad - row.begin() + 1, " of ", ShowText(word), " is ",
                       std::isnan(*bad) ? "NaN" : "infinite, or too large for float32");
       }
       EMBANK_ASSIGN_OR_RETURN(const bool again, repeats_.Add(HashKey(word)));
-      if (again) Note(repeated_, word);
+      if (again) Flag(repeated_, word);
       bytes += vectors.words.emplace_back(word).size();
     }
     vectors.values.resize(vectors.words.size() * shape_.dim);
@@ -122,15 +123,16 @@ class WordReader : public MatrixReader {
                   rows_read_);
   }
 
-  void Note(Oddity& oddity, std::string_view word) const {
-    if (oddity.count++ == 0) oddity.first = absl::StrCat(Show(word), " at ", Place());
+  void Flag(FlaggedWords& flagged, std::string_view word) const {
+    if (flagged.count++ == 0) flagged.first = absl::StrCat(ShowText(word), " at ", Place());
   }
 
-  void Warn(const Oddity& oddity, const char* what, std::vector<std::string>& warnings) const {
-    if (oddity.count == 0) return;
+  void Warn(const FlaggedWords& flagged, const char* what,
+            std::vector<std::string>& warnings) const {
+    if (flagged.count == 0) return;
     warnings.push_back(absl::StrCat(Quote(input_.path().string()), ": ",
-                                    Plural(oddity.count, "word"), what,
-                                    oddity.first.empty() ? "" : ", such as ", oddity.first));
+                                    Plural(flagged.count, "word"), what,
+                                    flagged.first.empty() ? "" : ", such as ", flagged.first));
   }
 
   Input input_;
@@ -140,7 +142,7 @@ class WordReader : public MatrixReader {
 
  private:
   Repeats repeats_{kWordsInMemory};
-  Oddity repeated_;
+  FlaggedWords repeated_;
 };
 
 class TextReader final : public WordReader {
@@ -150,10 +152,11 @@ class TextReader final : public WordReader {
   absl::StatusOr<std::vector<std::string>> Finish() override {
     if (like_numbers_ == shape_.rows && shape_.rows > 1) {
       return input_.Refuse("its header says that a row has ", Plural(shape_.dim, "number"),
-                           ", but all have more, such as ", numbered_.first);
+                           ", but all have more, such as ", ending_in_number_.first);
     }
     EMBANK_ASSIGN_OR_RETURN(std::vector<std::string> warnings, WordReader::Finish());
-    Warn(numbered_, " ended in a space and a number, as if the row were too long", warnings);
+    Warn(ending_in_number_, " ended in a space and a number, as if the row were too long",
+         warnings);
     return warnings;
   }
 
@@ -171,16 +174,16 @@ class TextReader final : public WordReader {
       const std::optional<float> number = ParseNumber(field);
       const bool blank_word = number && taken + 1 == shape_.dim && field.data() != line.data();
       if (word.empty() && !blank_word)
-        return Refuse(Show(field), " has ", Plural(taken, "number"), ", not ", shape_.dim);
+        return Refuse(ShowText(field), " has ", Plural(taken, "number"), ", not ", shape_.dim);
       if (!number) {
-        return Refuse(Show(field), " is not a number, and a row ends in ",
+        return Refuse(ShowText(field), " is not a number, and a row ends in ",
                       Plural(shape_.dim, "number"));
       }
       row[shape_.dim - 1 - taken] = *number;
     }
     const size_t numbers = field.data() - line.data();
-    has_points_ = has_points_ || line.find('.', numbers) != kNowhere;
-    has_commas_ = has_commas_ || line.find(',', numbers) != kNowhere;
+    has_points_ = has_points_ || line.find('.', numbers) != kNotFound;
+    has_commas_ = has_commas_ || line.find(',', numbers) != kNotFound;
     if (has_points_ && has_commas_)
       return Refuse("its numbers have both points and commas; leave only one decimal mark");
     if (word.empty()) return line.substr(0, numbers - 1);
@@ -191,15 +194,16 @@ class TextReader final : public WordReader {
     if (head.empty() || !absl::ascii_isdigit(tail.back()) || !ParseNumber(tail)) return word;
     if (LooksLikeWeight(tail))
       return Refuse("it has ", CountNumbers(line), " numbers, not ", shape_.dim);
-    Note(numbered_, word);
+    Flag(ending_in_number_, word);
     like_numbers_ += IsFraction(tail) == IsFraction(field) ? 1 : 0;
     return word;
   }
 
   bool has_points_ = false;
   bool has_commas_ = false;
-  Oddity numbered_;
-  int64_t like_numbers_ = 0;  // Of those, the ones whose number is written like the row's first.
+  FlaggedWords ending_in_number_;
+  // How many of those end in a number that is written like the first of their row.
+  int64_t like_numbers_ = 0;
 };
 
 class BinaryReader final : public WordReader {
@@ -207,7 +211,8 @@ class BinaryReader final : public WordReader {
   using WordReader::WordReader;
 
  private:
-  // Text that is read as floats, and floats read from the wrong byte, are seldom so.
+  // Whether the numbers are of a size that weights have. Text that is read as floats, and floats
+  // read from the wrong byte, seldom are.
   static bool IsUsual(std::span<const float> row) {
     size_t odd = 0;
     for (float value : row)
@@ -222,7 +227,7 @@ class BinaryReader final : public WordReader {
     EMBANK_ASSIGN_OR_RETURN(const std::string_view ahead, input_.Peek(window));
     const size_t start = ahead.find_first_not_of("\r\n");  // The row before may end in a newline.
     size_t end = ahead.find(' ', start);
-    if (end == kNowhere || end + 1 + row.size_bytes() > ahead.size())
+    if (end == kNotFound || end + 1 + row.size_bytes() > ahead.size())
       return ahead.size() < window ? EndsEarly() : Refuse("its word has no end");
     end += RestOfWord(ahead.substr(end + 1), row);
     memcpy(row.data(), ahead.data() + end + 1, row.size_bytes());
@@ -249,7 +254,7 @@ class BinaryReader final : public WordReader {
     };
     const std::string_view text =
         ahead.substr(0, std::min(kLongestRest, ahead.size() - row.size_bytes()));
-    for (size_t space = text.find(' '); space != kNowhere && IsPrintable(text.substr(0, space));
+    for (size_t space = text.find(' '); space != kNotFound && IsPrintable(text.substr(0, space));
          space = text.find(' ', space + 1)) {
       if (ends_well(space + 1) && is_usual(space + 1))
         return ends_well(0) && (!all_usual_ || is_usual(0)) ? 0 : space + 1;
@@ -260,7 +265,7 @@ class BinaryReader final : public WordReader {
   bool all_usual_ = true;
 };
 
-// If `line` is the number of rows and the dim.
+// The shape, if `line` consists of the number of rows and the dim.
 std::optional<MatrixShape> ParseHeader(std::string_view line) {
   MatrixShape shape{.has_words = true};
   for (int64_t* count : {&shape.dim, &shape.rows}) {
@@ -284,7 +289,7 @@ absl::StatusOr<MatrixShape> Measure(const Input& input, Lines& lines, std::strin
   for (; !line.empty() && shape.rows < kVoters; ++shape.rows) {
     const int64_t numbers = CountNumbers(line);
     if (++votes[numbers] == 1 && numbers == 0)
-      odd_line = absl::StrCat("line ", lines.number(), " is ", Show(line));
+      odd_line = absl::StrCat("line ", lines.number(), " is ", ShowText(line));
     for (int64_t i = 0; i < numbers; ++i) TakeLastField(line);
     wordless += LooksLikeWeight(TakeLastField(line)) ? 1 : 0;
     EMBANK_ASSIGN_OR_RETURN(line, lines.Next());

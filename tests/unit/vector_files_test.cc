@@ -9,6 +9,7 @@
 #include "common/base/status_macros.h"
 #include "io/base/safetensors.h"
 #include "io/vectors/matrix_writer.h"
+#include "io/vectors/open_matrix.h"
 #include "io/vectors/repeats.h"
 #include "tests/support/matchers.h"
 #include "tests/support/scratch_directory.h"
