@@ -40,7 +40,8 @@ Answer* FindAnswer(std::vector<Answer>& answers, const Member& member) {
   return at_address;
 }
 
-// Of the first cluster that is found; or if all are blank, that one of them was last in.
+// The latest layout of the first cluster that is found. If all the shards are blank, it is that of
+// the cluster that one of them was last in.
 std::optional<Layout> LatestLayout(const std::vector<Answer>& answers) {
   std::optional<Layout> latest;
   for (const auto which : {&ShardReport::layout, &ShardReport::last_layout}) {

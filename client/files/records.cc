@@ -16,9 +16,9 @@
 namespace embank::internal {
 namespace {
 
-// Few enough bytes to stay in cache, and to keep each process's buffers small. All of a growing
-// table's round may be one shard's, and each shard on this host has a buffer of its own.
-size_t RowsPerRound(const Router& router, const TableState& table) {
+// Few enough bytes to stay in cache, and to keep each process's buffers small. With a growing
+// table all these rows may be one shard's, and each shard on this host has a buffer of its own.
+size_t RowsAtATime(const Router& router, const TableState& table) {
   const size_t buffers = table.entry.spec.grow ? router.cluster()->endpoints.size() : 1;
   const size_t bytes = std::min(size_t{4} << 20, (size_t{16} << 20) / buffers);
   return std::max<size_t>(bytes / (WholeRecordBytes(table.entry.spec) + 64), 1);
@@ -26,8 +26,8 @@ size_t RowsPerRound(const Router& router, const TableState& table) {
 
 // A request for each shard that holds some of the rows [begin, end) of `block`. Their `rows` are
 // the block's.
-std::vector<ShardRequest> Route(const io::RowBlock& block, size_t begin, size_t end,
-                                const TableState& table, const Cluster& lanes) {
+std::vector<ShardRequest> SplitByShard(const io::RowBlock& block, size_t begin, size_t end,
+                                       const TableState& table, const Cluster& lanes) {
   const Layout& layout = lanes.layout;
   const Partitioner partitioner = layout.partitioner();
   std::vector<ShardRequest> requests;
@@ -51,7 +51,7 @@ absl::Status ReadRange(Delivery& delivery, TableState& table, size_t begin, size
                        io::RowBlock& block) {
   const size_t record_bytes = WholeRecordBytes(table.entry.spec);
   const std::shared_ptr<const Cluster> lanes = delivery.lanes();
-  const std::vector<ShardRequest> requests = Route(block, begin, end, table, *lanes);
+  const std::vector<ShardRequest> requests = SplitByShard(block, begin, end, table, *lanes);
   std::vector<wire::Call> calls;
   for (const ShardRequest& request : requests) {
     v1::LookupRequest header;
@@ -81,7 +81,7 @@ absl::Status WriteRange(Delivery& delivery, TableState& table, size_t begin, siz
   const size_t record_bytes = WholeRecordBytes(table.entry.spec);
   const std::shared_ptr<const Cluster> lanes = delivery.lanes();
   std::vector<wire::Call> calls;
-  for (const ShardRequest& request : Route(block, begin, end, table, *lanes)) {
+  for (const ShardRequest& request : SplitByShard(block, begin, end, table, *lanes)) {
     const auto add_records = [&](wire::MessageWriter& message, bool /*is_local*/) {
       wire::ArrayWriter records = message.AddArray(wire::Field::kValues, request.value_bytes);
       for (uint32_t row : request.parts[0].share.rows)
@@ -100,7 +100,7 @@ absl::Status ReadBlock(Router& router, TableState& table, ScanPlace& place, io::
   const size_t end =
       spec.grow ? block.capacity() : std::min<size_t>(block.capacity(), spec.rows - block.first_id);
   while (block.rows < end && !place.ended) {
-    const size_t count = std::min(end - block.rows, RowsPerRound(router, table));
+    const size_t count = std::min(end - block.rows, RowsAtATime(router, table));
     if (spec.grow) {
       EMBANK_RETURN_IF_ERROR(ScanSome(router, table.entry, Scanned::kWholeRecords, count, place,
                                       [&](auto ids, auto records) {
@@ -121,7 +121,7 @@ absl::Status WriteBlock(Router& router, TableState& table, const io::RowBlock& b
   v1::WriteRequest header;
   header.set_generation(router.generation());
   header.set_writer(writer.id());
-  const size_t count = RowsPerRound(router, table);
+  const size_t count = RowsAtATime(router, table);
   for (size_t begin = 0; begin < block.rows; begin += count) {
     header.set_sequence(writer.NextSequence());
     for (Delivery delivery(router); !delivery.done();)

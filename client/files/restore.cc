@@ -43,8 +43,8 @@ class Restoration {
         rows[i][layout.OwnerOf(partition)] += partitioner.RowsIn(partition, tables()[i].spec.rows);
       }
     }
-    EMBANK_RETURN_IF_ERROR(
-        CheckRoom(plan_, checkpoint_.manifest(), rows));  // Spares the reading, if it can.
+    // If the dense tables alone do not fit, nothing need be read.
+    EMBANK_RETURN_IF_ERROR(CheckFits(plan_, checkpoint_.manifest(), rows));
     for (size_t i = 0; i < tables().size(); ++i) {
       EMBANK_RETURN_IF_ERROR(ForEachBlock(tables()[i], [&](const io::RowBlock& block) {
         for (size_t row = 0; tables()[i].spec.grow && row < block.rows; ++row)
@@ -52,7 +52,7 @@ class Restoration {
         return absl::OkStatus();
       }));
     }
-    return CheckRoom(plan_, checkpoint_.manifest(), rows);
+    return CheckFits(plan_, checkpoint_.manifest(), rows);
   }
 
   Outcome Reform() const {
@@ -106,8 +106,9 @@ class Restoration {
     });
   }
 
-  // That of a table with the same settings, so that its handles go on working. If every shard has
-  // restarted, only the checkpoint knows it; but a copy on other shards is another table.
+  // A restored table takes the ID of a table with the same settings, so that handles to that one go
+  // on working. If every shard has restarted, only the checkpoint knows the ID. On shards other
+  // than those that it was saved from, the table is a copy, and gets a new ID.
   uint64_t IdFor(const io::SavedTable& table) const {
     for (const std::vector<TableEntry>& entries : {plan_.known, connection_.OpenTables()}) {
       for (const TableEntry& entry : entries) {

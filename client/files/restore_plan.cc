@@ -18,7 +18,8 @@
 namespace embank::internal {
 namespace {
 
-bool IsOther(const TableEntry& entry, const io::Manifest& manifest) {
+// Whether it is a committed table that the checkpoint does not replace.
+bool IsOtherTable(const TableEntry& entry, const io::Manifest& manifest) {
   const auto replaces = [&](const io::SavedTable& table) {
     return table.spec.name == entry.spec.name;
   };
@@ -53,13 +54,15 @@ bool WouldLoseMore(const Reports& members, const Reports& given, const io::Manif
   return std::any_of(members.begin(), members.end(), [&](const auto& member) {
     if (!member.ok()) return false;
     const auto is_it = [&](const auto& report) { return report->instance == member->instance; };
-    const auto is_other = [&](const TableReport& table) { return IsOther(table.entry, manifest); };
+    const auto is_other = [&](const TableReport& table) {
+      return IsOtherTable(table.entry, manifest);
+    };
     return std::none_of(given.begin(), given.end(), is_it) ||
            std::any_of(member->tables.begin(), member->tables.end(), is_other);
   });
 }
 
-// They may be in a planned restart.
+// Gives the members that did not answer more time, since they may be in a planned restart.
 void AwaitSilent(const Cluster& cluster, absl::Duration timeout, Reports& members) {
   const Deadline deadline = After(timeout);
   for (size_t i = 0; i < members.size() && Clock::now() < deadline; ++i) {
@@ -81,7 +84,7 @@ absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresse
                                         const Cluster& own, const io::Manifest& manifest,
                                         absl::Duration timeout) {
   EMBANK_ASSIGN_OR_RETURN(Cluster joined, JoinCluster(addresses, own.security(), timeout));
-  EMBANK_ASSIGN_OR_RETURN(const Endpoints listed, MakeEndpoints(addresses, own.security()));
+  const Endpoints listed = joined.listed;
   const absl::StatusOr<Reports> answers = ProbeAll(listed, timeout);
   EMBANK_RETURN_IF_ERROR(WithAdvice(answers.status()));
   const Reports& given = *answers;
@@ -105,7 +108,8 @@ absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresse
   if (!plan.keeps_other_tables) {
     EMBANK_ASSIGN_OR_RETURN(std::vector<Member> chosen, MembersOf(listed, given));
     const uint32_t partitions = old.layout.partitioner().partitions();
-    if (chosen.size() > partitions) {
+    // The cluster has its partitions already, so the advice to start with more does not apply.
+    if (!ValidateMemberCount(chosen.size(), partitions).ok()) {
       return absl::InvalidArgumentError(absl::StrCat(
           chosen.size(), " shards cannot share the cluster's ", Plural(partitions, "partition")));
     }
@@ -127,7 +131,7 @@ absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresse
 
   const auto other =
       std::find_if(plan.known.begin(), plan.known.end(),
-                   [&](const TableEntry& entry) { return IsOther(entry, manifest); });
+                   [&](const TableEntry& entry) { return IsOtherTable(entry, manifest); });
   if (whole && !all_members && other != plan.known.end()) {
     return absl::FailedPreconditionError(
         absl::StrCat("table ", Quote(other->spec.name),
@@ -137,14 +141,14 @@ absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresse
   return plan;
 }
 
-absl::Status CheckRoom(const RestorePlan& plan, const io::Manifest& manifest,
+absl::Status CheckFits(const RestorePlan& plan, const io::Manifest& manifest,
                        const std::vector<std::vector<int64_t>>& rows) {
   for (size_t member = 0; member < plan.shards.size(); ++member) {
     const ShardReport& shard = plan.shards[member];
     int64_t kept = 0;
     int64_t tables = std::ssize(manifest.tables);
     for (const TableReport& table : shard.tables) {
-      if (!plan.keeps_other_tables || !IsOther(table.entry, manifest)) continue;
+      if (!plan.keeps_other_tables || !IsOtherTable(table.entry, manifest)) continue;
       kept += table.memory_used;
       ++tables;
     }
@@ -155,11 +159,11 @@ absl::Status CheckRoom(const RestorePlan& plan, const io::Manifest& manifest,
     for (size_t i = 0; i < rows.size(); ++i) {
       needed += LoadedBytes(manifest.tables[i].spec, rows[i][member], shard.memory_limit);
     }
-    const auto refuse = [&](const char* holder, int64_t room) {
+    const auto refuse = [&](const char* holder, int64_t bytes_left) {
       return absl::ResourceExhaustedError(
           absl::StrCat("the checkpoint needs ", FormatBytes(needed), " on shard ",
                        plan.cluster.endpoints[member]->address(), ", but ", holder, " leaves ",
-                       FormatBytes(static_cast<double>(std::max<int64_t>(room, 0))),
+                       FormatBytes(static_cast<double>(std::max<int64_t>(bytes_left, 0))),
                        "; restore onto more shards, or give them more memory"));
     };
     if (needed > static_cast<double>(shard.memory_limit - kept))

@@ -19,14 +19,14 @@ struct RestorePlan {
   bool keeps_other_tables = false;
 };
 
-// A whole cluster stays as it is if `addresses` are all in it. Otherwise the new one is exactly
-// those shards. `own` is the caller's layout.
+// A cluster that has lost no rows keeps its members if `addresses` are all among them. Otherwise
+// the new cluster is exactly those shards. `own` is the cluster as the caller knows it.
 absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresses,
                                         const Cluster& own, const io::Manifest& manifest,
                                         absl::Duration timeout);
 
 // `rows` has, for each of the manifest's tables, how many each new member gets.
-absl::Status CheckRoom(const RestorePlan& plan, const io::Manifest& manifest,
+absl::Status CheckFits(const RestorePlan& plan, const io::Manifest& manifest,
                        const std::vector<std::vector<int64_t>>& rows);
 
 }  // namespace embank::internal
