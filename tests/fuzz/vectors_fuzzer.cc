@@ -8,7 +8,7 @@
 #include <absl/strings/match.h>
 
 #include "common/base/status_macros.h"
-#include "io/vectors/matrix_reader.h"
+#include "io/vectors/open_matrix.h"
 
 namespace embank::io {
 namespace {
