@@ -66,6 +66,7 @@ struct ShardReport {
   // While it is blank: the cluster that it was removed from, or whose rows it has lost.
   std::optional<Layout> last_layout = {};
   uint64_t checkpoint = 0;  // If it serves one, its fingerprint.
+  std::vector<std::string> features = {};  // See common/model/features.h.
 };
 
 }  // namespace embank

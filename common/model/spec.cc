@@ -5,21 +5,19 @@
 
 #include <array>
 #include <charconv>
+#include <span>
 #include <vector>
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 #include <embank/limits.h>
 
-#include "common/base/overloaded.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/model/declarations.h"
 
 namespace embank {
 namespace {
-
-// Leaves room in a float32 for a normal's farthest tail and for a uniform's width.
-constexpr double kLargestSetting = 1e37;
 
 // The shortest text that reads back as `value`, so that settings that differ look different.
 std::string Exact(double value) {
@@ -27,44 +25,35 @@ std::string Exact(double value) {
   return {text.data(), std::to_chars(text.data(), text.data() + text.size(), value).ptr};
 }
 
-absl::Status CheckRange(const char* name, double value, double low, double high = kLargestSetting) {
-  if (value >= low && value <= high) return absl::OkStatus();
-  return absl::InvalidArgumentError(absl::StrCat(name, " must be from ", Exact(low), " to ",
-                                                 Exact(high), ", not ", Exact(value)));
+absl::Status CheckRange(const char* name, double value, SettingRange range) {
+  const auto [low, high, excludes_high] = range;
+  if (value >= low && (excludes_high ? value < high : value <= high)) return absl::OkStatus();
+  const std::string allowed = excludes_high
+                                  ? absl::StrCat("at least ", Exact(low), " and below ", Exact(high))
+                                  : absl::StrCat("from ", Exact(low), " to ", Exact(high));
+  return absl::InvalidArgumentError(
+      absl::StrCat(name, " must be ", allowed, ", not ", Exact(value)));
 }
 
-absl::Status Check(const Normal& init) {
-  EMBANK_RETURN_IF_ERROR(CheckRange("std", init.std, 0));
-  return CheckRange("mean", init.mean, -kLargestSetting);
+template <typename Choice>
+absl::Status CheckChoice(Choice choice) {
+  for (const Setting& setting : Declare(choice).settings)
+    EMBANK_RETURN_IF_ERROR(CheckRange(setting.name, *setting.value, setting.range));
+  return absl::OkStatus();
 }
 
-absl::Status Check(const Uniform& init) {
-  EMBANK_RETURN_IF_ERROR(CheckRange("low", init.low, -kLargestSetting));
-  return CheckRange("high", init.high, init.low);
-}
-
-absl::Status Check(const Constant& init) {
-  return CheckRange("value", init.value, -kLargestSetting);
-}
-
-absl::Status Check(const SGD& /*optimizer*/) { return absl::OkStatus(); }
-
-absl::Status Check(const Adagrad& optimizer) {
-  EMBANK_RETURN_IF_ERROR(CheckRange("eps", optimizer.eps, 0));
-  return CheckRange("initial_accumulator_value", optimizer.initial_accumulator_value, 0);
-}
-
-absl::Status Check(const RowWiseAdagrad& optimizer) { return CheckRange("eps", optimizer.eps, 0); }
-
-absl::Status Check(const SparseAdam& optimizer) {
-  for (double beta : optimizer.betas) {
-    if (!(beta >= 0 && beta < 1)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("betas must be at least 0 and below 1, not ", Exact(beta)));
-    }
+// As it is written in Python, such as "Uniform(low=0, high=1)".
+template <typename Choice>
+std::string ChoiceToString(Choice choice) {
+  const Declaration declaration = Declare(choice);
+  std::vector<std::string> arguments;
+  for (const std::span<const Setting> numbers : declaration.Arguments()) {
+    const std::string values = absl::StrJoin(
+        numbers, ", ", [](std::string* out, const Setting& one) { *out += Exact(*one.value); });
+    arguments.push_back(
+        absl::StrCat(numbers[0].name, "=", numbers.size() == 1 ? values : "(" + values + ")"));
   }
-  EMBANK_RETURN_IF_ERROR(CheckRange("eps", optimizer.eps, 0));
-  return CheckRange("weight_decay", optimizer.weight_decay, 0);
+  return absl::StrCat(declaration.name, "(", absl::StrJoin(arguments, ", "), ")");
 }
 
 absl::Status CheckSettings(const TableSpec& spec) {
@@ -75,17 +64,14 @@ absl::Status CheckSettings(const TableSpec& spec) {
     return absl::InvalidArgumentError(
         absl::StrCat("dim must be from 1 to ", kMaxDim, ", not ", spec.dim));
   }
-  if (spec.dtype != DType::kFloat32 && spec.dtype != DType::kBFloat16) {
-    return absl::InvalidArgumentError("dtype must be float32 or bfloat16");
-  }
-  EMBANK_RETURN_IF_ERROR(CheckRange("admit_probability", spec.admit_probability, 0, 1));
+  if (Declare(spec.dtype).bytes == 0)
+    return absl::InvalidArgumentError("dtype must be " + StoredTypeNames());
+  EMBANK_RETURN_IF_ERROR(CheckRange("admit_probability", spec.admit_probability, {.high = 1}));
   if (spec.admit_probability != 1 && !spec.grow) {
     return absl::InvalidArgumentError("admit_probability needs a table that grows; set grow");
   }
-  const auto check = [](const auto& choice) { return Check(choice); };
-  EMBANK_RETURN_IF_ERROR(std::visit(check, spec.init));
-  EMBANK_RETURN_IF_ERROR(ValidateLearningRate(LearningRate(spec.optimizer)));
-  return std::visit(check, spec.optimizer);
+  EMBANK_RETURN_IF_ERROR(CheckChoice(spec.init));
+  return CheckChoice(spec.optimizer);
 }
 
 absl::Status CheckName(const char* kind, const std::string& name) {
@@ -118,7 +104,7 @@ absl::Status ValidateGroup(const std::string& name, int64_t rank, int64_t world_
   return absl::OkStatus();
 }
 
-absl::Status ValidateLearningRate(double lr) { return CheckRange("lr", lr, 0); }
+absl::Status ValidateLearningRate(double lr) { return CheckRange("lr", lr, {}); }
 
 absl::Status ValidateIdleSteps(int64_t idle_steps) {
   if (idle_steps >= 0) return absl::OkStatus();
@@ -145,19 +131,13 @@ int64_t HashKey(std::string_view text) {
   return static_cast<int64_t>(XXH64(text.data(), text.size(), 0));
 }
 
-int64_t WeightBytes(const TableSpec& spec) {
-  return spec.dim * (spec.dtype == DType::kFloat32 ? 4 : 2);
-}
+int64_t WeightBytes(const TableSpec& spec) { return spec.dim * Declare(spec.dtype).bytes; }
 
 int64_t RecordBytes(const TableSpec& spec) {
-  const int64_t state_floats = std::visit(Overloaded{
-                                              [](const SGD&) { return int64_t{0}; },
-                                              [&](const Adagrad&) { return spec.dim; },
-                                              [](const RowWiseAdagrad&) { return int64_t{1}; },
-                                              [&](const SparseAdam&) { return 2 * spec.dim; },
-                                          },
-                                          spec.optimizer);
-  return WeightBytes(spec) + 4 * state_floats;
+  Optimizer optimizer = spec.optimizer;
+  int64_t bytes = WeightBytes(spec);
+  for (const StateTensor& tensor : Declare(optimizer).state) bytes += tensor.RowBytes(spec.dim);
+  return bytes;
 }
 
 double TableBytes(const TableSpec& spec) {
@@ -171,41 +151,14 @@ double LearningRate(const Optimizer& optimizer) {
 
 std::string RowsToString(int64_t rows) { return rows == kAnyKey ? "any key" : absl::StrCat(rows); }
 
-std::string ToString(DType dtype) { return dtype == DType::kFloat32 ? "float32" : "bfloat16"; }
+std::string ToString(DType dtype) { return Declare(dtype).name; }
+std::string ToString(const Initializer& init) { return ChoiceToString(init); }
+std::string ToString(const Optimizer& optimizer) { return ChoiceToString(optimizer); }
 
-std::string ToString(const Initializer& init) {
-  return std::visit(
-      Overloaded{
-          [](const Normal& i) {
-            return absl::StrCat("Normal(std=", Exact(i.std), ", mean=", Exact(i.mean), ")");
-          },
-          [](const Uniform& i) {
-            return absl::StrCat("Uniform(low=", Exact(i.low), ", high=", Exact(i.high), ")");
-          },
-          [](const Constant& i) { return absl::StrCat("Constant(value=", Exact(i.value), ")"); },
-      },
-      init);
-}
-
-std::string ToString(const Optimizer& optimizer) {
-  return std::visit(
-      Overloaded{
-          [](const SGD& o) { return absl::StrCat("SGD(lr=", Exact(o.lr), ")"); },
-          [](const Adagrad& o) {
-            return absl::StrCat("Adagrad(lr=", Exact(o.lr), ", eps=", Exact(o.eps),
-                                ", initial_accumulator_value=", Exact(o.initial_accumulator_value),
-                                ")");
-          },
-          [](const RowWiseAdagrad& o) {
-            return absl::StrCat("RowWiseAdagrad(lr=", Exact(o.lr), ", eps=", Exact(o.eps), ")");
-          },
-          [](const SparseAdam& o) {
-            return absl::StrCat("SparseAdam(lr=", Exact(o.lr), ", betas=(", Exact(o.betas[0]), ", ",
-                                Exact(o.betas[1]), "), eps=", Exact(o.eps),
-                                ", weight_decay=", Exact(o.weight_decay), ")");
-          },
-      },
-      optimizer);
+absl::Status CheckSameSpec(const TableSpec& existing, const TableSpec& wanted) {
+  if (existing == wanted) return absl::OkStatus();
+  return absl::AlreadyExistsError(absl::StrCat("table ", Quote(wanted.name), " already exists with ",
+                                               DescribeDifference(existing, wanted)));
 }
 
 std::string DescribeDifference(const TableSpec& actual, const TableSpec& wanted) {

@@ -36,6 +36,9 @@ std::string ToString(DType dtype);
 std::string ToString(const Initializer& init);
 std::string ToString(const Optimizer& optimizer);
 
+// For two resolved specs with one name. Fails with ALREADY_EXISTS, and lists where they differ.
+absl::Status CheckSameSpec(const TableSpec& existing, const TableSpec& wanted);
+
 // Lists where two resolved specs differ, as in "dim 64, not 32".
 std::string DescribeDifference(const TableSpec& actual, const TableSpec& wanted);
 
