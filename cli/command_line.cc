@@ -10,11 +10,11 @@
 #include <embank/limits.h>
 
 #include "cli/commands/commands.h"
-#include "cli/flags/table_flags.h"
 #include "cli/flags/units.h"
 #include "cli/main.h"
 #include "common/base/address.h"
 #include "common/base/text.h"
+#include "common/model/declarations.h"
 
 namespace embank::cli {
 namespace {
@@ -210,8 +210,8 @@ CLI::App* AddImport(CLI::App& app, ImportFlags& flags) {
   AddVectorFlags(*command, flags, "Write the words here, one to a line",
                  "Rows of zeros before the file's");
   command->add_option("--tensor", flags.tensor, "Which of a safetensors file")->type_name("NAME");
-  command->add_option("--dtype", flags.dtype, "float32 or bfloat16")->capture_default_str();
-  command->add_option("--optimizer", flags.optimizer, kOptimizerNames)->capture_default_str();
+  command->add_option("--dtype", flags.dtype, StoredTypeNames())->capture_default_str();
+  command->add_option("--optimizer", flags.optimizer, OptimizerFlagNames())->capture_default_str();
   command->add_option("--lr", flags.lr, "Its learning rate");
   command->add_flag("--grow", flags.grow,
                     "Make a table that takes memory only for rows that are written");
@@ -248,8 +248,8 @@ CLI::App* AddPlan(CLI::App& app, PlanFlags& flags) {
       app.add_subcommand("plan", "Work out a table's size, its shards and the largest batch");
   AddCount(*plan, "--rows", flags.rows, "Rows in the table");
   AddCount(*plan, "--dim", flags.dim, "Weights in a row", kMaxDim)->required();
-  plan->add_option("--dtype", flags.dtype, "float32 or bfloat16")->capture_default_str();
-  plan->add_option("--optimizer", flags.optimizer, kOptimizerNames)->capture_default_str();
+  plan->add_option("--dtype", flags.dtype, StoredTypeNames())->capture_default_str();
+  plan->add_option("--optimizer", flags.optimizer, OptimizerFlagNames())->capture_default_str();
   AddCount(*plan, "--stored-rows", flags.stored_rows,
            "Plan a table that grows, with this many rows written");
   plan->add_option("--shard-memory", flags.shard_memory, "Each shard's --memory-limit")

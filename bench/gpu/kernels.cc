@@ -72,7 +72,7 @@ void Measure(size_t dim, double bandwidth) {
   };
   const InitRule init = NormalRule{1, 0};
   for (size_t first = 0; first < kRows; first += kBatch)
-    Must(Initialize(batch(first, addresses.get()), init, 0.1F));
+    Must(Initialize(batch(first, addresses.get()), init, {0.1F}));
 
   const auto report = [&](const char* name, size_t bytes_per_row, double seconds) {
     const double rate =

@@ -10,6 +10,7 @@
 #include <absl/status/statusor.h>
 #include <embank/credentials.h>
 
+#include "cli/flags/serve_flags.h"
 #include "cli/flags/shard_flags.h"
 
 namespace embank::cli {
@@ -18,20 +19,6 @@ inline constexpr int kDone = 0;
 inline constexpr int kFailed = 1;
 inline constexpr int kWrongUsage = 2;
 
-struct ServeFlags {
-  std::string listen = "127.0.0.1:7070";
-  std::string advertise;
-  std::string data_dir;
-  std::string metrics_listen;
-  std::string cluster;
-  std::string tls_cert;
-  std::string tls_key;
-  std::string tls_ca;
-  std::string read_token_file;
-  bool insecure = false;
-  bool quiet = false;
-  ShardFlags shard;
-};
 absl::StatusOr<int> Serve(const ServeFlags& flags);
 
 struct LocalFlags {

@@ -18,7 +18,7 @@
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "common/model/spec.h"
-#include "common/threads/deadline.h"
+#include "common/threads/retry.h"
 
 namespace embank::cli {
 namespace {
@@ -133,18 +133,16 @@ absl::StatusOr<int> Status(const StatusFlags& flags) {
   const double seconds = flags.timeout_seconds.value_or(flags.wait ? 30 : 2);
   if (!(seconds > 0)) return absl::InvalidArgumentError("--timeout must be above zero");
   if (flags.watch) return Watch(addresses, absl::Seconds(seconds), flags);
-  const Deadline deadline = After(absl::Seconds(seconds));
   ClusterStatus status;
   const auto all = [&](auto test) {
     return std::all_of(status.shards.begin(), status.shards.end(), test);
   };
   constexpr absl::Duration kPause = absl::Milliseconds(100);
-  while (true) {
+  for (Retry retry({kPause}, absl::Seconds(seconds));; retry.Pause()) {
     EMBANK_ASSIGN_OR_RETURN(status,
-                            GetClusterStatus(addresses, Until(deadline), flags.credentials));
+                            GetClusterStatus(addresses, retry.time_left(), flags.credentials));
     // A last look with hardly any time left would find even healthy shards silent.
-    if (!flags.wait || all(Settled) || Until(deadline) < 4 * kPause) break;
-    absl::SleepFor(kPause);
+    if (!flags.wait || all(Settled) || retry.time_left() < 4 * kPause) break;
   }
   flags.json ? PrintJson(ToJson(status)) : PrintText(status);
 

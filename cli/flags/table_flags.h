@@ -1,6 +1,7 @@
 // A table's settings as people type them.
 #pragma once
 
+#include <optional>
 #include <string>
 
 #include <absl/status/statusor.h>
@@ -9,25 +10,29 @@
 #include <embank/table_spec.h>
 
 #include "common/base/text.h"
+#include "common/model/declarations.h"
 
 namespace embank::cli {
 
-inline constexpr char kOptimizerNames[] = "sgd, adagrad, row-wise-adagrad or sparse-adam";
-
 // With its default settings. Case, dashes and underscores do not matter.
 inline absl::StatusOr<Optimizer> ParseOptimizer(const std::string& text) {
-  const std::string name = absl::AsciiStrToLower(absl::StrReplaceAll(text, {{"-", ""}, {"_", ""}}));
-  if (name == "sgd") return SGD{};
-  if (name == "adagrad") return Adagrad{};
-  if (name == "rowwiseadagrad") return RowWiseAdagrad{};
-  if (name == "sparseadam" || name == "adam") return SparseAdam{};
-  return absl::InvalidArgumentError("--optimizer: " + Quote(text) + " is not " + kOptimizerNames);
+  const auto matches = [&](const char* name) {
+    const auto plain = [](const std::string& any) {
+      return absl::AsciiStrToLower(absl::StrReplaceAll(any, {{"-", ""}, {"_", ""}}));
+    };
+    return name != nullptr && plain(name) == plain(text);
+  };
+  for (Optimizer& optimizer : EachKind<Optimizer>()) {
+    const Declaration declaration = Declare(optimizer);
+    if (matches(declaration.key) || matches(declaration.alias)) return optimizer;
+  }
+  return absl::InvalidArgumentError("--optimizer: " + Quote(text) + " is not " +
+                                    OptimizerFlagNames());
 }
 
 inline absl::StatusOr<DType> ParseDType(const std::string& text) {
-  if (text == "float32") return DType::kFloat32;
-  if (text == "bfloat16") return DType::kBFloat16;
-  return absl::InvalidArgumentError("--dtype: " + Quote(text) + " is not float32 or bfloat16");
+  if (const std::optional<DType> dtype = FindStoredType(text)) return *dtype;
+  return absl::InvalidArgumentError("--dtype: " + Quote(text) + " is not " + StoredTypeNames());
 }
 
 }  // namespace embank::cli

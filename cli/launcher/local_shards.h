@@ -4,8 +4,9 @@
 #include <vector>
 
 #include <absl/status/statusor.h>
+#include <embank/credentials.h>
 
-#include "cli/commands/commands.h"
+#include "cli/flags/shard_flags.h"
 #include "cli/launcher/process.h"
 
 namespace embank::cli {

@@ -10,11 +10,11 @@
 #include <array>
 #include <cerrno>
 #include <csignal>
-#include <thread>
 #include <utility>
 
 #include "common/base/text.h"
 #include "common/threads/deadline.h"
+#include "common/threads/retry.h"
 
 namespace embank {
 namespace {
@@ -125,13 +125,13 @@ absl::StatusOr<std::string> Process::ReadLine(absl::Duration timeout) const {
 }
 
 std::optional<int> Process::Wait(absl::Duration timeout) {
-  const Deadline deadline = After(timeout);
+  Retry retry({absl::Milliseconds(2)}, timeout);
   while (!exit_status_) {
     int status = 0;
     if (waitpid(pid_, &status, WNOHANG) == pid_) {
       exit_status_ = WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status);
-    } else if (Clock::now() < deadline) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(2));
+    } else if (retry.has_time()) {
+      retry.Pause();
     } else {
       break;
     }

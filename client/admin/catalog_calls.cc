@@ -24,7 +24,7 @@ namespace {
 enum class Asked { kCoordinator, kAll };
 
 // Whether the reports, which were made at slightly different times, count each partition once.
-bool AddUp(const std::vector<ShardReport>& reports) {
+bool CountEachPartitionOnce(const std::vector<ShardReport>& reports) {
   std::vector<int> holders(reports[0].layout->PartitionCount());
   for (const ShardReport& report : reports) {
     const Layout& layout = *report.layout;
@@ -69,7 +69,7 @@ absl::StatusOr<std::vector<TableReport>> Describe(Router& router, Asked asked,
     if (!reports.empty()) {
       const Layout& layout = *reports[0].layout;
       if (layout.members[layout.coordinator].instance == reports[0].instance &&
-          (asked == Asked::kCoordinator || AddUp(reports)))
+          (asked == Asked::kCoordinator || CountEachPartitionOnce(reports)))
         return TableTotals(reports[0], reports);
     }
     EMBANK_RETURN_IF_ERROR(
@@ -83,6 +83,13 @@ absl::StatusOr<TableReport> Find(Router& router, Asked asked, const std::string&
   EMBANK_RETURN_IF_ERROR(AboutTable(name, tables.status()));
   if (tables->empty()) return absl::NotFoundError("there is no table " + Quote(name));
   return tables->front();
+}
+
+absl::Status CheckFeaturesOfEach(const Endpoints& shards, const Reports& reports,
+                                 const Features& needed) {
+  for (size_t i = 0; i < shards.size(); ++i)
+    EMBANK_RETURN_IF_ERROR(CheckFeatures(shards[i]->address(), reports[i]->features, needed));
+  return absl::OkStatus();
 }
 
 // Settles a creation that ran into `obstacle`. It is OK if the table was finished just in time.
@@ -111,12 +118,8 @@ absl::StatusOr<TableReport> CreateTable(Router& router, const TableSpec& spec,
   const absl::Status created = CreateEntry(router, entry, options);
   // So that a model's own code opens its tables where it may only read.
   if (options.exist_ok && absl::IsPermissionDenied(created)) {
-    absl::StatusOr<TableReport> found = FindTable(router, spec.name);
-    if (found.ok() && found->entry.spec != entry.spec) {
-      return absl::AlreadyExistsError(
-          absl::StrCat("table ", Quote(spec.name), " already exists with ",
-                       DescribeDifference(found->entry.spec, entry.spec)));
-    }
+    EMBANK_ASSIGN_OR_RETURN(TableReport found, FindTable(router, spec.name));
+    EMBANK_RETURN_IF_ERROR(CheckSameSpec(found.entry.spec, entry.spec));
     return found;
   }
   EMBANK_RETURN_IF_ERROR(created);
@@ -125,6 +128,8 @@ absl::StatusOr<TableReport> CreateTable(Router& router, const TableSpec& spec,
 }
 
 absl::Status CreateEntry(Router& router, const TableEntry& entry, CreateOptions options) {
+  EMBANK_RETURN_IF_ERROR(
+      AboutTable(entry.spec.name, RequireFeatures(router, FeaturesOf(entry.spec))));
   v1::CreateTableRequest request;
   request.set_generation(router.generation());
   *request.mutable_table() = wire::ToProto(entry);
@@ -155,6 +160,26 @@ absl::StatusOr<std::vector<TableReport>> ListTables(Router& router) {
 
 absl::Status LearnLayout(Router& router) {
   return Describe(router, Asked::kCoordinator, "").status();
+}
+
+absl::Status RequireFeatures(Router& router, const Features& needed) {
+  if (AreInRelease(needed)) return absl::OkStatus();
+  EMBANK_RETURN_IF_ERROR(LearnLayout(router));
+  const Endpoints members = router.cluster()->endpoints;
+  EMBANK_ASSIGN_OR_RETURN(const Reports reports, ProbeAll(members, router.timeout()));
+  return CheckFeaturesOfEach(members, reports, needed);
+}
+
+absl::Status RequireFeaturesOfTables(Router& router, const Endpoints& newcomers,
+                                     const Reports& reports) {
+  EMBANK_ASSIGN_OR_RETURN(const std::vector<TableReport> tables,
+                          Describe(router, Asked::kCoordinator, ""));
+  for (const TableReport& table : tables) {
+    const TableSpec& spec = table.entry.spec;
+    EMBANK_RETURN_IF_ERROR(
+        AboutTable(spec.name, CheckFeaturesOfEach(newcomers, reports, FeaturesOf(spec))));
+  }
+  return absl::OkStatus();
 }
 
 absl::Status DropTable(Router& router, const std::string& name) {

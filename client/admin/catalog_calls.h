@@ -8,6 +8,7 @@
 #include <embank/client.h>
 
 #include "client/routing/router.h"
+#include "common/model/features.h"
 #include "common/model/outcome.h"
 
 namespace embank::internal {
@@ -22,9 +23,18 @@ absl::StatusOr<std::vector<TableReport>> ListTables(Router& router);
 // Brings the router up to the coordinator's layout. Unlike Router::Refresh, it waits for an answer.
 absl::Status LearnLayout(Router& router);
 
+// Fails, and names a shard to upgrade, unless every member has the features that are `needed`. It
+// makes no call if the first release has them all.
+absl::Status RequireFeatures(Router& router, const Features& needed);
+
+// The same for shards that are about to join, which need the features of every table. Their reports
+// are all OK. Like LearnLayout, it brings the router up to date.
+absl::Status RequireFeaturesOfTables(Router& router, const Endpoints& newcomers,
+                                     const Reports& reports);
+
 absl::Status DropTable(Router& router, const std::string& name);
 
-// The same two for a table that may be staged. Its spec is resolved.
+// Create and drop a table that may be staged. Its spec is resolved.
 absl::Status CreateEntry(Router& router, const TableEntry& entry, CreateOptions options);
 absl::Status DropEntry(Router& router, const TableEntry& entry);
 

@@ -70,7 +70,7 @@ absl::StatusOr<int64_t> Client::AddShards(const std::vector<std::string>& addres
   EMBANK_ASSIGN_OR_RETURN(const std::vector<Member> members, internal::MembersOf(listed, reports));
   v1::RebalanceRequest request;
   for (const Member& member : members) *request.add_add() = wire::ToProto(member);
-  EMBANK_RETURN_IF_ERROR(internal::LearnLayout(*router));
+  EMBANK_RETURN_IF_ERROR(internal::RequireFeaturesOfTables(*router, listed, reports));
   return internal::Rebalance(*router, request, options);
 }
 

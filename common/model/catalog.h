@@ -65,7 +65,7 @@ struct ShardReport {
   std::optional<int64_t> memory_available = {};  // On its machine, if its rows are there.
   // While it is blank: the cluster that it was removed from, or whose rows it has lost.
   std::optional<Layout> last_layout = {};
-  uint64_t checkpoint = 0;  // If it serves one, its fingerprint.
+  uint64_t checkpoint = 0;                 // If it serves one, its fingerprint.
   std::vector<std::string> features = {};  // See common/model/features.h.
 };
 

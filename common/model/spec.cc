@@ -28,9 +28,9 @@ std::string Exact(double value) {
 absl::Status CheckRange(const char* name, double value, SettingRange range) {
   const auto [low, high, excludes_high] = range;
   if (value >= low && (excludes_high ? value < high : value <= high)) return absl::OkStatus();
-  const std::string allowed = excludes_high
-                                  ? absl::StrCat("at least ", Exact(low), " and below ", Exact(high))
-                                  : absl::StrCat("from ", Exact(low), " to ", Exact(high));
+  const std::string allowed =
+      excludes_high ? absl::StrCat("at least ", Exact(low), " and below ", Exact(high))
+                    : absl::StrCat("from ", Exact(low), " to ", Exact(high));
   return absl::InvalidArgumentError(
       absl::StrCat(name, " must be ", allowed, ", not ", Exact(value)));
 }
@@ -157,8 +157,8 @@ std::string ToString(const Optimizer& optimizer) { return ChoiceToString(optimiz
 
 absl::Status CheckSameSpec(const TableSpec& existing, const TableSpec& wanted) {
   if (existing == wanted) return absl::OkStatus();
-  return absl::AlreadyExistsError(absl::StrCat("table ", Quote(wanted.name), " already exists with ",
-                                               DescribeDifference(existing, wanted)));
+  return absl::AlreadyExistsError(absl::StrCat(
+      "table ", Quote(wanted.name), " already exists with ", DescribeDifference(existing, wanted)));
 }
 
 std::string DescribeDifference(const TableSpec& actual, const TableSpec& wanted) {

@@ -6,87 +6,42 @@
 #include <absl/strings/str_cat.h>
 #include <embank/limits.h>
 
-#include "common/base/overloaded.h"
 #include "common/base/status_macros.h"
+#include "common/model/declarations.h"
 #include "common/model/spec.h"
 
 namespace embank::wire {
 namespace {
 
-void SetInitializer(const Initializer& init, v1::TableSpec& proto) {
-  std::visit(Overloaded{
-                 [&](const Normal& i) {
-                   proto.mutable_normal()->set_std(i.std);
-                   proto.mutable_normal()->set_mean(i.mean);
-                 },
-                 [&](const Uniform& i) {
-                   proto.mutable_uniform()->set_low(i.low);
-                   proto.mutable_uniform()->set_high(i.high);
-                 },
-                 [&](const Constant& i) { proto.mutable_constant()->set_value(i.value); },
-             },
-             init);
+// A kind of initializer or optimizer is the field of a TableSpec that its declaration's key names.
+// Each of its settings is a field of that message in the same way.
+const google::protobuf::FieldDescriptor* FieldOf(const google::protobuf::Message& message,
+                                                 const char* key) {
+  return message.GetDescriptor()->FindFieldByName(key);
 }
 
-absl::StatusOr<Initializer> GetInitializer(const v1::TableSpec& proto) {
-  switch (proto.init_case()) {
-    case v1::TableSpec::kNormal:
-      return Normal{.std = proto.normal().std(), .mean = proto.normal().mean()};
-    case v1::TableSpec::kUniform:
-      return Uniform{.low = proto.uniform().low(), .high = proto.uniform().high()};
-    case v1::TableSpec::kConstant:
-      return Constant{.value = proto.constant().value()};
-    case v1::TableSpec::INIT_NOT_SET:
-      break;
+template <typename Choice>
+void SetChoice(Choice choice, v1::TableSpec& spec) {
+  const Declaration declaration = Declare(choice);
+  google::protobuf::Message& proto =
+      *v1::TableSpec::GetReflection()->MutableMessage(&spec, FieldOf(spec, declaration.key));
+  for (const Setting& setting : declaration.settings)
+    proto.GetReflection()->SetDouble(&proto, FieldOf(proto, setting.key), *setting.value);
+}
+
+template <typename Choice>
+absl::StatusOr<Choice> GetChoice(const v1::TableSpec& spec, const char* what) {
+  for (Choice& choice : EachKind<Choice>()) {
+    const Declaration declaration = Declare(choice);
+    const auto* const field = FieldOf(spec, declaration.key);
+    if (!v1::TableSpec::GetReflection()->HasField(spec, field)) continue;
+    const google::protobuf::Message& proto =
+        v1::TableSpec::GetReflection()->GetMessage(spec, field);
+    for (const Setting& setting : declaration.settings)
+      *setting.value = proto.GetReflection()->GetDouble(proto, FieldOf(proto, setting.key));
+    return choice;
   }
-  return absl::InvalidArgumentError("the table has no known initializer");
-}
-
-void SetOptimizer(const Optimizer& optimizer, v1::TableSpec& proto) {
-  std::visit(Overloaded{
-                 [&](const SGD& o) { proto.mutable_sgd()->set_lr(o.lr); },
-                 [&](const Adagrad& o) {
-                   auto& out = *proto.mutable_adagrad();
-                   out.set_lr(o.lr);
-                   out.set_eps(o.eps);
-                   out.set_initial_accumulator_value(o.initial_accumulator_value);
-                 },
-                 [&](const RowWiseAdagrad& o) {
-                   proto.mutable_row_wise_adagrad()->set_lr(o.lr);
-                   proto.mutable_row_wise_adagrad()->set_eps(o.eps);
-                 },
-                 [&](const SparseAdam& o) {
-                   auto& out = *proto.mutable_sparse_adam();
-                   out.set_lr(o.lr);
-                   out.set_beta1(o.betas[0]);
-                   out.set_beta2(o.betas[1]);
-                   out.set_eps(o.eps);
-                   out.set_weight_decay(o.weight_decay);
-                 },
-             },
-             optimizer);
-}
-
-absl::StatusOr<Optimizer> GetOptimizer(const v1::TableSpec& proto) {
-  switch (proto.optimizer_case()) {
-    case v1::TableSpec::kSgd:
-      return SGD{.lr = proto.sgd().lr()};
-    case v1::TableSpec::kAdagrad:
-      return Adagrad{.lr = proto.adagrad().lr(),
-                     .eps = proto.adagrad().eps(),
-                     .initial_accumulator_value = proto.adagrad().initial_accumulator_value()};
-    case v1::TableSpec::kRowWiseAdagrad:
-      return RowWiseAdagrad{.lr = proto.row_wise_adagrad().lr(),
-                            .eps = proto.row_wise_adagrad().eps()};
-    case v1::TableSpec::kSparseAdam:
-      return SparseAdam{.lr = proto.sparse_adam().lr(),
-                        .betas = {proto.sparse_adam().beta1(), proto.sparse_adam().beta2()},
-                        .eps = proto.sparse_adam().eps(),
-                        .weight_decay = proto.sparse_adam().weight_decay()};
-    case v1::TableSpec::OPTIMIZER_NOT_SET:
-      break;
-  }
-  return absl::InvalidArgumentError("the table has no known optimizer");
+  return absl::InvalidArgumentError(absl::StrCat("the table has no known ", what));
 }
 
 static_assert(static_cast<int>(DType::kFloat32) == v1::TableSpec::FLOAT32);
@@ -128,8 +83,8 @@ v1::TableEntry ToProto(const TableEntry& entry) {
   spec.set_seed(entry.spec.seed.value_or(0));
   spec.set_grow(entry.spec.grow);
   spec.set_admit_probability(entry.spec.admit_probability);
-  SetInitializer(entry.spec.init, spec);
-  SetOptimizer(entry.spec.optimizer, spec);
+  SetChoice(entry.spec.init, spec);
+  SetChoice(entry.spec.optimizer, spec);
   return proto;
 }
 
@@ -143,8 +98,8 @@ absl::StatusOr<TableEntry> FromProto(const v1::TableEntry& proto) {
                  .grow = proto.spec().grow()};
   if (proto.spec().has_admit_probability())
     spec.admit_probability = proto.spec().admit_probability();
-  EMBANK_ASSIGN_OR_RETURN(spec.init, GetInitializer(proto.spec()));
-  EMBANK_ASSIGN_OR_RETURN(spec.optimizer, GetOptimizer(proto.spec()));
+  EMBANK_ASSIGN_OR_RETURN(spec.init, GetChoice<Initializer>(proto.spec(), "initializer"));
+  EMBANK_ASSIGN_OR_RETURN(spec.optimizer, GetChoice<Optimizer>(proto.spec(), "optimizer"));
   EMBANK_ASSIGN_OR_RETURN(spec, ResolveSpec(spec));
   if (proto.first_step() < 0 || proto.first_step() > int64_t{1} << 62)
     return absl::InvalidArgumentError("the first step is out of range");
@@ -238,6 +193,7 @@ v1::DescribeReply ToProto(const ShardReport& report) {
   proto.set_failure(report.failure);
   proto.set_restoring(report.restoring);
   proto.set_checkpoint(report.checkpoint);
+  proto.mutable_features()->Add(report.features.begin(), report.features.end());
   if (report.memory_available) proto.set_memory_available(*report.memory_available);
   return proto;
 }
@@ -255,7 +211,8 @@ absl::StatusOr<ShardReport> FromProto(const v1::DescribeReply& proto) {
                      .tables = {},
                      .failure = proto.failure(),
                      .restoring = proto.restoring(),
-                     .checkpoint = proto.checkpoint()};
+                     .checkpoint = proto.checkpoint(),
+                     .features = {proto.features().begin(), proto.features().end()}};
   if (proto.has_memory_available()) report.memory_available = proto.memory_available();
   if (proto.has_layout()) {
     EMBANK_ASSIGN_OR_RETURN(report.layout, FromProto(proto.layout()));

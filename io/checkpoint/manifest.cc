@@ -1,12 +1,15 @@
 #include "io/checkpoint/manifest.h"
 
+#include <optional>
 #include <set>
+#include <stdexcept>
 
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <embank/limits.h>
 
 #include "common/base/text.h"
+#include "common/model/declarations.h"
 #include "common/model/spec.h"
 #include "io/base/checksum.h"
 #include "io/base/json.h"
@@ -19,74 +22,31 @@ using Json = nlohmann::ordered_json;
 constexpr std::string_view kSealKey = R"("manifest_xxh3": ")";
 constexpr size_t kSealDigits = 16;
 
-// Each kind of initializer and optimizer gives its name, and calls visit(key, field) on its
-// settings.
-const char* Fields(Normal& one, auto visit) {
-  visit("std", one.std);
-  visit("mean", one.mean);
-  return "Normal";
-}
-
-const char* Fields(Uniform& one, auto visit) {
-  visit("low", one.low);
-  visit("high", one.high);
-  return "Uniform";
-}
-
-const char* Fields(Constant& one, auto visit) {
-  visit("value", one.value);
-  return "Constant";
-}
-
-const char* Fields(SGD& one, auto visit) {
-  visit("lr", one.lr);
-  return "SGD";
-}
-
-const char* Fields(Adagrad& one, auto visit) {
-  visit("lr", one.lr);
-  visit("eps", one.eps);
-  visit("initial_accumulator_value", one.initial_accumulator_value);
-  return "Adagrad";
-}
-
-const char* Fields(RowWiseAdagrad& one, auto visit) {
-  visit("lr", one.lr);
-  visit("eps", one.eps);
-  return "RowWiseAdagrad";
-}
-
-const char* Fields(SparseAdam& one, auto visit) {
-  visit("lr", one.lr);
-  visit("beta1", one.betas[0]);
-  visit("beta2", one.betas[1]);
-  visit("eps", one.eps);
-  visit("weight_decay", one.weight_decay);
-  return "SparseAdam";
-}
-
 template <typename Choice>
 Json WriteChoice(Choice choice) {
-  Json entry = {{"kind", ""}};
-  const char* kind = std::visit(
-      [&](auto& one) {
-        return Fields(one, [&](const char* key, double value) { entry[key] = value; });
-      },
-      choice);
-  entry["kind"] = kind;
+  const Declaration declaration = Declare(choice);
+  Json entry = {{"kind", declaration.name}};
+  for (const Setting& setting : declaration.settings) entry[setting.key] = *setting.value;
   return entry;
 }
 
-template <typename... Kinds>
-void ReadChoice(const Json& entry, std::variant<Kinds...>& choice) {
+template <typename Choice>
+Choice ReadChoice(const Json& entry) {
   const auto kind = entry.at("kind").get<std::string>();
-  const auto read = [&](auto one) {
-    if (kind != Fields(one, [](const char*, double) {})) return false;
-    Fields(one, [&](const char* key, double& value) { entry.at(key).get_to(value); });
-    choice = one;
-    return true;
-  };
-  if (!(read(Kinds{}) || ...)) throw std::runtime_error("it names the unknown kind " + Quote(kind));
+  for (Choice& choice : EachKind<Choice>()) {
+    const Declaration declaration = Declare(choice);
+    if (kind != declaration.name) continue;
+    for (const Setting& setting : declaration.settings)
+      entry.at(setting.key).get_to(*setting.value);
+    return choice;
+  }
+  throw std::runtime_error("it names the unknown kind " + Quote(kind));
+}
+
+DType ReadStoredType(const Json& entry) {
+  const auto name = entry.get<std::string>();
+  if (const std::optional<DType> dtype = FindStoredType(name)) return *dtype;
+  throw std::runtime_error("it names the dtype " + Quote(name));
 }
 
 uint64_t ReadDecimal(const Json& entry) {
@@ -141,12 +101,10 @@ TableSpec ReadSpec(const Json& entry) {
                  .dim = CountOf(entry.at("dim")),
                  .grow = entry.at("grow").get<bool>(),
                  .admit_probability = entry.at("admit_probability").get<double>()};
-  const auto dtype = entry.at("dtype").get<std::string>();
-  spec.dtype = dtype == ToString(DType::kBFloat16) ? DType::kBFloat16 : DType::kFloat32;
-  if (dtype != ToString(spec.dtype)) throw std::runtime_error("it names the dtype " + Quote(dtype));
+  spec.dtype = ReadStoredType(entry.at("dtype"));
   spec.seed = ReadDecimal(entry.at("seed"));
-  ReadChoice(entry.at("init"), spec.init);
-  ReadChoice(entry.at("optimizer"), spec.optimizer);
+  spec.init = ReadChoice<Initializer>(entry.at("init"));
+  spec.optimizer = ReadChoice<Optimizer>(entry.at("optimizer"));
   const absl::StatusOr<TableSpec> resolved = ResolveSpec(spec);
   if (!resolved.ok()) throw std::runtime_error(std::string(resolved.status().message()));
   return *resolved;

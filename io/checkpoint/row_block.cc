@@ -2,36 +2,28 @@
 
 #include <cstring>
 
-#include "common/base/overloaded.h"
 #include "common/base/portable.h"
+#include "common/model/declarations.h"
 #include "common/model/spec.h"
 
 namespace embank::io {
 
 // The widest types come first, so that every tensor is aligned.
 RowBlock::RowBlock(const TableSpec& spec) : has_ids_(spec.grow) {
-  const int64_t state = WeightBytes(spec);
-  const auto floats = [&](const char* name, int64_t begin) {
-    columns_.push_back({{name, "F32", {spec.dim}, 4 * spec.dim, begin}});
-  };
   if (has_ids_) {
     columns_.push_back({{safetensors::kIds, "I64", {}, 8}});
     columns_.push_back({{"last_step", "U32", {}, 4, RecordBytes(spec)}});
   }
-  std::visit(Overloaded{[](const SGD&) {}, [&](const Adagrad&) { floats("sum", state); },
-                        [&](const RowWiseAdagrad&) {
-                          columns_.push_back({{"sum", "F32", {}, 4, state}});
-                        },
-                        [&](const SparseAdam&) {
-                          floats("exp_avg", state);
-                          floats("exp_avg_sq", state + 4 * spec.dim);
-                        }},
-             spec.optimizer);
-  columns_.push_back({{safetensors::kWeights,
-                       spec.dtype == DType::kFloat32 ? "F32" : "BF16",
-                       {spec.dim},
-                       state,
-                       0}});
+  Optimizer optimizer = spec.optimizer;
+  int64_t begin = WeightBytes(spec);
+  for (const StateTensor& state : Declare(optimizer).state) {
+    std::vector<int64_t> shape;
+    if (state.shape == StateTensor::kPerWeight) shape.push_back(spec.dim);
+    columns_.push_back({{state.name, "F32", shape, state.RowBytes(spec.dim), begin}});
+    begin += state.RowBytes(spec.dim);
+  }
+  columns_.push_back(
+      {{safetensors::kWeights, Declare(spec.dtype).tensor_type, {spec.dim}, WeightBytes(spec), 0}});
 }
 
 void RowBlock::Place(std::span<std::byte> memory) {

@@ -41,14 +41,14 @@ class NewFiles {
     for (const Path& path : written_) unlink(path.c_str());
   }
 
-  absl::StatusOr<SavedFile> Write(const std::string& suffix, const std::vector<Bytes>& pieces) {
-    SavedFile saved{OwnFileName(save_, suffix), 0, Checksum(pieces)};
+  absl::StatusOr<SavedFile> Write(const std::string& suffix, const std::vector<Bytes>& contents) {
+    SavedFile saved{OwnFileName(save_, suffix), 0, Checksum(contents)};
     const Path path = directory_ / saved.name;
     EMBANK_ASSIGN_OR_RETURN(Descriptor file, Open(path, O_WRONLY | O_CREAT | O_EXCL));
     written_.push_back(path);
-    for (Bytes piece : pieces) {
-      EMBANK_RETURN_IF_ERROR(WriteAll(file, path, piece));
-      saved.bytes += std::ssize(piece);
+    for (Bytes bytes : contents) {
+      EMBANK_RETURN_IF_ERROR(WriteAll(file, path, bytes));
+      saved.bytes += std::ssize(bytes);
     }
     sync_file_range(file.get(), 0, 0, SYNC_FILE_RANGE_WRITE);  // Only starts the disk.
     unsynced_.emplace_back(std::move(file), path);
@@ -60,14 +60,14 @@ class NewFiles {
     safetensors::Header header{{}, {{"table", spec.name}}};
     header.metadata.insert(spec.grow ? std::pair(safetensors::kHasIds, std::string("true"))
                                      : std::pair("first_row", std::to_string(block.first_id)));
-    std::vector<Bytes> pieces(1);
+    std::vector<Bytes> contents(1);
     for (const RowBlock::Column& column : block.columns()) {
-      pieces.emplace_back(column.data, header.tensors.emplace_back(block.TensorOf(column)).bytes);
+      contents.emplace_back(column.data, header.tensors.emplace_back(block.TensorOf(column)).bytes);
     }
     const std::string text = safetensors::Compose(header);
-    pieces[0] = BytesOf(text);
+    contents[0] = BytesOf(text);
     EMBANK_ASSIGN_OR_RETURN(SavedFile saved,
-                            Write(absl::StrFormat("%05d.safetensors", written_.size()), pieces));
+                            Write(absl::StrFormat("%05d.safetensors", written_.size()), contents));
     saved.rows = static_cast<int64_t>(block.rows);
     return saved;
   }

@@ -5,7 +5,7 @@ import json
 import numbers
 import operator
 from dataclasses import dataclass
-from typing import Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, cast, get_args
 
 from embank import _native
 from embank._errors import InvalidArgumentError, InvalidTypeError
@@ -109,7 +109,7 @@ def dtype_name(dtype: object) -> str:
 
 
 def from_native(spec: _native.TableSpec) -> TableSpec:
-    dtype: DType = "float32" if spec.dtype == _native.DType.float32 else "bfloat16"
+    dtype = cast(DType, spec.dtype.name)
     init, optimizer = _part_from_native(spec.init), _part_from_native(spec.optimizer)
     rows = None if spec.rows == _native.any_key else spec.rows
     growth = (spec.grow, spec.admit_probability)

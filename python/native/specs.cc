@@ -1,44 +1,77 @@
 // TableSpec and its parts, field for field.
-#include <nanobind/stl/array.h>
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/variant.h>
+#include <nanobind/stl/vector.h>
+
+#include <cstddef>
+#include <span>
+#include <variant>
+#include <vector>
 
 #include <embank/table_spec.h>
 
+#include "common/model/declarations.h"
 #include "python/native/bindings.h"
 
 namespace embank::python {
+namespace {
+
+// The numbers of the argument at `index`: one, or several if it is a tuple.
+template <typename Choice>
+std::vector<double> GetArgument(Choice choice, size_t index) {
+  const Declaration declaration = Declare(choice);
+  const std::span<const Setting> settings = declaration.Arguments()[index];
+  std::vector<double> numbers;
+  for (const Setting& setting : settings) numbers.push_back(*setting.value);
+  return numbers;
+}
+
+template <typename Choice>
+Choice WithArgument(Choice choice, size_t index, const std::vector<double>& numbers) {
+  const Declaration declaration = Declare(choice);
+  const std::span<const Setting> settings = declaration.Arguments()[index];
+  if (numbers.size() != settings.size()) throw nb::type_error("the tuple has the wrong length");
+  for (size_t i = 0; i < numbers.size(); ++i) *settings[i].value = numbers[i];
+  return choice;
+}
+
+// Binds one kind of initializer or optimizer as a class with a property for each argument.
+template <typename Choice, typename Kind>
+void BindKind(nb::module_& module, const Kind& defaults) {
+  Choice choice = defaults;
+  const Declaration declaration = Declare(choice);
+  nb::class_<Kind> bound(module, declaration.name);
+  bound.def(nb::init<>());
+  const std::vector<std::span<const Setting>> arguments = declaration.Arguments();
+  for (size_t i = 0; i < arguments.size(); ++i) {
+    const auto get = [i](const Kind& self) { return GetArgument<Choice>(self, i); };
+    const auto set = [i](Kind& self, const std::vector<double>& numbers) {
+      self = std::get<Kind>(WithArgument<Choice>(self, i, numbers));
+    };
+    if (arguments[i].size() > 1) {
+      bound.def_prop_rw(arguments[i][0].name, get, set);
+    } else {
+      bound.def_prop_rw(
+          arguments[i][0].name, [get](const Kind& self) { return get(self)[0]; },
+          [set](Kind& self, double number) { set(self, {number}); });
+    }
+  }
+}
+
+template <typename Choice>
+void BindKinds(nb::module_& module) {
+  for (const Choice& choice : EachKind<Choice>())
+    std::visit([&](const auto& kind) { BindKind<Choice>(module, kind); }, choice);
+}
+
+}  // namespace
 
 void BindSpecs(nb::module_& module) {
-  nb::enum_<DType>(module, "DType")
-      .value("float32", DType::kFloat32)
-      .value("bfloat16", DType::kBFloat16);
-  nb::class_<Normal>(module, "Normal")
-      .def(nb::init<>())
-      .def_rw("std", &Normal::std)
-      .def_rw("mean", &Normal::mean);
-  nb::class_<Uniform>(module, "Uniform")
-      .def(nb::init<>())
-      .def_rw("low", &Uniform::low)
-      .def_rw("high", &Uniform::high);
-  nb::class_<Constant>(module, "Constant").def(nb::init<>()).def_rw("value", &Constant::value);
-  nb::class_<SGD>(module, "SGD").def(nb::init<>()).def_rw("lr", &SGD::lr);
-  nb::class_<Adagrad>(module, "Adagrad")
-      .def(nb::init<>())
-      .def_rw("lr", &Adagrad::lr)
-      .def_rw("eps", &Adagrad::eps)
-      .def_rw("initial_accumulator_value", &Adagrad::initial_accumulator_value);
-  nb::class_<RowWiseAdagrad>(module, "RowWiseAdagrad")
-      .def(nb::init<>())
-      .def_rw("lr", &RowWiseAdagrad::lr)
-      .def_rw("eps", &RowWiseAdagrad::eps);
-  nb::class_<SparseAdam>(module, "SparseAdam")
-      .def(nb::init<>())
-      .def_rw("lr", &SparseAdam::lr)
-      .def_rw("betas", &SparseAdam::betas)
-      .def_rw("eps", &SparseAdam::eps)
-      .def_rw("weight_decay", &SparseAdam::weight_decay);
+  nb::enum_<DType> dtypes(module, "DType");
+  for (const StoredType& type : StoredTypes()) dtypes.value(type.name, type.dtype);
+  BindKinds<Initializer>(module);
+  BindKinds<Optimizer>(module);
   nb::class_<TableSpec>(module, "TableSpec")
       .def(nb::init<>())
       .def_rw("name", &TableSpec::name)

@@ -40,8 +40,8 @@ class Device {
   // `bytes` is above 0. The result is uninitialized, or null with the reason in `refusal`.
   virtual Memory Allocate(size_t bytes, std::string& refusal) = 0;
 
-  // Gives each record its first weights, and `state` in every float of optimizer state.
-  virtual void Initialize(const RecordFormat& format, const FirstValues& first, float state,
+  // Gives each record its first weights and its first optimizer state.
+  virtual void Initialize(const RecordFormat& format, const FirstValues& first, StateValues state,
                           Records records) = 0;
 
   // Copies each record's weights to its float32 row of `out`. Records may repeat or be null.

@@ -9,11 +9,15 @@
 #include <cstdint>
 #include <variant>
 
+#include <embank/table_spec.h>
+
 #include "common/base/portable.h"
 #include "common/rows/bfloat16.h"
 #include "server/kernels/random.h"
 
 namespace embank {
+
+inline float Narrow(double setting) { return static_cast<float>(setting); }
 
 // The formats of stored weights.
 
@@ -42,13 +46,16 @@ struct BFloat16Weights {
   }
 };
 
-// The initializers: a value from 32 random bits.
+// The initializers. RuleFor turns one's settings into a rule, which makes a value from 32 random
+// bits.
 
 struct NormalRule {
   float std;
   float mean;
   EMBANK_FORMULA float operator()(uint32_t bits) const { return mean + std * UnitNormal(bits); }
 };
+
+inline NormalRule RuleFor(const Normal& init) { return {Narrow(init.std), Narrow(init.mean)}; }
 
 struct UniformRule {
   float low;
@@ -60,14 +67,38 @@ struct UniformRule {
   }
 };
 
+inline UniformRule RuleFor(const Uniform& init) {
+  const float low = Narrow(init.low);
+  const float high = Narrow(init.high);
+  return {low, high - low, nextafterf(high, low)};
+}
+
 struct ConstantRule {
   float value;
   EMBANK_FORMULA float operator()(uint32_t /*bits*/) const { return value; }
 };
 
+inline ConstantRule RuleFor(const Constant& init) { return {Narrow(init.value)}; }
+
 using InitRule = std::variant<NormalRule, UniformRule, ConstantRule>;
 
-// The optimizers: each returns the new weight.
+// The optimizers. RuleFor turns one's settings into the rule for step number `step`, counted from
+// 1, with `lr` in place of its own rate. The kernels run any rule that has one of two forms:
+//
+// - An element-wise rule takes a weight, its gradient and its float in each of kStateTensors
+//   tensors, of which there are at most two. It advances those floats, and returns the new weight.
+// - A row-wise rule has one float of state for each row. Its ForRow advances that float, given the
+//   sum of the row's squared gradients, and returns the step to take on each of the row's weights.
+
+template <typename Rule>
+concept RowWiseRule = requires {
+  &Rule::ForRow;
+};
+
+// The order of a row's sum of squares is part of the result. Partial sum i adds columns i, i + 16,
+// and so on, from left to right. Then the upper half of the partial sums is added to the lower
+// half, until one is left.
+inline constexpr size_t kPartialSums = 16;
 
 // g / (sqrt(s) + eps), and 0 in place of the NaN that an eps of 0 gives for a zero gradient.
 EMBANK_FORMULA float Normalize(float g, float s, float eps) {
@@ -77,11 +108,17 @@ EMBANK_FORMULA float Normalize(float g, float s, float eps) {
 }
 
 struct SgdRule {
+  static constexpr int kStateTensors = 0;
   float lr;
   EMBANK_FORMULA float operator()(float w, float g) const { return w - lr * g; }
 };
 
+inline SgdRule RuleFor(const SGD& /*optimizer*/, double lr, int64_t /*step*/) {
+  return {Narrow(lr)};
+}
+
 struct AdagradRule {
+  static constexpr int kStateTensors = 1;
   float lr;
   float eps;
   EMBANK_FORMULA float operator()(float w, float g, float& s) const {
@@ -90,22 +127,25 @@ struct AdagradRule {
   }
 };
 
-struct RowWiseAdagradRule {
-  // The order of the sum of squares is part of the result: lane i adds columns i, i + 16, ... from
-  // left to right, and then the upper half of the lanes is added to the lower until one is left.
-  static constexpr size_t kLanes = 16;
+inline AdagradRule RuleFor(const Adagrad& optimizer, double lr, int64_t /*step*/) {
+  return {Narrow(lr), Narrow(optimizer.eps)};
+}
 
+struct RowWiseAdagradRule {
   float lr;
   float eps;
-
-  // Advances the row's state `s`, and returns the step to take on each of its weights.
   EMBANK_FORMULA SgdRule ForRow(float sum_of_squares, size_t dim, float& s) const {
     s = s + sum_of_squares / static_cast<float>(dim);
     return {Normalize(lr, s, eps)};
   }
 };
 
+inline RowWiseAdagradRule RuleFor(const RowWiseAdagrad& optimizer, double lr, int64_t /*step*/) {
+  return {Narrow(lr), Narrow(optimizer.eps)};
+}
+
 struct SparseAdamRule {
+  static constexpr int kStateTensors = 2;
   float step_size;  // The learning rate with both bias corrections.
   float decay;      // 1 - lr * weight_decay.
   float beta1;
@@ -119,6 +159,26 @@ struct SparseAdamRule {
     return w * decay - step_size * Normalize(m, v, eps);
   }
 };
+
+// By repeated squaring, because std::pow differs from one C library to the next.
+inline double Power(double base, int64_t exponent) {
+  double result = 1;
+  for (; exponent > 0; exponent >>= 1, base *= base) {
+    if ((exponent & 1) != 0) result *= base;
+  }
+  return result;
+}
+
+inline SparseAdamRule RuleFor(const SparseAdam& optimizer, double lr, int64_t step) {
+  const auto [beta1, beta2] = optimizer.betas;
+  return {.step_size = Narrow(lr * std::sqrt(1 - Power(beta2, step)) / (1 - Power(beta1, step))),
+          .decay = Narrow(1 - lr * optimizer.weight_decay),
+          .beta1 = Narrow(beta1),
+          .one_minus_beta1 = Narrow(1 - beta1),
+          .beta2 = Narrow(beta2),
+          .one_minus_beta2 = Narrow(1 - beta2),
+          .eps = Narrow(optimizer.eps)};
+}
 
 using UpdateRule = std::variant<SgdRule, AdagradRule, RowWiseAdagradRule, SparseAdamRule>;
 

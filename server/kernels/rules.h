@@ -18,11 +18,16 @@ struct RecordFormat {
   size_t record_bytes;
 };
 
+// What the floats of a new row's optimizer state hold: `first` in up to `dim` of them, which are
+// the first tensor, and `second` in the rest.
+struct StateValues {
+  float first = 0;
+  float second = 0;
+};
+
 RecordFormat MakeRecordFormat(const TableSpec& spec);
 InitRule MakeInitRule(const Initializer& init);
-
-// What each float of a new row's optimizer state holds.
-float InitialState(const Optimizer& optimizer);
+StateValues InitialState(Optimizer optimizer);
 
 // The rule for step number `step`, counted from 1, with `lr` in place of the optimizer's rate.
 UpdateRule MakeUpdateRule(const Optimizer& optimizer, double lr, int64_t step);

@@ -125,23 +125,23 @@ class Twins {
 
   bool Initialize() {
     const std::vector<size_t> rows = Distinct(rows_);
-    device_.Initialize(format_, {init_, KeysOf(rows)}, 0.25F, OnDevice(rows));
+    device_.Initialize(format_, {init_, KeysOf(rows)}, {0.25F, 0.5F}, OnDevice(rows));
     for (size_t row : rows) {
       for (size_t c = 0; c < format_.dim; ++c) Store(Twin(row), c, First(row, c));
-      for (size_t at = format_.weight_bytes; at < format_.record_bytes; at += 4)
-        Store(Twin(row) + at, 0, 0.25F);
+      for (size_t c = 0; format_.weight_bytes + 4 * c < format_.record_bytes; ++c)
+        Store(Twin(row) + format_.weight_bytes, c, c < format_.dim ? 0.25F : 0.5F);
     }
     return RecordsMatch();
   }
 
   SgdRule RowWiseStep(RowWiseAdagradRule rule, const float* g, std::byte* state) const {
-    std::array<float, RowWiseAdagradRule::kLanes> lanes{};
-    for (size_t c = 0; c < format_.dim; ++c) lanes[c % lanes.size()] += g[c] * g[c];
-    for (size_t half = lanes.size() / 2; half > 0; half /= 2) {
-      for (size_t i = 0; i < half; ++i) lanes[i] += lanes[half + i];
+    std::array<float, kPartialSums> sums{};
+    for (size_t c = 0; c < format_.dim; ++c) sums[c % sums.size()] += g[c] * g[c];
+    for (size_t half = sums.size() / 2; half > 0; half /= 2) {
+      for (size_t i = 0; i < half; ++i) sums[i] += sums[half + i];
     }
     auto s = Load<float>(state, 0);
-    const SgdRule step = rule.ForRow(lanes[0], format_.dim, s);
+    const SgdRule step = rule.ForRow(sums[0], format_.dim, s);
     Store(state, 0, s);
     return step;
   }

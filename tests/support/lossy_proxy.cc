@@ -44,17 +44,17 @@ void LossyProxy::Lose(int period, Loss loss) {
 }
 
 void LossyProxy::DelayRequests(absl::Duration delay) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   for (Link& link : links_) link.requests_wait_until = After(delay);
 }
 
 void LossyProxy::DelayReplies(absl::Duration delay) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   for (Link& link : links_) link.replies_wait_until = After(delay);
 }
 
 void LossyProxy::ResetConnections() {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   for (const Link& link : links_) link.Cut();
 }
 
@@ -68,7 +68,7 @@ void LossyProxy::AcceptUntilStopped() {
     if (connect(shard.get(), reinterpret_cast<const sockaddr*>(&address), sizeof(address)) != 0)
       continue;
 
-    std::lock_guard lock(mutex_);
+    MutexLock lock(mutex_);
     links_.remove_if([](const Link& link) { return link.forwarding == 0; });
     Link& link = links_.emplace_back();
     link.client = std::move(client);

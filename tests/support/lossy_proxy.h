@@ -3,12 +3,12 @@
 #include <atomic>
 #include <cstdint>
 #include <list>
-#include <mutex>
 #include <string>
 #include <thread>
 
 #include "common/base/descriptor.h"
 #include "common/threads/deadline.h"
+#include "common/threads/mutex.h"
 #include "tests/support/test_cluster.h"
 
 namespace embank::test {
@@ -63,8 +63,8 @@ class LossyProxy {
   std::atomic<int> lost_replies_ = 0;
   std::atomic<int64_t> request_bytes_ = 0;
   std::atomic<int64_t> reply_bytes_ = 0;
-  std::mutex mutex_;  // Guards links_.
-  std::list<Link> links_;
+  Mutex mutex_;
+  std::list<Link> links_ ABSL_GUARDED_BY(mutex_);
   std::thread acceptor_;
 };
 

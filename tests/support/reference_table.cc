@@ -133,12 +133,12 @@ void ReferenceTable::Step(const Adagrad& optimizer, size_t row, const Floats& g,
 }
 
 void ReferenceTable::Step(const RowWiseAdagrad& optimizer, size_t row, const Floats& g, double lr) {
-  std::array<float, 16> lanes{};
-  for (size_t c = 0; c < dim_; ++c) lanes[c % 16] += g[c] * g[c];
+  std::array<float, 16> sums{};
+  for (size_t c = 0; c < dim_; ++c) sums[c % 16] += g[c] * g[c];
   for (size_t half : {8, 4, 2, 1}) {
-    for (size_t i = 0; i < half; ++i) lanes[i] += lanes[i + half];
+    for (size_t i = 0; i < half; ++i) sums[i] += sums[i + half];
   }
-  squares_[row] += lanes[0] / static_cast<float>(dim_);
+  squares_[row] += sums[0] / static_cast<float>(dim_);
   const float rate = F(lr) / (std::sqrt(squares_[row]) + F(optimizer.eps));
   for (size_t c = 0; c < dim_; ++c) weights_[row + c] -= rate * g[c];
 }

@@ -9,14 +9,13 @@
 #include <fstream>
 #include <numeric>
 #include <sstream>
-#include <thread>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
 #include <embank/cluster_status.h>
 
 #include "client/routing/cluster.h"
-#include "common/threads/deadline.h"
+#include "common/threads/retry.h"
 #include "tests/support/scratch_directory.h"
 
 namespace embank::test {
@@ -127,10 +126,10 @@ Floats Rows(const Table& table, const Ids& ids) {
 Floats AllRows(const Table& table) { return Rows(table, Range(table.rows())); }
 
 bool Eventually(const std::function<bool()>& condition) {
-  for (const Deadline deadline = After(absl::Seconds(10)); Clock::now() < deadline;) {
+  Retry retry({absl::Milliseconds(20)}, absl::Seconds(10));
+  do {
     if (condition()) return true;
-    std::this_thread::sleep_for(std::chrono::milliseconds(20));
-  }
+  } while (retry.Pause());
   return false;
 }
 

@@ -28,7 +28,7 @@ void WithFirstValues(RecordFormat format, Records records, const FirstValues& fi
     all[i] = copies.emplace_back(scratch.get() + keys.size() * format.weight_bytes);
     keys.push_back(first.keys[i]);
   }
-  cpu::Initialize(format, first.rule, 0, copies, keys);
+  cpu::Initialize(format, first.rule, {}, copies, keys);
   kernel(all);
 }
 
@@ -45,7 +45,7 @@ class Host final : public Device {
     return nullptr;
   }
 
-  void Initialize(const RecordFormat& format, const FirstValues& first, float state,
+  void Initialize(const RecordFormat& format, const FirstValues& first, StateValues state,
                   Records records) override {
     cpu::Initialize(format, first.rule, state, records, first.keys);
   }

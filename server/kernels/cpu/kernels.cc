@@ -1,5 +1,6 @@
 #include "server/kernels/cpu/kernels.h"
 
+#include <algorithm>
 #include <array>
 #include <variant>
 
@@ -35,37 +36,29 @@ struct Weights {
   }
 };
 
-// One record's update, for each rule. W is the format of the weights.
-
-template <typename W>
-HWY_INLINE void UpdateRecord(SgdRule rule, size_t dim, std::byte* record, const std::byte* gradient,
-                             uint64_t key) {
-#pragma omp simd
-  for (size_t c = 0; c < dim; ++c) {
-    const auto g = Load<float>(gradient, c);
-    W::WriteUpdated(record, c, rule(W::Read(record, c), g), key, g);
+// Applies an element-wise rule to column `c`. The state is loaded and stored in a function of its
+// own because a variable whose address is taken inside an `omp simd` loop becomes an array, which
+// GCC then fails to vectorize.
+template <typename Rule>
+EMBANK_FORMULA float Apply(Rule rule, float w, float g, [[maybe_unused]] std::byte* state,
+                           [[maybe_unused]] size_t c, [[maybe_unused]] size_t dim) {
+  if constexpr (Rule::kStateTensors == 0) {
+    w = rule(w, g);
+  } else if constexpr (Rule::kStateTensors == 1) {
+    auto first = Load<float>(state, c);
+    w = rule(w, g, first);
+    Store(state, c, first);
+  } else {
+    auto first = Load<float>(state, c);
+    auto second = Load<float>(state, dim + c);
+    w = rule(w, g, first, second);
+    Store(state, c, first);
+    Store(state, dim + c, second);
   }
-}
-
-// The state is loaded and stored in a function of its own because a variable whose address is taken
-// inside an `omp simd` loop becomes an array, which GCC then fails to vectorize.
-EMBANK_FORMULA float Apply(AdagradRule rule, float w, float g, std::byte* state, size_t c,
-                           size_t /*dim*/) {
-  auto s = Load<float>(state, c);
-  w = rule(w, g, s);
-  Store(state, c, s);
   return w;
 }
 
-EMBANK_FORMULA float Apply(SparseAdamRule rule, float w, float g, std::byte* state, size_t c,
-                           size_t dim) {
-  auto m = Load<float>(state, c);
-  auto v = Load<float>(state, dim + c);
-  w = rule(w, g, m, v);
-  Store(state, c, m);
-  Store(state, dim + c, v);
-  return w;
-}
+// One record's update, for each form of rule. W is the format of the weights.
 
 template <typename W, typename Rule>
 HWY_INLINE void UpdateRecord(Rule rule, size_t dim, std::byte* record, const std::byte* gradient,
@@ -79,24 +72,23 @@ HWY_INLINE void UpdateRecord(Rule rule, size_t dim, std::byte* record, const std
 }
 
 HWY_INLINE float SumOfSquares(const std::byte* row, size_t dim) {
-  constexpr size_t kLanes = RowWiseAdagradRule::kLanes;
-  std::array<float, kLanes> lanes{};
+  std::array<float, kPartialSums> sums{};
   size_t c = 0;
-  for (; c + kLanes <= dim; c += kLanes) {
+  for (; c + kPartialSums <= dim; c += kPartialSums) {
 #pragma omp simd
-    for (size_t i = 0; i < kLanes; ++i)
-      lanes[i] += Load<float>(row, c + i) * Load<float>(row, c + i);
+    for (size_t i = 0; i < kPartialSums; ++i)
+      sums[i] += Load<float>(row, c + i) * Load<float>(row, c + i);
   }
-  for (size_t i = 0; c < dim; ++c, ++i) lanes[i] += Load<float>(row, c) * Load<float>(row, c);
-  for (size_t half = kLanes / 2; half > 0; half /= 2) {
-    for (size_t i = 0; i < half; ++i) lanes[i] += lanes[half + i];
+  for (size_t i = 0; c < dim; ++c, ++i) sums[i] += Load<float>(row, c) * Load<float>(row, c);
+  for (size_t half = kPartialSums / 2; half > 0; half /= 2) {
+    for (size_t i = 0; i < half; ++i) sums[i] += sums[half + i];
   }
-  return lanes[0];
+  return sums[0];
 }
 
-template <typename W>
-HWY_INLINE void UpdateRecord(RowWiseAdagradRule rule, size_t dim, std::byte* record,
-                             const std::byte* gradient, uint64_t key) {
+template <typename W, RowWiseRule Rule>
+HWY_INLINE void UpdateRecord(Rule rule, size_t dim, std::byte* record, const std::byte* gradient,
+                             uint64_t key) {
   std::byte* const state = record + dim * W::kBytes;
   auto s = Load<float>(state, 0);
   const SgdRule step = rule.ForRow(SumOfSquares(gradient, dim), dim, s);
@@ -107,10 +99,11 @@ HWY_INLINE void UpdateRecord(RowWiseAdagradRule rule, size_t dim, std::byte* rec
 // The loops over records.
 
 template <typename W, typename Rule>
-void InitializeLoop(RecordFormat format, Rule rule, float state, Records records,
+void InitializeLoop(RecordFormat format, Rule rule, StateValues state, Records records,
                     std::span<const uint64_t> keys) {
   const size_t dim = format.dim;
   const size_t state_floats = (format.record_bytes - format.weight_bytes) / sizeof(float);
+  const size_t first_floats = std::min(dim, state_floats);
   for (size_t i = 0; i < records.size(); ++i) {
     std::byte* const record = records[i];
     const uint64_t key = keys[i];
@@ -118,8 +111,11 @@ void InitializeLoop(RecordFormat format, Rule rule, float state, Records records
     for (size_t c = 0; c < dim; ++c) {
       W::Write(record, c, rule(RandomBits(key, static_cast<uint32_t>(c))));
     }
+    std::byte* const floats = record + dim * W::kBytes;
 #pragma omp simd
-    for (size_t c = 0; c < state_floats; ++c) Store(record + dim * W::kBytes, c, state);
+    for (size_t c = 0; c < first_floats; ++c) Store(floats, c, state.first);
+#pragma omp simd
+    for (size_t c = first_floats; c < state_floats; ++c) Store(floats, c, state.second);
   }
 }
 
@@ -181,7 +177,7 @@ void WithWeights(DType dtype, Body body) {
 
 }  // namespace
 
-void InitializeRecords(const RecordFormat& format, const InitRule& rule, float state,
+void InitializeRecords(const RecordFormat& format, const InitRule& rule, StateValues state,
                        Records records, std::span<const uint64_t> keys) {
   WithWeights(format.dtype, [&]<typename W>(W) {
     std::visit([&](auto one) { InitializeLoop<W>(format, one, state, records, keys); }, rule);
@@ -221,8 +217,8 @@ HWY_EXPORT(AccumulateRecords);
 HWY_EXPORT(AssignRecords);
 HWY_EXPORT(UpdateRecords);
 
-void Initialize(const RecordFormat& format, const InitRule& rule, float state, Records records,
-                std::span<const uint64_t> keys) {
+void Initialize(const RecordFormat& format, const InitRule& rule, StateValues state,
+                Records records, std::span<const uint64_t> keys) {
   HWY_DYNAMIC_DISPATCH(InitializeRecords)(format, rule, state, records, keys);
 }
 

@@ -11,9 +11,9 @@
 
 namespace embank::cpu {
 
-// Gives each record its first weights, and `state` in every float of optimizer state.
-void Initialize(const RecordFormat& format, const InitRule& rule, float state, Records records,
-                std::span<const uint64_t> keys);
+// Gives each record its first weights and its first optimizer state.
+void Initialize(const RecordFormat& format, const InitRule& rule, StateValues state,
+                Records records, std::span<const uint64_t> keys);
 
 // Copies each record's weights to its row of `out`. Records may repeat.
 void Gather(const RecordFormat& format, Records records, OutRows out);

@@ -85,7 +85,7 @@ struct SortedBags {
 
 class Gpu final : public Device {
  public:
-  Gpu(int index, cudaError_t& error) : index_(index), lanes_(error) {}
+  Gpu(int index, cudaError_t& error) : index_(index), stages_(error) {}
 
   std::string name() const override { return "cuda:" + std::to_string(index_); }
   bool is_host() const override { return false; }
@@ -112,7 +112,7 @@ class Gpu final : public Device {
     return nullptr;
   }
 
-  void Initialize(const RecordFormat& format, const FirstValues& first, float state,
+  void Initialize(const RecordFormat& format, const FirstValues& first, StateValues state,
                   Records records) override {
     ForChunks(records.size(), 0, [&](Stage& stage, Chunk chunk) {
       const cuda::Batch batch = PutBatch(stage, format, chunk.Of(records), chunk.Of(first.keys));
@@ -193,8 +193,7 @@ class Gpu final : public Device {
   void Update(const RecordFormat& format, const UpdateRule& rule, Records records, InRows gradients,
               std::span<const uint64_t> keys) override {
     const size_t row_bytes = format.dim * sizeof(float);
-    const size_t scratch_bytes =
-        std::holds_alternative<RowWiseAdagradRule>(rule) ? cuda::kUpdateScratchBytes : 0;
+    const size_t scratch_bytes = cuda::UpdateScratchBytes(rule);
     ForChunks(records.size(), row_bytes + scratch_bytes, [&](Stage& stage, Chunk chunk) {
       const cuda::Batch batch = PutBatch(stage, format, chunk.Of(records), chunk.Of(keys));
       const auto* rows =
@@ -235,16 +234,16 @@ class Gpu final : public Device {
     return failure_ == cudaSuccess;
   }
 
-  // Starts chunks from `begin` on a lane's stages in turn, until `count_from` gives an empty one,
-  // and finishes each once its stream has. Returns where it stopped.
+  // Starts chunks from `begin` on the stages of one ring in turn, until `count_from` gives an empty
+  // one, and finishes each once its stream has. Returns where it stopped.
   template <typename CountFrom, typename Start, typename Finish>
   size_t Overlap(size_t begin, CountFrom count_from, Start start, Finish finish) {
     if (!Check(cudaSetDevice(index_))) return begin;
-    const cuda::Lanes::Lease lane(lanes_);
-    std::array<Chunk, std::tuple_size_v<cuda::Lane>> under_way{};
+    const cuda::StagePool::Lease ring(stages_);
+    std::array<Chunk, std::tuple_size_v<cuda::StageRing>> under_way{};
     for (size_t turn = 0, quiet = 0; quiet < under_way.size();
          turn = (turn + 1) % under_way.size()) {
-      Stage& stage = (*lane)[turn];
+      Stage& stage = (*ring)[turn];
       Chunk& chunk = under_way[turn];
       if (chunk.count > 0 && Check(stage.Wait())) finish(stage, chunk);
       chunk = {begin, failure_ == cudaSuccess ? count_from(begin) : 0};
@@ -266,7 +265,7 @@ class Gpu final : public Device {
   }
 
   const int index_;
-  cuda::Lanes lanes_;
+  cuda::StagePool stages_;
   std::atomic<cudaError_t> failure_ = cudaSuccess;
 };
 

@@ -94,16 +94,17 @@ __device__ __forceinline__ typename A::Floats ReadWeights(const Batch& batch, An
 // The kernels' shape is records x (dim / N) unless it is given.
 
 template <typename A>
-__global__ void InitializeKernel(Shape shape, Batch batch, AnyInitRule rule, float state) {
+__global__ void InitializeKernel(Shape shape, Batch batch, AnyInitRule rule, StateValues state) {
   const size_t state_packs =
       (batch.format.record_bytes - batch.format.weight_bytes) / sizeof(typename A::Floats);
-  typename A::Floats states;
-  for (unsigned i = 0; i < A::kColumns; ++i) states.at[i] = state;
   ForEachPack(shape, [&](size_t row, unsigned pack) {
     std::byte* const record = batch.records[row];
     At<typename A::Weights>(record, pack) = FirstWeights<A>(rule, batch.keys[row], pack);
     for (size_t i = pack; i < state_packs; i += shape.packs) {
-      A::StoreState(record + batch.format.weight_bytes, i, states);
+      const float value = i < shape.packs ? state.first : state.second;
+      typename A::Floats values;
+      for (unsigned c = 0; c < A::kColumns; ++c) values.at[c] = value;
+      A::StoreState(record + batch.format.weight_bytes, i, values);
     }
   });
 }
@@ -141,7 +142,7 @@ __global__ void AssignKernel(Shape shape, Batch batch, const float* values) {
   });
 }
 
-// SGD at a rate of each record's own: the last stage of row-wise Adagrad.
+// SGD at a rate of each record's own: the last stage of a row-wise rule.
 struct RateByRow {
   const float* rates;
 };
@@ -161,48 +162,46 @@ __global__ void UpdateKernel(Shape shape, Batch batch, Rule rule, const float* g
         weights.at[i] = A::Format::EncodeUpdated(updated, key, pack * A::kColumns + i, g.at[i]);
       }
     };
-    if constexpr (std::is_same_v<Rule, AdagradRule>) {
-      Floats s = A::LoadState(state, pack);
-      step([&](float w, unsigned i) { return rule(w, g.at[i], s.at[i]); });
-      A::StoreState(state, pack, s);
-    } else if constexpr (std::is_same_v<Rule, SparseAdamRule>) {
-      Floats m = A::LoadState(state, pack);
-      Floats v = A::LoadState(state, shape.packs + pack);
-      step([&](float w, unsigned i) { return rule(w, g.at[i], m.at[i], v.at[i]); });
-      A::StoreState(state, pack, m);
-      A::StoreState(state, shape.packs + pack, v);
-    } else if constexpr (std::is_same_v<Rule, RateByRow>) {
+    if constexpr (std::is_same_v<Rule, RateByRow>) {
       const SgdRule sgd{rule.rates[row]};
       step([&](float w, unsigned i) { return sgd(w, g.at[i]); });
-    } else {
+    } else if constexpr (Rule::kStateTensors == 0) {
       step([&](float w, unsigned i) { return rule(w, g.at[i]); });
+    } else if constexpr (Rule::kStateTensors == 1) {
+      Floats first = A::LoadState(state, pack);
+      step([&](float w, unsigned i) { return rule(w, g.at[i], first.at[i]); });
+      A::StoreState(state, pack, first);
+    } else {
+      Floats first = A::LoadState(state, pack);
+      Floats second = A::LoadState(state, shape.packs + pack);
+      step([&](float w, unsigned i) { return rule(w, g.at[i], first.at[i], second.at[i]); });
+      A::StoreState(state, pack, first);
+      A::StoreState(state, shape.packs + pack, second);
     }
     At<typename A::Weights>(record, pack) = weights;
   });
 }
 
-constexpr size_t kLanes = RowWiseAdagradRule::kLanes;
-
-// records x kLanes
-__global__ void SquaresKernel(Shape shape, size_t dim, const float* gradients, float* lanes) {
-  ForEachPack(shape, [&](size_t row, unsigned lane) {
+// records x kPartialSums
+__global__ void SquaresKernel(Shape shape, size_t dim, const float* gradients, float* sums) {
+  ForEachPack(shape, [&](size_t row, unsigned index) {
     float sum = 0;
-    for (size_t c = lane; c < dim; c += kLanes)
+    for (size_t c = index; c < dim; c += kPartialSums)
       sum += gradients[row * dim + c] * gradients[row * dim + c];
-    lanes[row * kLanes + lane] = sum;
+    sums[row * kPartialSums + index] = sum;
   });
 }
 
 // records x 1
-template <typename F>
-__global__ void RatesKernel(Shape shape, Batch batch, RowWiseAdagradRule rule,
-                            const float* all_lanes, float* rates) {
+template <typename F, typename Rule>
+__global__ void RatesKernel(Shape shape, Batch batch, Rule rule, const float* all_sums,
+                            float* rates) {
   ForEachPack(shape, [&](size_t row, unsigned /*pack*/) {
-    auto lanes = At<Pack<float, kLanes>>(all_lanes, row);
-    for (size_t i = 0; i < kLanes / 2; ++i) lanes.at[i] += lanes.at[kLanes / 2 + i];
-    for (size_t i = 0; i < kLanes / 4; ++i) lanes.at[i] += lanes.at[kLanes / 4 + i];
-    static_assert(kLanes == 16);
-    const float sum = (lanes.at[0] + lanes.at[2]) + (lanes.at[1] + lanes.at[3]);
+    auto sums = At<Pack<float, kPartialSums>>(all_sums, row);
+    for (size_t i = 0; i < kPartialSums / 2; ++i) sums.at[i] += sums.at[kPartialSums / 2 + i];
+    for (size_t i = 0; i < kPartialSums / 4; ++i) sums.at[i] += sums.at[kPartialSums / 4 + i];
+    static_assert(kPartialSums == 16);
+    const float sum = (sums.at[0] + sums.at[2]) + (sums.at[1] + sums.at[3]);
     std::byte* const state = batch.records[row] + batch.format.weight_bytes;
     auto s = Access<F, 1>::LoadState(state, 0);
     rates[row] = rule.ForRow(sum, batch.format.dim, s.at[0]).lr;
@@ -243,14 +242,14 @@ cudaError_t LaunchUpdate(const Batch& batch, Rule rule, const float* gradients,
   });
 }
 
-cudaError_t LaunchUpdate(const Batch& batch, RowWiseAdagradRule rule, const float* gradients,
-                         float* scratch) {
-  float* const rates = scratch + batch.count * kLanes;
-  cudaError_t error = Launch(SquaresKernel, {batch.count, kLanes}, batch.stream, batch.format.dim,
-                             gradients, scratch);
+template <RowWiseRule Rule>
+cudaError_t LaunchUpdate(const Batch& batch, Rule rule, const float* gradients, float* scratch) {
+  float* const rates = scratch + batch.count * kPartialSums;
+  cudaError_t error = Launch(SquaresKernel, {batch.count, kPartialSums}, batch.stream,
+                             batch.format.dim, gradients, scratch);
   if (error != cudaSuccess) return error;
-  error = Launch(batch.format.dtype == DType::kFloat32 ? RatesKernel<Float32Weights>
-                                                       : RatesKernel<BFloat16Weights>,
+  error = Launch(batch.format.dtype == DType::kFloat32 ? RatesKernel<Float32Weights, Rule>
+                                                       : RatesKernel<BFloat16Weights, Rule>,
                  {batch.count, 1}, batch.stream, batch, rule, scratch, rates);
   return error != cudaSuccess ? error : LaunchUpdate(batch, RateByRow{rates}, gradients, nullptr);
 }
@@ -267,7 +266,12 @@ cudaError_t LaunchCopy(const Batch& batch, const std::byte* packed) {
 
 }  // namespace
 
-cudaError_t Initialize(const Batch& batch, const InitRule& rule, float state) {
+size_t UpdateScratchBytes(const UpdateRule& rule) {
+  const bool is_row_wise = std::visit([](auto one) { return RowWiseRule<decltype(one)>; }, rule);
+  return is_row_wise ? (kPartialSums + 1) * sizeof(float) : 0;  // The partial sums, and the rate.
+}
+
+cudaError_t Initialize(const Batch& batch, const InitRule& rule, StateValues state) {
   return WithAccess(batch.format, batch.count, [&](auto access, Shape shape) {
     return Launch(InitializeKernel<decltype(access)>, shape, batch.stream, batch, Flatten(rule),
                   state);

@@ -30,13 +30,13 @@ struct Bags {
   const float* carried;  // A row that the first bag starts from, or null.
 };
 
-inline constexpr size_t kUpdateScratchBytes = (RowWiseAdagradRule::kLanes + 1) * sizeof(float);
+// The scratch memory that Update needs for each record.
+size_t UpdateScratchBytes(const UpdateRule& rule);
 
-cudaError_t Initialize(const Batch& batch, const InitRule& rule, float state);
+cudaError_t Initialize(const Batch& batch, const InitRule& rule, StateValues state);
 cudaError_t Gather(const Batch& batch, const InitRule& rule, float* out);
 cudaError_t Pool(const Batch& batch, const InitRule& rule, const Bags& bags, float* out);
 cudaError_t Assign(const Batch& batch, const float* values);
-// `scratch` has kUpdateScratchBytes for each record.
 cudaError_t Update(const Batch& batch, const UpdateRule& rule, const float* gradients,
                    float* scratch);
 

@@ -87,44 +87,45 @@ class Stage {
 };
 
 // One request's stages, which it uses in turn.
-using Lane = std::array<Stage, 3>;
+using StageRing = std::array<Stage, 3>;
 
-// Lends each request a lane, and makes further ones wait. Thread-safe.
-class Lanes {
+// Lends each request a ring, and makes further ones wait. Thread-safe.
+class StagePool {
  public:
-  static constexpr size_t kCount = 3;
+  static constexpr size_t kRings = 3;
 
   class Lease {
    public:
-    explicit Lease(Lanes& lanes) : lanes_(lanes) {
-      std::unique_lock lock(lanes.mutex_);
-      lanes.returned_.wait(lock, [&] { return !lanes.idle_.empty(); });
-      lane_ = std::move(lanes.idle_.back());
-      lanes.idle_.pop_back();
+    explicit Lease(StagePool& pool) : pool_(pool) {
+      std::unique_lock lock(pool.mutex_);
+      pool.returned_.wait(lock, [&] { return !pool.idle_.empty(); });
+      ring_ = std::move(pool.idle_.back());
+      pool.idle_.pop_back();
     }
 
     ~Lease() {
-      std::lock_guard lock(lanes_.mutex_);
-      lanes_.idle_.push_back(std::move(lane_));
-      lanes_.returned_.notify_one();
+      std::lock_guard lock(pool_.mutex_);
+      pool_.idle_.push_back(std::move(ring_));
+      pool_.returned_.notify_one();
     }
 
-    Lane& operator*() const { return *lane_; }
+    StageRing& operator*() const { return *ring_; }
 
    private:
-    Lanes& lanes_;
-    std::unique_ptr<Lane> lane_;
+    StagePool& pool_;
+    std::unique_ptr<StageRing> ring_;
   };
 
-  explicit Lanes(cudaError_t& error) {
-    while (idle_.size() < kCount)
-      idle_.emplace_back(new Lane{Stage(error), Stage(error), Stage(error)});
+  explicit StagePool(cudaError_t& error) {
+    while (idle_.size() < kRings)
+      idle_.emplace_back(new StageRing{Stage(error), Stage(error), Stage(error)});
   }
 
  private:
-  std::mutex mutex_;  // Guards idle_.
+  // It guards idle_. It has no annotations, because this folder must build without Abseil.
+  std::mutex mutex_;
   std::condition_variable returned_;
-  std::vector<std::unique_ptr<Lane>> idle_;
+  std::vector<std::unique_ptr<StageRing>> idle_;
 };
 
 }  // namespace embank::cuda

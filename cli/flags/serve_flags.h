@@ -1,0 +1,24 @@
+#pragma once
+
+#include <string>
+
+#include "cli/flags/shard_flags.h"
+
+namespace embank::cli {
+
+struct ServeFlags {
+  std::string listen = "127.0.0.1:7070";
+  std::string advertise;
+  std::string data_dir;
+  std::string metrics_listen;
+  std::string cluster;
+  std::string tls_cert;
+  std::string tls_key;
+  std::string tls_ca;
+  std::string read_token_file;
+  bool insecure = false;
+  bool quiet = false;
+  ShardFlags shard;
+};
+
+}  // namespace embank::cli
