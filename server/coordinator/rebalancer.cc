@@ -1,51 +1,16 @@
-// The calls of Coordinator that move partitions and change the members.
-#include <algorithm>
+#include "server/coordinator/rebalancer.h"
+
+#include <string>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
 #include <spdlog/spdlog.h>
 
 #include "common/base/status_macros.h"
-#include "common/base/text.h"
-#include "server/coordinator/coordinator.h"
+#include "server/coordinator/steps.h"
 
 namespace embank {
 namespace {
-
-std::string Format(int64_t bytes) { return FormatBytes(static_cast<double>(bytes)); }
-
-absl::Status CheckReport(const Member& shard, const ShardReport& report, const Layout& layout) {
-  const std::string name = "shard " + shard.address;
-  if (!report.failure.empty()) return absl::DataLossError(absl::StrCat(name, " ", report.failure));
-  if (report.instance != shard.instance && layout.IndexOf(shard.instance))
-    return absl::DataLossError(name + " restarted and lost its rows; run `embank restore DIR`");
-  if (report.instance != shard.instance)
-    return absl::FailedPreconditionError(name + " has restarted meanwhile; add it again");
-  if (report.layout && report.layout->generation != layout.generation)
-    return absl::FailedPreconditionError(
-        name + " is in another cluster; restart it blank first, with any --data-dir emptied");
-  return absl::OkStatus();
-}
-
-// The reports are those of the layout's members, and then of the others.
-absl::Status CheckCapacity(const std::vector<PlannedMove>& plan, const Layout& layout,
-                           const std::vector<Member>& shards,
-                           const std::vector<ShardReport>& reports) {
-  std::vector<int64_t> held(shards.size());
-  for (const uint32_t owner : layout.placement.owners()) ++held[owner];
-  std::vector<int64_t> arriving(shards.size());
-  for (const PlannedMove& move : plan)
-    arriving[move.to] += reports[move.from].memory_used / held[move.from];
-  for (size_t i = 0; i < shards.size(); ++i) {
-    const int64_t free = std::max<int64_t>(reports[i].memory_limit - reports[i].memory_used, 0);
-    if (arriving[i] <= free) continue;
-    return absl::ResourceExhaustedError(
-        absl::StrCat("shard ", shards[i].address, " would get ", Format(arriving[i]),
-                     " of rows, but has ", Format(free), " of ", Format(reports[i].memory_limit),
-                     " free, so nothing was moved; use more shards, or give them more memory"));
-  }
-  return absl::OkStatus();
-}
 
 absl::Status LostNewcomer(const Member& shard) {
   return absl::FailedPreconditionError(absl::StrCat(
@@ -55,191 +20,162 @@ absl::Status LostNewcomer(const Member& shard) {
 
 }  // namespace
 
-std::vector<PlannedMove> Coordinator::Rebalancing::Plan(const Layout& layout) const {
-  std::vector<uint32_t> places;  // Of each member in `shards`.
-  places.reserve(layout.members.size());
-  for (const Member& member : layout.members)
-    places.push_back(std::find(shards.begin(), shards.end(), member) - shards.begin());
-  std::vector<uint32_t> owners(layout.PartitionCount());
-  for (uint32_t partition = 0; partition < owners.size(); ++partition)
-    owners[partition] = places[layout.OwnerOf(partition)];
-  return PlanMoves(owners, weights);
+Rebalancer::Rebalancer(Catalog& catalog, CatalogPublisher& publisher, RecentResults& results,
+                       const Shard& shard, Peers& peers, absl::Duration patience)
+    : catalog_(catalog),
+      publisher_(publisher),
+      results_(results),
+      shard_(shard),
+      peers_(peers),
+      patience_(patience) {}
+
+void Rebalancer::Reset(uint64_t layout_version) {
+  job_.reset();
+  oldest_accepted_version_ = layout_version;
 }
 
-absl::StatusOr<Coordinator::Rebalancing> Coordinator::Survey(uint64_t id, const Change& change,
-                                                             Deadline deadline) {
-  const Layout& layout = catalog_->layout;
-  Rebalancing next{id, change, layout.members};
-  for (const Member& shard : change.add) {
-    if (!layout.IndexOf(shard.instance)) next.shards.push_back(shard);
+Outcome Rebalancer::Rebalance(uint64_t id, const MemberChange& change,
+                              std::optional<uint64_t> asked_at, Deadline deadline) {
+  if (const std::optional<absl::Status> result = results_.Find(id)) return Outcome::Done(*result);
+  if (asked_at && *asked_at < oldest_accepted_version_)
+    return Outcome::Done(absl::OutOfRangeError("the request is older than the last rebalancing"));
+  if (Outcome begun = BeginJob(id, change, deadline); !Succeeded(begun)) return begun;
+  Outcome outcome = RunJob(deadline);
+  outcome.moved = job_->moved;
+  outcome.unmoved = job_->unmoved;
+  job_->expiry = After(patience_);
+  if (outcome.done) {
+    results_.Add(id, outcome.status);
+    if (const auto adopted = shard_.holdings())
+      oldest_accepted_version_ = adopted->catalog.layout.version;
+    job_.reset();
   }
-  std::vector<Member> others = next.shards;
-  others.erase(others.begin() + layout.coordinator);
-  auto answers = peers_.Describe(others, Until(AtLeastBriefly(deadline)));
-  answers.insert(answers.begin() + layout.coordinator, shard_.Report(std::nullopt));
-
-  std::vector<ShardReport> reports;
-  for (size_t i = 0; i < answers.size(); ++i) {
-    EMBANK_ASSIGN_OR_RETURN(reports.emplace_back(), std::move(answers[i]));
-    EMBANK_RETURN_IF_ERROR(CheckReport(next.shards[i], reports[i], layout));
-    const bool goes =
-        std::count(change.remove.begin(), change.remove.end(), next.shards[i].instance) > 0;
-    next.weights.push_back(goes ? 0 : std::max<int64_t>(reports[i].memory_limit, 1));
-  }
-  const int64_t staying =
-      std::ssize(next.weights) - std::count(next.weights.begin(), next.weights.end(), 0);
-  if (staying == 0)
-    return absl::FailedPreconditionError(
-        "a cluster needs at least one shard, so not all can be removed");
-  if (staying > layout.PartitionCount()) {
-    return absl::FailedPreconditionError(
-        absl::StrCat(staying, " shards cannot share the cluster's ",
-                     Plural(layout.PartitionCount(), "partition")));
-  }
-  const std::vector<PlannedMove> plan = next.Plan(layout);
-  EMBANK_RETURN_IF_ERROR(CheckCapacity(plan, layout, next.shards, reports));
-  if (!plan.empty())
-    spdlog::info("moving {} to balance {}", Plural(std::ssize(plan), "partition"),
-                 Plural(staying, "shard"));
-  return next;
+  return outcome;
 }
 
-Outcome Coordinator::Rebalance(uint64_t id, const Change& change, std::optional<uint64_t> asked_at,
-                               Deadline deadline) {
-  return Exclusively(deadline, [&] {
-    if (const std::optional<absl::Status> result = Recall(id)) return Outcome::Done(*result);
-    if (asked_at && *asked_at < rebalanced_at_)
-      return Outcome::Done(absl::OutOfRangeError("the request is older than the last rebalancing"));
-    if (rebalancing_ && rebalancing_->id != id) {
-      if (rebalancing_->change != change && Clock::now() < rebalancing_->expiry)
-        return Unfinished();
-      rebalancing_.reset();
-    }
-    if (!rebalancing_) {
-      if (Outcome settled = SettleMove(deadline); !settled.done || !settled.status.ok())
-        return settled;
-      if (catalog_->pending) return Unfinished();
-      absl::StatusOr<Rebalancing> next = Survey(id, change, deadline);
-      if (IsTransient(next.status())) return Outcome::Waiting(next.status(), progress_);
-      if (!next.ok()) return Outcome::Done(next.status());
-      rebalancing_ = *std::move(next);
-    }
-    Outcome outcome = MoveAll(deadline);
-    outcome.moved = rebalancing_->moved;
-    outcome.unmoved = rebalancing_->unmoved;
-    rebalancing_->expiry = After(options_.abandon_after);
-    if (outcome.done) {
-      Remember(id, outcome.status);
-      if (const auto adopted = shard_.snapshot()) rebalanced_at_ = adopted->catalog.layout.version;
-      rebalancing_.reset();
-    }
-    return outcome;
-  });
+Outcome Rebalancer::BeginJob(uint64_t id, const MemberChange& change, Deadline deadline) {
+  if (job_ && job_->id == id) return Outcome::Done();
+  // The same change under another ID is a command that was run again, and need not wait.
+  if (job_ && job_->change != change && Clock::now() < job_->expiry) return publisher_.Unfinished();
+  job_.reset();
+  if (Outcome awaited = AwaitMove(deadline); !Succeeded(awaited)) return awaited;
+  if (catalog_.pending) return publisher_.Unfinished();
+  absl::StatusOr<RebalanceTarget> target =
+      ChooseRebalanceTarget(shard_, peers_, catalog_.layout, change, Until(StepDeadline(deadline)));
+  if (!target.ok()) return OutcomeOf(target.status());
+  job_ = Job{id, change, *std::move(target)};
+  return Outcome::Done();
 }
 
-Outcome Coordinator::MoveAll(Deadline deadline) {
+Outcome Rebalancer::RunJob(Deadline deadline) {
   for (bool first = true;; first = false) {
-    if (Outcome settled = SettleMove(deadline); !settled.done || !settled.status.ok())
-      return settled;
-    if (!rebalancing_->failure.ok()) {
-      Publish(*catalog_, AtLeastBriefly(deadline));
-      return Outcome::Done(rebalancing_->failure);
+    if (Outcome awaited = AwaitMove(deadline); !Succeeded(awaited)) return awaited;
+    if (!job_->failure.ok()) {
+      publisher_.Publish(catalog_, deadline);
+      return Outcome::Done(job_->failure);
     }
-    const std::vector<PlannedMove> plan = rebalancing_->Plan(catalog_->layout);
-    rebalancing_->unmoved = std::ssize(plan);
-    if (catalog_->pending) return Unfinished();
-    if (plan.empty()) return Conclude(deadline);
-    if (!first && Clock::now() >= deadline) return Unfinished();
-    const absl::Status begun = BeginMove(plan, deadline);
-    if (IsTransient(begun)) return Outcome::Waiting(begun, progress_);
-    if (!begun.ok()) return Outcome::Done(begun);
+    const std::vector<PlannedMove> moves = job_->target.MovesFrom(catalog_.layout);
+    job_->unmoved = std::ssize(moves);
+    if (catalog_.pending) return publisher_.Unfinished();
+    if (moves.empty()) return FinishJob(deadline);
+    // A call may begin one move, however little time it was given.
+    if (!first && Clock::now() >= deadline) return publisher_.Unfinished();
+    if (const absl::Status begun = BeginMove(moves, deadline); !begun.ok()) return OutcomeOf(begun);
   }
 }
 
-// A shard becomes a member with its first move, and stops being one with its last. So however a
-// rebalancing ends, the cluster depends on no shard that holds nothing.
-absl::Status Coordinator::BeginMove(const std::vector<PlannedMove>& plan, Deadline deadline) {
-  Layout& layout = catalog_->layout;
-  const Member& receiver = rebalancing_->shards[plan[0].to];
+absl::Status Rebalancer::BeginMove(const std::vector<PlannedMove>& moves, Deadline deadline) {
+  Layout& layout = catalog_.layout;
+  const Member& receiver = job_->target.shards[moves[0].to];
   if (!layout.IndexOf(receiver.instance)) {
     const absl::Status claimed =
-        peers_.Claim(receiver, layout.generation, Until(AtLeastBriefly(deadline)));
+        peers_.Claim(receiver, layout.generation, Until(StepDeadline(deadline)));
     EMBANK_RETURN_IF_ERROR(absl::IsDataLoss(claimed) ? LostNewcomer(receiver) : claimed);
     layout.members.push_back(receiver);
     ++layout.version;
-    std::lock_guard lock(repair_mutex_);
-    std::erase_if(leavers_, [&](const Leaver& leaver) { return leaver.member == receiver; });
+    publisher_.ForgetFormerMember(receiver);
   }
-  const bool is_last = plan.size() == 1 || plan[1].from != plan[0].from;
-  catalog_->move =
-      Move{++catalog_->version, plan[0].partition, *layout.IndexOf(receiver.instance), is_last};
-  work_done_ = 0;
+  const bool senders_last = moves.size() == 1 || moves[1].from != moves[0].from;
+  catalog_.move = Move{++catalog_.version, moves[0].partition, *layout.IndexOf(receiver.instance),
+                       senders_last};
+  move_progress_ = 0;
   return absl::OkStatus();
 }
 
-Outcome Coordinator::SettleMove(Deadline deadline) {
-  if (!catalog_->move) return Outcome::Done();
-  const uint32_t from = catalog_->layout.OwnerOf(catalog_->move->partition);
-  const absl::StatusOr<Outcome> word = Broadcast(*catalog_, AtLeastBriefly(deadline))[from];
-  if (!word.ok()) return IsTransient(word.status()) ? Unfinished() : Outcome::Done(word.status());
-  if (word->done) {
-    EndMove(word->status);
+Outcome Rebalancer::AwaitMove(Deadline deadline) {
+  if (!catalog_.move) return Outcome::Done();
+  const uint32_t sender = catalog_.layout.OwnerOf(catalog_.move->partition);
+  const absl::StatusOr<Outcome> answer = publisher_.Broadcast(catalog_, deadline)[sender];
+  if (!answer.ok())
+    return IsTransient(answer.status()) ? publisher_.Unfinished() : Outcome::Done(answer.status());
+  if (answer->done) {
+    EndMove(answer->status);
     return Outcome::Done();
   }
-  if (std::exchange(work_done_, word->progress) != word->progress) ++progress_;
-  Outcome waiting = Unfinished();
-  waiting.status.Update(word->status);
+  if (std::exchange(move_progress_, answer->progress) != answer->progress)
+    publisher_.NoteProgress();
+  Outcome waiting = publisher_.Unfinished();
+  waiting.status.Update(answer->status);
   return waiting;
 }
 
-void Coordinator::EndMove(const absl::Status& result) {
-  const Move move = *std::exchange(catalog_->move, std::nullopt);
-  Layout& layout = catalog_->layout;
+void Rebalancer::EndMove(const absl::Status& result) {
+  const Move move = *std::exchange(catalog_.move, std::nullopt);
+  Layout& layout = catalog_.layout;
   if (result.ok()) {
     layout = layout.WithOwner(move.partition, move.to);
-    ++progress_;
-    if (rebalancing_) ++rebalancing_->moved;
+    publisher_.NoteProgress();
+    if (job_) ++job_->moved;
   } else {
     spdlog::warn("abandoned the move of partition {}: {}", move.partition,
                  std::string(result.message()));
     // After a planned restart or a silence it is tried again, until the caller gives up.
-    if (rebalancing_ && !absl::IsAborted(result) && !IsTransient(result)) {
-      rebalancing_->failure = absl::IsDataLoss(result) && !layout.HasPartitions(move.to)
-                                  ? LostNewcomer(layout.members[move.to])
-                                  : result;
+    if (job_ && !absl::IsAborted(result) && !IsTransient(result)) {
+      job_->failure = absl::IsDataLoss(result) && !layout.HasPartitions(move.to)
+                          ? LostNewcomer(layout.members[move.to])
+                          : result;
     }
   }
-  ++catalog_->version;
+  ++catalog_.version;
   DropEmptyMembers();
-  Wake();
+  publisher_.PublishSoon();  // In case no caller is left to publish the new layout.
 }
 
-void Coordinator::DropEmptyMembers() {
-  Layout& layout = catalog_->layout;
+void Rebalancer::DropEmptyMembers() {
+  Layout& layout = catalog_.layout;
   for (auto member = static_cast<uint32_t>(layout.members.size()); member-- > 0;) {
     if (member == layout.coordinator || layout.HasPartitions(member)) continue;
     spdlog::info("shard {} has left the cluster", layout.members[member].address);
-    std::lock_guard lock(repair_mutex_);
-    leavers_.push_back({layout.members[member], After(options_.abandon_after)});
+    publisher_.AddFormerMember(layout.members[member], After(patience_));
     layout = layout.Without(member);
-    ++catalog_->version;
+    ++catalog_.version;
   }
 }
 
-Outcome Coordinator::Conclude(Deadline deadline) {
-  if (Outcome delivered = Deliver(deadline); !delivered.done) return delivered;
-  if (std::unique_lock lock(repair_mutex_); !leavers_.empty())
-    return Outcome::Waiting(absl::OkStatus(), ++progress_);  // They are soon forgotten.
-  Layout& layout = catalog_->layout;
+Outcome Rebalancer::FinishJob(Deadline deadline) {
+  if (Outcome delivered = publisher_.Deliver(catalog_, deadline); !delivered.done) return delivered;
+  if (publisher_.HasFormerMembers()) return AskAgain();  // They soon answer, or are given up on.
+  Layout& layout = catalog_.layout;
   if (layout.HasPartitions(layout.coordinator)) return Outcome::Done();
 
-  // Its last catalog, which it cannot take back. The successor then drops this shard.
+  // This is the coordinator's last catalog, and it cannot be taken back. The successor then drops
+  // this shard, and answers the caller.
   layout.coordinator = layout.OwnerOf(0);
   ++layout.version;
-  ++catalog_->version;
+  ++catalog_.version;
   spdlog::info("handing over to shard {}", layout.members[layout.coordinator].address);
-  Publish(*catalog_, AtLeastBriefly(deadline));
-  return Outcome::Waiting(absl::OkStatus(), ++progress_);
+  publisher_.Publish(catalog_, deadline);
+  return AskAgain();
+}
+
+Outcome Rebalancer::OutcomeOf(const absl::Status& failure) const {
+  return IsTransient(failure) ? Outcome::Waiting(failure, publisher_.progress())
+                              : Outcome::Done(failure);
+}
+
+Outcome Rebalancer::AskAgain() {
+  publisher_.NoteProgress();
+  return Outcome::Waiting(absl::OkStatus(), publisher_.progress());
 }
 
 }  // namespace embank

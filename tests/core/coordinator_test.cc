@@ -4,10 +4,13 @@
 #include <array>
 #include <atomic>
 #include <deque>
+#include <string>
 #include <thread>
+#include <vector>
 
 #include <embank/limits.h>
 
+#include "server/coordinator/steps.h"
 #include "tests/core/fake_cluster.h"
 #include "tests/support/matchers.h"
 
@@ -36,7 +39,18 @@ class Cluster : public testing::Test {
     return coordinators_[0].CreateTable(Entry(id, name), if_exists, Soon());
   }
 
-  static bool Succeeded(const Outcome& outcome) { return outcome.done && outcome.status.ok(); }
+  Outcome Stage(uint64_t id, const std::string& name) {
+    TableEntry entry = Entry(id, name);
+    entry.staged = true;
+    return coordinators_[0].CreateTable(entry, IfExists::kReplace, Soon());
+  }
+
+  static std::vector<uint64_t> IdsIn(const Catalog& catalog) {
+    std::vector<uint64_t> ids;
+    ids.reserve(catalog.tables.size());
+    for (const TableEntry& entry : catalog.tables) ids.push_back(entry.id);
+    return ids;
+  }
 
   // Whether, before long, every shard lists `tables` tables and holds nothing else.
   bool SettlesOn(size_t tables) {
@@ -123,7 +137,7 @@ TEST_F(Cluster, ALateRepeatOfACreationBringsNothingBack) {
 
 TEST_F(Cluster, ALateCatalogChangesNothing) {
   ASSERT_TRUE(Succeeded(Form()));
-  const Catalog empty = shards_[1].snapshot()->catalog;
+  const Catalog empty = shards_[1].holdings()->catalog;
   ASSERT_TRUE(Succeeded(Create(1, "t")));
   EXPECT_OK(shards_[1].Adopt(empty));
   EXPECT_TRUE(SettlesOn(1));
@@ -134,12 +148,70 @@ TEST_F(Cluster, AShardThatMissedADropFreesThatTableBeforeBuildingTheNext) {
   TableEntry large = Entry(1, "t");
   large.spec.rows = 500'000;  // Shard 0 holds half of it, which is nearly its limit.
   ASSERT_TRUE(Succeeded(coordinators_[0].CreateTable(large, IfExists::kFail, Soon())));
-  Catalog later = shards_[0].snapshot()->catalog;
+  Catalog later = shards_[0].holdings()->catalog;
   later.version += 2;
   later.tables.clear();
   later.pending = {2, large.spec};
   ASSERT_OK(shards_[0].Adopt(later));
   EXPECT_TRUE(Succeeded(shards_[0].WaitForWork(Soon())));
+}
+
+TEST_F(Cluster, ACommitShowsAllItsTablesOrNone) {
+  ASSERT_TRUE(Succeeded(Form()));
+  ASSERT_TRUE(Succeeded(Create(1, "taken")));
+  ASSERT_TRUE(Succeeded(Stage(2, "free")));
+  ASSERT_TRUE(Succeeded(Stage(3, "taken")));
+  const auto commit = [&](const std::vector<uint64_t>& ids, IfExists if_exists) {
+    return coordinators_[0].Commit(shards_[0].generation(), ids, if_exists, Soon());
+  };
+  EXPECT_ERROR(commit({2, 3}, IfExists::kFail).status, kAlreadyExists, "taken its name");
+  ASSERT_TRUE(Succeeded(Create(4, "free")));  // The refused commit has not taken this name.
+
+  ASSERT_TRUE(Succeeded(commit({2, 3}, IfExists::kReplace)));
+  for (const Shard& shard : shards_) {
+    EXPECT_EQ(IdsIn(shard.holdings()->catalog), (std::vector<uint64_t>{2, 3}));
+    EXPECT_FALSE(shard.holdings()->IsStaged(2) || shard.holdings()->IsStaged(3));
+  }
+}
+
+TEST_F(Cluster, ARestoreKeepsOnlyTheCommittedTablesThatItDoesNotReplace) {
+  ASSERT_TRUE(Succeeded(Form()));
+  ASSERT_TRUE(Succeeded(Create(1, "kept")));
+  ASSERT_TRUE(Succeeded(Create(2, "replaced")));
+  ASSERT_TRUE(Succeeded(Stage(3, "staged")));
+  Layout next = shards_[0].holdings()->catalog.layout;
+  next.ancestors = {next.generation};
+  next.generation = 99;
+  ASSERT_TRUE(
+      Succeeded(coordinators_[0].Reform(next, std::vector<std::string>{"replaced"}, Soon())));
+  EXPECT_EQ(IdsIn(shards_[2].holdings()->catalog), std::vector<uint64_t>{1});
+
+  // The restored table has the old one's ID, and must not be taken for a repeat of its creation.
+  ASSERT_TRUE(Succeeded(Stage(2, "replaced")));
+  EXPECT_EQ(IdsIn(shards_[2].holdings()->catalog), (std::vector<uint64_t>{1, 2}));
+}
+
+TEST_F(Cluster, AStagedTableWithoutALeaseIsDroppedButNotDuringARestoreOrAMove) {
+  Catalog catalog;
+  catalog.tables = {Entry(1, "committed"), Entry(2, "renewed"), Entry(3, "forsaken")};
+  catalog.tables[1].staged = catalog.tables[2].staged = true;
+  CatalogPublisher publisher(shards_[0], cluster_, [] {});
+  RecentResults results;
+  StagingLeases leases(absl::Hours(1));
+  TableDirectory directory(catalog, publisher, results, leases, absl::Hours(1));
+  leases.Renew(std::vector<uint64_t>{2});
+
+  catalog.restoring = true;
+  directory.DropExpiredStaged();
+  catalog.restoring = false;
+  catalog.move = Move{};
+  directory.DropExpiredStaged();
+  EXPECT_EQ(IdsIn(catalog), (std::vector<uint64_t>{1, 2, 3}));
+
+  catalog.move.reset();
+  directory.DropExpiredStaged();
+  EXPECT_EQ(IdsIn(catalog), (std::vector<uint64_t>{1, 2}));
+  EXPECT_EQ(catalog.version, 1U);
 }
 
 TEST_F(Cluster, HoldsTheStatedNumberOfTablesAndNoMore) {

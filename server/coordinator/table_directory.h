@@ -1,0 +1,77 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include <absl/status/status.h>
+#include <absl/time/time.h>
+
+#include "common/model/catalog.h"
+#include "common/model/outcome.h"
+#include "common/threads/deadline.h"
+#include "server/coordinator/catalog_publisher.h"
+#include "server/coordinator/recent_results.h"
+#include "server/coordinator/staging_leases.h"
+
+namespace embank {
+
+// What creating a table does when its name is taken.
+enum class IfExists { kFail, kKeepIfSame, kReplace };
+
+// Decides which tables the catalog lists, and publishes each change. Not thread-safe.
+//
+// A new table is pending while the shards build it, and only one can be pending. Once all shards
+// have built it, it is listed. An imported or restored table is then staged, which hides it until
+// its client has filled and committed it.
+//
+// Create, Drop and Commit must not be called while a partition is moving.
+class TableDirectory {
+ public:
+  // A pending table is abandoned when nobody has asked about it for `abandon_after`.
+  TableDirectory(Catalog& catalog, CatalogPublisher& publisher, RecentResults& results,
+                 StagingLeases& leases, absl::Duration abandon_after);
+
+  Outcome Create(const TableEntry& table, IfExists if_exists, Deadline deadline);
+
+  // Ends an unfinished Create with CANCELLED; otherwise reports how it ended.
+  Outcome CancelCreate(uint64_t table_id, Deadline deadline);
+
+  Outcome Drop(uint64_t table_id, Deadline deadline);
+
+  // Makes all these staged tables visible, or none, and ends a restore.
+  Outcome Commit(const std::vector<uint64_t>& table_ids, IfExists if_exists, Deadline deadline);
+
+  // The committed tables, except those with these names.
+  std::vector<TableEntry> CommittedExcept(const std::vector<std::string>& names) const;
+
+  // Gives the clients of the pending and the staged tables their full time again. It is for a
+  // catalog that was taken over, which does not say when they were last heard from.
+  void RestartTimers();
+
+  // These drop tables whose clients have fallen silent, and leave the publishing to the caller.
+  void DropExpiredPending();
+  void DropExpiredStaged();
+
+ private:
+  // The result of creating `table`, if that needs nothing to be built.
+  std::optional<absl::Status> ResultWithoutBuilding(const TableEntry& table,
+                                                    IfExists if_exists) const;
+  Outcome BuildPending(Deadline deadline);
+  // Takes the pending table out of that state. Returns the result for its client.
+  absl::Status FinishPending(const absl::Status& built);
+  void AbandonPending();
+  absl::Status Unstage(const std::vector<uint64_t>& table_ids, IfExists if_exists);
+
+  Catalog& catalog_;
+  CatalogPublisher& publisher_;
+  RecentResults& results_;
+  StagingLeases& leases_;
+  const absl::Duration abandon_after_;
+
+  Deadline pending_expiry_ = {};
+  uint64_t pending_progress_ = 0;  // As the shards last reported it.
+};
+
+}  // namespace embank
