@@ -7,7 +7,6 @@
 #include <absl/status/statusor.h>
 
 #include "common/model/catalog.h"
-#include "server/cluster/gate.h"
 #include "server/moves/receiver.h"
 #include "server/moves/sender.h"
 #include "server/storage/table_builder.h"

@@ -53,10 +53,9 @@ absl::StatusOr<std::shared_ptr<const Holdings>> Shard::HoldingsOf(uint64_t gener
 }
 
 absl::StatusOr<Shard::Visit> Shard::Enter(uint64_t generation, Purpose purpose) {
-  if (purpose == Purpose::kWrite) std::this_thread::sleep_for(gate_.write_delay.load());
-  Visit visit{std::shared_lock(gate_.lock), nullptr};
+  if (purpose == Purpose::kWrite) committer_.WaitIfSlowed();
+  Visit visit{gate_.Enter(), nullptr};
   EMBANK_ASSIGN_OR_RETURN(visit.holdings, HoldingsOf(generation));
-  visit.snapshot = visit.holdings.get();
   return visit;
 }
 
@@ -81,7 +80,7 @@ ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
                      .tables = {},
                      .failure = std::string(CheckDevice().message()),
                      .checkpoint = options_.checkpoint};
-  ReaderLock partitions(gate_.lock);  // So that the rows are those of the layout.
+  const Gate::Pass pass = gate_.Enter();  // So that the rows are those of the layout.
   MutexLock lock(mutex_);
   const std::shared_ptr<const Holdings> current = membership_.holdings();
   if (!current) {
@@ -164,7 +163,7 @@ absl::Status Shard::Adopt(const Catalog& catalog) {
   }
   const std::shared_ptr<Sender> sender = next.sender;
   Install(std::move(next));
-  if (is_restore) gate_.rounds.CancelAll(absl::AbortedError("a checkpoint is being restored"));
+  if (is_restore) rounds_.CancelAll(absl::AbortedError("a checkpoint is being restored"));
   if (sender) sender->Start();
   return absl::OkStatus();
 }
@@ -196,7 +195,7 @@ void Shard::PrepareMove(Holdings& holdings, uint32_t member) {
   if (!catalog.move) return;
   const uint32_t partition = catalog.move->partition;
   if (catalog.move->to == member)
-    holdings.receiver = std::make_shared<Receiver>(gate_, partition, holdings.tables);
+    holdings.receiver = std::make_shared<Receiver>(move_context(), partition, holdings.tables);
   if (catalog.layout.OwnerOf(partition) == member) {
     holdings.sender =
         std::make_shared<Sender>(move_context(), catalog, holdings.tables, Sender::Stage::kCopying);

@@ -13,11 +13,14 @@
 #include "common/model/outcome.h"
 #include "common/threads/deadline.h"
 #include "common/threads/mutex.h"
-#include "server/cluster/gate.h"
 #include "server/cluster/holdings.h"
 #include "server/cluster/membership.h"
 #include "server/cluster/phase.h"
+#include "server/groups/rounds.h"
+#include "server/moves/move_context.h"
 #include "server/net/peers.h"
+#include "server/storage/gate.h"
+#include "server/writes/committer.h"
 
 namespace embank {
 
@@ -47,9 +50,8 @@ class Shard {
 
   // While it lasts, the shard serves the same partitions.
   struct Visit {
-    std::shared_lock<FairSharedMutex> lock;
+    Gate::Pass pass;
     std::shared_ptr<const Holdings> holdings;
-    const Holdings* snapshot = nullptr;
   };
 
   explicit Shard(ShardOptions options);
@@ -72,11 +74,18 @@ class Shard {
   // HoldingsOf, for a call on rows. A thread has one visit at a time.
   absl::StatusOr<Visit> Enter(uint64_t generation, Purpose purpose);
 
-  Rounds& rounds() { return gate_.rounds; }
-  const MoveCounts& moves() const { return gate_.moves; }
+  Committer& committer() { return committer_; }
+  Rounds& rounds() { return rounds_; }
+  const MoveCounts& moves() const { return move_counts_; }
   TableMemory memory() { return {*options_.device, budget_, options_.available_memory}; }
-  Sender::Context move_context() {
-    return {gate_, *options_.peers, *options_.device, options_.move_patience};
+  MoveContext move_context() {
+    return {gate_,
+            committer_,
+            rounds_,
+            move_counts_,
+            options_.peers,
+            *options_.device,
+            options_.move_patience};
   }
 
   // DATA_LOSS if the device has failed. Ask after using a table, and before believing the result.
@@ -136,6 +145,9 @@ class Shard {
   const uint64_t instance_;
   MemoryBudget budget_;
   mutable Gate gate_;
+  Committer committer_;
+  Rounds rounds_{committer_};
+  MoveCounts move_counts_;
   mutable std::once_flag failure_logged_;
 
   Mutex change_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);  // Held for a whole Claim or Adopt.

@@ -1,133 +1,179 @@
 #include "server/groups/rounds.h"
 
 #include <algorithm>
-#include <iterator>
+#include <memory>
 #include <set>
+#include <vector>
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
 
-#include "common/base/buffer.h"
 #include "common/base/exhaustion.h"
-#include "common/base/portable.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
-#include "common/rows/merged_rows.h"
 
 namespace embank {
 namespace {
 
-using Item = GroupPart::Item;
-using Partitions = std::vector<uint32_t>;
-
-bool InSameRound(const Item& a, const Item& b) { return a.table == b.table && a.round == b.round; }
-
-Partitions Without(const Partitions& all, const Partitions& some) {
-  Partitions rest;
-  std::set_difference(all.begin(), all.end(), some.begin(), some.end(), std::back_inserter(rest));
-  return rest;
+bool InSameRound(const GroupPart::Item& a, const GroupPart::Item& b) {
+  return a.table == b.table && a.round == b.round;
 }
 
-// Those of `wanted` that none of a rank's items covers.
-Partitions Uncovered(Partitions wanted, const std::vector<Item*>& items) {
-  for (const Item* item : items) wanted = Without(wanted, item->open);
-  return wanted;
-}
-
-// Applies a round to `partitions`, which every rank has covered.
-absl::Status Apply(const GroupRank& group, const std::vector<std::vector<Item*>>& round,
-                   const Partitions& partitions) {
-  const Item& first = *round[0][0];
-  StoredTable& table = *first.table;
-  const Partitioner partitioner = table.partitioner();
-  std::vector<int64_t> ids;
-  std::vector<const std::byte*> rows;
-  int64_t step = 0;
-  for (const std::vector<Item*>& items : round) {
-    // A repeated call may have brought a partition twice.
-    std::vector<const Item*> source(partitioner.partitions());
-    for (const Item* item : items) {
-      for (uint32_t partition : item->open) {
-        if (std::binary_search(partitions.begin(), partitions.end(), partition))
-          source[partition] = item;
-      }
-    }
-    for (const Item* item : items) {
-      step = std::max(step, item->step);
-      for (size_t i = 0; i < item->ids.size(); ++i) {
-        if (source[partitioner.Partition(item->ids[i])] != item) continue;
-        ids.push_back(item->ids[i]);
-        rows.push_back(item->gradients[i]);
-      }
-    }
-  }
-
-  const Deduped deduped = Dedup(ids);
-  const std::vector<float> scales(group.mean ? ids.size() : 0,
-                                  1 / static_cast<float>(group.world_size));
-  Buffer sums;
-  EMBANK_RETURN_IF_ERROR(MergeInPlace(deduped, scales, table.spec().dim, Merge::kSum, rows, sums));
-  EMBANK_ASSIGN_OR_RETURN(StoredTable::Selection selection, table.Select(deduped.ids));
-  const WriteId id{group.writer(), first.round};
-  StoredTable::PreparedWrite write;
-  EMBANK_RETURN_IF_ERROR(table.PrepareUpdate(std::move(selection), step, id, write));
-  // Whose gradients these were, to tell a repeat from another client's round of the same number.
-  for (const std::vector<Item*>& items : round) {
-    for (const Item* item : items)
-      table.MarkWritten(Without(item->open, Without(item->open, partitions)),
-                        {item->token, first.round});
-  }
-  table.Update(write, rows, first.lr);
-  table.MarkWritten(partitions, id);
-  return absl::OkStatus();
-}
-
-// Applies the round wherever `arrived` has completed it.
-absl::Status Advance(const GroupRank& group, const std::vector<std::vector<Item*>>& round,
-                     const Item& arrived) {
-  if (std::any_of(round.begin(), round.end(), [](const auto& items) { return items.empty(); }))
-    return absl::OkStatus();
-  Partitions ready = arrived.open;
-  for (const std::vector<Item*>& items : round) ready = Without(ready, Uncovered(ready, items));
-  if (ready.empty()) return absl::OkStatus();
-  EMBANK_RETURN_IF_ERROR(Apply(group, round, ready));
-  for (const std::vector<Item*>& items : round) {
-    for (Item* item : items) item->open = Without(item->open, ready);
-  }
-  return absl::OkStatus();
-}
-
-absl::Status Replaced(const GroupRank& rank) {
+absl::Status RankWasTaken(const GroupRank& rank) {
   return absl::InvalidArgumentError(
       absl::StrCat("another client has joined group ", Quote(rank.group), " as rank ", rank.rank));
 }
 
 }  // namespace
 
-uint64_t GroupRank::writer() const {
-  uint64_t hash = 0;
-  for (const char letter : group) hash = SplitMix64(hash ^ static_cast<uint8_t>(letter));
-  return hash | 1;
+bool Rounds::CommittingRound::Concerns(const GroupPart& part) const {
+  return std::any_of(part.items.begin(), part.items.end(), [&](const GroupPart::Item& item) {
+    return item.table.get() == table && item.round <= marks.round &&
+           part.from.writer() == marks.group.id;
+  });
 }
 
 Rounds::~Rounds() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   stopping_ = true;
-  wake_.notify_all();
-  lock.unlock();
-  if (timer_.joinable()) timer_.join();
+  wake_timer_.NotifyAll();
+  std::thread timer = std::move(timer_);
+  lock.Unlock();
+  if (timer.joinable()) timer.join();
 }
 
-void Rounds::Answer(const absl::Status& status, absl::FunctionRef<bool(const GroupPart&)> which) {
-  std::list<GroupPart> chosen;
-  for (auto part = waiting_.begin(); part != waiting_.end();) {
-    if (const auto one = part++; which(*one)) chosen.splice(chosen.end(), waiting_, one);
+void Rounds::Add(GroupPart part, Gate::Pass pass) {
+  Write write{std::move(pass)};
+  MutexLock lock(mutex_);
+  const GroupPart* const added = Admit(std::move(part));
+  if (added == nullptr) return;
+  const uint64_t commit = ++commits_;
+  const absl::Status status = CatchExhaustion("it", [&] {
+    mutex_.AssumeHeld();
+    return CollectRounds(*added, commit, write);
+  });
+  if (!status.ok()) FailRound(status, *added);
+  Decide(absl::OkStatus(), [](const GroupPart& one) {
+    return std::all_of(one.items.begin(), one.items.end(),
+                       [](const GroupPart::Item& item) { return item.open.empty(); });
+  });
+  lock.Unlock();
+  if (write.changes.empty()) return;
+  committer_.Commit(std::move(write),
+                    [this, commit](const auto& effects) { EndCommit(commit, effects.status()); });
+}
+
+GroupPart* Rounds::Admit(GroupPart part) {
+  const auto refuse = [&] {
+    part.answer(RankWasTaken(part.from));
+    return nullptr;
+  };
+  Tokens& tokens = tokens_[{part.from.group, part.from.rank}];
+  if (part.from.token == tokens.revoked) return refuse();
+  const uint64_t writer = part.from.writer();
+  for (GroupPart::Item& item : part.items) {
+    item.token = part.from.token;
+    for (uint32_t partition : part.partitions) {
+      if (!IsMarked(item, writer, partition)) {
+        item.open.push_back(partition);
+      } else if (!IsMarked(item, item.token, partition)) {
+        return refuse();
+      }
+    }
   }
-  for (const GroupPart& part : chosen) part.answer(status);
+  tokens.current = part.from.token;
+  if (!timer_.joinable()) timer_ = std::thread([this] { ExpireUntilStopped(); });
+  if (part.deadline < next_expiry_) wake_timer_.NotifyAll();
+
+  waiting_.push_back({std::move(part)});
+  GroupPart* const added = &waiting_.back().part;
+  const bool has_ended = added->has_ended();
+  Decide(absl::CancelledError(),
+         [&](const GroupPart& one) { return &one == added ? has_ended : one.has_ended(); });
+  return has_ended ? nullptr : added;
+}
+
+bool Rounds::IsMarked(const GroupPart::Item& item, uint64_t writer, uint32_t partition) const {
+  for (const CommittingRound& round : committing_) {
+    if (round.table == item.table.get() && round.marks.round >= item.round &&
+        round.marks.Has(writer, partition))
+      return true;
+  }
+  return item.table->stripes().LastSequence(writer, partition) >= item.round;
+}
+
+absl::StatusOr<Round> Rounds::Gather(const GroupRank& from, const GroupPart::Item& item) {
+  Round round(from.world_size);
+  for (Call& call : waiting_) {
+    const GroupRank& rank = call.part.from;
+    if (rank.group != from.group) continue;
+    for (GroupPart::Item& other : call.part.items) {
+      if (!InSameRound(item, other)) continue;
+      if (rank.world_size != from.world_size || rank.mean != from.mean || other.lr != item.lr) {
+        return absl::InvalidArgumentError(
+            absl::StrCat("ranks ", rank.rank, " and ", from.rank, " of group ", Quote(from.group),
+                         " differ in world_size, reduce or the learning rate"));
+      }
+      round.Add(rank.rank, other);
+    }
+  }
+  return round;
+}
+
+absl::Status Rounds::CollectRounds(const GroupPart& part, uint64_t commit, Write& write) {
+  write.changes.reserve(part.items.size());
+  for (const GroupPart::Item& item : part.items) {
+    EMBANK_ASSIGN_OR_RETURN(Round round, Gather(part.from, item));
+    const std::vector<uint32_t> complete = round.Complete(item.open);
+    if (complete.empty()) continue;
+    absl::StatusOr<std::unique_ptr<RoundUpdate>> update = round.Combine(part.from, complete);
+    EMBANK_RETURN_IF_ERROR(AboutTable(item.table->spec().name, update.status()));
+    committing_.push_back({commit, item.table.get(), (*update)->marks()});
+    // Nothing below throws, so a round that is listed as committing is in the write.
+    write.row_bytes += (*update)->size() * item.table->spec().dim * sizeof(float);
+    write.changes.push_back(*std::move(update));
+    round.Close(complete);
+  }
+  return absl::OkStatus();
+}
+
+void Rounds::EndCommit(uint64_t commit, const absl::Status& status) {
+  MutexLock lock(mutex_);
+  for (const CommittingRound& round : committing_) {
+    if (status.ok() || round.commit != commit) continue;
+    Decide(status, [&](const GroupPart& part) { return round.Concerns(part); });
+    for (Call& call : decided_) {
+      if (round.Concerns(call.part)) call.status.Update(status);
+    }
+  }
+  committing_.remove_if([&](const CommittingRound& round) { return round.commit == commit; });
+  SendAnswers();
+  commit_ended_.NotifyAll();
+}
+
+void Rounds::Decide(const absl::Status& status, absl::FunctionRef<bool(const GroupPart&)> which) {
+  for (auto next = waiting_.begin(); next != waiting_.end();) {
+    const auto call = next++;
+    if (!which(call->part)) continue;
+    call->status = status;
+    decided_.splice(decided_.end(), waiting_, call);
+  }
+  SendAnswers();
+}
+
+void Rounds::SendAnswers() {
+  std::list<Call> due;  // All are answered before any is freed, which takes time.
+  for (auto next = decided_.begin(); next != decided_.end();) {
+    const auto call = next++;
+    if (std::none_of(committing_.begin(), committing_.end(),
+                     [&](const CommittingRound& round) { return round.Concerns(call->part); }))
+      due.splice(due.end(), decided_, call);
+  }
+  for (const Call& call : due) call.part.answer(call.status);
 }
 
 void Rounds::FailRound(const absl::Status& status, const GroupPart& part) {
-  Answer(status, [&](const GroupPart& other) {
+  Decide(status, [&](const GroupPart& other) {
     return &other == &part ||
            (other.from.group == part.from.group &&
             std::find_first_of(other.items.begin(), other.items.end(), part.items.begin(),
@@ -135,100 +181,48 @@ void Rounds::FailRound(const absl::Status& status, const GroupPart& part) {
   });
 }
 
-absl::StatusOr<Rounds::Round> Rounds::Gather(const GroupRank& from, const Item& item) {
-  Round round(from.world_size);
-  for (GroupPart& part : waiting_) {
-    if (part.from.group != from.group) continue;
-    for (Item& other : part.items) {
-      if (!InSameRound(item, other)) continue;
-      if (part.from.world_size != from.world_size || part.from.mean != from.mean ||
-          other.lr != item.lr) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("ranks ", part.from.rank, " and ", from.rank, " of group ",
-                         Quote(from.group), " differ in world_size, reduce or the learning rate"));
-      }
-      round[part.from.rank].push_back(&other);
-    }
-  }
-  return round;
-}
-
-void Rounds::Add(GroupPart part) {
-  std::lock_guard lock(mutex_);
-  Tokens& tokens = tokens_[{part.from.group, part.from.rank}];
-  if (part.from.token == tokens.revoked) return part.answer(Replaced(part.from));
-  const uint64_t writer = part.from.writer();
-  for (Item& item : part.items) {
-    item.token = part.from.token;
-    for (uint32_t partition : part.partitions) {
-      if (item.table->LastSequence(writer, partition) < item.round) {
-        item.open.push_back(partition);
-      } else if (item.table->LastSequence(item.token, partition) < item.round) {
-        return part.answer(Replaced(part.from));
-      }
-    }
-  }
-  tokens.current = part.from.token;
-  if (!timer_.joinable()) timer_ = std::thread([this] { ExpireUntilStopped(); });
-  if (part.deadline < next_expiry_) wake_.notify_all();
-
-  const GroupPart* const added = &waiting_.emplace_back(std::move(part));
-  const bool has_ended = added->has_ended();
-  Answer(absl::CancelledError(),
-         [&](const GroupPart& one) { return &one == added ? has_ended : one.has_ended(); });
-  if (has_ended) return;
-  const absl::Status status = CatchExhaustion("it", [&] {
-    for (const Item& item : added->items) {
-      EMBANK_ASSIGN_OR_RETURN(const Round round, Gather(added->from, item));
-      EMBANK_RETURN_IF_ERROR(
-          AboutTable(item.table->spec().name, Advance(added->from, round, item)));
-    }
-    return absl::OkStatus();
-  });
-  if (!status.ok()) FailRound(status, *added);
-  Answer(absl::OkStatus(), [](const GroupPart& one) {
-    return std::all_of(one.items.begin(), one.items.end(),
-                       [](const Item& item) { return item.open.empty(); });
-  });
-}
-
 void Rounds::Join(const GroupRank& rank) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   Tokens& tokens = tokens_[{rank.group, rank.rank}];
-  if (rank.token == tokens.current || rank.token == tokens.revoked) return;
-  tokens = {rank.token, tokens.current};
-  Answer(Replaced(rank), [&](const GroupPart& part) {
-    return part.from.group == rank.group && part.from.rank == rank.rank;
-  });
+  if (rank.token != tokens.current && rank.token != tokens.revoked) {
+    tokens = {rank.token, tokens.current};
+    Decide(RankWasTaken(rank), [&](const GroupPart& part) {
+      return part.from.group == rank.group && part.from.rank == rank.rank;
+    });
+  }
+  const auto is_earlier = [writer = rank.writer(), last = commits_](const CommittingRound& round) {
+    return round.marks.group.id == writer && round.commit <= last;
+  };
+  while (std::any_of(committing_.begin(), committing_.end(), is_earlier))
+    commit_ended_.Wait(mutex_);
 }
 
 void Rounds::DropEnded() {
-  std::lock_guard lock(mutex_);
-  Answer(absl::CancelledError(), [](const GroupPart& part) { return part.has_ended(); });
+  MutexLock lock(mutex_);
+  Decide(absl::CancelledError(), [](const GroupPart& part) { return part.has_ended(); });
 }
 
 void Rounds::Cancel(uint32_t partition) {
-  std::lock_guard lock(mutex_);
-  Answer(absl::FailedPreconditionError(absl::StrCat("partition ", partition, " is moving")),
+  const auto waits_for_it = [&](const GroupPart::Item& item) {
+    return std::binary_search(item.open.begin(), item.open.end(), partition);
+  };
+  MutexLock lock(mutex_);
+  Decide(absl::FailedPreconditionError(absl::StrCat("partition ", partition, " is moving")),
          [&](const GroupPart& part) {
-           return std::any_of(part.items.begin(), part.items.end(), [&](const Item& item) {
-             return std::binary_search(item.open.begin(), item.open.end(), partition);
-           });
+           return std::any_of(part.items.begin(), part.items.end(), waits_for_it);
          });
 }
 
 void Rounds::CancelAll(const absl::Status& status) {
-  std::lock_guard lock(mutex_);
-  Answer(status, [](const GroupPart& /*part*/) { return true; });
+  MutexLock lock(mutex_);
+  Decide(status, [](const GroupPart& /*part*/) { return true; });
 }
 
 absl::Status Rounds::WhoIsMissing(const GroupPart& part) {
   std::set<uint32_t> missing;
-  for (const Item& item : part.items) {
+  for (const GroupPart::Item& item : part.items) {
     EMBANK_ASSIGN_OR_RETURN(const Round round, Gather(part.from, item));
-    for (uint32_t rank = 0; rank < round.size(); ++rank) {
-      if (!Uncovered(item.open, round[rank]).empty()) missing.insert(rank);
-    }
+    for (uint32_t rank : round.MissingRanks(item.open)) missing.insert(rank);
   }
   return absl::DeadlineExceededError(
       absl::StrCat(missing.size() == 1 ? "rank " : "ranks ", absl::StrJoin(missing, ", "),
@@ -237,16 +231,21 @@ absl::Status Rounds::WhoIsMissing(const GroupPart& part) {
 
 // A whole round expires together, or the ranks that expire later would name those before them.
 void Rounds::ExpireUntilStopped() {
-  for (std::unique_lock lock(mutex_); !stopping_;) {
+  MutexLock lock(mutex_);
+  while (!stopping_) {
     const auto first = std::min_element(
         waiting_.begin(), waiting_.end(),
-        [](const GroupPart& a, const GroupPart& b) { return a.deadline < b.deadline; });
-    next_expiry_ = first == waiting_.end() ? After(kLongestWait) : first->deadline;
+        [](const Call& a, const Call& b) { return a.part.deadline < b.part.deadline; });
+    next_expiry_ = first == waiting_.end() ? After(kLongestWait) : first->part.deadline;
     if (Clock::now() < next_expiry_) {
-      wake_.wait_until(lock, Deadline(next_expiry_));
-    } else {
-      FailRound(CatchExhaustion("it", [&] { return WhoIsMissing(*first); }), *first);
+      wake_timer_.WaitUntil(mutex_, next_expiry_);
+      continue;
     }
+    const absl::Status late = CatchExhaustion("it", [&] {
+      mutex_.AssumeHeld();
+      return WhoIsMissing(first->part);
+    });
+    FailRound(late, first->part);
   }
 }
 

@@ -1,72 +1,50 @@
 // The steps of synchronous groups, on one shard.
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
-#include <functional>
 #include <list>
 #include <map>
-#include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
 #include <utility>
-#include <vector>
 
+#include <absl/base/thread_annotations.h>
 #include <absl/functional/function_ref.h>
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include "common/threads/deadline.h"
-#include "server/storage/stored_table.h"
+#include "common/threads/mutex.h"
+#include "server/groups/group_part.h"
+#include "server/groups/round.h"
+#include "server/storage/gate.h"
+#include "server/writes/committer.h"
 
 namespace embank {
 
-struct GroupRank {
-  std::string group;
-  uint32_t rank = 0;
-  uint32_t world_size = 0;
-  bool mean = false;
-  uint64_t token = 0;  // Drawn anew each time the rank joins.
-
-  uint64_t writer() const;  // The group's, in the marks.
-};
-
-// What one rank brings for some partitions.
-struct GroupPart {
-  struct Item {
-    std::shared_ptr<StoredTable> table;
-    uint64_t round = 0;
-    int64_t step = 0;
-    double lr = 0;
-    std::vector<int64_t> ids = {};
-    std::vector<const std::byte*> gradients = {};  // A finite row for each ID.
-    std::vector<uint32_t> open = {};  // The partitions that have yet to apply it. Rounds sets it.
-    uint64_t token = 0;               // Its rank's. Rounds sets this too.
-  };
-
-  GroupRank from;
-  std::vector<uint32_t> partitions;  // In order. They are served here, and hold all the IDs.
-  std::vector<Item> items;           // Each for another table.
-  Deadline deadline;
-  std::function<bool()> has_ended;  // Whether its call has.
-  // Called once, from any thread. It keeps the gradients alive, and must neither wait nor throw.
-  std::function<void(const absl::Status&)> answer;
-};
-
-// A partition applies a table's round once every rank has covered it, with their gradients combined
-// in the order of the ranks. Until then the parts wait, on no thread. Thread-safe.
+// A partition applies a table's round once every rank has brought a part for it, with their
+// gradients combined in the order of the ranks. Until then the parts wait, on no thread.
+// Thread-safe.
+//
+// A complete round goes to the committer, which may apply it later. Meanwhile no part of that round
+// is answered: the update still reads their gradients, and a repeat must not hear that the round is
+// done before it is.
 class Rounds {
  public:
+  // Every round that `committer` holds back must finish before this is destroyed.
+  explicit Rounds(Committer& committer) : committer_(committer) {}
   ~Rounds();
 
-  // The caller shares the gate's lock. If this throws, the part will not be answered.
-  void Add(GroupPart part);
+  // `pass` is the one under which the part was checked. If this throws, the part will not be
+  // answered.
+  void Add(GroupPart part, Gate::Pass pass);
 
-  // Shuts out the parts that this rank has sent under another token.
+  // Shuts out the parts that this rank has sent under another token. It waits for the group's
+  // rounds that are being committed, so that afterwards the tables say where the group has got to.
   void Join(const GroupRank& rank);
 
-  void DropEnded();
-  void Cancel(uint32_t partition);  // The parts that wait for it, because it is moving.
+  // These answer waiting parts with an error.
+  void DropEnded();                 // Those whose calls have ended.
+  void Cancel(uint32_t partition);  // Those that wait for it, because it is moving.
   void CancelAll(const absl::Status& status);
 
  private:
@@ -75,24 +53,58 @@ class Rounds {
     uint64_t revoked = 0;
   };
 
-  // For each rank, its items in one round.
-  using Round = std::vector<std::vector<GroupPart::Item*>>;
+  struct Call {
+    GroupPart part;
+    absl::Status status = {};  // Its answer, once that is decided.
+  };
 
-  // These need mutex_.
-  absl::StatusOr<Round> Gather(const GroupRank& from, const GroupPart::Item& item);
-  void Answer(const absl::Status& status, absl::FunctionRef<bool(const GroupPart&)> which);
-  void FailRound(const absl::Status& status, const GroupPart& part);
-  absl::Status WhoIsMissing(const GroupPart& part);
+  // A table's round that is with the committer.
+  struct CommittingRound {
+    uint64_t commit;  // The rounds of one write share a number.
+    const StoredTable* table;
+    RoundMarks marks;
 
+    bool Concerns(const GroupPart& part) const;
+  };
+
+  // Lets the part wait, or answers it and returns null.
+  GroupPart* Admit(GroupPart part) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Whether the partition has the writer's mark for the item's round, or is about to.
+  bool IsMarked(const GroupPart::Item& item, uint64_t writer, uint32_t partition) const
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::StatusOr<Round> Gather(const GroupRank& from, const GroupPart::Item& item)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Adds to `write` the rounds that `part` has completed, up to the first that fails.
+  absl::Status CollectRounds(const GroupPart& part, uint64_t commit, Write& write)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void EndCommit(uint64_t commit, const absl::Status& status) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Decides the answer of some waiting parts, and sends it as soon as no commit concerns them.
+  void Decide(const absl::Status& status, absl::FunctionRef<bool(const GroupPart&)> which)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void SendAnswers() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  // Fails `part`, and all that share a round with it.
+  void FailRound(const absl::Status& status, const GroupPart& part)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  absl::Status WhoIsMissing(const GroupPart& part) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void ExpireUntilStopped();
 
-  std::mutex mutex_;  // Guards all below, and is held while a round is applied.
-  std::list<GroupPart> waiting_;
-  std::map<std::pair<std::string, uint32_t>, Tokens> tokens_;  // By group and rank.
-  Deadline next_expiry_ = Deadline::max();
-  bool stopping_ = false;
-  std::condition_variable wake_;
-  std::thread timer_;  // Started with the first part.
+  Committer& committer_;
+
+  Mutex mutex_;
+  std::list<Call> waiting_ ABSL_GUARDED_BY(mutex_);  // For other ranks.
+  std::list<Call> decided_ ABSL_GUARDED_BY(mutex_);  // These wait only for a commit.
+  std::list<CommittingRound> committing_ ABSL_GUARDED_BY(mutex_);
+  uint64_t commits_ ABSL_GUARDED_BY(mutex_) = 0;
+  CondVar commit_ended_;
+  // By group and rank.
+  std::map<std::pair<std::string, uint32_t>, Tokens> tokens_ ABSL_GUARDED_BY(mutex_);
+
+  Deadline next_expiry_ ABSL_GUARDED_BY(mutex_) = Deadline::max();
+  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
+  CondVar wake_timer_;
+  std::thread timer_ ABSL_GUARDED_BY(mutex_);  // Started with the first part.
 };
 
 }  // namespace embank

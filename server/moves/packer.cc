@@ -7,6 +7,7 @@
 
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
+#include "server/moves/partition_transfer.h"
 
 namespace embank {
 namespace {
@@ -42,19 +43,21 @@ absl::Status Packer::Flush() { return shipment_.parcels.empty() ? absl::OkStatus
 
 absl::Status Packer::AddAllRows() {
   for (const auto& [id, table] : tables_) {
-    EMBANK_RETURN_IF_ERROR(Add(id, table->OpeningParcel(partition_)));
+    const PartitionTransfer transfer(*table, partition_);
+    EMBANK_RETURN_IF_ERROR(Add(id, transfer.OpeningParcel()));
     for (std::optional<uint64_t> cursor = 0; cursor;)
-      EMBANK_RETURN_IF_ERROR(Add(id, table->NextParcel(partition_, cursor, RowsPerParcel(*table))));
+      EMBANK_RETURN_IF_ERROR(Add(id, transfer.NextParcel(cursor, RowsPerParcel(*table))));
   }
   return absl::OkStatus();
 }
 
 absl::Status Packer::AddWrittenRows() {
   for (const auto& [id, table] : tables_) {
-    const std::vector<int64_t> written = table->TakeWritten(partition_);
+    PartitionTransfer transfer(*table, partition_);
+    const std::vector<int64_t> written = transfer.TakeWritten();
     for (std::span<const int64_t> rest = written; !rest.empty();) {
       const size_t count = std::min(rest.size(), RowsPerParcel(*table));
-      EMBANK_RETURN_IF_ERROR(Add(id, table->ParcelOf(partition_, rest.first(count))));
+      EMBANK_RETURN_IF_ERROR(Add(id, transfer.ParcelOf(rest.first(count))));
       rest = rest.subspan(count);
     }
   }
@@ -63,7 +66,7 @@ absl::Status Packer::AddWrittenRows() {
 
 absl::Status Packer::Complete() {
   for (const auto& [id, table] : tables_) {
-    const std::vector<Mark> marks = table->MarksIn(partition_);
+    const std::vector<Mark> marks = PartitionTransfer(*table, partition_).CopyMarks();
     std::span<const Mark> rest = marks;
     do {
       const auto some = rest.first(std::min(rest.size(), kShipmentBytes / kMarkBytes));
@@ -78,7 +81,7 @@ absl::Status Packer::Complete() {
 size_t Packer::WrittenBytes() const {
   size_t bytes = 0;
   for (const auto& [id, table] : tables_)
-    bytes += table->CountWritten(partition_) * RowBytesOf(*table);
+    bytes += PartitionTransfer(*table, partition_).CountWritten() * RowBytesOf(*table);
   return bytes;
 }
 

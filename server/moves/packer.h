@@ -3,11 +3,12 @@
 #include <cstddef>
 #include <cstdint>
 #include <functional>
+#include <utility>
 
 #include <absl/status/status.h>
 
 #include "common/model/shipment.h"
-#include "server/cluster/gate.h"
+#include "server/storage/stored_table.h"
 
 namespace embank {
 

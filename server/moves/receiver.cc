@@ -3,6 +3,7 @@
 #include "common/base/exhaustion.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "server/moves/partition_transfer.h"
 
 namespace embank {
 
@@ -11,13 +12,14 @@ absl::Status Unpack(const Shipment& shipment, const Tables& tables) {
     const auto found = tables.find(parcel.table_id);
     if (found == tables.end()) return absl::InvalidArgumentError("a parcel is for no table");
     StoredTable& table = *found->second;
-    EMBANK_RETURN_IF_ERROR(AboutTable(table.spec().name, table.Unpack(shipment.partition, parcel)));
+    EMBANK_RETURN_IF_ERROR(
+        AboutTable(table.spec().name, PartitionTransfer(table, shipment.partition).Unpack(parcel)));
   }
   return absl::OkStatus();
 }
 
 absl::Status Receiver::Take(const Shipment& shipment) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   if (stage_ == Stage::kStopped) return failure_;
   if (shipment.sequence <= shipments_) return absl::OkStatus();
   if (shipment.partition != partition_ || stage_ == Stage::kActive)
@@ -35,28 +37,28 @@ absl::Status Receiver::Take(const Shipment& shipment) {
 }
 
 absl::Status Receiver::Activate() {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   if (stage_ == Stage::kActive) return absl::OkStatus();
   if (stage_ != Stage::kWhole)
     return absl::FailedPreconditionError("it has not staged the whole partition");
-  std::lock_guard alone(gate_.lock);
+  const Gate::Closed closed(context_.gate);
   for (const auto& [id, table] : tables_) {
     table->SetCounted(partition_, true);
     table->SetServed(partition_, true);
   }
   stage_ = Stage::kActive;
-  ++gate_.moves.received;
+  ++context_.counts.received;
   return absl::OkStatus();
 }
 
 void Receiver::Stop() {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   if (stage_ == Stage::kStaging || stage_ == Stage::kWhole) Discard();
 }
 
 void Receiver::Discard() {
   stage_ = Stage::kStopped;
-  for (const auto& [id, table] : tables_) table->Discard(partition_);
+  for (const auto& [id, table] : tables_) PartitionTransfer(*table, partition_).Discard();
 }
 
 }  // namespace embank

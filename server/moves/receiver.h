@@ -2,12 +2,15 @@
 
 #include <atomic>
 #include <cstdint>
-#include <mutex>
+#include <utility>
 
+#include <absl/base/thread_annotations.h>
 #include <absl/status/status.h>
 
 #include "common/model/shipment.h"
-#include "server/cluster/gate.h"
+#include "common/threads/mutex.h"
+#include "server/moves/move_context.h"
+#include "server/storage/stored_table.h"
 
 namespace embank {
 
@@ -20,9 +23,9 @@ class Receiver {
   enum class Stage { kStaging, kWhole, kActive, kStopped };
 
   // Only a restart begins with shipments, or at another stage than kStaging.
-  Receiver(Gate& gate, uint32_t partition, Tables tables, Stage stage = Stage::kStaging,
+  Receiver(MoveContext context, uint32_t partition, Tables tables, Stage stage = Stage::kStaging,
            uint64_t shipments = 0)
-      : gate_(gate),
+      : context_(context),
         partition_(partition),
         tables_(std::move(tables)),
         stage_(stage),
@@ -38,16 +41,18 @@ class Receiver {
   uint64_t shipments() const { return shipments_; }
 
  private:
-  void Discard();  // Needs mutex_.
+  void Discard() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
-  Gate& gate_;
+  const MoveContext context_;
   const uint32_t partition_;
   const Tables tables_;
 
-  std::mutex mutex_;  // Held for a whole call, and before the gate's lock.
+  Mutex mutex_;  // Held for a whole call, also while it closes the gate.
+  // These two change only under the lock, and can be read without it.
   std::atomic<Stage> stage_;
   std::atomic<uint64_t> shipments_;
-  absl::Status failure_ = absl::AbortedError("the move is over");  // Once it has stopped.
+  // What it answers once it has stopped.
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_) = absl::AbortedError("the move is over");
 };
 
 }  // namespace embank

@@ -10,25 +10,34 @@
 
 #include "common/base/exhaustion.h"
 #include "common/base/status_macros.h"
+#include "common/threads/retry.h"
+#include "server/moves/packer.h"
+#include "server/moves/partition_transfer.h"
 
 namespace embank {
 namespace {
 
 using std::chrono::milliseconds;
 
-// A pause is meant to take the first. At the second it is called off, and the next may take longer.
+// The partition is paused once what is left can be shipped in this time.
 constexpr absl::Duration kShortPause = absl::Milliseconds(20);
+// A pause that lasts this long is called off, and the next one may last twice as long.
 constexpr absl::Duration kLongestFirstPause = absl::Milliseconds(150);
 
 constexpr size_t kFewBytes = size_t{256} << 10;
 constexpr milliseconds kLongestWriteDelay{64};
 constexpr int kMostPasses = 24;
 
-absl::Status Stopped() { return absl::AbortedError("the sending shard stopped during the move"); }
+constexpr Pauses kShipPauses{absl::Milliseconds(2)};
+constexpr Pauses kActivatePauses{absl::Milliseconds(5)};
+
+absl::Status SenderStopped() {
+  return absl::AbortedError("the sending shard stopped during the move");
+}
 
 }  // namespace
 
-Sender::Sender(Context context, const Catalog& catalog, Tables tables, Stage stage)
+Sender::Sender(MoveContext context, const Catalog& catalog, Tables tables, Stage stage)
     : context_(context),
       move_(*catalog.move),
       generation_(catalog.layout.generation),
@@ -37,7 +46,7 @@ Sender::Sender(Context context, const Catalog& catalog, Tables tables, Stage sta
       tables_(std::move(tables)),
       longest_pause_(kLongestFirstPause),
       stage_(stage),
-      outcome_(stage == Stage::kAbandoned ? Outcome::Done(Stopped()) : Outcome()) {}
+      outcome_(stage == Stage::kAbandoned ? Outcome::Done(SenderStopped()) : Outcome()) {}
 
 void Sender::Start() {
   if (thread_.joinable() || Wait(Clock::now()).done) return;
@@ -51,15 +60,16 @@ void Sender::Stop() {
 }
 
 Outcome Sender::Wait(Deadline deadline) {
-  std::unique_lock lock(mutex_);
-  done_.wait_until(lock, deadline, [this] { return outcome_.done; });
+  MutexLock lock(mutex_);
+  while (!outcome_.done && done_.WaitUntil(mutex_, deadline)) {
+  }
   return outcome_;
 }
 
 void Sender::Report(const Outcome& outcome) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   outcome_ = outcome;
-  if (outcome.done) done_.notify_all();
+  if (outcome.done) done_.NotifyAll();
 }
 
 void Sender::Run() {
@@ -67,12 +77,12 @@ void Sender::Run() {
   if (stage_ == Stage::kCopying) {
     const absl::Status copied = CatchExhaustion("the sending shard", [this] { return Copy(); });
     Resume();
-    context_.gate.write_delay = milliseconds(0);
-    for (const auto& [id, table] : tables_) table->Watch(move_.partition, false);
+    context_.committer.set_delay(milliseconds(0));
+    SetWatched(false);
     if (!copied.ok()) {
       stage_ = Stage::kAbandoned;
-      ++context_.gate.moves.abandoned;
-      return Report(Outcome::Done(stopping_ ? Stopped() : copied));
+      ++context_.counts.abandoned;
+      return Report(Outcome::Done(stopping_ ? SenderStopped() : copied));
     }
   }
   const bool answered = Activate();
@@ -84,7 +94,7 @@ void Sender::Run() {
 }
 
 absl::Status Sender::Copy() {
-  for (const auto& [id, table] : tables_) table->Watch(move_.partition, true);
+  SetWatched(true);
   Packer packer(tables_, move_.partition, [this](Shipment& shipment) { return Send(shipment); });
   const Deadline started = Clock::now();
   EMBANK_RETURN_IF_ERROR(packer.AddAllRows());
@@ -103,8 +113,8 @@ absl::Status Sender::Copy() {
       continue;
     }
     if (written > before / 2) {
-      context_.gate.write_delay =
-          std::clamp(2 * context_.gate.write_delay.load(), milliseconds(2), kLongestWriteDelay);
+      context_.committer.set_delay(
+          std::clamp(2 * context_.committer.delay(), milliseconds(2), kLongestWriteDelay));
     }
     before = written;
     EMBANK_RETURN_IF_ERROR(packer.AddWrittenRows());
@@ -116,70 +126,76 @@ absl::Status Sender::Send(Shipment& shipment) {
   shipment.move = move_.number;
   shipment.sequence = ++sequence_;
   for (const Parcel& parcel : shipment.parcels)
-    context_.gate.moves.sent_bytes += static_cast<int64_t>(parcel.ids.size() * parcel.record_bytes);
-  const Deadline deadline = After(context_.patience);
+    context_.counts.sent_bytes += static_cast<int64_t>(parcel.ids.size() * parcel.record_bytes);
+  Retry retry(kShipPauses, context_.patience);
   while (!stopping_) {
     if (paused_until_ && Clock::now() >= *paused_until_) {
       Resume();
       longest_pause_ *= 2;
     }
-    absl::Status status =
-        context_.peers.Ship(receiver_, shipment, Until(paused_until_.value_or(deadline)));
+    absl::Status status = context_.peers->Ship(
+        receiver_, shipment, paused_until_ ? Until(*paused_until_) : retry.time_left());
     if (status.ok()) Report(Outcome::Waiting(status, sequence_));
-    if (!IsTransient(status) || Clock::now() >= deadline) return status;
-    std::this_thread::sleep_for(milliseconds(2));
+    if (!IsTransient(status) || !retry.Pause()) return status;
   }
-  return Stopped();
+  return SenderStopped();
+}
+
+void Sender::SetWatched(bool watched) {
+  for (const auto& [id, table] : tables_)
+    PartitionTransfer(*table, move_.partition).SetWatched(watched);
 }
 
 void Sender::Pause() {
-  std::lock_guard lock(context_.gate.lock);
+  const Gate::Closed closed(context_.gate);
   paused_until_ = After(std::min(longest_pause_, context_.patience));
   for (const auto& [id, table] : tables_) table->SetServed(move_.partition, false);
-  context_.gate.rounds.Cancel(move_.partition);
+  context_.rounds.Cancel(move_.partition);
 }
 
 void Sender::Resume() {
   if (!std::exchange(paused_until_, std::nullopt)) return;
-  std::lock_guard lock(context_.gate.lock);
+  const Gate::Closed closed(context_.gate);
   for (const auto& [id, table] : tables_) table->SetServed(move_.partition, true);
 }
 
 absl::Status Sender::GiveUp() {
   if (!context_.device.failure().empty())
     return absl::DataLossError("the sending shard's GPU has failed: " + context_.device.failure());
-  std::lock_guard lock(context_.gate.lock);
+  const Gate::Closed closed(context_.gate);
   for (const auto& [id, table] : tables_) table->SetCounted(move_.partition, false);
   paused_until_.reset();
   stage_ = Stage::kGivenUp;
-  ++context_.gate.moves.sent;
+  ++context_.counts.sent;
   return absl::OkStatus();
 }
 
 bool Sender::Activate() {
+  Retry retry(kActivatePauses, absl::InfiniteDuration());
   while (!stopping_) {
     const absl::Status status =
-        context_.peers.Activate(receiver_, generation_, move_.number, absl::Seconds(1));
+        context_.peers->Activate(receiver_, generation_, move_.number, absl::Seconds(1));
     if (status.ok()) return true;
-    // It may have taken writes first, so the copy here could be older than its own.
+    // The receiver may have taken writes before it lost the partition, so the copy here could be
+    // stale. It is not served again.
     if (absl::IsDataLoss(status)) {
       spdlog::error("partition {} is lost with its new owner: {}", move_.partition,
                     std::string(status.message()));
       return true;
     }
     Report(Outcome::Waiting(status, sequence_));
-    std::this_thread::sleep_for(milliseconds(5));
+    retry.Pause();
   }
   return false;
 }
 
 void Sender::Free() {
   for (const auto& [id, table] : tables_) {
-    table->Discard(move_.partition);
-    if (!move_.pack || !table->spec().grow) continue;
+    PartitionTransfer(*table, move_.partition).Discard();
+    if (!move_.pack || !table->index().can_add_rows()) continue;
     for (const uint32_t partition : own_partitions_) {
       if (stopping_) break;
-      table->Pack({&partition, 1});
+      table->Compact({&partition, 1});
       Report(Outcome::Waiting(absl::OkStatus(), ++sequence_));
     }
   }

@@ -1,18 +1,20 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
-#include <mutex>
 #include <optional>
 #include <thread>
+#include <vector>
+
+#include <absl/base/thread_annotations.h>
 
 #include "common/model/catalog.h"
 #include "common/model/outcome.h"
+#include "common/model/shipment.h"
 #include "common/threads/deadline.h"
-#include "server/cluster/gate.h"
-#include "server/cluster/peers.h"
-#include "server/moves/packer.h"
+#include "common/threads/mutex.h"
+#include "server/moves/move_context.h"
+#include "server/storage/stored_table.h"
 
 namespace embank {
 
@@ -24,17 +26,10 @@ namespace embank {
 // whatever happens, and the sender repeats "activate" until it is answered.
 class Sender {
  public:
-  struct Context {
-    Gate& gate;
-    Peers& peers;
-    Device& device;
-    absl::Duration patience;  // With a receiver that does not answer.
-  };
-
   enum class Stage { kCopying, kAbandoned, kGivenUp };
 
   // `catalog` has the move. Only a restart begins at another stage than kCopying.
-  Sender(Context context, const Catalog& catalog, Tables tables, Stage stage);
+  Sender(MoveContext context, const Catalog& catalog, Tables tables, Stage stage);
   ~Sender() { Stop(); }
 
   // One thread at a time calls these two. Stopping abandons the move, unless it is too late; it may
@@ -51,6 +46,7 @@ class Sender {
   void Run();
   absl::Status Copy();
   absl::Status Send(Shipment& shipment);
+  void SetWatched(bool watched);
   void Pause();
   void Resume();
   absl::Status GiveUp();
@@ -58,7 +54,7 @@ class Sender {
   void Free();
   void Report(const Outcome& outcome);
 
-  const Context context_;
+  const MoveContext context_;
   const Move move_;
   const uint64_t generation_;
   const Member receiver_;
@@ -72,9 +68,9 @@ class Sender {
 
   std::atomic<Stage> stage_;
   std::atomic<bool> stopping_ = false;
-  std::mutex mutex_;  // Guards outcome_.
-  std::condition_variable done_;
-  Outcome outcome_;
+  Mutex mutex_;
+  CondVar done_;
+  Outcome outcome_ ABSL_GUARDED_BY(mutex_);
   std::thread thread_;
 };
 

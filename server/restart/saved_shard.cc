@@ -57,9 +57,8 @@ void ResumeMove(const SavedShard& saved, uint32_t member, Shard& shard, Holdings
     Receiver::Stage stage =
         saved.shipments != 0 ? Receiver::Stage::kWhole : Receiver::Stage::kStaging;
     if (saved.moved) stage = Receiver::Stage::kActive;
-    holdings.receiver =
-        std::make_shared<Receiver>(shard.move_context().gate, catalog.move->partition,
-                                   holdings.tables, stage, saved.shipments);
+    holdings.receiver = std::make_shared<Receiver>(shard.move_context(), catalog.move->partition,
+                                                   holdings.tables, stage, saved.shipments);
   } else if (catalog.layout.OwnerOf(catalog.move->partition) == member) {
     // Beginning again would number new shipments as ones that the receiver has had.
     holdings.sender =

@@ -63,7 +63,7 @@ inline constexpr std::array kMethods = {
     Method{wire::kScan, AsHandler<HandleScan>, Executor::kInline, Need::kToken},
     Method{wire::kReadRecords, AsHandler<HandleReadRecords>, Executor::kInline},
     Method{wire::kWriteRecords, AsHandler<HandleWriteRecords>, Executor::kInline},
-    Method{wire::kUpdateTogether, AsHandler<BeginUpdateTogether>, Executor::kInline,
+    Method{wire::kUpdateTogether, AsHandler<HandleUpdateTogether>, Executor::kInline,
            Need::kTokenAndWritable, Shape::kGroup},
     Method{wire::kJoinGroup, AsHandler<HandleJoinGroup>, Executor::kInline},
     Method{wire::kEvict, AsHandler<HandleEvict>, Executor::kSlow},

@@ -14,6 +14,7 @@
 #include "common/sizing/sizing.h"
 #include "io/base/checksum.h"
 #include "io/checkpoint/reader.h"
+#include "server/writes/row_write.h"
 
 namespace embank {
 namespace {
@@ -58,11 +59,11 @@ absl::StatusOr<std::shared_ptr<StoredTable>> LoadTable(const io::CheckpointReade
     }
     if (saved.spec.grow && Dedup(ids).ids.size() != ids.size())
       return absl::DataLossError("the checkpoint has an ID twice");
-    EMBANK_ASSIGN_OR_RETURN(StoredTable::Selection selection, table->Select(ids));
-    StoredTable::PreparedWrite write;
+    EMBANK_ASSIGN_OR_RETURN(Selection selection, table->Select(ids));
     ++write_id.sequence;
-    EMBANK_RETURN_IF_ERROR(table->PrepareAssign(std::move(selection), 0, write_id, write));
-    table->WriteRecords(write, records);
+    RecordWrite write({table, write_id, std::move(selection), std::move(records)});
+    EMBANK_RETURN_IF_ERROR(write.Reserve());
+    write.Apply();
     return advance(block.rows) ? absl::OkStatus() : Stopped();
   }));
   return table;

@@ -1,51 +1,96 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 #include "common/model/partitioner.h"
-#include "server/kernels/device.h"
+#include "server/storage/row_index.h"
+#include "server/storage/table_memory.h"
 
 namespace embank {
 
-// The records of a dense table's partitions on one shard, found by arithmetic.
+// The records of a dense table's partitions on one shard, found by arithmetic. Every ID has one,
+// and nothing notes when it was written.
 //
 // Partitions lie end to end in blocks, because an allocation for each would waste up to a huge
 // page, or go without one, per partition. On the host a block can have holes, so it is as large as
 // can be. A GPU frees only whole blocks, so there they are small enough to be copied when one
 // leaves.
-class DenseIndex {
+class DenseIndex final : public RowIndex {
  public:
-  DenseIndex(Partitioner partitioner, int64_t rows, const RecordFormat& format, Device& device);
+  // Takes the memory for `partitions` of a table of `rows` rows, or fails with RESOURCE_EXHAUSTED.
+  // The records are not initialized.
+  static absl::StatusOr<std::unique_ptr<RowIndex>> Allocate(Partitioner partitioner, int64_t rows,
+                                                            std::span<const uint32_t> partitions,
+                                                            const RecordFormat& format,
+                                                            const TableMemory& memory,
+                                                            Reservation& reservation);
 
-  // Takes memory for the partitions' records, which are not initialized.
-  absl::Status Add(std::span<const uint32_t> partitions);
+  int64_t size() const override { return size_; }
+  void SetCounted(uint32_t partition, bool counted) override;
+
+  size_t Find(Keys keys, std::span<std::byte*> records) const override;
+  size_t FindForWrite(Keys keys, int64_t /*step*/, std::span<std::byte*> records) override {
+    return Find(keys, records);
+  }
+  std::optional<uint64_t> List(uint32_t partition, uint64_t cursor, size_t most,
+                               RowList& rows) const override;
+
+  std::vector<uint32_t> Steps(Keys /*keys*/) const override { return {}; }
+  void RestoreSteps(Keys /*keys*/, InRows /*whole_records*/) override {}
+
+  bool can_add_rows() const override { return false; }
+  absl::StatusOr<std::unique_ptr<NewRows>> Reserve(std::vector<uint32_t> /*partitions*/) override {
+    return absl::InternalError("a dense table has all its rows already");
+  }
+  void Remove(Keys /*keys*/, std::span<uint8_t> /*removed*/) override {}
+  size_t RemoveIdle(uint32_t /*partition*/, int64_t /*step*/, int64_t /*idle_steps*/,
+                    absl::FunctionRef<void(int64_t)> /*before*/) override {
+    return 0;
+  }
+  bool Compact(uint32_t /*partition*/, size_t& /*cursor*/) override { return false; }
+
+  Parcel OpeningParcel(uint32_t /*partition*/) const override { return {.opens = true}; }
+  bool Accepts(uint32_t partition, const Parcel& parcel) const override {
+    return parcel.opens || Has(partition);
+  }
+  absl::Status Import(uint32_t partition, const Parcel& parcel, FairSharedMutex& mutex) override;
+  void Discard(uint32_t partition, FairSharedMutex& mutex) override;
+
+ private:
+  DenseIndex(Partitioner partitioner, int64_t rows, const RecordFormat& format, TableMemory memory,
+             Reservation& reservation);
 
   bool Has(uint32_t partition) const { return blocks_[partition] != nullptr; }
-
-  // Frees a partition's memory. On a GPU that moves other partitions' records.
-  void Remove(uint32_t partition);
-
+  int64_t RowsIn(uint32_t partition) const { return partitioner_.RowsIn(partition, rows_); }
+  int64_t BytesOf(uint32_t partition) const {
+    return RowsIn(partition) * static_cast<int64_t>(format_.record_bytes);
+  }
   std::byte* Record(uint32_t partition, uint64_t slot) const {
     return starts_[partition] + slot * format_.record_bytes;
   }
 
- private:
-  size_t RowsIn(uint32_t partition) const { return partitioner_.RowsIn(partition, rows_); }
+  absl::Status AddBlocks(std::span<const uint32_t> partitions);
   absl::Status AddBlock(std::span<const uint32_t> partitions);
+  // On a GPU this moves the records of the block's other partitions.
+  void RemoveFromBlock(uint32_t partition);
   void Copy(std::byte* from, std::byte* to, size_t count);
 
   const Partitioner partitioner_;
   const int64_t rows_;
   const RecordFormat format_;
-  Device& device_;
+  const TableMemory memory_;
+  Reservation& reservation_;
   std::vector<std::shared_ptr<Device::Memory>> blocks_;  // By partition, as is the next.
   std::vector<std::byte*> starts_;
+  std::atomic<int64_t> size_ = 0;
 };
 
 }  // namespace embank

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <new>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -10,6 +11,7 @@
 #include "common/base/random_id.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/rows/dedup.h"
 #include "common/rows/merged_rows.h"
 
 namespace embank {
@@ -32,13 +34,81 @@ void ForEachRun(std::span<const uint32_t> partitions, Visit visit) {
 
 }  // namespace
 
+// Records from the pool, and places in the maps, for keys that are yet to be added.
+class GrowingIndex::SpareRecords final : public NewRows {
+ public:
+  explicit SpareRecords(GrowingIndex& index) : index_(index) {}
+  ~SpareRecords() override {
+    GiveUpPlaces();
+    index_.pool_.Give(numbers_);
+  }
+  SpareRecords(const SpareRecords&) = delete;
+  SpareRecords& operator=(const SpareRecords&) = delete;
+
+  // Makes sure that a key can be inserted in each of `partitions`, which are sorted, for as long as
+  // the caller holds their lock.
+  absl::Status Provide(std::span<const uint32_t> partitions) {
+    GiveUpPlaces();
+    if (numbers_.size() < partitions.size())
+      EMBANK_RETURN_IF_ERROR(index_.pool_.Take(partitions.size() - numbers_.size(), numbers_));
+    absl::Status status;
+    ForEachRun(partitions, [&](uint32_t partition, size_t count) {
+      KeyMap& map = index_.maps_[partition];
+      const size_t keys = index_.PlacesTaken(partition) + count;
+      if (status.ok() && !map.Holds(keys)) status = index_.Resize(map, keys);
+    });
+    return status;
+  }
+
+  // The same, but other writers cannot take the places in the maps before the next Provide.
+  absl::Status Reserve(std::vector<uint32_t> partitions) {
+    EMBANK_RETURN_IF_ERROR(Provide(partitions));
+    ForEachRun(partitions,
+               [&](uint32_t partition, size_t count) { index_.promised_[partition] += count; });
+    places_ = std::move(partitions);
+    return absl::OkStatus();
+  }
+
+  // Adds a key that has been provided for, and returns its uninitialized record.
+  std::byte* Insert(uint32_t partition, int64_t id, int64_t step) {
+    const uint32_t number = numbers_.back();
+    numbers_.pop_back();
+    index_.maps_[partition].Insert({id, number, static_cast<uint32_t>(step)});
+    index_.Count(partition, 1);
+    return index_.pool_.Address(number);
+  }
+
+  absl::Status Add(Keys keys, int64_t step, std::span<std::byte*> records) override {
+    std::vector<uint32_t> sorted(keys.partitions.begin(), keys.partitions.end());
+    std::sort(sorted.begin(), sorted.end());
+    EMBANK_RETURN_IF_ERROR(Provide(sorted));
+    for (size_t i = 0; i < records.size(); ++i)
+      records[i] = Insert(keys.partitions[i], keys.ids[i], step);
+    return absl::OkStatus();
+  }
+
+  // The records' numbers in the pool. Whichever are here at the end go back to it.
+  std::vector<uint32_t>& numbers() { return numbers_; }
+
+ private:
+  void GiveUpPlaces() {
+    ForEachRun(places_,
+               [&](uint32_t partition, size_t count) { index_.promised_[partition] -= count; });
+    places_.clear();
+  }
+
+  GrowingIndex& index_;
+  std::vector<uint32_t> numbers_;
+  std::vector<uint32_t> places_;  // The partition of each.
+};
+
 GrowingIndex::GrowingIndex(uint32_t partitions, const RecordFormat& format,
                            const TableMemory& memory, Reservation& reservation)
     : format_(format),
       memory_(memory),
       reservation_(reservation),
       pool_(format.record_bytes, memory, reservation),
-      reserved_(partitions),
+      promised_(partitions),
       counted_(partitions, 1) {
   maps_.reserve(partitions);
   const uint64_t salt = RandomId();
@@ -67,22 +137,32 @@ void GrowingIndex::Probe(Keys keys, Visit visit) const {
   }
 }
 
-void GrowingIndex::Find(Keys keys, std::span<std::byte*> records) const {
+size_t GrowingIndex::Find(Keys keys, std::span<std::byte*> records) const {
+  size_t missing = 0;
   Probe(keys, [&](size_t i, const KeyMap::Entry* entry) {
     records[i] = entry == nullptr ? nullptr : pool_.Address(entry->record);
+    missing += entry == nullptr ? 1 : 0;
   });
+  return missing;
 }
 
-void GrowingIndex::Touch(Keys keys, int64_t step, std::span<std::byte*> records) {
+size_t GrowingIndex::FindForWrite(Keys keys, int64_t step, std::span<std::byte*> records) {
+  size_t missing = 0;
   Probe(keys, [&](size_t i, KeyMap::Entry* entry) {
     records[i] = entry == nullptr ? nullptr : pool_.Address(entry->record);
+    missing += entry == nullptr ? 1 : 0;
     if (entry != nullptr && Age(*entry, step) > 0) entry->step = static_cast<uint32_t>(step);
   });
+  return missing;
 }
 
-void GrowingIndex::SetSteps(Keys keys, std::span<const uint32_t> steps) {
+uint32_t GrowingIndex::StepOf(const std::byte* whole_record) const {
+  return Load<uint32_t>(whole_record + format_.record_bytes, 0);
+}
+
+void GrowingIndex::RestoreSteps(Keys keys, InRows whole_records) {
   Probe(keys, [&](size_t i, KeyMap::Entry* entry) {
-    if (entry != nullptr) entry->step = steps[i];
+    if (entry != nullptr) entry->step = StepOf(whole_records[i]);
   });
 }
 
@@ -93,30 +173,64 @@ std::vector<uint32_t> GrowingIndex::Steps(Keys keys) const {
 }
 
 void GrowingIndex::SetCounted(uint32_t partition, bool counted) {
-  const auto rows = static_cast<int64_t>(SizeOf(partition));
+  const auto rows = static_cast<int64_t>(maps_[partition].size());
   Count(partition, -rows);
   counted_[partition] = counted ? 1 : 0;
   Count(partition, rows);
 }
 
-absl::Status GrowingIndex::Open(uint32_t partition, uint64_t salt, size_t rows) {
-  Free(std::exchange(maps_[partition], KeyMap(salt)));
-  return Resize(maps_[partition], rows);
+// The new owner hashes with the same salt, which keeps the cursors of scans good.
+Parcel GrowingIndex::OpeningParcel(uint32_t partition) const {
+  const KeyMap& map = maps_[partition];
+  return {.opens = true, .expected_rows = static_cast<int64_t>(map.size()), .salt = map.salt()};
 }
 
-KeyMap GrowingIndex::Detach(uint32_t partition) {
-  return std::exchange(maps_[partition], KeyMap(SaltOf(partition)));
+bool GrowingIndex::Accepts(uint32_t /*partition*/, const Parcel& parcel) const {
+  return Dedup(parcel.ids).ids.size() == parcel.ids.size();
 }
 
-void GrowingIndex::Free(const KeyMap& detached) {
+absl::Status GrowingIndex::Import(uint32_t partition, const Parcel& parcel,
+                                  FairSharedMutex& mutex) {
+  const std::vector<uint32_t> partitions(parcel.ids.size(), partition);
+  const Keys keys{parcel.ids, partitions};
+  std::vector<std::byte*> records(parcel.ids.size());
+  std::vector<uint32_t> steps(parcel.ids.size());
+  for (size_t i = 0; i < steps.size(); ++i) steps[i] = StepOf(parcel.records[i]);
+
+  MutexLock lock(mutex);
+  if (parcel.opens) {
+    SetCounted(partition, false);
+    Free(std::exchange(maps_[partition], KeyMap(parcel.salt)));
+    EMBANK_RETURN_IF_ERROR(Resize(maps_[partition], parcel.expected_rows));
+  }
+  for (int64_t id : parcel.removed_ids) RemoveKey(partition, id);
+  const size_t missing = Find(keys, records);
+  SpareRecords spare(*this);
+  EMBANK_RETURN_IF_ERROR(spare.Provide(std::span(partitions).first(missing)));
+  for (size_t i = 0; i < records.size(); ++i) {
+    if (records[i] == nullptr) records[i] = spare.Insert(partition, parcel.ids[i], steps[i]);
+  }
+  if (missing < records.size()) RestoreSteps(keys, parcel.records);
+  memory_.device.Write(format_, records, parcel.records);
+  return absl::OkStatus();
+}
+
+void GrowingIndex::Discard(uint32_t partition, FairSharedMutex& mutex) {
+  MutexLock lock(mutex);
+  const KeyMap old = std::exchange(maps_[partition], KeyMap(maps_[partition].salt()));
+  lock.Unlock();
+  Free(old);
+}
+
+void GrowingIndex::Free(const KeyMap& map) {
   std::array<uint32_t, 1024> numbers{};  // A few at a time, because writers wait for the pool.
   size_t count = 0;
-  for (const KeyMap::Entry& entry : detached.entries()) {
+  for (const KeyMap::Entry& entry : map.entries()) {
     if (entry.record != 0) numbers[count++] = entry.record;
     if (count == numbers.size()) pool_.Give({numbers.data(), std::exchange(count, 0)});
   }
   pool_.Give({numbers.data(), count});
-  reservation_.Shrink(static_cast<int64_t>(detached.bytes()));
+  reservation_.Shrink(static_cast<int64_t>(map.bytes()));
 }
 
 absl::Status GrowingIndex::Resize(KeyMap& map, size_t keys) {
@@ -145,42 +259,19 @@ absl::Status GrowingIndex::Resize(KeyMap& map, size_t keys) {
   return absl::OkStatus();
 }
 
-void GrowingIndex::Room::GiveUpPlaces() {
-  ForEachRun(places_,
-             [&](uint32_t partition, size_t count) { index_->reserved_[partition] -= count; });
-  places_.clear();
+absl::StatusOr<std::unique_ptr<NewRows>> GrowingIndex::Reserve(std::vector<uint32_t> partitions) {
+  std::sort(partitions.begin(), partitions.end());
+  auto spare = std::make_unique<SpareRecords>(*this);
+  EMBANK_RETURN_IF_ERROR(spare->Reserve(std::move(partitions)));
+  return spare;
 }
 
-absl::Status GrowingIndex::Reserve(std::vector<uint32_t> partitions, Room& room) {
-  EMBANK_RETURN_IF_ERROR(MakeRoom(partitions, room));
-  ForEachRun(partitions, [&](uint32_t partition, size_t count) { reserved_[partition] += count; });
-  room.places_ = std::move(partitions);
-  return absl::OkStatus();
+void GrowingIndex::Remove(Keys keys, std::span<uint8_t> removed) {
+  for (size_t i = 0; i < removed.size(); ++i)
+    removed[i] = RemoveKey(keys.partitions[i], keys.ids[i]) ? 1 : 0;
 }
 
-absl::Status GrowingIndex::MakeRoom(std::span<const uint32_t> partitions, Room& room) {
-  room.index_ = this;
-  room.GiveUpPlaces();
-  if (room.numbers_.size() < partitions.size()) {
-    EMBANK_RETURN_IF_ERROR(pool_.Take(partitions.size() - room.numbers_.size(), room.numbers_));
-  }
-  absl::Status status;
-  ForEachRun(partitions, [&](uint32_t partition, size_t count) {
-    const size_t keys = PlacesTaken(partition) + count;
-    if (status.ok() && !maps_[partition].Holds(keys)) status = Resize(maps_[partition], keys);
-  });
-  return status;
-}
-
-std::byte* GrowingIndex::Add(uint32_t partition, int64_t id, int64_t step, Room& room) {
-  const uint32_t number = room.numbers_.back();
-  room.numbers_.pop_back();
-  maps_[partition].Insert({id, number, static_cast<uint32_t>(step)});
-  Count(partition, 1);
-  return pool_.Address(number);
-}
-
-bool GrowingIndex::Remove(uint32_t partition, int64_t id) {
+bool GrowingIndex::RemoveKey(uint32_t partition, int64_t id) {
   KeyMap& map = maps_[partition];
   KeyMap::Entry* const entry = map.Find(id, map.Home(map.Hash(id)));
   if (entry == nullptr) return false;
@@ -208,7 +299,7 @@ size_t GrowingIndex::RemoveIdle(uint32_t partition, int64_t step, int64_t idle_s
   return numbers.size();
 }
 
-bool GrowingIndex::Pack(uint32_t partition, size_t& cursor) {
+bool GrowingIndex::Compact(uint32_t partition, size_t& cursor) {
   KeyMap& map = maps_[partition];
   const size_t keys = PlacesTaken(partition);
   if (cursor == 0 && 2 * map.BytesFor(keys) <= map.bytes() && map.bytes() > 0)
@@ -226,15 +317,14 @@ bool GrowingIndex::Pack(uint32_t partition, size_t& cursor) {
   std::vector<std::byte*> records(block);
   for (size_t i = 0; i < block; ++i) rows[i] = staged.get() + i * format_.record_bytes;
   for (std::span<KeyMap::Entry*> rest = beyond; !rest.empty();) {
-    Room room;
-    room.index_ = this;
-    pool_.TakeUpTo(limit, std::min(block, rest.size()), room.numbers_);
-    const size_t count = room.numbers_.size();
+    SpareRecords spare(*this);
+    pool_.TakeUpTo(limit, std::min(block, rest.size()), spare.numbers());
+    const size_t count = spare.numbers().size();
     if (count == 0) return false;
     for (size_t i = 0; i < count; ++i) records[i] = pool_.Address(rest[i]->record);
     memory_.device.Read(format_, {records.data(), count}, {rows.data(), count});
     for (size_t i = 0; i < count; ++i) {
-      std::swap(rest[i]->record, room.numbers_[i]);
+      std::swap(rest[i]->record, spare.numbers()[i]);
       records[i] = pool_.Address(rest[i]->record);
     }
     memory_.device.Write(format_, {records.data(), count}, {rows.data(), count});
@@ -243,16 +333,14 @@ bool GrowingIndex::Pack(uint32_t partition, size_t& cursor) {
   return cursor < map.entries().size();
 }
 
-std::optional<uint64_t> GrowingIndex::Scan(uint32_t partition, uint64_t cursor, size_t most,
-                                           std::vector<int64_t>& ids,
-                                           std::vector<std::byte*>& records,
-                                           std::vector<uint32_t>& steps) const {
+std::optional<uint64_t> GrowingIndex::List(uint32_t partition, uint64_t cursor, size_t most,
+                                           RowList& rows) const {
   const KeyMap& map = maps_[partition];
   const std::vector<KeyMap::Entry> entries = map.InOrderFrom(cursor, most);
   for (const KeyMap::Entry& entry : entries) {
-    ids.push_back(entry.key);
-    steps.push_back(entry.step);
-    records.push_back(pool_.Address(entry.record));
+    rows.ids.push_back(entry.key);
+    rows.steps.push_back(entry.step);
+    rows.records.push_back(pool_.Address(entry.record));
   }
   const uint64_t next = entries.size() < most ? 0 : map.Hash(entries.back().key) + 1;
   return next == 0 ? std::nullopt : std::optional(next);

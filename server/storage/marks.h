@@ -41,6 +41,12 @@ class WriterMarks {
     return removed_[IndexOf(partition)];
   }
 
+  // Takes over a partition's mark from its last owner.
+  void Restore(uint32_t partition, const embank::Mark& mark) {
+    Mark({&partition, 1}, mark.sequence);
+    if (mark.removed != 0 || !removed_.empty()) Removed(partition) = mark.removed;
+  }
+
  private:
   friend class Marks;
 
@@ -55,7 +61,7 @@ class WriterMarks {
 // Every writer's marks in a run of partitions.
 class Marks {
  public:
-  // Null if the writer is new.
+  // Null if the writer is new. The chaos test replaces it when it links, so it is not inline.
   const WriterMarks* Find(uint64_t writer) const;
 
   WriterMarks& Of(uint64_t writer, size_t partitions, Reservation& reservation);

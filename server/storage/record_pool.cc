@@ -15,7 +15,7 @@
 namespace embank {
 namespace {
 
-std::string Format(size_t bytes) { return FormatBytes(static_cast<double>(bytes)); }
+std::string FormatSize(size_t bytes) { return FormatBytes(static_cast<double>(bytes)); }
 
 }  // namespace
 
@@ -27,7 +27,7 @@ RecordPool::RecordPool(size_t record_bytes, TableMemory memory, Reservation& res
       slab_records_(std::max<size_t>(slab_bytes_ / record_bytes, 1)),
       shift_(static_cast<int>(std::bit_width(slab_records_ - 1))) {
   if (record_bytes > slab_bytes_ / 64)
-    slab_bytes_ = slab_records_ * record_bytes;  // The rest is worth saving.
+    slab_bytes_ = slab_records_ * record_bytes;  // Or what is left over would be a large share.
   most_slabs_ = std::min({(size_t{1} << (32 - shift_)) - 1,
                           memory_.budget.limit() / slab_bytes_ + 1, size_t{1} << 17});
   absl::StatusOr<Pages> pages = MapPages(most_slabs_ * sizeof(std::byte*));
@@ -38,7 +38,7 @@ RecordPool::RecordPool(size_t record_bytes, TableMemory memory, Reservation& res
 
 absl::Status RecordPool::Take(size_t count, std::vector<uint32_t>& numbers) {
   numbers.reserve(numbers.size() + count);
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   const size_t slabs = (used_ + count + slab_records_ - 1) / slab_records_;
   if (slabs > live_slabs_) EMBANK_RETURN_IF_ERROR(AddSlabs(slabs - live_slabs_));
   TakeFromSlabs(slabs_.size(), count, numbers);
@@ -47,7 +47,7 @@ absl::Status RecordPool::Take(size_t count, std::vector<uint32_t>& numbers) {
 
 void RecordPool::TakeUpTo(uint32_t limit, size_t count, std::vector<uint32_t>& numbers) {
   numbers.reserve(numbers.size() + count);
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   TakeFromSlabs(std::min<size_t>(limit >> shift_, slabs_.size()), count, numbers);
 }
 
@@ -55,19 +55,19 @@ absl::Status RecordPool::AddSlabs(size_t count) {
   const auto bytes = static_cast<int64_t>(count * slab_bytes_);
   const auto refuse = [&](const auto&... reason) {
     return absl::ResourceExhaustedError(
-        absl::StrCat("its new rows need ", Format(bytes), " more, but ", reason...));
+        absl::StrCat("its new rows need ", FormatSize(bytes), " more, but ", reason...));
   };
   if (memory_.device.is_host()) {
     if (const int64_t left = memory_.available_on_host(); bytes > left - TableMemory::kSpareBytes) {
-      return refuse("the shard's machine or cgroup has only ", Format(left), " left");
+      return refuse("the shard's machine or cgroup has only ", FormatSize(left), " left");
     }
   }
   std::vector<Slab> added(count);
   for (Slab& slab : added) slab.taken.resize((slab_records_ + 63) / 64);
   if (slabs_.capacity() < slabs_.size() + count) slabs_.reserve(2 * (slabs_.size() + count));
   if (!reservation_.TryGrow(bytes)) {
-    return refuse("the shard has ", Format(memory_.budget.free()), " of ",
-                  Format(memory_.budget.limit()), " free");
+    return refuse("the shard has ", FormatSize(memory_.budget.free()), " of ",
+                  FormatSize(memory_.budget.limit()), " free");
   }
   std::string refusal =
       live_slabs_ + count > most_slabs_ ? "one shard holds no more rows of one table" : "";
@@ -106,7 +106,7 @@ void RecordPool::TakeFromSlabs(size_t slab_limit, size_t count, std::vector<uint
 
 void RecordPool::Give(std::span<const uint32_t> numbers) {
   if (numbers.empty()) return;
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   for (uint32_t number : numbers) {
     const size_t index = (number - 1) >> shift_;
     const size_t record = (number - 1) - (index << shift_);
@@ -126,9 +126,10 @@ void RecordPool::FreeSlab(size_t index) {
 }
 
 uint32_t RecordPool::PackedLimit() {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   size_t end = 0;
-  for (size_t room = 0; room < used_; ++end) room += slabs_[end].memory ? slab_records_ : 0;
+  for (size_t capacity = 0; capacity < used_; ++end)
+    capacity += slabs_[end].memory ? slab_records_ : 0;
   return static_cast<uint32_t>(end << shift_);
 }
 

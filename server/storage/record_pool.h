@@ -2,13 +2,14 @@
 
 #include <cstddef>
 #include <cstdint>
-#include <mutex>
 #include <span>
 #include <vector>
 
+#include <absl/base/thread_annotations.h>
 #include <absl/status/status.h>
 
 #include "common/base/pages.h"
+#include "common/threads/mutex.h"
 #include "server/storage/table_memory.h"
 
 namespace embank {
@@ -45,10 +46,10 @@ class RecordPool {
     size_t first_free_word = 0;  // None before it has a free record.
   };
 
-  // These need mutex_.
-  absl::Status AddSlabs(size_t count);
-  void TakeFromSlabs(size_t slab_limit, size_t count, std::vector<uint32_t>& numbers);
-  void FreeSlab(size_t index);
+  absl::Status AddSlabs(size_t count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void TakeFromSlabs(size_t slab_limit, size_t count, std::vector<uint32_t>& numbers)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void FreeSlab(size_t index) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const TableMemory memory_;
   Reservation& reservation_;
@@ -61,11 +62,11 @@ class RecordPool {
   Pages starts_memory_;
   std::byte** starts_;
 
-  std::mutex mutex_;  // Guards all below.
-  std::vector<Slab> slabs_;
-  size_t first_open_ = 0;  // No slab before it has a free record.
-  size_t live_slabs_ = 0;
-  size_t used_ = 0;
+  Mutex mutex_;
+  std::vector<Slab> slabs_ ABSL_GUARDED_BY(mutex_);
+  size_t first_open_ ABSL_GUARDED_BY(mutex_) = 0;  // No slab before it has a free record.
+  size_t live_slabs_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t used_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace embank

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <optional>
+#include <system_error>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -118,26 +119,27 @@ void TableBuilder::Work() {
     checked_bytes -= bytes;
     if (status.ok()) table_->Initialize(chunk.partition, chunk.begin, chunk.end);
 
-    std::lock_guard lock(mutex_);
+    MutexLock lock(mutex_);
     if (outcome_.done) return;
     outcome_.status = status;
     outcome_.progress += chunk.end - chunk.begin;
     outcome_.done = !status.ok() || std::cmp_equal(outcome_.progress, table_->stored_rows());
     if (outcome_.done) {
-      done_.notify_all();
+      done_.NotifyAll();
       return;
     }
   }
 }
 
 Outcome TableBuilder::Wait(Deadline deadline) {
-  std::unique_lock lock(mutex_);
-  done_.wait_until(lock, deadline, [this] { return outcome_.done; });
+  MutexLock lock(mutex_);
+  while (!outcome_.done && done_.WaitUntil(mutex_, deadline)) {
+  }
   return outcome_;
 }
 
 std::shared_ptr<StoredTable> TableBuilder::table() {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   return outcome_.done && outcome_.status.ok() ? table_ : nullptr;
 }
 

@@ -1,17 +1,19 @@
 #pragma once
 
 #include <atomic>
-#include <condition_variable>
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <thread>
+#include <utility>
 #include <vector>
+
+#include <absl/base/thread_annotations.h>
 
 #include "common/model/layout.h"
 #include "common/model/outcome.h"
 #include "common/threads/deadline.h"
+#include "common/threads/mutex.h"
 #include "server/storage/stored_table.h"
 
 namespace embank {
@@ -50,9 +52,9 @@ class TableBuilder {
   std::vector<Chunk> chunks_;
   std::atomic<size_t> next_chunk_ = 0;
 
-  std::mutex mutex_;  // Guards outcome_.
-  std::condition_variable done_;
-  Outcome outcome_;
+  Mutex mutex_;
+  CondVar done_;
+  Outcome outcome_ ABSL_GUARDED_BY(mutex_);
 
   std::vector<std::thread> threads_;
 };

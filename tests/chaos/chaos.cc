@@ -22,6 +22,7 @@
 #include "common/base/random_id.h"
 #include "common/base/text.h"
 #include "common/model/outcome.h"
+#include "common/threads/mutex.h"
 #include "tests/chaos/ledger.h"
 #include "tests/support/lossy_proxy.h"
 #include "tests/support/reference_table.h"
@@ -192,6 +193,7 @@ class Chaos {
       stopping_ = true;
     }
     if (!failed_) Play("the last check", 0, [this](Dice& /*dice*/) { CheckAndStop(); });
+    MutexLock lock(mutex_);
     std::cout << absl::StrJoin(counts_, ", ", absl::PairFormatter(" ")) << std::endl;
     return failure_;
   }
@@ -207,7 +209,7 @@ class Chaos {
     try {
       part(dice);
     } catch (const std::exception& error) {
-      std::lock_guard lock(mutex_);
+      MutexLock lock(mutex_);
       if (failed_.exchange(true)) return;
       failure_ = absl::StrCat(name, ", after ", Elapsed(), ": ", error.what());
       stopping_ = true;
@@ -219,7 +221,7 @@ class Chaos {
   }
 
   void Count(const std::string& what, int64_t times = 1) {
-    std::lock_guard lock(mutex_);
+    MutexLock lock(mutex_);
     counts_[what] += times;
   }
 
@@ -281,7 +283,7 @@ class Chaos {
     const Group group = Must(client.JoinGroup("chaos", {rank, 2, Reduce::kSum}));
     for (int64_t round = 1;; ++round) {
       const bool goes_on = Rest();
-      if (std::lock_guard lock(mutex_); round > counts_["group steps"]) {
+      if (MutexLock lock(mutex_); round > counts_["group steps"]) {
         if (!goes_on) return;
         ++counts_["group steps"];  // So the other rank takes this step too.
       }
@@ -434,12 +436,14 @@ class Chaos {
 
   // On a slow machine a short run goes on until everything has happened once.
   bool HasDoneEnough() {
-    std::lock_guard lock(mutex_);
+    MutexLock lock(mutex_);
     const Words needed = {"steps",     "group steps", "modelled steps",
                           "additions", "removals",    "tables created",
                           "saves",     "restarts",    "freezes"};
-    return absl::Now() - start_ >= absl::Seconds(flags_.seconds) &&
-           std::all_of(needed.begin(), needed.end(), [&](auto& what) { return counts_[what] > 0; });
+    for (const std::string& what : needed) {
+      if (counts_[what] == 0) return false;
+    }
+    return absl::Now() - start_ >= absl::Seconds(flags_.seconds);
   }
 
   // Returns how long the fault is to last.
@@ -511,9 +515,9 @@ class Chaos {
   std::atomic<bool> stopping_ = false;
   std::atomic<bool> failed_ = false;
 
-  std::mutex mutex_;  // Guards the next two.
-  std::map<std::string, int64_t> counts_;
-  std::string failure_;
+  Mutex mutex_;
+  std::map<std::string, int64_t> counts_ ABSL_GUARDED_BY(mutex_);
+  std::string failure_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace

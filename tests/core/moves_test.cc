@@ -1,12 +1,13 @@
 // Moves among shards in one process, with each message lost or repeated.
 #include <algorithm>
 #include <map>
-#include <mutex>
 #include <numeric>
 #include <random>
 #include <thread>
 
+#include "common/threads/mutex.h"
 #include "server/coordinator/rebalance_plan.h"
+#include "server/writes/row_write.h"
 #include "tests/core/fake_cluster.h"
 #include "tests/support/matchers.h"
 
@@ -46,7 +47,7 @@ class Trained {
 
   // As a client would: it repeats its latest write everywhere, and goes on once all have had it.
   void Write() {
-    std::lock_guard lock(writing_);
+    MutexLock lock(writing_);
     if (sequence_ == 0 || Send()) ++sequence_;
     Send();
   }
@@ -67,11 +68,11 @@ class Trained {
 
   void ExpectEachWriteOnce() {
     Write();
-    std::lock_guard lock(writing_);
+    MutexLock lock(writing_);
     std::map<std::pair<uint64_t, int64_t>, std::vector<float>> found;
-    ForEachRow([&](uint64_t table_id, StoredTable& table, std::span<const int64_t> ids) {
+    ForEachRow([&](uint64_t table_id, const auto& table, std::span<const int64_t> ids) {
       std::vector<float> values(ids.size());
-      table.Lookup(Must(table.Select(ids)), reinterpret_cast<std::byte*>(values.data()));
+      table->Lookup(Must(table->Select(ids)), reinterpret_cast<std::byte*>(values.data()));
       for (size_t i = 0; i < ids.size(); ++i) found[{table_id, ids[i]}].push_back(values[i]);
     });
     ASSERT_EQ(found.size(), 2 * kRows);
@@ -86,25 +87,26 @@ class Trained {
     for (Shard& one : cluster_.shards) {
       const absl::StatusOr<Shard::Visit> entered = one.Enter(generation_, Shard::Purpose::kRead);
       if (!entered.ok()) continue;
-      for (const auto& [table_id, table] : entered->snapshot->tables) {
+      for (const auto& [table_id, table] : entered->holdings->tables) {
         std::vector<int64_t> ids;
         for (int64_t id = 0; id < kRows; ++id) {
           if (table->Select({&id, 1}).ok()) ids.push_back(id);
         }
-        visit(table_id, *table, ids);
+        visit(table_id, table, ids);
       }
     }
   }
 
-  bool Send() {
+  bool Send() ABSL_EXCLUSIVE_LOCKS_REQUIRED(writing_) {
+    const int64_t step = sequence_;
     size_t reached = 0;
-    ForEachRow([&](uint64_t /*table_id*/, StoredTable& table, std::span<const int64_t> ids) {
+    ForEachRow([&](uint64_t /*table_id*/, const auto& table, std::span<const int64_t> ids) {
       const float gradient = -1;
       const std::vector rows(ids.size(), reinterpret_cast<const std::byte*>(&gradient));
-      StoredTable::PreparedWrite write;
-      EXPECT_OK(table.PrepareUpdate(Must(table.Select(ids)), sequence_,
-                                    {9, static_cast<uint64_t>(sequence_)}, write));
-      table.Update(write, rows, 1);
+      RowUpdate update({table, {9, static_cast<uint64_t>(step)}, Must(table->Select(ids)), rows},
+                       step, 1);
+      EXPECT_OK(update.Reserve());
+      update.Apply();
       reached += ids.size();
     });
     return reached == 2 * kRows;
@@ -113,8 +115,8 @@ class Trained {
   const FakeCluster::Network network_;
   std::atomic<bool> is_set_up_ = false;
   uint64_t generation_ = 0;
-  std::mutex writing_;  // Guards sequence_.
-  int64_t sequence_ = 0;
+  Mutex writing_;
+  int64_t sequence_ ABSL_GUARDED_BY(writing_) = 0;
   FakeCluster cluster_;
 };
 
@@ -122,17 +124,17 @@ enum class Fate { kRequestLost, kReplyLost, kRepeated, kRepeatedAfterTheNext, kR
 
 // Returns whether there was such a message.
 bool ReplaceWithOneFault(Message kind, int number, Fate fate) {
-  std::mutex mutex;  // Guards the next two.
+  Mutex mutex;  // Guards the next two.
   int count = 0;
   Delivery late;
   Trained trained([&](Message message, size_t /*to*/, const Delivery& delivery) {
     if (message == Message::kShip || message == Message::kActivate) trained.Write();
-    std::unique_lock lock(mutex);
+    MutexLock lock(mutex);
     const bool chosen = message == kind && count++ == number;
     const Delivery earlier =
         fate == Fate::kRepeatedAfterTheNext && message == kind ? std::exchange(late, {}) : nullptr;
     if (chosen && fate >= Fate::kRepeatedAfterTheNext) late = delivery;
-    lock.unlock();
+    lock.Unlock();
     absl::Status status = chosen && fate == Fate::kRequestLost ? absl::OkStatus() : delivery();
     if (earlier) earlier().IgnoreError();
     if (chosen && fate == Fate::kRepeated) return delivery();
@@ -141,13 +143,13 @@ bool ReplaceWithOneFault(Message kind, int number, Fate fate) {
   const Outcome outcome = trained.Replace();
   EXPECT_TRUE(outcome.done);
   EXPECT_OK(outcome.status);
-  std::unique_lock lock(mutex);
+  MutexLock lock(mutex);
   const Delivery last = late;
   const bool happened = count > number;
-  lock.unlock();
+  lock.Unlock();
   if (last) last().IgnoreError();
   trained.ExpectEachWriteOnce();
-  EXPECT_EQ(trained.shard(0).snapshot(), nullptr);
+  EXPECT_EQ(trained.shard(0).holdings(), nullptr);
   EXPECT_EQ(trained.shard(0).Report("").memory_used, 0);
   return happened;
 }
@@ -178,7 +180,7 @@ TEST(Move, IsAbandonedIfTheReceiverDiesAtAnyShipmentOfItsFirst) {
     });
     EXPECT_ERROR(trained.Replace().status, kFailedPrecondition, "shard:3", "nothing was lost");
     trained.ExpectEachWriteOnce();
-    EXPECT_EQ(trained.shard(1).snapshot()->catalog.layout.members.size(), 2);
+    EXPECT_EQ(trained.shard(1).holdings()->catalog.layout.members.size(), 2);
   }
 }
 
@@ -207,7 +209,7 @@ std::vector<int> Counts(std::span<const uint32_t> owners, size_t shards) {
 
 TEST(RebalancePlan, MovesOnlyTheSurplusAndLeavesNoShardOverItsShare) {
   std::mt19937 random(1);
-  for (int round = 0; round < 500; ++round) {
+  for (int trial = 0; trial < 500; ++trial) {
     const size_t shards = 1 + random() % 8;
     std::vector<int64_t> weights(shards);
     for (int64_t& weight : weights) weight = static_cast<int64_t>(random() % 4) << 40;

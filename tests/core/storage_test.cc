@@ -6,6 +6,8 @@
 #include <thread>
 
 #include "server/storage/table_builder.h"
+#include "server/writes/removals.h"
+#include "server/writes/row_write.h"
 #include "tests/standin/cuda_runtime.h"
 #include "tests/support/matchers.h"
 
@@ -49,22 +51,29 @@ class Store {
 
   absl::Status AddOne(const Ids& ids, WriteId id, int64_t step = 1) const {
     const Floats minus_one(table->spec().dim, -1);
-    StoredTable::PreparedWrite write;
-    absl::Status status = table->PrepareUpdate(Must(table->Select(ids)), step, id, write);
-    if (status.ok())
-      table->Update(write, std::vector(ids.size(), std::as_bytes(std::span(minus_one)).data()), 1);
+    RowUpdate update(Batch(ids, id, minus_one.data()), step, 1);
+    absl::Status status = update.Reserve();
+    if (status.ok()) update.Apply();
     return status;
   }
 
-  int64_t Delete(const Ids& ids) {
-    return table->Delete(Must(table->Select(ids)), {1, ++sequence_});
+  // It has the same row for each ID.
+  RowBatch Batch(const Ids& ids, WriteId id, const float* row) const {
+    return {table, id, Must(table->Select(ids)),
+            std::vector(ids.size(), reinterpret_cast<const std::byte*>(row))};
+  }
+
+  int64_t Delete(const Ids& ids) { return Delete(ids, {1, ++sequence_}); }
+
+  int64_t Delete(const Ids& ids, WriteId id) const {
+    return Deletion(table, id, Must(table->Select(ids))).Apply();
   }
 
   int64_t Evict(int64_t step, int64_t idle_steps) {
     std::vector<uint32_t> all(table->partitioner().partitions());
     std::iota(all.begin(), all.end(), 0);
-    const int64_t removed = table->Evict(all, step, idle_steps, {2, ++sequence_});
-    table->Pack(all);
+    const int64_t removed = Eviction(table, {2, ++sequence_}, all, step, idle_steps).Apply();
+    table->Compact(all);
     return removed;
   }
 
@@ -197,8 +206,7 @@ TEST_P(Growing, RemovingAndPackingUnderWritersLosesNoLiveRow) {
   std::jthread evictor([&](const std::stop_token& stop) {
     for (uint64_t sequence = 1; !stop.stop_requested(); ++sequence) {
       EXPECT_OK(store.AddOne(Range(-6000, 0), WriteId{3, sequence}, 1));
-      EXPECT_EQ(store.table->Delete(Must(store.table->Select(Range(-6000, 0))), {4, sequence}),
-                6000);
+      EXPECT_EQ(store.Delete(Range(-6000, 0), {4, sequence}), 6000);
       store.Evict(100, 50);
     }
   });
@@ -231,19 +239,30 @@ TEST_P(Growing, AWriteFromAnIdleClientIsAsRecentAsTheTablesLastStep) {
   EXPECT_EQ(store.Values({1, 2, 3, 4}), (Floats{0, 2, 1, 1}));
 }
 
-TEST_P(Growing, OtherWritersCannotTakeTheRoomOfAPreparedWrite) {
+TEST_P(Growing, OtherWritersCannotTakeTheMemoryThatAWriteHasReserved) {
   Store store(GetParam(), 1 << 20);
   ASSERT_OK(store.Create(Spec(1'000'000, 1, true)));
   ASSERT_OK(store.AddOne(Range(900'000, 900'100), WriteId{7, 1}));
-  StoredTable::PreparedWrite write;
-  ASSERT_OK(
-      store.table->PrepareUpdate(Must(store.table->Select(Range(0, 10'000))), 1, {7, 2}, write));
+  const float minus_one = -1;
+  RowUpdate update(store.Batch(Range(0, 10'000), {7, 2}, &minus_one), 1, 1);
+  ASSERT_OK(update.Reserve());
   store.Evict(1, 100);
   for (int64_t next = 10'000; store.AddOne(Range(next, next + 100)).ok();) next += 100;
-  const float minus_one = -1;
-  store.table->Update(write, std::vector(10'000, reinterpret_cast<const std::byte*>(&minus_one)),
-                      1);
+  update.Apply();
   EXPECT_THAT(store.Values(Range(0, 10'000)), Each(1));
+}
+
+TEST_P(Growing, AWriteAddsAgainTheRowsThatWereRemovedAfterItReserved) {
+  Store store(GetParam());
+  ASSERT_OK(store.Create(Spec(100, 1, true)));
+  ASSERT_OK(store.AddOne(Range(0, 50)));
+  const float minus_five = -5;
+  RowUpdate update(store.Batch(Range(0, 51), {7, 1}, &minus_five), 2, 1);
+  ASSERT_OK(update.Reserve());
+  ASSERT_EQ(store.Delete(Range(0, 50)), 50);
+  update.Apply();
+  EXPECT_THAT(store.Values(Range(0, 51)), Each(5));
+  EXPECT_EQ(store.table->stored_rows(), 51);
 }
 
 TEST(GrowingOnAGpu, ManySmallMapsStopBeforeTheMachineRunsOut) {
@@ -261,13 +280,13 @@ TEST(FairSharedMutex, ReadersThatAlwaysOverlapDoNotHoldOffAWriter) {
   for (std::jthread& reader : readers) {
     reader = std::jthread([&] {
       while (!written && ++reads < 5000) {
-        std::shared_lock lock(mutex);
+        ReaderLock lock(mutex);
         std::this_thread::sleep_for(std::chrono::milliseconds(2));
       }
     });
   }
   while (reads < 16) std::this_thread::yield();
-  std::lock_guard lock(mutex);
+  MutexLock lock(mutex);
   EXPECT_LT(reads, 5000);
   written = true;
 }

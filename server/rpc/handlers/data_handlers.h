@@ -1,4 +1,5 @@
-// The handlers of the calls that read or write rows.
+// The handlers of the calls that read or write rows. Writes take a LateReply, because the committer
+// may apply them later.
 #pragma once
 
 #include <absl/status/status.h>
@@ -8,19 +9,20 @@
 
 namespace embank {
 
-absl::Status BeginUpdateTogether(const Services& services, const wire::Message& message,
-                                 LateReply reply);
+absl::Status HandleUpdateTogether(const Services& services, const wire::Message& message,
+                                  LateReply reply);
 Reply HandleJoinGroup(const Services& services, const wire::Message& message);
 
 Reply HandleLookup(const Services& services, const wire::Message& message);
-Reply HandleUpdate(const Services& services, const wire::Message& message);
-Reply HandleAssign(const Services& services, const wire::Message& message);
+absl::Status HandleUpdate(const Services& services, const wire::Message& message, LateReply reply);
+absl::Status HandleAssign(const Services& services, const wire::Message& message, LateReply reply);
 
-Reply HandleDelete(const Services& services, const wire::Message& message);
-Reply HandleEvict(const Services& services, const wire::Message& message);
+absl::Status HandleDelete(const Services& services, const wire::Message& message, LateReply reply);
+absl::Status HandleEvict(const Services& services, const wire::Message& message, LateReply reply);
 Reply HandleScan(const Services& services, const wire::Message& message);
 
 Reply HandleReadRecords(const Services& services, const wire::Message& message);
-Reply HandleWriteRecords(const Services& services, const wire::Message& message);
+absl::Status HandleWriteRecords(const Services& services, const wire::Message& message,
+                                LateReply reply);
 
 }  // namespace embank

@@ -11,8 +11,8 @@
 #include "common/model/spec.h"
 #include "common/rows/batch_checks.h"
 #include "common/wire/convert.h"
-#include "common/wire/values.h"
-#include "server/rpc/handlers/handlers.h"
+#include "server/rpc/handlers/commit_write.h"
+#include "server/rpc/handlers/data_handlers.h"
 #include "server/rpc/handlers/request_parts.h"
 
 namespace embank {
@@ -25,17 +25,10 @@ absl::StatusOr<GroupRank> ReadRank(const v1::GroupRequest& request) {
                    request.token()};
 }
 
-// What a waiting part's gradients lie in.
-struct Payload {
-  wire::Message message;
-  wire::Arrays arrays;
-  std::vector<Buffer> widened = {};
-};
-
 absl::StatusOr<GroupPart::Item> ReadItem(const v1::Part& proto, RequestPart& part,
                                          wire::ValueType value_type,
                                          const std::vector<uint32_t>& partitions,
-                                         Payload& payload) {
+                                         RequestMemory& memory) {
   EMBANK_RETURN_IF_ERROR(CheckSettings(proto, Merge::kSum));
   if (part.has_bags) return absl::InvalidArgumentError("a group's parts have no bags");
   EMBANK_RETURN_IF_ERROR(CheckIds(part.ids, part.table->spec().rows));
@@ -47,13 +40,13 @@ absl::StatusOr<GroupPart::Item> ReadItem(const v1::Part& proto, RequestPart& par
       return absl::InvalidArgumentError(
           absl::StrCat("ID ", id, " is in none of the request's partitions"));
   }
-  wire::ValueRows values =
-      wire::ReadValues(payload.arrays.values, part.value_rows, part.dim(), value_type);
-  EMBANK_RETURN_IF_ERROR(CheckFinite(values.rows, part.dim(), "gradient", part.ids));
-  payload.widened.push_back(std::move(values.widened));
-  const double lr = proto.has_lr() ? proto.lr() : LearningRate(part.table->spec().optimizer);
-  return GroupPart::Item{
-      part.table, 0, proto.step(), lr, std::move(part.ids), std::move(values.rows)};
+  std::vector<const std::byte*> rows = memory.ReadRows(part, value_type);
+  EMBANK_RETURN_IF_ERROR(CheckFinite(rows, part.dim(), "gradient", part.ids));
+  return GroupPart::Item{.table = part.table,
+                         .step = proto.step(),
+                         .lr = LearningRateOf(proto, *part.table),
+                         .ids = std::move(part.ids),
+                         .gradients = std::move(rows)};
 }
 
 Reply Steps(const Shard& shard, const std::vector<RequestPart>& parts) {
@@ -65,19 +58,18 @@ Reply Steps(const Shard& shard, const std::vector<RequestPart>& parts) {
 
 }  // namespace
 
-absl::Status BeginUpdateTogether(const Services& services, const wire::Message& message,
-                                 LateReply reply) {
+absl::Status HandleUpdateTogether(const Services& services, const wire::Message& message,
+                                  LateReply reply) {
   v1::GroupRequest request;
-  EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
-  auto payload = std::make_shared<Payload>(Payload{message, std::move(arrays)});
+  EMBANK_ASSIGN_OR_RETURN(std::shared_ptr<RequestMemory> memory, DecodeWrite(message, request));
   EMBANK_ASSIGN_OR_RETURN(const wire::ValueType value_type,
                           wire::ValueTypeFromProto(request.values_dtype()));
-  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
+  EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit,
                           services.shard.Enter(request.generation(), Shard::Purpose::kWrite));
   EMBANK_ASSIGN_OR_RETURN(std::vector<RequestPart> parts,
-                          ReadParts(visit, request.parts(), payload->arrays));
+                          ReadParts(visit, request.parts(), memory->arrays));
   EMBANK_RETURN_IF_ERROR(CheckTablesDiffer(parts));
-  EMBANK_RETURN_IF_ERROR(CheckArraySize("values", payload->arrays.values,
+  EMBANK_RETURN_IF_ERROR(CheckArraySize("values", memory->arrays.values,
                                         wire::WireBytes(ValueBytes(parts), value_type)));
   if (parts.empty() || request.rounds_size() != request.parts_size() ||
       std::count(request.rounds().begin(), request.rounds().end(), 0) > 0)
@@ -89,23 +81,23 @@ absl::Status BeginUpdateTogether(const Services& services, const wire::Message& 
   EMBANK_ASSIGN_OR_RETURN(part.partitions, ReadPartitions(*parts[0].table, request.partitions()));
   for (int i = 0; i < request.parts_size(); ++i) {
     absl::StatusOr<GroupPart::Item> item =
-        ReadItem(request.parts(i), parts[i], value_type, part.partitions, *payload);
+        ReadItem(request.parts(i), parts[i], value_type, part.partitions, *memory);
     EMBANK_RETURN_IF_ERROR(AboutTable(parts[i].table->spec().name, item.status()));
     part.items.emplace_back(*std::move(item)).round = request.rounds(i);
   }
   part.deadline = After(absl::Milliseconds(request.wait_ms()));
   part.has_ended = std::move(reply.has_ended);
   part.answer = [&shard = services.shard, send = std::move(reply.send), parts = std::move(parts),
-                 payload = std::move(payload)](const absl::Status& status) {
-    Reply answer =
-        status.ok() ? absl::UnavailableError("") : status;  // Out of memory, it asks for a repeat.
+                 memory = std::move(memory)](const absl::Status& status) {
+    // If there is no memory for the reply, UNAVAILABLE asks for a repeat.
+    Reply answer = status.ok() ? absl::UnavailableError("") : status;
     CatchExhaustion("", [&] {
       if (status.ok()) answer = Steps(shard, parts);
       return absl::OkStatus();
     }).IgnoreError();
     send(answer);
   };
-  services.shard.rounds().Add(std::move(part));
+  services.shard.rounds().Add(std::move(part), std::move(visit.pass));
   return absl::OkStatus();
 }
 
@@ -120,11 +112,11 @@ Reply HandleJoinGroup(const Services& services, const wire::Message& message) {
   const uint64_t writer = rank.writer();
   v1::JoinGroupReply reply;
   for (const v1::Part& part : request.parts()) {
-    EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.snapshot, part.table_id()));
+    EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.holdings, part.table_id()));
     EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
     uint64_t round = 0;
     for (const uint32_t partition : partitions)
-      round = std::max(round, table->LastSequence(writer, partition));
+      round = std::max(round, table->stripes().LastSequence(writer, partition));
     reply.add_rounds(round);
     reply.add_steps(table->step());
   }

@@ -5,7 +5,7 @@
 #include "common/base/status_macros.h"
 #include "common/wire/convert.h"
 #include "common/wire/values.h"
-#include "server/rpc/handlers/handlers.h"
+#include "server/rpc/handlers/data_handlers.h"
 #include "server/rpc/handlers/request_parts.h"
 
 namespace embank {
@@ -35,7 +35,7 @@ absl::StatusOr<std::vector<Places>> ReadPlaces(const std::vector<RequestPart>& p
 }
 
 absl::Status LookUpPart(const RequestPart& part, std::byte* out, std::span<const uint32_t> places) {
-  EMBANK_ASSIGN_OR_RETURN(const StoredTable::Selection selection, part.table->Select(part.ids));
+  EMBANK_ASSIGN_OR_RETURN(const Selection selection, part.table->Select(part.ids));
   if (part.has_bags) {
     memset(out, 0, part.value_bytes());
     part.table->Pool(selection, part.bags, part.weights, out);

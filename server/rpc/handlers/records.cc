@@ -1,4 +1,5 @@
 // The calls that move whole records, for checkpoints.
+#include <memory>
 #include <utility>
 
 #include <embank/limits.h>
@@ -7,15 +8,17 @@
 #include "common/base/text.h"
 #include "common/model/spec.h"
 #include "common/rows/dedup.h"
-#include "server/rpc/handlers/apply.h"
+#include "server/rpc/handlers/commit_write.h"
+#include "server/rpc/handlers/data_handlers.h"
 #include "server/rpc/handlers/request_parts.h"
+#include "server/writes/row_write.h"
 
 namespace embank {
 namespace {
 
 struct RecordRequest {
   RequestPart part;
-  StoredTable::Selection selection;
+  Selection selection;
   size_t record_bytes = 0;
 };
 
@@ -29,10 +32,35 @@ absl::StatusOr<RecordRequest> ReadRequest(const Shard::Visit& visit, const Reque
   const TableSpec& spec = parts[0].table->spec();
   EMBANK_RETURN_IF_ERROR(CheckLimit(
       "bytes of records", std::ssize(parts[0].ids) * WholeRecordBytes(spec), kMaxRequestBytes));
-  absl::StatusOr<StoredTable::Selection> selection = parts[0].table->Select(parts[0].ids);
+  absl::StatusOr<Selection> selection = parts[0].table->Select(parts[0].ids);
   EMBANK_RETURN_IF_ERROR(AboutTable(spec.name, selection.status()));
   return RecordRequest{std::move(parts[0]), *std::move(selection),
                        static_cast<size_t>(WholeRecordBytes(spec))};
+}
+
+absl::StatusOr<Write> PrepareRecordWrite(Shard& shard, const wire::Message& message) {
+  v1::WriteRequest header;
+  EMBANK_ASSIGN_OR_RETURN(std::shared_ptr<RequestMemory> memory, DecodeWrite(message, header));
+  wire::Arrays& arrays = memory->arrays;
+  EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit,
+                          shard.Enter(header.generation(), Shard::Purpose::kWrite));
+  EMBANK_ASSIGN_OR_RETURN(RecordRequest request, ReadRequest(visit, header, arrays));
+  EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({header.writer(), header.sequence()}));
+  const std::vector<int64_t>& ids = request.part.ids;
+  EMBANK_RETURN_IF_ERROR(
+      CheckArraySize("values", arrays.values, ids.size() * request.record_bytes));
+  if (!visit.holdings->IsStaged(header.parts(0).table_id()))
+    return absl::InvalidArgumentError("records are written only to a staged table");
+  if (Dedup(ids).ids.size() != ids.size())
+    return absl::InvalidArgumentError("an ID has two records");
+
+  auto change =
+      std::make_unique<RecordWrite>(RowBatch{request.part.table, id, std::move(request.selection),
+                                             arrays.values.Rows(ids.size(), request.record_bytes)});
+  EMBANK_RETURN_IF_ERROR(change->Reserve());
+  Write write{std::move(visit.pass), std::move(memory)};
+  write.changes.push_back(std::move(change));
+  return write;
 }
 
 }  // namespace
@@ -55,30 +83,13 @@ Reply HandleReadRecords(const Services& services, const wire::Message& message) 
   return std::move(writer).Finish(v1::LookupReply());
 }
 
-Reply HandleWriteRecords(const Services& services, const wire::Message& message) {
-  v1::WriteRequest header;
-  EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, header));
-  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
-                          services.shard.Enter(header.generation(), Shard::Purpose::kWrite));
-  EMBANK_ASSIGN_OR_RETURN(RecordRequest request, ReadRequest(visit, header, arrays));
-  EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({header.writer(), header.sequence()}));
-  const std::vector<int64_t>& ids = request.part.ids;
-  EMBANK_RETURN_IF_ERROR(
-      CheckArraySize("values", arrays.values, ids.size() * request.record_bytes));
-  if (!visit.snapshot->IsStaged(header.parts(0).table_id()))
-    return absl::InvalidArgumentError("records are written only to a staged table");
-  if (Dedup(ids).ids.size() != ids.size())
-    return absl::InvalidArgumentError("an ID has two records");
-
-  const std::vector<const std::byte*> records =
-      arrays.values.Rows(ids.size(), request.record_bytes);
-  StoredTable& table = *request.part.table;
-  StoredTable::PreparedWrite write;
-  EMBANK_RETURN_IF_ERROR(table.PrepareAssign(std::move(request.selection), 0, id, write));
-  return Apply(services, [&] {
-    table.WriteRecords(write, records);
-    return wire::MessageWriter(services.reply_memory).Finish(v1::WriteReply());
-  });
+absl::Status HandleWriteRecords(const Services& services, const wire::Message& message,
+                                LateReply reply) {
+  const auto empty_reply = [](wire::MessageWriter writer, std::span<const Effect> /*effects*/) {
+    return std::move(writer).Finish(v1::WriteReply());
+  };
+  return CommitWrite(services, PrepareRecordWrite(services.shard, message), empty_reply,
+                     std::move(reply));
 }
 
 }  // namespace embank

@@ -34,9 +34,9 @@ absl::Status CheckLimit(const char* what, int64_t amount, int64_t limit) {
       absl::StrCat("the request names ", amount, " ", what, ", over the limit of ", limit));
 }
 
-absl::StatusOr<std::shared_ptr<StoredTable>> FindTable(const Shard::Snapshot& snapshot,
+absl::StatusOr<std::shared_ptr<StoredTable>> FindTable(const Holdings& holdings,
                                                        uint64_t table_id) {
-  if (std::shared_ptr<StoredTable> table = snapshot.Find(table_id)) return table;
+  if (std::shared_ptr<StoredTable> table = holdings.Find(table_id)) return table;
   return absl::NotFoundError("no such table; it was dropped or replaced, so open it again");
 }
 
@@ -46,7 +46,7 @@ absl::StatusOr<WriteId> CheckWriteId(WriteId id) {
 }
 
 absl::Status CheckSettings(const v1::Part& part, Merge merge) {
-  constexpr int64_t kHighestStep = int64_t{1} << 62;  // Leaves clients room to count on.
+  constexpr int64_t kHighestStep = int64_t{1} << 62;  // So that a client cannot overflow it.
   if (merge == Merge::kKeepLast && part.bag_count() > 0)
     return absl::InvalidArgumentError("bags cannot be assigned");
   const int lowest = merge == Merge::kSum ? 1 : 0;
@@ -55,6 +55,10 @@ absl::Status CheckSettings(const v1::Part& part, Merge merge) {
         absl::StrCat("step must be from ", lowest, " to 2^62, not ", part.step()));
   }
   return ValidateLearningRate(part.lr());
+}
+
+double LearningRateOf(const v1::Part& part, const StoredTable& table) {
+  return part.has_lr() ? part.lr() : LearningRate(table.spec().optimizer);
 }
 
 absl::StatusOr<std::vector<uint32_t>> ReadPartitions(
@@ -96,7 +100,7 @@ absl::StatusOr<std::vector<RequestPart>> ReadParts(
   int64_t row_bytes = 0;
   for (const v1::Part& proto : parts) {
     RequestPart& part = result.emplace_back();
-    EMBANK_ASSIGN_OR_RETURN(part.table, FindTable(*visit.snapshot, proto.table_id()));
+    EMBANK_ASSIGN_OR_RETURN(part.table, FindTable(*visit.holdings, proto.table_id()));
     part.has_bags = proto.bag_count() > 0;
     if (proto.weighted() && !part.has_bags) {
       return absl::InvalidArgumentError("a part has weights but no bags");

@@ -33,12 +33,13 @@ absl::StatusOr<std::vector<RequestPart>> ReadParts(
     const Shard::Visit& visit, const google::protobuf::RepeatedPtrField<v1::Part>& parts,
     wire::Arrays& arrays);
 
-absl::StatusOr<std::shared_ptr<StoredTable>> FindTable(const Shard::Snapshot& snapshot,
-                                                       uint64_t table_id);
+absl::StatusOr<std::shared_ptr<StoredTable>> FindTable(const Holdings& holdings, uint64_t table_id);
 
 absl::StatusOr<WriteId> CheckWriteId(WriteId id);
 // The step of a part of an update, or with Merge::kKeepLast of an assignment, and its rate.
 absl::Status CheckSettings(const v1::Part& part, Merge merge);
+// The part's rate, or else the table's.
+double LearningRateOf(const v1::Part& part, const StoredTable& table);
 // Copies a request's list of partitions, which must be in order and served by `table`.
 absl::StatusOr<std::vector<uint32_t>> ReadPartitions(
     const StoredTable& table, const google::protobuf::RepeatedField<uint32_t>& partitions);

@@ -1,4 +1,5 @@
 // The calls that are about which rows a table stores.
+#include <memory>
 #include <utility>
 
 #include <embank/limits.h>
@@ -7,26 +8,19 @@
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "common/model/spec.h"
-#include "server/rpc/guard.h"
-#include "server/rpc/handlers/apply.h"
+#include "server/rpc/handlers/commit_write.h"
+#include "server/rpc/handlers/data_handlers.h"
 #include "server/rpc/handlers/request_parts.h"
+#include "server/writes/removals.h"
 
 namespace embank {
 namespace {
 
-wire::Message Removed(const Services& services, int64_t count) {
-  v1::RemoveReply reply;
-  reply.set_removed(count);
-  return wire::MessageWriter(services.reply_memory).Finish(reply);
-}
-
-}  // namespace
-
-Reply HandleDelete(const Services& services, const wire::Message& message) {
+absl::StatusOr<Write> PrepareDeletion(Shard& shard, const wire::Message& message) {
   v1::WriteRequest request;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
-  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
-                          services.shard.Enter(request.generation(), Shard::Purpose::kWrite));
+  EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit,
+                          shard.Enter(request.generation(), Shard::Purpose::kWrite));
   EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
                           ReadParts(visit, request.parts(), arrays));
   EMBANK_RETURN_IF_ERROR(CheckArraySize("values", arrays.values, 0));
@@ -35,37 +29,58 @@ Reply HandleDelete(const Services& services, const wire::Message& message) {
     return absl::InvalidArgumentError("a deletion has one part, without bags");
   StoredTable& table = *parts[0].table;
   EMBANK_RETURN_IF_ERROR(CheckGrows(table.spec()));
-  const absl::StatusOr<StoredTable::Selection> selection = table.Select(parts[0].ids);
+  absl::StatusOr<Selection> selection = table.Select(parts[0].ids);
   EMBANK_RETURN_IF_ERROR(AboutTable(table.spec().name, selection.status()));
-  return Apply(services, [&] { return Removed(services, table.Delete(*selection, id)); });
+  Write write{std::move(visit.pass)};
+  write.changes.push_back(std::make_unique<Deletion>(parts[0].table, id, *std::move(selection)));
+  return write;
 }
 
-Reply HandleEvict(const Services& services, const wire::Message& message) {
+absl::StatusOr<Write> PrepareEviction(Shard& shard, const wire::Message& message) {
   v1::EvictRequest request;
   EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
-  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
-                          services.shard.Enter(request.generation(), Shard::Purpose::kWrite));
-  EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.snapshot, request.table_id()));
+  EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit,
+                          shard.Enter(request.generation(), Shard::Purpose::kWrite));
+  EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.holdings, request.table_id()));
   EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
   EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({request.writer(), request.sequence()}));
   EMBANK_RETURN_IF_ERROR(CheckGrows(table->spec()));
   EMBANK_RETURN_IF_ERROR(ValidateIdleSteps(request.idle_steps()));
-  return Apply(services, [&] {
-    if (!request.pack()) {
-      return Removed(services, table->Evict(partitions, request.step(), request.idle_steps(), id));
-    }
-    table->Pack(partitions);
-    return Removed(services, 0);
-  });
+  Write write{std::move(visit.pass)};
+  if (request.pack()) {
+    write.changes.push_back(std::make_unique<Compaction>(table, partitions));
+  } else {
+    write.changes.push_back(
+        std::make_unique<Eviction>(table, id, partitions, request.step(), request.idle_steps()));
+  }
+  return write;
+}
+
+wire::Message ReplyWithRemoved(wire::MessageWriter writer, std::span<const Effect> effects) {
+  v1::RemoveReply reply;
+  reply.set_removed(effects[0].removed);
+  return std::move(writer).Finish(reply);
+}
+
+}  // namespace
+
+absl::Status HandleDelete(const Services& services, const wire::Message& message, LateReply reply) {
+  return CommitWrite(services, PrepareDeletion(services.shard, message), ReplyWithRemoved,
+                     std::move(reply));
+}
+
+absl::Status HandleEvict(const Services& services, const wire::Message& message, LateReply reply) {
+  return CommitWrite(services, PrepareEviction(services.shard, message), ReplyWithRemoved,
+                     std::move(reply));
 }
 
 Reply HandleScan(const Services& services, const wire::Message& message) {
   v1::ScanRequest request;
   EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
-  if (request.records() && services.checkpoint != nullptr) return ReadOnlyShardError();
+  if (request.records()) EMBANK_RETURN_IF_ERROR(services.role.CheckHasRecords());
   EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
                           services.shard.Enter(request.generation(), Shard::Purpose::kRead));
-  EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.snapshot, request.table_id()));
+  EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.holdings, request.table_id()));
   EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
 
   const int64_t row_bytes = request.records() ? WholeRecordBytes(table->spec())

@@ -1,0 +1,109 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+#include <absl/status/statusor.h>
+
+#include "common/model/shipment.h"
+#include "common/threads/mutex.h"
+#include "server/kernels/device.h"
+
+namespace embank {
+
+// IDs with the partition of each.
+struct Keys {
+  std::span<const int64_t> ids;
+  std::span<const uint32_t> partitions;
+};
+
+// Some of a partition's stored rows.
+struct RowList {
+  std::vector<int64_t> ids;
+  std::vector<std::byte*> records;
+  std::vector<uint32_t> steps;  // When each was last written. Empty if the index does not know.
+};
+
+// Memory that an index has set aside for rows that are yet to be added. What is left of it goes
+// back on destruction, which needs no lock.
+class NewRows {
+ public:
+  virtual ~NewRows() = default;
+
+  // Adds `keys` as written in `step`, and gives the uninitialized record of each. If they are more
+  // than was set aside, it takes more memory, or adds none of them and fails. The caller holds
+  // their stripe's lock.
+  virtual absl::Status Add(Keys keys, int64_t step, std::span<std::byte*> records) = 0;
+};
+
+// Finds the records of a table's rows on one shard, and owns their memory. Every call takes a
+// batch, so that nothing is virtual for each row.
+//
+// Unless a method says otherwise, its caller holds the lock of the stripe with the partitions that
+// it names. A shared lock is enough for the const methods.
+class RowIndex {
+ public:
+  virtual ~RowIndex() = default;
+
+  // The rows of the partitions that count. It needs no lock.
+  virtual int64_t size() const = 0;
+  // Says whether a partition counts. Those that it starts with do.
+  virtual void SetCounted(uint32_t partition, bool counted) = 0;
+
+  // Gives each key's record, or null if it has none. Returns how many are null.
+  virtual size_t Find(Keys keys, std::span<std::byte*> records) const = 0;
+  // The same, and notes that the keys are written in `step`.
+  virtual size_t FindForWrite(Keys keys, int64_t step, std::span<std::byte*> records) = 0;
+
+  // Fills the empty `rows` with up to `most` of a partition's, going on from `cursor`, which starts
+  // at 0. Returns the next cursor, or nothing at the end.
+  virtual std::optional<uint64_t> List(uint32_t partition, uint64_t cursor, size_t most,
+                                       RowList& rows) const = 0;
+
+  // When each of the keys, which are stored, was last written. Empty if the index does not know.
+  virtual std::vector<uint32_t> Steps(Keys keys) const = 0;
+  // Takes those steps from the keys' whole records.
+  virtual void RestoreSteps(Keys keys, InRows whole_records) = 0;
+
+  // If this is false, every ID has a record. Reserve then fails, and the three after it do nothing.
+  // It needs no lock.
+  virtual bool can_add_rows() const = 0;
+
+  // Sets memory aside for a new row in each of `partitions`, which may repeat, or fails with
+  // RESOURCE_EXHAUSTED. It changes no row.
+  virtual absl::StatusOr<std::unique_ptr<NewRows>> Reserve(std::vector<uint32_t> partitions) = 0;
+
+  // Removes the keys, and sets `removed` to 1 for each that was stored.
+  virtual void Remove(Keys keys, std::span<uint8_t> removed) = 0;
+  // Removes the rows last written `idle_steps` or more before `step`, and returns how many. It
+  // first shows `before` each of their IDs.
+  virtual size_t RemoveIdle(uint32_t partition, int64_t step, int64_t idle_steps,
+                            absl::FunctionRef<void(int64_t)> before) = 0;
+  // Moves a partition's records together, so that the memory of removed rows goes back to the
+  // budget. It does a little at a time from `cursor`, which starts at 0, and returns whether there
+  // is more.
+  virtual bool Compact(uint32_t partition, size_t& cursor) = 0;
+
+  // A parcel without rows, which tells another shard's index what to expect of a partition.
+  virtual Parcel OpeningParcel(uint32_t partition) const = 0;
+
+  // The last three are for a partition that is neither served nor counted, so only one thread uses
+  // it. The caller holds no lock. They take `mutex`, the stripe's, only while they touch what the
+  // stripe's other partitions use, so that calls on those do not wait for a long copy.
+
+  // Whether it can take a parcel whose IDs and record size are right.
+  virtual bool Accepts(uint32_t partition, const Parcel& parcel) const = 0;
+  // Stores the rows of a parcel that it accepts, and removes those that the parcel lists as
+  // removed.
+  virtual absl::Status Import(uint32_t partition, const Parcel& parcel, FairSharedMutex& mutex) = 0;
+  // Frees the partition's memory.
+  virtual void Discard(uint32_t partition, FairSharedMutex& mutex) = 0;
+};
+
+}  // namespace embank

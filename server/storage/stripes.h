@@ -1,0 +1,85 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <optional>
+#include <span>
+#include <vector>
+
+#include <absl/base/thread_annotations.h>
+#include <absl/container/flat_hash_set.h>
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+
+#include "common/model/partitioner.h"
+#include "common/threads/mutex.h"
+#include "server/storage/marks.h"
+#include "server/storage/memory_budget.h"
+#include "server/storage/selection.h"
+
+namespace embank {
+
+// The IDs that have been written or removed in one partition, while somebody watches it.
+struct WrittenIds {
+  std::optional<uint32_t> watched;
+  absl::flat_hash_set<int64_t> ids;
+
+  void Note(uint32_t partition, int64_t id) {
+    if (watched == partition) ids.insert(id);
+  }
+  void Note(Keys keys) {
+    for (size_t i = 0; watched && i < keys.ids.size(); ++i) Note(keys.partitions[i], keys.ids[i]);
+  }
+};
+
+// A run of a table's consecutive partitions that share a lock.
+struct Stripe {
+  mutable FairSharedMutex mutex;  // It also guards their records, and their part of the index.
+  Marks marks ABSL_GUARDED_BY(mutex);
+  WrittenIds written ABSL_GUARDED_BY(mutex);
+};
+
+// All the stripes of a table. A thread holds the lock of one at a time, for one kernel call, so
+// concurrent requests overlap and each row is read or written whole. Thread-safe.
+class Stripes {
+ public:
+  // `count` divides Selection::kMostStripes. Marks take their memory from `reservation`.
+  Stripes(size_t count, Partitioner partitioner, Reservation& reservation);
+
+  size_t size() const { return stripes_.size(); }
+  Stripe& operator[](size_t index) { return stripes_[index]; }
+  const Stripe& operator[](size_t index) const { return stripes_[index]; }
+  Stripe& Of(uint32_t partition) { return stripes_[IndexOf(partition)]; }
+  const Stripe& Of(uint32_t partition) const { return stripes_[IndexOf(partition)]; }
+
+  // Calls work(index, slice) for each stripe that has selected IDs, and returns the first error.
+  // If their rows, of `row_bytes` each, are a lot of bytes, it uses several cores. It takes no
+  // lock.
+  absl::Status ForEach(const Selection& selection, size_t row_bytes,
+                       absl::FunctionRef<absl::Status(size_t, const Selection::Slice&)> work) const;
+
+  // A writer's marks in a stripe, which are added if the writer is new there.
+  WriterMarks& MarksOf(uint64_t writer, Stripe& stripe)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(stripe.mutex) {
+    return stripe.marks.Of(writer, partitions_each_, reservation_);
+  }
+
+  // The last two take the locks themselves.
+
+  // A writer's latest sequence in a partition, or 0.
+  uint64_t LastSequence(uint64_t writer, uint32_t partition) const;
+  // Notes that `partitions` have seen a write, whether or not it has IDs in them.
+  void MarkWritten(std::span<const uint32_t> partitions, WriteId id);
+
+ private:
+  size_t IndexOf(uint32_t partition) const {
+    return partition * stripes_.size() >> partition_bits_;
+  }
+
+  const int partition_bits_;
+  const size_t partitions_each_;
+  Reservation& reservation_;
+  std::vector<Stripe> stripes_;
+};
+
+}  // namespace embank

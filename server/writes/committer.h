@@ -1,0 +1,66 @@
+#pragma once
+
+#include <atomic>
+#include <chrono>
+#include <cstddef>
+#include <cstdint>
+#include <functional>
+#include <memory>
+#include <thread>
+#include <utility>
+#include <vector>
+
+#include <absl/status/statusor.h>
+
+#include "server/storage/gate.h"
+#include "server/writes/change.h"
+
+namespace embank {
+
+// What a change has come to.
+struct Effect {
+  int64_t step = 0;     // Its table's, afterwards.
+  int64_t removed = 0;  // Rows.
+};
+
+// All that one call changes, and all that must last until it has.
+struct Write {
+  // Gets an effect for each change. An error says that the write may have been applied in part.
+  using Done = std::function<void(const absl::StatusOr<std::vector<Effect>>&)>;
+
+  Gate::Pass pass;                                    // So that its partitions stay here.
+  std::shared_ptr<const void> request = {};           // Keeps the changes' rows alive.
+  std::vector<std::unique_ptr<Change>> changes = {};  // Each for another table.
+  size_t row_bytes = 0;  // Of all changes. If that is a lot, several cores apply them.
+};
+
+// The one point that every write on a shard passes: updates, assignments, restored records,
+// deletions, evictions and the rounds of groups. Thread-safe.
+class Committer {
+ public:
+  // Sees each write before it is applied, and decides when that happens. It calls `proceed` once,
+  // now or later and from any thread: with OK to apply the write, or with the error to answer in
+  // its place. `write` is valid until then. It must neither wait nor throw.
+  using Approver =
+      std::function<void(const Write& write, std::function<void(const absl::Status&)> proceed)>;
+
+  // Without an approver, a write is applied at once, on the caller's thread.
+  explicit Committer(Approver approver = nullptr) : approver_(std::move(approver)) {}
+
+  // Calls `done` exactly once, which must not throw. By then the write has been destroyed, so
+  // whoever hears the answer finds its pass and its unused memory given back.
+  void Commit(Write write, Write::Done done);
+
+  // How long each write waits first. A move sets this while it cannot keep up with the writers.
+  std::chrono::milliseconds delay() const { return delay_; }
+  void set_delay(std::chrono::milliseconds delay) { delay_ = delay; }
+
+  // Waits out the delay. A write calls it before it takes its pass, or it would hold up the move.
+  void WaitIfSlowed() const { std::this_thread::sleep_for(delay()); }
+
+ private:
+  const Approver approver_;
+  std::atomic<std::chrono::milliseconds> delay_ = std::chrono::milliseconds(0);
+};
+
+}  // namespace embank

@@ -1,0 +1,121 @@
+// The changes that write rows: updates, assignments and whole records.
+#pragma once
+
+#include <array>
+#include <cstddef>
+#include <cstdint>
+#include <memory>
+#include <span>
+#include <vector>
+
+#include <absl/base/thread_annotations.h>
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
+
+#include "common/base/buffer.h"
+#include "server/storage/stored_table.h"
+#include "server/writes/change.h"
+
+namespace embank {
+
+// Distinct IDs of one table, and a row for each in the order in which they were selected.
+struct RowBatch {
+  std::shared_ptr<StoredTable> table;
+  WriteId id;
+  Selection selection;
+  std::vector<const std::byte*> rows;  // They must outlive the write.
+  Buffer owned = {};                   // For any of them that nothing else keeps alive.
+};
+
+// What the three kinds share: skipping repeats, finding or adding the records, and marking the
+// partitions. A kind supplies the kernel.
+class RowWrite : public Change {
+ public:
+  // Sets aside the memory for the rows that it will add, or fails with RESOURCE_EXHAUSTED. It
+  // changes no row, so a request that first reserves for all its tables is refused whole or not at
+  // all.
+  absl::Status Reserve();
+
+  size_t size() const { return selection_.size(); }  // Its number of rows.
+
+  int64_t Apply() override;
+
+ protected:
+  // The rows of one stripe that are to be written.
+  struct StripeRows {
+    std::vector<int64_t> ids;
+    std::vector<uint32_t> partitions;
+    std::vector<const std::byte*> rows;
+    std::vector<std::byte*> records;
+
+    Keys keys() const { return {ids, partitions}; }
+    void KeepIf(absl::FunctionRef<bool(size_t)> keep);
+  };
+
+  // Which of the IDs that have no record get one: all, or those that pass the table's
+  // `admit_probability`.
+  enum class Admit { kAll, kByChance };
+
+  // The rows' age counts from `step`, or from the table's own if that is later.
+  RowWrite(RowBatch batch, int64_t step, Admit admit);
+
+  int64_t step() const { return step_; }
+
+ private:
+  // These two run under the stripe's lock.
+  virtual void InitializeNewRecords(std::span<const uint64_t> keys, Records records) {
+    table().InitializeRecords(keys, records);
+  }
+  virtual void RunKernel(const StripeRows& rows) = 0;
+
+  // The part of a slice that its partitions have not seen, with null records. Its rows are null too
+  // if `rows` is empty.
+  StripeRows Unseen(const Stripe& stripe, const Selection::Slice& slice, InRows rows) const
+      ABSL_SHARED_LOCKS_REQUIRED(stripe.mutex);
+  bool IsNew(const StripeRows& rows, size_t i) const;
+  void ApplyToStripe(size_t index, const Selection::Slice& slice);
+  void AddNewRows(size_t index, int64_t step, StripeRows& rows);
+  void CountSkipped(const Selection::Slice& slice, const WriterMarks& marks) const;
+
+  const WriteId id_;
+  const Selection selection_;
+  const std::vector<const std::byte*> rows_;
+  const Buffer owned_;
+  const int64_t step_;
+  const double admit_probability_;
+  std::array<std::unique_ptr<NewRows>, Selection::kMostStripes> new_rows_;  // By stripe, or null.
+};
+
+// Runs the optimizer. The rows are finite gradients.
+class RowUpdate : public RowWrite {
+ public:
+  RowUpdate(RowBatch batch, int64_t step, double lr);
+
+  int64_t Apply() override;
+
+ private:
+  void RunKernel(const StripeRows& rows) override;
+
+  const UpdateRule rule_;
+};
+
+// Sets the weights. The rows are finite values.
+class RowAssignment final : public RowWrite {
+ public:
+  RowAssignment(RowBatch batch, int64_t step);
+
+ private:
+  void RunKernel(const StripeRows& rows) override;
+};
+
+// Sets the weights, the optimizer's state and the age. The rows are whole records.
+class RecordWrite final : public RowWrite {
+ public:
+  explicit RecordWrite(RowBatch batch);
+
+ private:
+  void InitializeNewRecords(std::span<const uint64_t> /*keys*/, Records /*records*/) override {}
+  void RunKernel(const StripeRows& rows) override;
+};
+
+}  // namespace embank
