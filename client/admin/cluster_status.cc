@@ -8,6 +8,7 @@
 #include "client/admin/table_totals.h"
 #include "client/routing/cluster.h"
 #include "common/base/status_macros.h"
+#include "common/net/network.h"
 
 namespace embank {
 namespace {
@@ -55,11 +56,11 @@ std::optional<Layout> LatestLayout(const std::vector<Answer>& answers) {
 }
 
 internal::Endpoints Unasked(const Layout& layout, std::vector<Answer>& answers,
-                            const wire::SharedSecurity& security) {
+                            const wire::SharedNetwork& network) {
   internal::Endpoints endpoints;
   for (const Member& member : layout.members) {
     if (FindAnswer(answers, member) == nullptr)
-      endpoints.push_back(std::make_shared<wire::Endpoint>(member.address, security));
+      endpoints.push_back(std::make_shared<wire::Endpoint>(member.address, network));
   }
   return endpoints;
 }
@@ -146,8 +147,9 @@ absl::StatusOr<ClusterStatus> GetClusterStatus(const std::vector<std::string>& a
                                                absl::Duration timeout,
                                                const Credentials& credentials) {
   EMBANK_ASSIGN_OR_RETURN(const wire::SharedSecurity security, wire::Resolve(credentials));
+  const wire::SharedNetwork network = wire::MakeNetwork(security);
   EMBANK_ASSIGN_OR_RETURN(const internal::Endpoints listed,
-                          internal::MakeEndpoints(addresses, security));
+                          internal::MakeEndpoints(addresses, network));
   std::vector<Answer> answers;
   Ask(listed, timeout, answers);
   if (std::none_of(answers.begin(), answers.end(),
@@ -160,7 +162,7 @@ absl::StatusOr<ClusterStatus> GetClusterStatus(const std::vector<std::string>& a
   ClusterStatus status;
   std::optional<Layout> layout = LatestLayout(answers);
   // A member may know of a later layout, and so of other members.
-  for (internal::Endpoints more; layout && !(more = Unasked(*layout, answers, security)).empty();) {
+  for (internal::Endpoints more; layout && !(more = Unasked(*layout, answers, network)).empty();) {
     Ask(more, timeout, answers);
     layout = LatestLayout(answers);
   }

@@ -9,6 +9,7 @@
 #include "client/connection/items.h"
 #include "common/base/address.h"
 #include "common/base/status_macros.h"
+#include "common/net/network.h"
 
 namespace embank {
 
@@ -23,8 +24,12 @@ absl::StatusOr<Client> Client::Connect(const std::vector<std::string>& addresses
     return absl::InvalidArgumentError("the timeout must be above zero, not " +
                                       absl::FormatDuration(options.timeout));
   }
+  EMBANK_ASSIGN_OR_RETURN(wire::SharedSecurity security, wire::Resolve(options.credentials));
+  const wire::SharedNetwork network = wire::MakeNetwork(
+      std::move(security), options.transport == Transport::kAuto ? wire::Shortcuts::kSharedMemory
+                                                                 : wire::Shortcuts::kNone);
   EMBANK_ASSIGN_OR_RETURN(auto connection,
-                          internal::Connection::Open(addresses, std::move(options)));
+                          internal::Connection::Open(addresses, std::move(options), network));
   return Client(std::move(connection));
 }
 
@@ -48,7 +53,7 @@ std::vector<std::string> Client::transports() const {
   if (const auto router = connection_->router(); router.ok()) {
     const auto cluster = (*router)->cluster();
     for (const auto& endpoint : cluster->endpoints) {
-      transports.emplace_back(endpoint->LeaseChannel() ? "shm" : "grpc");
+      transports.emplace_back(endpoint->FastestTransport());
     }
   }
   return transports;

@@ -64,7 +64,7 @@ absl::StatusOr<int64_t> Client::AddShards(const std::vector<std::string>& addres
                                           const ReshardOptions& options) const {
   EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
   EMBANK_ASSIGN_OR_RETURN(const internal::Endpoints listed,
-                          internal::MakeEndpoints(addresses, router->cluster()->security()));
+                          internal::MakeEndpoints(addresses, router->cluster()->network()));
   EMBANK_ASSIGN_OR_RETURN(const internal::Reports reports,
                           internal::ProbeAll(listed, router->timeout()));
   EMBANK_ASSIGN_OR_RETURN(const std::vector<Member> members, internal::MembersOf(listed, reports));
@@ -78,7 +78,7 @@ absl::StatusOr<int64_t> Client::RemoveShards(const std::vector<std::string>& add
                                              const ReshardOptions& options) const {
   EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
   EMBANK_ASSIGN_OR_RETURN(const internal::Endpoints listed,
-                          internal::MakeEndpoints(addresses, router->cluster()->security()));
+                          internal::MakeEndpoints(addresses, router->cluster()->network()));
   EMBANK_RETURN_IF_ERROR(internal::LearnLayout(*router));
   const std::shared_ptr<const internal::Cluster> cluster = router->cluster();
   v1::RebalanceRequest request;

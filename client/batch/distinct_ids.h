@@ -15,11 +15,9 @@ namespace embank::internal {
 struct Destinations {
   const PartitionMap& placement;
   size_t count;
-};
 
-inline Destinations MembersOf(const Layout& layout) {
-  return {layout.placement, layout.members.size()};
-}
+  static Destinations Of(const Layout& layout) { return {layout.placement, layout.members.size()}; }
+};
 
 // What one shard is asked about one table in one piece.
 struct Share {

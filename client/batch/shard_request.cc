@@ -4,8 +4,8 @@
 
 #include <embank/limits.h>
 
-#include "common/net/shm_protocol.h"
 #include "common/threads/atomic_max.h"
+#include "common/transport/shared_file.h"
 
 namespace embank::internal {
 namespace {
@@ -24,19 +24,21 @@ void WriteArray(const ShardRequest& request, std::vector<T> Share::*array, wire:
 }  // namespace
 
 std::vector<ShardRequest> RoutePiece(const Piece& piece, std::span<const BatchPlan* const> plans,
-                                     const Cluster& cluster, EmptyParts empty_parts) {
-  const Layout& layout = cluster.layout;
-  std::vector<ShardRequest> requests(layout.members.size());
-  for (size_t member = 0; member < requests.size(); ++member) requests[member].member = member;
+                                     const Routes& routes, EmptyParts empty_parts) {
+  const PartitionMap& placement = routes.placement();
+  std::vector<ShardRequest> requests(routes.count());
+  for (size_t route = 0; route < requests.size(); ++route) requests[route].route = route;
   for (const Cut& cut : piece) {
-    std::vector<Share> shares = plans[cut.plan]->Split(cut.begin, cut.end, MembersOf(layout));
+    std::vector<Share> shares =
+        plans[cut.plan]->Split(cut.begin, cut.end, {placement, routes.count()});
     for (ShardRequest& request : requests) {
-      Share& share = shares[request.member];
+      Share& share = shares[request.route];
       const bool gets_empty = empty_parts == EmptyParts::kAll
-                                  ? layout.HasPartitions(request.member)
+                                  ? placement.HasPartitions(request.route)
                                   : empty_parts == EmptyParts::kOneIfNoneHasAny &&
-                                        cut.begin == cut.end && request.member == layout.OwnerOf(0);
-      if (!cluster.endpoints[request.member] || (share.ids.empty() && !gets_empty)) continue;
+                                        cut.begin == cut.end &&
+                                        request.route == placement.OwnerOf(0);
+      if (!routes.IsOpen(request.route) || (share.ids.empty() && !gets_empty)) continue;
       request.value_bytes += share.rows.size() * plans[cut.plan]->row_bytes();
       request.parts.push_back({cut.plan, std::move(share)});
     }

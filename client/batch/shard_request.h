@@ -1,15 +1,16 @@
-// Turns a piece into one request for each shard that it touches.
+// Turns a piece into one request for each route that it touches.
 #pragma once
 
 #include <cstddef>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <absl/status/statusor.h>
 
 #include "client/batch/batch_plan.h"
 #include "client/batch/table_state.h"
-#include "client/routing/cluster.h"
+#include "client/routing/routes.h"
 #include "common/transport/call.h"
 #include "common/wire/message.h"
 #include "embank/v1/shard.pb.h"
@@ -22,7 +23,7 @@ struct ShardRequest {
     Share share;
   };
 
-  size_t member;
+  size_t route;
   std::vector<Part> parts;
   size_t value_bytes = 0;  // Of the rows that go to or come from the shard.
 };
@@ -34,25 +35,29 @@ enum class EmptyParts {
   kAll,              // That have partitions.
 };
 
-// It leaves out members that have no endpoint.
+// It leaves out the closed route.
 std::vector<ShardRequest> RoutePiece(const Piece& piece, std::span<const BatchPlan* const> plans,
-                                     const Cluster& cluster, EmptyParts empty_parts);
+                                     const Routes& routes, EmptyParts empty_parts);
 
 // Writes all but the values. `tables` goes by plan.
 void EncodeParts(const ShardRequest& request, std::span<TableState* const> tables,
                  google::protobuf::RepeatedPtrField<v1::Part>& parts, wire::MessageWriter& writer);
 
-// A call for a request that has no values. `header` has all its fields but the parts, and
-// add_arrays(writer, is_local) may add to it.
-template <typename Header, typename Extra>
-wire::Call MakeCall(const Cluster& cluster, const ShardRequest& request,
-                    std::span<TableState* const> tables, Header& header, Extra add_arrays) {
-  std::shared_ptr<wire::LocalChannel> channel = cluster.LeaseChannel(request.member);
-  wire::MessageWriter writer(channel);
-  EncodeParts(request, tables, *header.mutable_parts(), writer);
-  add_arrays(writer, channel != nullptr);
-  return {cluster.endpoints[request.member].get(), std::move(writer).Finish(header),
-          request.value_bytes, std::move(channel), request.member};
+// A call for `request`. `header` has all its fields but the parts, and add_arrays(writer) may add
+// to the message.
+template <typename Header, typename AddArrays>
+wire::Call MakeCall(const Routes& routes, const ShardRequest& request,
+                    std::span<TableState* const> tables, Header header, AddArrays add_arrays) {
+  wire::CallWriter writer = routes.StartCall(request.route);
+  EncodeParts(request, tables, *header.mutable_parts(), writer.message());
+  add_arrays(writer);
+  return std::move(writer).Finish(header, request.value_bytes);
+}
+
+template <typename Header>
+wire::Call MakeCall(const Routes& routes, const ShardRequest& request,
+                    std::span<TableState* const> tables, const Header& header) {
+  return MakeCall(routes, request, tables, header, [](wire::CallWriter& /*writer*/) {});
 }
 
 // Catches up with the steps that other clients have taken, as given in the reply to `request`.

@@ -11,30 +11,30 @@
 namespace embank::internal {
 
 std::shared_future<absl::Status> CallQueue::Add(std::function<absl::Status()> call) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   auto task = std::make_shared<std::packaged_task<absl::Status()>>(
       [this, number = added_ + 1, call = std::move(call)] { return Run(number, call); });
   std::shared_future<absl::Status> result = task->get_future();
   work_.Add([this, task] {
     (*task)();
-    std::lock_guard ending(mutex_);
+    MutexLock ending(mutex_);
     ++ended_;
-    one_ended_.notify_all();
+    one_ended_.NotifyAll();
   });
   ++added_;
   return result;
 }
 
 absl::Status CallQueue::Run(uint64_t number, const std::function<absl::Status()>& call) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (number <= doomed_through_) {
     return {failure_.code(),
             absl::StrCat("not sent, because an earlier call failed: ", CauseOf(failure_))};
   }
-  lock.unlock();
+  lock.Unlock();
   absl::Status status = call();
   if (IsTransient(status)) {
-    lock.lock();
+    MutexLock failing(mutex_);
     doomed_through_ = added_;
     failure_ = status;
   }
@@ -42,18 +42,20 @@ absl::Status CallQueue::Run(uint64_t number, const std::function<absl::Status()>
 }
 
 void CallQueue::WaitUntilEmpty() {
-  std::unique_lock lock(mutex_);
-  one_ended_.wait(lock, [this] { return ended_ == added_; });
+  MutexLock lock(mutex_);
+  while (ended_ != added_) one_ended_.Wait(mutex_);
 }
 
 absl::Status CallQueue::WaitForEarlier() {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   const uint64_t last = added_;
-  while (!one_ended_.wait_for(lock, InterruptScope::kInterval, [&] { return ended_ >= last; })) {
-    lock.unlock();
+  while (ended_ < last) {
+    one_ended_.WaitUntil(mutex_, Clock::now() + InterruptScope::kInterval);
+    if (ended_ >= last) break;
+    lock.Unlock();
     if (InterruptScope::Interrupted())
       return absl::CancelledError("interrupted before it was sent");
-    lock.lock();
+    lock.Lock();
   }
   return absl::OkStatus();
 }

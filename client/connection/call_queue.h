@@ -1,14 +1,13 @@
 #pragma once
 
-#include <condition_variable>
 #include <cstdint>
 #include <functional>
 #include <future>
 #include <memory>
-#include <mutex>
 
 #include <absl/status/status.h>
 
+#include "common/threads/mutex.h"
 #include "common/threads/work_queue.h"
 
 namespace embank::internal {
@@ -31,12 +30,13 @@ class CallQueue {
  private:
   absl::Status Run(uint64_t number, const std::function<absl::Status()>& call);
 
-  std::mutex mutex_;  // Guards the next four.
-  uint64_t added_ = 0;
-  uint64_t ended_ = 0;
-  uint64_t doomed_through_ = 0;  // Calls up to this number were queued when failure_ happened.
-  absl::Status failure_;
-  std::condition_variable one_ended_;
+  Mutex mutex_;
+  uint64_t added_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t ended_ ABSL_GUARDED_BY(mutex_) = 0;
+  // Calls up to this number were queued when failure_ happened.
+  uint64_t doomed_through_ ABSL_GUARDED_BY(mutex_) = 0;
+  absl::Status failure_ ABSL_GUARDED_BY(mutex_);
+  CondVar one_ended_;
   WorkQueue work_;
 };
 

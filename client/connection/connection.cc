@@ -7,6 +7,7 @@
 #include "client/batch/limits.h"
 #include "client/read/lookup.h"
 #include "client/routing/fork_guard.h"
+#include "client/routing/join.h"
 #include "client/write/write.h"
 #include "common/base/status_macros.h"
 #include "common/threads/atomic_max.h"
@@ -26,13 +27,15 @@ void TeachMallocToKeepReplyBuffers() {
 }  // namespace
 
 absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(
-    const std::vector<std::string>& addresses, ClientOptions options) {
-  EMBANK_ASSIGN_OR_RETURN(wire::SharedSecurity security, wire::Resolve(options.credentials));
+    const std::vector<std::string>& addresses, ClientOptions options, wire::SharedNetwork network) {
+  EMBANK_ASSIGN_OR_RETURN(const wire::ValueType value_type,
+                          wire::ValueTypeFromOption(options.wire_dtype));
   TeachMallocToKeepReplyBuffers();
   // A forked child leaks it, because destroying it would join threads and close the parent's
   // sockets.
   std::shared_ptr<Connection> connection(
-      new Connection(addresses, std::move(options), std::move(security)), [](Connection* unused) {
+      new Connection(addresses, std::move(options), value_type, std::move(network)),
+      [](Connection* unused) {
         if (CheckNotForked().ok()) delete unused;
       });
   EMBANK_RETURN_IF_ERROR(connection->Join(addresses));
@@ -40,15 +43,15 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(
 }
 
 absl::Status Connection::Join(const std::vector<std::string>& addresses) {
-  EMBANK_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(addresses, security_, options_.timeout));
+  EMBANK_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(addresses, network_, options_.timeout));
   Use(std::move(cluster));
   return absl::OkStatus();
 }
 
 void Connection::Use(Cluster cluster) {
   std::vector<Member> members = cluster.layout.members;
-  auto joined = std::make_shared<Router>(std::move(cluster), options_.transport);
-  std::lock_guard lock(mutex_);
+  auto joined = std::make_shared<Router>(std::move(cluster));
+  MutexLock lock(mutex_);
   resharded_ = HasResharded();
   first_members_ = std::move(members);
   router_.swap(joined);
@@ -59,7 +62,7 @@ bool Connection::HasResharded() const {
 }
 
 std::vector<std::string> Connection::given_addresses() const {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   return HasResharded() ? router_->cluster()->addresses() : given_addresses_;
 }
 
@@ -73,13 +76,13 @@ void Connection::Close() {
   WaitForBackgroundCalls();
   std::shared_ptr<Router> none;
   outputs_.Release();
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   router_.swap(none);
 }
 
 absl::StatusOr<std::shared_ptr<Router>> Connection::router() const {
   EMBANK_RETURN_IF_ERROR(CheckNotForked());
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   if (!router_) return absl::FailedPreconditionError("the client has been closed");
   return router_;
 }
@@ -115,7 +118,7 @@ absl::Status Connection::CheckIsIn(Router& router, TableState& table) {
 
 std::vector<TableEntry> Connection::OpenTables() const {
   std::vector<TableEntry> entries;
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   for (const auto& [id, weak] : tables_) {
     if (const auto state = weak.lock()) entries.push_back(state->entry);
   }
@@ -123,7 +126,7 @@ std::vector<TableEntry> Connection::OpenTables() const {
 }
 
 Table Connection::Adopt(const Router& router, const TableReport& report) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   std::shared_ptr<TableState> state = tables_[report.entry.id].lock();
   if (!state) {
     absl::erase_if(tables_, [](const auto& entry) { return entry.second.expired(); });
@@ -144,13 +147,14 @@ Table Connection::Adopt(const Router& router, const TableReport& report) {
 Buffer Connection::AllocateOutput(size_t bytes) {
   constexpr size_t kSmallestShared = size_t{32} << 10;  // Less takes longer to place than to copy.
   const bool shared = bytes >= kSmallestShared && options_.transport == Transport::kAuto &&
-                      options_.wire_dtype == DType::kFloat32 && CheckNotForked().ok();
+                      data_options_.value_type == wire::ValueType::kFloat32 &&
+                      CheckNotForked().ok();
   return shared ? outputs_.Allocate(bytes) : AllocateBuffer(bytes);
 }
 
 absl::Status Connection::Lookup(std::span<const LookupArguments> lookups) {
   EMBANK_ASSIGN_OR_RETURN(const auto current, RouterOfAll(lookups));
-  return RunLookups(*current, lookups, options_, outputs_);
+  return RunLookups(*current, lookups, data_options_, outputs_);
 }
 
 absl::Status Connection::WaitForTurn() {
@@ -165,7 +169,7 @@ absl::Status Connection::Write(std::span<const WriteArguments> writes, Merge mer
 
 absl::Status Connection::WriteNow(std::span<const WriteArguments> writes, Merge merge) {
   EMBANK_ASSIGN_OR_RETURN(const auto current, RouterOfAll(writes));
-  return RunWrites(*current, writes, merge, options_, writers_);
+  return RunWrites(*current, writes, merge, data_options_, writers_);
 }
 
 absl::Status Connection::UpdateTogether(GroupState& group, std::span<const WriteArguments> writes) {
@@ -176,7 +180,7 @@ absl::Status Connection::UpdateTogether(GroupState& group, std::span<const Write
 absl::Status Connection::UpdateTogetherNow(GroupState& group,
                                            std::span<const WriteArguments> writes) {
   EMBANK_ASSIGN_OR_RETURN(const auto current, RouterOfAll(writes));
-  return group.Update(*current, writes, *wire::ValueTypeFromOption(options_.wire_dtype));
+  return group.Update(*current, writes, data_options_.value_type);
 }
 
 Pending Connection::UpdateTogetherAsync(std::shared_ptr<GroupState> group,

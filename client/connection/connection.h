@@ -2,7 +2,6 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <span>
 #include <string>
 #include <vector>
@@ -12,11 +11,13 @@
 #include <embank/client.h>
 
 #include "client/batch/arguments.h"
+#include "client/batch/data_options.h"
 #include "client/connection/call_queue.h"
 #include "client/routing/router.h"
 #include "client/write/group_state.h"
 #include "client/write/writer_pool.h"
 #include "common/rows/merged_rows.h"
+#include "common/threads/mutex.h"
 
 namespace embank::internal {
 
@@ -24,7 +25,8 @@ namespace embank::internal {
 class Connection : public std::enable_shared_from_this<Connection> {
  public:
   static absl::StatusOr<std::shared_ptr<Connection>> Open(const std::vector<std::string>& addresses,
-                                                          ClientOptions options);
+                                                          ClientOptions options,
+                                                          wire::SharedNetwork network);
 
   // Finds or forms the cluster at `addresses`, and uses it from now on.
   absl::Status Join(const std::vector<std::string>& addresses);
@@ -60,18 +62,19 @@ class Connection : public std::enable_shared_from_this<Connection> {
                               absl::StatusOr<std::vector<WriteArguments>> writes);
 
  private:
-  Connection(std::vector<std::string> addresses, ClientOptions options,
-             wire::SharedSecurity security)
+  Connection(std::vector<std::string> addresses, ClientOptions options, wire::ValueType value_type,
+             wire::SharedNetwork network)
       : given_addresses_(std::move(addresses)),
         options_(std::move(options)),
-        security_(std::move(security)) {}
+        data_options_{value_type, options_.pool_on_shards},
+        network_(std::move(network)) {}
 
   // Carries a handle over a restore, if its table has come through that. Otherwise fails.
   absl::Status CheckIsIn(Router& router, TableState& table);
 
   template <typename Arguments>
   absl::StatusOr<std::shared_ptr<Router>> RouterOfAll(std::span<const Arguments> all);
-  bool HasResharded() const;  // Needs mutex_.
+  bool HasResharded() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   absl::Status UpdateTogetherNow(GroupState& group, std::span<const WriteArguments> writes);
   absl::Status WriteNow(std::span<const WriteArguments> writes, Merge merge);
@@ -79,18 +82,26 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   const std::vector<std::string> given_addresses_;
   const ClientOptions options_;
-  const wire::SharedSecurity security_;
+  const DataOptions data_options_;
+  const wire::SharedNetwork network_;
   WriterPool writers_;
   wire::SharedOutputs outputs_;
 
-  mutable std::mutex mutex_;  // Guards the next four.
-  std::shared_ptr<Router> router_;
-  std::vector<Member> first_members_;  // Of router_.
-  bool resharded_ = false;             // Under an earlier router.
-  absl::flat_hash_map<uint64_t, std::weak_ptr<TableState>> tables_;
+  mutable Mutex mutex_;
+  std::shared_ptr<Router> router_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Member> first_members_ ABSL_GUARDED_BY(mutex_);  // Of router_.
+  bool resharded_ ABSL_GUARDED_BY(mutex_) = false;             // Under an earlier router.
+  absl::flat_hash_map<uint64_t, std::weak_ptr<TableState>> tables_ ABSL_GUARDED_BY(mutex_);
 
   CallQueue lookups_{8};
   CallQueue writes_{1};  // One thread keeps them, and prefetches, in order.
+};
+
+// The way to a Client on any network.
+struct ClientAccess {
+  static Client Make(std::shared_ptr<Connection> connection) {
+    return Client(std::move(connection));
+  }
 };
 
 // The way in to a Table's private parts, for the client's own code.

@@ -8,7 +8,7 @@
 
 #include "client/batch/shard_request.h"
 #include "client/read/scan_call.h"
-#include "client/routing/attempts.h"
+#include "client/routing/delivery.h"
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
 #include "common/wire/methods.h"
@@ -24,25 +24,24 @@ size_t RowsAtATime(const Router& router, const TableState& table) {
   return std::max<size_t>(bytes / (WholeRecordBytes(table.entry.spec) + 64), 1);
 }
 
-// A request for each shard that holds some of the rows [begin, end) of `block`. Their `rows` are
+// A request for each open route that has some of the rows [begin, end) of `block`. Their `rows` are
 // the block's.
-std::vector<ShardRequest> SplitByShard(const io::RowBlock& block, size_t begin, size_t end,
-                                       const TableState& table, const Cluster& lanes) {
-  const Layout& layout = lanes.layout;
-  const Partitioner partitioner = layout.partitioner();
+std::vector<ShardRequest> SplitByRoute(const io::RowBlock& block, size_t begin, size_t end,
+                                       const TableState& table, const Routes& routes) {
+  const PartitionMap& placement = routes.placement();
+  const Partitioner partitioner = placement.partitioner();
   std::vector<ShardRequest> requests;
-  requests.reserve(layout.members.size());
-  for (size_t member = 0; member < layout.members.size(); ++member)
-    requests.push_back({member, {{0, {}}}});
+  requests.reserve(routes.count());
+  for (size_t route = 0; route < routes.count(); ++route) requests.push_back({route, {{0, {}}}});
   for (size_t row = begin; row < end; ++row) {
-    ShardRequest& request = requests[layout.OwnerOf(partitioner.Partition(block.Id(row)))];
+    ShardRequest& request = requests[placement.OwnerOf(partitioner.Partition(block.Id(row)))];
     request.parts[0].share.ids.push_back(block.Id(row));
     request.parts[0].share.rows.push_back(static_cast<uint32_t>(row));
   }
   for (ShardRequest& request : requests)
     request.value_bytes = request.parts[0].share.ids.size() * WholeRecordBytes(table.entry.spec);
   std::erase_if(requests, [&](const ShardRequest& request) {
-    return request.value_bytes == 0 || !lanes.endpoints[request.member];
+    return request.value_bytes == 0 || !routes.IsOpen(request.route);
   });
   return requests;
 }
@@ -50,14 +49,13 @@ std::vector<ShardRequest> SplitByShard(const io::RowBlock& block, size_t begin, 
 absl::Status ReadRange(Delivery& delivery, TableState& table, size_t begin, size_t end,
                        io::RowBlock& block) {
   const size_t record_bytes = WholeRecordBytes(table.entry.spec);
-  const std::shared_ptr<const Cluster> lanes = delivery.lanes();
-  const std::vector<ShardRequest> requests = SplitByShard(block, begin, end, table, *lanes);
+  const Routes routes = delivery.routes();
+  const std::vector<ShardRequest> requests = SplitByRoute(block, begin, end, table, routes);
   std::vector<wire::Call> calls;
   for (const ShardRequest& request : requests) {
     v1::LookupRequest header;
-    header.set_generation(lanes->layout.generation);
-    calls.push_back(
-        MakeCall(*lanes, request, std::array{&table}, header, [](wire::MessageWriter&, bool) {}));
+    header.set_generation(routes.generation());
+    calls.push_back(MakeCall(routes, request, std::array{&table}, header));
   }
   EMBANK_RETURN_IF_ERROR(delivery.Call(wire::kReadRecords, calls));
   for (size_t i = 0; i < calls.size(); ++i) {
@@ -77,18 +75,18 @@ absl::Status ReadRange(Delivery& delivery, TableState& table, size_t begin, size
 }
 
 absl::Status WriteRange(Delivery& delivery, TableState& table, size_t begin, size_t end,
-                        const io::RowBlock& block, const v1::WriteRequest& numbers) {
+                        const io::RowBlock& block, const v1::WriteRequest& header) {
   const size_t record_bytes = WholeRecordBytes(table.entry.spec);
-  const std::shared_ptr<const Cluster> lanes = delivery.lanes();
+  const Routes routes = delivery.routes();
   std::vector<wire::Call> calls;
-  for (const ShardRequest& request : SplitByShard(block, begin, end, table, *lanes)) {
-    const auto add_records = [&](wire::MessageWriter& message, bool /*is_local*/) {
-      wire::ArrayWriter records = message.AddArray(wire::Field::kValues, request.value_bytes);
+  for (const ShardRequest& request : SplitByRoute(block, begin, end, table, routes)) {
+    const auto add_records = [&](wire::CallWriter& writer) {
+      wire::ArrayWriter records =
+          writer.message().AddArray(wire::Field::kValues, request.value_bytes);
       for (uint32_t row : request.parts[0].share.rows)
         block.Get(row, records.Reserve(record_bytes));
     };
-    v1::WriteRequest header = numbers;
-    calls.push_back(MakeCall(*lanes, request, std::array{&table}, header, add_records));
+    calls.push_back(MakeCall(routes, request, std::array{&table}, header, add_records));
   }
   return delivery.Call(wire::kWriteRecords, calls);
 }

@@ -68,10 +68,10 @@ class Restoration {
 
   absl::Status Load() {
     const Cluster& cluster = plan_.cluster;
-    Router router(cluster, connection_.options().transport);
+    Router router(cluster);
     Cluster inverted = cluster;
     inverted.layout.generation = RestorersGeneration(cluster.layout.generation);
-    Router restoring(std::move(inverted), connection_.options().transport);
+    Router restoring(std::move(inverted));
     std::vector<uint64_t> ids;
     for (const io::SavedTable& table : tables()) {
       TableState state({ids.emplace_back(IdFor(table)), table.spec, true, table.step},

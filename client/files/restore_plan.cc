@@ -6,6 +6,7 @@
 #include <absl/strings/str_cat.h>
 #include <embank/limits.h>
 
+#include "client/routing/join.h"
 #include "client/routing/router.h"
 #include "common/base/random_id.h"
 #include "common/base/status_macros.h"
@@ -83,12 +84,12 @@ void AddAncestor(uint64_t generation, Layout& layout) {
 absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresses,
                                         const Cluster& own, const io::Manifest& manifest,
                                         absl::Duration timeout) {
-  EMBANK_ASSIGN_OR_RETURN(Cluster joined, JoinCluster(addresses, own.security(), timeout));
+  EMBANK_ASSIGN_OR_RETURN(Cluster joined, JoinCluster(addresses, own.network(), timeout));
   const Endpoints listed = joined.listed;
   const absl::StatusOr<Reports> answers = ProbeAll(listed, timeout);
   EMBANK_RETURN_IF_ERROR(WithAdvice(answers.status()));
   const Reports& given = *answers;
-  const Cluster old = *Router(std::move(joined), Transport::kGrpc).Refresh();
+  const Cluster old = *Router(std::move(joined)).Refresh();
   Reports members = Probe(old.endpoints, timeout);
   // One lost reply from a shard that has just answered must not cost the cluster its other tables.
   for (const auto& report : given) {

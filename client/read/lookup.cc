@@ -8,7 +8,7 @@
 
 #include "client/batch/shard_request.h"
 #include "client/read/table_lookup.h"
-#include "client/routing/attempts.h"
+#include "client/routing/delivery.h"
 #include "common/base/exhaustion.h"
 #include "common/base/status_macros.h"
 #include "common/threads/parallel.h"
@@ -22,11 +22,9 @@ namespace {
 
 class LookupCall {
  public:
-  LookupCall(Router& router, std::span<const LookupArguments> all, const ClientOptions& options,
+  LookupCall(Router& router, std::span<const LookupArguments> all, const DataOptions& options,
              std::shared_ptr<wire::OutputFile> outputs)
-      : router_(router),
-        value_type_(*wire::ValueTypeFromOption(options.wire_dtype)),
-        outputs_(std::move(outputs)) {
+      : router_(router), value_type_(options.value_type), outputs_(std::move(outputs)) {
     const std::shared_ptr<const Cluster> cluster = router.cluster();
     for (const LookupArguments& arguments : all) {
       plans_.push_back(
@@ -63,18 +61,18 @@ class LookupCall {
 
  private:
   absl::Status Fetch(const Piece& piece, Delivery& delivery) {
-    const std::shared_ptr<const Cluster> lanes = delivery.lanes();
-    const std::vector<ShardRequest> requests = RoutePiece(piece, plans_, *lanes, EmptyParts::kNone);
+    const Routes routes = delivery.routes();
+    const std::vector<ShardRequest> requests = RoutePiece(piece, plans_, routes, EmptyParts::kNone);
     std::vector<wire::Call> calls;
     bool placing = false;
     for (const ShardRequest& request : requests) {
       v1::LookupRequest header;
       header.set_generation(router_.generation());
       header.set_values_dtype(wire::ToProto(value_type_));
-      calls.push_back(MakeCall(*lanes, request, tables_, header,
-                               [&](wire::MessageWriter& writer, bool is_local) {
-                                 if (is_local && WritePlaces(request, writer)) placing = true;
-                               }));
+      calls.push_back(
+          MakeCall(routes, request, tables_, std::move(header), [&](wire::CallWriter& writer) {
+            if (writer.shares_memory() && WritePlaces(request, writer.message())) placing = true;
+          }));
     }
 
     // Rows are copied as they come. Partial sums wait to be added in the order of the shards, so
@@ -167,7 +165,7 @@ class LookupCall {
 }  // namespace
 
 absl::Status RunLookups(Router& router, std::span<const LookupArguments> lookups,
-                        const ClientOptions& options, const wire::SharedOutputs& outputs) {
+                        const DataOptions& options, const wire::SharedOutputs& outputs) {
   for (const auto& [target, out] : lookups) {
     EMBANK_RETURN_IF_ERROR(
         AboutTable(target.table->entry.spec.name, target.Check("the output", out.size())));

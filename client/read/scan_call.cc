@@ -8,7 +8,7 @@
 #include "client/routing/attempts.h"
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
-#include "common/transport/call.h"
+#include "common/transport/call_writer.h"
 #include "common/wire/methods.h"
 #include "embank/v1/shard.pb.h"
 
@@ -49,10 +49,8 @@ absl::StatusOr<Answered> Ask(Router& router, const ScanPlace& place, size_t row_
     ListPartitions(cluster->layout, place, request);
     if (attempts.count() > 0) request.mutable_partitions()->Truncate(1);  // Others may be moving.
     const uint32_t owner = cluster->layout.OwnerOf(place.partition);
-    wire::Call call{cluster->endpoints[owner].get()};
-    call.channel = cluster->LeaseChannel(owner);
-    call.request = wire::MessageWriter(call.channel).Finish(request);
-    call.reply_bytes = request.most() * row_bytes;
+    wire::Call call = wire::CallWriter(*cluster->endpoints[owner], wire::Reach::kFastest)
+                          .Finish(request, request.most() * row_bytes);
     EMBANK_RETURN_IF_ERROR(attempts.Call(wire::kScan, {&call, 1}));
     if (call.reply.ok()) return Answered{cluster, std::move(call)};
   }

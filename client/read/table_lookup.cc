@@ -17,8 +17,8 @@ TableLookup::TableLookup(const LookupArguments& arguments, const Layout& layout,
       out_(arguments.out),
       bags_(target_.bags ? BagOfEachPosition(target_.offsets(), target_.ids.size())
                          : std::vector<uint32_t>()),
-      plan_({target_.ids, target_.table->row_bytes(), bags_, target_.weights()}, MembersOf(layout),
-            pool_on_shards, {target_.plan, target_.table->default_plan}) {
+      plan_({target_.ids, target_.table->row_bytes(), bags_, target_.weights()},
+            Destinations::Of(layout), pool_on_shards, {target_.plan, target_.table->default_plan}) {
   if (plan_.pooled()) {
     std::fill(out_.begin(), out_.end(), 0.0F);
   } else if (target_.bags) {

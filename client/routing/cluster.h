@@ -21,33 +21,23 @@ struct Cluster {
   // address, which may be a tunnel or a proxy; the others at the layout's.
   Endpoints endpoints;
   absl::Duration timeout;
-  bool grpc_only = false;
   Endpoints listed = {};  // What the client was given to join by, members or not.
 
-  // Null if the call must go over gRPC.
-  std::shared_ptr<wire::LocalChannel> LeaseChannel(size_t member) const {
-    return grpc_only ? nullptr : endpoints[member]->LeaseChannel();
-  }
   std::vector<std::string> addresses() const;
   wire::Endpoint& coordinator() const { return *endpoints[layout.coordinator]; }
-  const wire::SharedSecurity& security() const { return coordinator().security(); }
-
-  // Call it before the endpoints are shared among threads.
-  void TrySharedMemory() const;
+  const wire::SharedNetwork& network() const { return coordinator().network(); }
 };
 
-// Finds the cluster that the shards at `addresses` belong to, or last did, or forms one if all are
-// blank.
-absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
-                                    const wire::SharedSecurity& security, absl::Duration timeout);
-
 absl::StatusOr<Endpoints> MakeEndpoints(const std::vector<std::string>& addresses,
-                                        const wire::SharedSecurity& security);
+                                        const wire::SharedNetwork& network);
 
 using Reports = std::vector<absl::StatusOr<ShardReport>>;
 
 // What the layout of a cluster of these shards would say of them. Every report is OK.
 absl::StatusOr<std::vector<Member>> MembersOf(const Endpoints& listed, const Reports& reports);
+
+// The error for a shard that reports a failure.
+absl::Status FailureOf(const wire::Endpoint& endpoint, const ShardReport& report);
 
 // Asks each shard once who it is, whether or not it is in a cluster.
 Reports Probe(const Endpoints& endpoints, absl::Duration timeout);

@@ -2,56 +2,53 @@
 
 #include <algorithm>
 #include <iterator>
-#include <thread>
 #include <utility>
 #include <vector>
 
 #include "common/model/outcome.h"
-#include "common/threads/deadline.h"
+#include "common/threads/retry.h"
 #include "common/transport/call.h"
 #include "common/wire/convert.h"
 #include "common/wire/methods.h"
 
 namespace embank::internal {
+namespace {
 
-Router::Router(Cluster cluster, Transport transport)
-    : generation_(cluster.layout.generation),
-      timeout_(cluster.timeout),
-      transport_(transport),
-      listed_(cluster.listed) {
-  if (transport == Transport::kAuto) cluster.TrySharedMemory();
-  cluster_ = std::make_shared<const Cluster>(std::move(cluster));
+std::shared_ptr<const Cluster> RecognizeMembers(Cluster cluster) {
+  for (size_t i = 0; i < cluster.endpoints.size(); ++i)
+    cluster.endpoints[i]->Recognize(cluster.layout.members[i].instance);
+  return std::make_shared<const Cluster>(std::move(cluster));
 }
 
+}  // namespace
+
+Router::Router(Cluster cluster)
+    : generation_(cluster.layout.generation),
+      timeout_(cluster.timeout),
+      cluster_(RecognizeMembers(std::move(cluster))) {}
+
 Router::Router(const Router& other, absl::Duration timeout)
-    : generation_(other.generation_),
-      timeout_(timeout),
-      transport_(other.transport_),
-      listed_(other.listed_),
-      cluster_(other.cluster()) {}
+    : generation_(other.generation_), timeout_(timeout), cluster_(other.cluster()) {}
 
 std::shared_ptr<const Cluster> Router::cluster() const {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   return cluster_;
 }
 
 void Router::Learn(const Layout& layout) {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   const Layout& known = cluster_->layout;
   if (layout.generation != generation_ || layout.version <= known.version ||
       layout.PartitionCount() != known.PartitionCount())
     return;
-  Cluster next{layout, {}, cluster_->timeout};
+  Cluster next{layout, {}, cluster_->timeout, cluster_->listed};
   for (const Member& member : layout.members) {
-    if (const std::optional<uint32_t> index = known.IndexOf(member.instance)) {
-      next.endpoints.push_back(cluster_->endpoints[*index]);
-      continue;
-    }
+    const std::optional<uint32_t> index = known.IndexOf(member.instance);
     next.endpoints.push_back(
-        std::make_shared<wire::Endpoint>(member.address, cluster_->security()));
-    if (transport_ == Transport::kAuto) next.endpoints.back()->TrySharedMemory(member.instance);
+        index ? cluster_->endpoints[*index]
+              : std::make_shared<wire::Endpoint>(member.address, cluster_->network()));
   }
-  cluster_ = std::make_shared<const Cluster>(std::move(next));
+  cluster_ = RecognizeMembers(std::move(next));
 }
 
 Router::Poll Router::Ask(const Layout& known, const Endpoints& shards, absl::Duration timeout) {
@@ -80,23 +77,23 @@ Router::Poll Router::Ask(const Layout& known, const Endpoints& shards, absl::Dur
   return poll;
 }
 
-bool Router::Outdates(const Layout& known, const Endpoints& shards, absl::Duration timeout) {
+bool Router::FindLaterLayout(const Layout& known, const Endpoints& shards, absl::Duration timeout) {
   return Ask(known, shards, timeout).outdated;
 }
 
-bool Router::OutdatesALoss(const Cluster& known, absl::Duration timeout) {
+bool Router::FindLaterLayoutAfterLoss(const Cluster& known, absl::Duration timeout) {
   constexpr absl::Duration kForOneLook = absl::Seconds(2);
   constexpr absl::Duration kOnceAMemberAgrees = absl::Milliseconds(500);  // It may lag behind.
   Endpoints shards = known.endpoints;
-  std::copy_if(listed_.begin(), listed_.end(), std::back_inserter(shards), [&](const auto& one) {
-    return std::count(known.endpoints.begin(), known.endpoints.end(), one) == 0;
-  });
+  std::copy_if(known.listed.begin(), known.listed.end(), std::back_inserter(shards),
+               [&](const auto& one) {
+                 return std::count(known.endpoints.begin(), known.endpoints.end(), one) == 0;
+               });
   const Deadline soon = After(kOnceAMemberAgrees);
-  for (Deadline deadline = After(timeout);;) {
-    const Poll poll = Ask(known.layout, shards, std::min(kForOneLook, Until(deadline)));
-    if (poll.heard_a_member) deadline = std::min(deadline, soon);
-    if (poll.outdated || !poll.missed_one || Clock::now() >= deadline) return poll.outdated;
-    std::this_thread::sleep_for(std::chrono::milliseconds(50));
+  for (Retry retry({absl::Milliseconds(50)}, timeout);; retry.Pause()) {
+    const Poll poll = Ask(known.layout, shards, std::min(kForOneLook, retry.time_left()));
+    if (poll.heard_a_member) retry.EndBy(soon);
+    if (poll.outdated || !poll.missed_one || !retry.has_time()) return poll.outdated;
   }
 }
 
@@ -104,7 +101,8 @@ std::shared_ptr<const Cluster> Router::Refresh() {
   constexpr int kMostLooks = 4;  // While partitions move, there is always a later one.
   for (int look = 0; look < kMostLooks; ++look) {
     const std::shared_ptr<const Cluster> known = cluster();
-    if (!Outdates(known->layout, known->endpoints, std::min(timeout_ / 4, absl::Seconds(1)))) break;
+    if (!FindLaterLayout(known->layout, known->endpoints, std::min(timeout_ / 4, absl::Seconds(1))))
+      break;
   }
   return cluster();
 }

@@ -2,19 +2,16 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
-
-#include <embank/client.h>
 
 #include "client/routing/cluster.h"
+#include "common/threads/mutex.h"
 
 namespace embank::internal {
 
 // The latest layout that a client knows, within one generation. Thread-safe.
 class Router {
  public:
-  // With Transport::kAuto, no other thread may be using the cluster's endpoints yet.
-  Router(Cluster cluster, Transport transport);
+  explicit Router(Cluster cluster);
 
   // One for a side job, which starts from the same layout.
   Router(const Router& other, absl::Duration timeout);
@@ -27,12 +24,13 @@ class Router {
   void Learn(const Layout& layout);
 
   // Asks `shards` for their layouts, until one has a later one than `known`. Returns whether the
-  // router now has.
-  bool Outdates(const Layout& known, const Endpoints& shards, absl::Duration timeout);
+  // router now has a later one.
+  bool FindLaterLayout(const Layout& known, const Endpoints& shards, absl::Duration timeout);
 
-  // The same, for a shard that says it has lost its rows, as one does that was removed and then
-  // restarted. It asks all that it knows of, and waits for those that are silent.
-  bool OutdatesALoss(const Cluster& known, absl::Duration timeout);
+  // The same, after a shard has said that it lost its rows. A shard that was removed and then
+  // restarted says so too, although nothing was lost. To tell the two apart, this asks every shard
+  // that it knows of, and waits for those that are silent.
+  bool FindLaterLayoutAfterLoss(const Cluster& known, absl::Duration timeout);
 
   // Asks all members, and then any new ones, until none knows better.
   std::shared_ptr<const Cluster> Refresh();
@@ -47,10 +45,8 @@ class Router {
 
   const uint64_t generation_;
   const absl::Duration timeout_;
-  const Transport transport_;
-  const Endpoints listed_;
-  mutable std::mutex mutex_;  // Guards cluster_.
-  std::shared_ptr<const Cluster> cluster_;
+  mutable Mutex mutex_;
+  std::shared_ptr<const Cluster> cluster_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace embank::internal

@@ -6,7 +6,7 @@
 #include <absl/strings/str_cat.h>
 #include <embank/limits.h>
 
-#include "client/routing/attempts.h"
+#include "client/routing/delivery.h"
 #include "client/routing/maybe_applied.h"
 #include "client/write/write_batch.h"
 #include "common/base/exhaustion.h"
@@ -21,8 +21,9 @@ namespace {
 // The shards' deadline comes this much before the client's, because only they know who is missing.
 constexpr absl::Duration kTimeToHear = absl::Seconds(1);
 
-// Where the runs of partitions end that each make one round of requests. A partition is covered
-// once, so it cannot be cut; and all ranks go upwards, so none waits for one that waits for it.
+// Cuts a large step into runs of partitions that are sent one after another, and returns where each
+// run ends. A rank sends each partition's rows in one request, so a cut cannot fall within one. All
+// ranks go through the partitions upwards, so no two can each be waiting for the other.
 absl::StatusOr<std::vector<uint32_t>> CutByPartition(const WriteBatch& batch,
                                                      const Partitioner& partitioner) {
   if (CutIntoPieces(batch.plans()).size() == 1) return std::vector{partitioner.partitions()};
@@ -56,12 +57,6 @@ absl::StatusOr<std::vector<uint32_t>> CutByPartition(const WriteBatch& batch,
   return ends;
 }
 
-// A waiting part's rows must outlast its call, which a shared buffer does not.
-Cluster OverGrpc(Cluster cluster) {
-  cluster.grpc_only = true;
-  return cluster;
-}
-
 }  // namespace
 
 v1::GroupRequest GroupState::Header() const {
@@ -80,14 +75,17 @@ absl::Status GroupState::Join(Router& router, std::span<TableState* const> table
     token_ = RandomId();
     rounds_.clear();
   }
-  const auto is_known = [&](const TableState* table) { return rounds_.contains(table->entry.id); };
+  const auto is_known = [&](const TableState* table) {
+    mutex_.AssumeHeld();
+    return rounds_.contains(table->entry.id);
+  };
   if (std::all_of(tables.begin(), tables.end(), is_known)) return absl::OkStatus();
 
   v1::GroupRequest request = Header();
   for (const TableState* table : tables) request.add_parts()->set_table_id(table->entry.id);
   for (Delivery delivery(router); !delivery.done();) {
-    const std::shared_ptr<const Cluster> lanes = delivery.lanes();
-    std::vector<wire::Call> calls = CallForEachLane(*lanes, request);
+    const Routes routes = delivery.routes();
+    std::vector<wire::Call> calls = CallForEachRoute(routes, request);
     EMBANK_RETURN_IF_ERROR(delivery.Call(wire::kJoinGroup, calls));
     for (const wire::Call& call : calls) {
       if (!call.reply.ok()) continue;
@@ -107,11 +105,13 @@ absl::Status GroupState::Join(Router& router, std::span<TableState* const> table
 
 absl::Status GroupState::Send(const WriteBatch& batch, std::span<const int64_t> steps,
                               Delivery& delivery) {
-  const Cluster lanes = OverGrpc(*delivery.lanes());
+  // A part's rows may wait on the shard for longer than its call lasts, and a shared buffer does
+  // not.
+  const Routes routes = delivery.routes().OverGeneralTransport();
   Piece whole;
   for (const BatchPlan* plan : batch.plans()) whole.push_back({whole.size(), 0, plan->units()});
   EMBANK_ASSIGN_OR_RETURN(std::vector<WriteBatch::Draft> drafts,
-                          batch.Fill(whole, lanes, EmptyParts::kAll));
+                          batch.Fill(whole, routes, EmptyParts::kAll));
 
   v1::GroupRequest header = Header();
   for (const TableState* table : batch.tables()) header.add_rounds(rounds_[table->entry.id] + 1);
@@ -119,7 +119,7 @@ absl::Status GroupState::Send(const WriteBatch& batch, std::span<const int64_t> 
       std::min<int64_t>(absl::ToInt64Milliseconds(delivery.attempts().time_left()), UINT32_MAX));
   std::vector<wire::Call> calls;
   for (WriteBatch::Draft& draft : drafts) {
-    const std::vector<uint32_t> partitions = lanes.layout.PartitionsOf(draft.request.member);
+    const std::vector<uint32_t> partitions = routes.placement().PartitionsOf(draft.request.route);
     header.mutable_partitions()->Assign(partitions.begin(), partitions.end());
     calls.push_back(batch.Finish(draft, header, steps));
   }
@@ -137,18 +137,20 @@ absl::Status GroupState::Send(const WriteBatch& batch, std::span<const int64_t> 
 absl::Status GroupState::Update(Router& router, std::span<const WriteArguments> writes,
                                 wire::ValueType value_type) {
   if (writes.empty()) return absl::OkStatus();
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   has_sent_ = false;
   absl::Status status = CatchExhaustion("the client", [&] {
-    const Cluster cluster = OverGrpc(*router.cluster());
+    mutex_.AssumeHeld();
+    const std::shared_ptr<const Cluster> cluster = router.cluster();
     WriteBatch batch(Merge::kSum, value_type);
-    EMBANK_RETURN_IF_ERROR(batch.Prepare(writes, cluster.layout, false));
+    EMBANK_RETURN_IF_ERROR(batch.Prepare(writes, cluster->layout, false));
     const absl::StatusOr<std::vector<uint32_t>> ends =
-        CutByPartition(batch, cluster.layout.partitioner());
+        CutByPartition(batch, cluster->layout.partitioner());
     EMBANK_RETURN_IF_ERROR(AboutTables(writes, ends.status()));
     if (ends->size() > 1) {  // All sums are checked before any is sent.
+      const Routes routes = Routes(cluster).OverGeneralTransport();
       for (const Piece& piece : CutIntoPieces(batch.plans()))
-        EMBANK_RETURN_IF_ERROR(batch.Fill(piece, cluster, EmptyParts::kNone).status());
+        EMBANK_RETURN_IF_ERROR(batch.Fill(piece, routes, EmptyParts::kNone).status());
     }
     EMBANK_RETURN_IF_ERROR(AboutTables(writes, Join(router, batch.tables())));
 

@@ -1,7 +1,6 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <span>
 #include <string>
 #include <utility>
@@ -11,6 +10,7 @@
 
 #include "client/batch/arguments.h"
 #include "client/routing/router.h"
+#include "common/threads/mutex.h"
 #include "common/wire/value_type.h"
 
 namespace embank::v1 {
@@ -34,19 +34,23 @@ class GroupState {
                       wire::ValueType value_type);
 
  private:
-  // These need mutex_.
-  v1::GroupRequest Header() const;
-  absl::Status Join(Router& router, std::span<TableState* const> tables);
-  absl::Status Send(const WriteBatch& batch, std::span<const int64_t> steps, Delivery& delivery);
+  v1::GroupRequest Header() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Join(Router& router, std::span<TableState* const> tables)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status Send(const WriteBatch& batch, std::span<const int64_t> steps, Delivery& delivery)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   const std::string name_;
   const GroupOptions options_;
 
-  std::mutex mutex_;         // Guards all below, and is held for a whole update.
-  uint64_t generation_ = 0;  // In which the next two hold. 0 after a failure.
-  uint64_t token_ = 0;
-  absl::flat_hash_map<uint64_t, uint64_t> rounds_;  // The last one applied, by table ID.
-  bool has_sent_ = false;  // In this update, a part that may have had an effect.
+  Mutex mutex_;  // Held for a whole update.
+  // The generation in which the next two hold. 0 after a failure.
+  uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t token_ ABSL_GUARDED_BY(mutex_) = 0;
+  // The last round that was applied, by table ID.
+  absl::flat_hash_map<uint64_t, uint64_t> rounds_ ABSL_GUARDED_BY(mutex_);
+  // Whether this update has sent a part that may have had an effect.
+  bool has_sent_ ABSL_GUARDED_BY(mutex_) = false;
 };
 
 }  // namespace embank::internal

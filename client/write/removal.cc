@@ -8,7 +8,7 @@
 
 #include "client/batch/arguments.h"
 #include "client/batch/shard_request.h"
-#include "client/routing/attempts.h"
+#include "client/routing/delivery.h"
 #include "client/routing/maybe_applied.h"
 #include "common/base/exhaustion.h"
 #include "common/base/status_macros.h"
@@ -19,9 +19,9 @@
 namespace embank::internal {
 namespace {
 
-constexpr uint32_t kEvictionRounds = 256;
+constexpr uint32_t kMostEvictionSweeps = 256;
 
-// Adds up rounds of calls that remove rows.
+// Adds up the calls that remove rows.
 class Removal {
  public:
   absl::Status Send(const char* method, std::vector<wire::Call> calls, Delivery& delivery) {
@@ -38,7 +38,7 @@ class Removal {
     return absl::OkStatus();
   }
 
-  // The result of the rounds that `send_all` sends.
+  // The result of the calls that `send_all` sends.
   absl::StatusOr<int64_t> Run(const TableState& table,
                               absl::FunctionRef<absl::Status()> send_all) const {
     EMBANK_RETURN_IF_ERROR(CheckGrows(table.entry.spec));
@@ -61,22 +61,21 @@ absl::StatusOr<int64_t> DeleteRows(Router& router, TableState& table, std::span<
   Removal removal;
   return removal.Run(table, [&] {
     EMBANK_RETURN_IF_ERROR(CheckBatchIds(ids, table));
-    const BatchPlan plan({ids, table.row_bytes()}, MembersOf(router.cluster()->layout), false,
-                         {std::nullopt, table.default_plan});
+    const BatchPlan plan({ids, table.row_bytes()}, Destinations::Of(router.cluster()->layout),
+                         false, {std::nullopt, table.default_plan});
     const std::array plans = {&plan};
     WriterPool::Lease writer(writers);
     for (const Piece& piece : CutIntoPieces(plans)) {
       const uint64_t sequence = writer.NextSequence();
       for (Delivery delivery(router); !delivery.done();) {
-        const std::shared_ptr<const Cluster> lanes = delivery.lanes();
+        const Routes routes = delivery.routes();
         std::vector<wire::Call> calls;
-        for (const ShardRequest& request : RoutePiece(piece, plans, *lanes, EmptyParts::kNone)) {
+        for (const ShardRequest& request : RoutePiece(piece, plans, routes, EmptyParts::kNone)) {
           v1::WriteRequest header;
           header.set_generation(router.generation());
           header.set_writer(writer.id());
           header.set_sequence(sequence);
-          calls.push_back(MakeCall(*lanes, request, std::array{&table}, header,
-                                   [](wire::MessageWriter&, bool) {}));
+          calls.push_back(MakeCall(routes, request, std::array{&table}, header));
         }
         EMBANK_RETURN_IF_ERROR(removal.Send(wire::kDelete, std::move(calls), delivery));
       }
@@ -97,20 +96,20 @@ absl::StatusOr<int64_t> EvictRows(Router& router, const TableState& table, int64
     request.set_writer(writer.id());
     request.set_step(table.step);
     request.set_idle_steps(idle_steps);
-    // A small table takes one round, and a large one as many as keep each well within a timeout.
-    const uint32_t partitions = router.cluster()->layout.partitioner().partitions();
-    const auto rounds =
-        static_cast<uint32_t>(std::clamp<int64_t>(table.stored_rows >> 20, 1, kEvictionRounds));
-    const uint32_t width = (partitions + rounds - 1) / rounds;
+    // A large table is swept a few partitions at a time, to keep each call well within a timeout.
+    const uint32_t partitions = router.cluster()->layout.PartitionCount();
+    const auto sweeps =
+        static_cast<uint32_t>(std::clamp<int64_t>(table.stored_rows >> 20, 1, kMostEvictionSweeps));
+    const uint32_t width = (partitions + sweeps - 1) / sweeps;
     for (const bool pack : {false, true}) {
       request.set_pack(pack);
       for (uint32_t begin = 0; begin < partitions; begin += width) {
         request.set_sequence(writer.NextSequence());
         for (Delivery delivery(router, begin, std::min(begin + width, partitions));
              !delivery.done();) {
-          const std::shared_ptr<const Cluster> lanes = delivery.lanes();
+          const Routes routes = delivery.routes();
           EMBANK_RETURN_IF_ERROR(
-              removal.Send(wire::kEvict, CallForEachLane(*lanes, request), delivery));
+              removal.Send(wire::kEvict, CallForEachRoute(routes, request), delivery));
         }
       }
     }

@@ -58,7 +58,7 @@ absl::StatusOr<std::unique_ptr<TableWrite>> TableWrite::Prepare(
       write->inputs_.size() == 1 ? write->inputs_.front()->target.plan : std::nullopt;
   const BatchPlan& plan = write->plan_.emplace(
       Batch{write->ids_, write->table().row_bytes(), write->bags_, write->scales_},
-      MembersOf(layout), may_pool && write->ShardsMayExpandBags(),
+      Destinations::Of(layout), may_pool && write->ShardsMayExpandBags(),
       PlanHandles{handle, write->table().default_plan});
   if (plan.pooled()) return write;
   std::vector<const std::byte*> bag_rows(write->bags_.size());

@@ -5,7 +5,7 @@
 #include <utility>
 #include <vector>
 
-#include "client/routing/attempts.h"
+#include "client/routing/delivery.h"
 #include "client/routing/maybe_applied.h"
 #include "client/write/write_batch.h"
 #include "common/base/exhaustion.h"
@@ -18,17 +18,15 @@ namespace {
 class WriteCall {
  public:
   WriteCall(Router& router, std::span<const WriteArguments> all, Merge merge,
-            const ClientOptions& options)
+            const DataOptions& options)
       : router_(router),
         all_(all),
         is_update_(merge == Merge::kSum),
         // Rounded before they are summed, a bag's gradients would give other bits.
-        may_pool_(*wire::ValueTypeFromOption(options.wire_dtype) == wire::ValueType::kFloat32 ||
-                  options.pool_on_shards),
+        may_pool_(options.value_type == wire::ValueType::kFloat32 || options.pool_on_shards),
         // An empty update is still a step, and one shard must remember it.
         empty_parts_(is_update_ ? EmptyParts::kOneIfNoneHasAny : EmptyParts::kNone),
-        batch_(merge, is_update_ ? *wire::ValueTypeFromOption(options.wire_dtype)
-                                 : wire::ValueType::kFloat32) {}
+        batch_(merge, is_update_ ? options.value_type : wire::ValueType::kFloat32) {}
 
   absl::Status Run(WriterPool& writers) {
     const std::shared_ptr<const Cluster> cluster = router_.cluster();
@@ -37,7 +35,7 @@ class WriteCall {
     // Filling a piece is what checks its sums. All are checked before any is sent, and the later
     // ones are filled twice rather than held in memory.
     for (size_t i = 1; i < pieces.size(); ++i)
-      EMBANK_RETURN_IF_ERROR(batch_.Fill(pieces[i], *cluster, empty_parts_).status());
+      EMBANK_RETURN_IF_ERROR(batch_.Fill(pieces[i], Routes(cluster), empty_parts_).status());
 
     WriterPool::Lease writer(writers);
     v1::WriteRequest header;
@@ -62,9 +60,9 @@ class WriteCall {
 
  private:
   absl::Status Send(const Piece& piece, v1::WriteRequest header, Delivery& delivery) {
-    const std::shared_ptr<const Cluster> lanes = delivery.lanes();
+    const Routes routes = delivery.routes();
     EMBANK_ASSIGN_OR_RETURN(std::vector<WriteBatch::Draft> drafts,
-                            batch_.Fill(piece, *lanes, empty_parts_));
+                            batch_.Fill(piece, routes, empty_parts_));
     for (TableState* table : batch_.tables().subspan(steps_.size()))  // Only the first time.
       steps_.push_back(is_update_ ? ++table->step : table->step.load());
 
@@ -96,7 +94,7 @@ class WriteCall {
 }  // namespace
 
 absl::Status RunWrites(Router& router, std::span<const WriteArguments> writes, Merge merge,
-                       const ClientOptions& options, WriterPool& writers) {
+                       const DataOptions& options, WriterPool& writers) {
   WriteCall call(router, writes, merge, options);
   absl::Status status = CatchExhaustion("the client", [&] { return call.Run(writers); });
   if (status.ok()) return status;

@@ -40,18 +40,17 @@ absl::Status WriteBatch::Prepare(std::span<const WriteArguments> all, const Layo
 }
 
 absl::StatusOr<std::vector<WriteBatch::Draft>> WriteBatch::Fill(const Piece& piece,
-                                                                const Cluster& cluster,
+                                                                const Routes& routes,
                                                                 EmptyParts empty_parts) const {
   std::vector<Draft> drafts;
   std::vector<Block> blocks;
   size_t bytes = 0;
-  for (ShardRequest& request : RoutePiece(piece, plans_, cluster, empty_parts)) {
-    const size_t member = request.member;
-    Draft& draft = drafts.emplace_back(
-        Draft{std::move(request), cluster.endpoints[member].get(), cluster.LeaseChannel(member)});
-    EncodeParts(draft.request, tables_, draft.parts, draft.message);
+  for (ShardRequest& request : RoutePiece(piece, plans_, routes, empty_parts)) {
+    wire::CallWriter writer = routes.StartCall(request.route);
+    Draft& draft = drafts.emplace_back(Draft{std::move(request), std::move(writer)});
+    EncodeParts(draft.request, tables_, draft.parts, draft.writer.message());
     bytes += draft.request.value_bytes;
-    wire::ArrayWriter values = draft.message.AddArray(
+    wire::ArrayWriter values = draft.writer.message().AddArray(
         wire::Field::kValues, wire::WireBytes(draft.request.value_bytes, value_type_));
     for (const ShardRequest::Part& part : draft.request.parts) CutIntoBlocks(part, values, blocks);
   }

@@ -20,13 +20,10 @@ class WriteBatch {
   // A request that lacks only its header.
   struct Draft {
     ShardRequest request;
-    wire::Endpoint* endpoint;
-    std::shared_ptr<wire::LocalChannel> channel;
+    wire::CallWriter writer;
     google::protobuf::RepeatedPtrField<v1::Part> parts = {};
-    wire::MessageWriter message{channel};
   };
 
-  // `value_type` is that of the values as they travel.
   WriteBatch(Merge merge, wire::ValueType value_type) : merge_(merge), value_type_(value_type) {}
 
   // Checks all but the sums of the gradients. `all` must outlive this.
@@ -39,7 +36,7 @@ class WriteBatch {
   std::span<const BatchPlan* const> plans() const { return plans_; }
 
   // Fails if a sum is not finite.
-  absl::StatusOr<std::vector<Draft>> Fill(const Piece& piece, const Cluster& cluster,
+  absl::StatusOr<std::vector<Draft>> Fill(const Piece& piece, const Routes& routes,
                                           EmptyParts empty_parts) const;
 
   // The call for `draft`, which keeps only its request. `steps` has an entry for each table.
@@ -48,8 +45,7 @@ class WriteBatch {
     SetSteps(draft, steps);
     header.mutable_parts()->Swap(&draft.parts);
     header.set_values_dtype(wire::ToProto(value_type_));
-    return {draft.endpoint, std::move(draft.message).Finish(header), 0, std::move(draft.channel),
-            draft.request.member};
+    return std::move(draft.writer).Finish(header);
   }
 
   // Catches up with the steps in the replies that have come.

@@ -1,10 +1,10 @@
 #pragma once
 
 #include <cstdint>
-#include <mutex>
 #include <vector>
 
 #include "common/base/random_id.h"
+#include "common/threads/mutex.h"
 
 namespace embank::internal {
 
@@ -36,7 +36,7 @@ class WriterPool {
 
  private:
   Writer Take() {
-    std::lock_guard lock(mutex_);
+    MutexLock lock(mutex_);
     if (idle_.empty()) return {RandomId(), 0};
     const Writer writer = idle_.back();
     idle_.pop_back();
@@ -44,12 +44,12 @@ class WriterPool {
   }
 
   void Return(Writer writer) {
-    std::lock_guard lock(mutex_);
+    MutexLock lock(mutex_);
     idle_.push_back(writer);
   }
 
-  std::mutex mutex_;  // Guards idle_.
-  std::vector<Writer> idle_;
+  Mutex mutex_;
+  std::vector<Writer> idle_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace embank::internal

@@ -1,43 +1,39 @@
+#include "common/net/grpc_transport.h"
+
 #include <algorithm>
 #include <list>
-#include <memory>
-#include <string>
+#include <optional>
 #include <thread>
-#include <vector>
+#include <utility>
 
 #include <absl/strings/match.h>
-#include <embank/interrupt.h>
+#include <embank/limits.h>
 #include <grpc/support/time.h>
 #include <grpcpp/channel.h>
 #include <grpcpp/client_context.h>
 #include <grpcpp/completion_queue.h>
+#include <grpcpp/create_channel.h>
 #include <grpcpp/generic/generic_stub.h>
+#include <grpcpp/security/credentials.h>
 
-#include "common/model/outcome.h"
+#include "common/base/status_macros.h"
 #include "common/net/grpc_types.h"
 #include "common/net/tls_diagnosis.h"
 #include "common/threads/deadline.h"
-#include "common/transport/transports.h"
+#include "common/threads/mutex.h"
 #include "common/wire/methods.h"
 
 namespace embank::wire {
 namespace {
 
-constexpr absl::Duration kFirstBackoff = absl::Milliseconds(5);
-constexpr absl::Duration kLongestBackoff = absl::Milliseconds(250);
 constexpr absl::Duration kLongestDiagnosis = absl::Milliseconds(500);
+
+// gRPC's channel, which here always has a connection of its own.
+using GrpcConnection = std::shared_ptr<grpc::Channel>;
 
 gpr_timespec ToGrpc(Deadline deadline) {
   return gpr_time_add(gpr_now(GPR_CLOCK_MONOTONIC),
                       gpr_time_from_nanos(absl::ToInt64Nanoseconds(Until(deadline)), GPR_TIMESPAN));
-}
-
-// How long an attempt may go unanswered before another joins it: long enough for a slow link, and
-// short enough for several attempts to fit in the timeout.
-absl::Duration Patience(const Call& call, absl::Duration timeout) {
-  const double mebibytes = static_cast<double>(call.request.size() + call.reply_bytes) / (1 << 20);
-  return std::clamp(timeout / 8, absl::Milliseconds(100),
-                    kLongestControlWait + absl::Seconds(0.5 + mebibytes));
 }
 
 // gRPC wraps the reason for a failed connection in layers of its own.
@@ -58,19 +54,77 @@ bool IsConnectionFailure(const absl::Status& status) {
   return absl::IsUnavailable(status) || absl::IsCancelled(status);
 }
 
-struct Attempt {
+class GrpcTransport : public Transport {
+ public:
+  GrpcTransport(std::string address, SharedSecurity security)
+      : address_(std::move(address)), security_(std::move(security)) {}
+
+  const char* name() const override { return "grpc"; }
+  std::shared_ptr<Channel> Open() override;
+
+  const std::string& address() const { return address_; }
+  const Security& security() const { return *security_; }
+
+  GrpcConnection Connect() {
+    MutexLock lock(mutex_);
+    if (connection_) return connection_;
+    grpc::ChannelArguments arguments;
+    arguments.SetMaxReceiveMessageSize(2 * kMaxRequestBytes);  // The most rows, and a header.
+    arguments.SetInt(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, kHttp2FrameBytes);
+    arguments.SetInt(GRPC_ARG_ENABLE_HTTP_PROXY, 0);
+    arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
+    arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
+    arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A new channel is a new connection.
+    const auto credentials = security_->trusted_pem.empty()
+                                 ? grpc::InsecureChannelCredentials()
+                                 : grpc::SslCredentials({security_->trusted_pem, "", ""});
+    // The scheme keeps a host called "unix" or "xds" from being read as one.
+    connection_ = grpc::CreateCustomChannel("dns:///" + address_, credentials, arguments);
+    return connection_;
+  }
+
+  // Makes the next attempt resolve the name and connect anew, unless `suspect` is already replaced.
+  // That escapes both a connection that died silently and gRPC's own long reconnection backoff.
+  void Distrust(const GrpcConnection& suspect) {
+    MutexLock lock(mutex_);
+    if (connection_ == suspect) connection_.reset();
+  }
+
+ private:
+  const std::string address_;
+  const SharedSecurity security_;
+  Mutex mutex_;
+  GrpcConnection connection_ ABSL_GUARDED_BY(mutex_);
+};
+
+// One attempt, from when it is sent until gRPC has done with it.
+struct Rpc {
   size_t call = 0;
-  std::list<Attempt>::iterator self;
-  std::shared_ptr<grpc::Channel> channel;
+  Deadline deadline;
+  GrpcTransport* transport = nullptr;
+  std::list<Rpc>::iterator self;
+  GrpcConnection connection;
   grpc::ClientContext context;
   std::unique_ptr<grpc::GenericClientAsyncResponseReader> reader;
   grpc::ByteBuffer reply;
   grpc::Status status;
 };
 
+absl::StatusOr<Message> Conclude(const Rpc& rpc) {
+  const absl::Status status = FromGrpc(rpc.status);
+  if (!IsConnectionFailure(status)) return status.ok() ? FromGrpc(rpc.reply) : status;
+  if (rpc.context.GetServerTrailingMetadata().count(kBusyKey) == 0)
+    rpc.transport->Distrust(rpc.connection);
+  if (MayBeAboutTls(rpc.status.error_message())) {
+    EMBANK_RETURN_IF_ERROR(DiagnoseTls(rpc.transport->address(), rpc.transport->security(),
+                                       std::min(Until(rpc.deadline), kLongestDiagnosis)));
+  }
+  return absl::UnavailableError(InnermostReason(rpc.status.error_message()));
+}
+
 struct InFlight {
   grpc::CompletionQueue queue;
-  std::list<Attempt> attempts;
+  std::list<Rpc> rpcs;
 
   // Whether everything ended by `deadline`. The queue has been shut down.
   bool Drain(Deadline deadline) {
@@ -87,7 +141,7 @@ struct InFlight {
 // gRPC ends a cancelled call only after the socket write under way, which a frozen shard never
 // accepts. The caller must not wait for that, so a thread of its own does.
 void Abandon(std::unique_ptr<InFlight> in_flight) {
-  for (Attempt& attempt : in_flight->attempts) attempt.context.TryCancel();
+  for (Rpc& rpc : in_flight->rpcs) rpc.context.TryCancel();
   in_flight->queue.Shutdown();
   if (in_flight->Drain(After(absl::Milliseconds(10)))) return;
   std::thread([stuck = std::move(in_flight)] {
@@ -96,144 +150,71 @@ void Abandon(std::unique_ptr<InFlight> in_flight) {
   }).detach();
 }
 
-class FanOut {
+class GrpcInbox : public Inbox {
  public:
-  FanOut(Round& round, std::span<const size_t> which)
-      : round_(round), states_(round.calls.size()), unfinished_(which.size()) {
-    for (size_t index : which) states_[index].finished = false;
+  ~GrpcInbox() override { Abandon(std::move(in_flight_)); }
+
+  void Start(const Attempt& attempt, GrpcTransport& transport, const GrpcConnection& connection) {
+    const grpc::ByteBuffer request = wire::ToGrpc(attempt.request);
+    Rpc& rpc = in_flight_->rpcs.emplace_front();
+    rpc.call = attempt.call;
+    rpc.deadline = attempt.deadline;
+    rpc.transport = &transport;
+    rpc.self = in_flight_->rpcs.begin();
+    rpc.connection = connection;
+    rpc.context.AddMetadata(kBytesKey,
+                            std::to_string(attempt.request.size() + attempt.reply_bytes));
+    if (const std::string& token = transport.security().token; !token.empty())
+      rpc.context.AddMetadata(kTokenKey, kTokenPrefix + token);
+    rpc.reader = grpc::GenericStub(connection)
+                     .PrepareUnaryCall(&rpc.context, attempt.method, request, &in_flight_->queue);
+    rpc.reader->StartCall();
+    rpc.reader->Finish(&rpc.reply, &rpc.status, &rpc);
   }
 
-  ~FanOut() { Abandon(std::move(in_flight_)); }
+  bool expects_any() const override { return !in_flight_->rpcs.empty(); }
 
-  void Run(absl::FunctionRef<bool()> is_futile) {
-    while (unfinished_ > 0 && !round_.IsOver()) {
-      const Deadline wake = std::min(StartDueAttempts(), Clock::now() + InterruptScope::kInterval);
-      void* tag = nullptr;
-      bool ok = false;
-      if (in_flight_->queue.AsyncNext(&tag, &ok, ToGrpc(wake)) ==
-          grpc::CompletionQueue::GOT_EVENT) {
-        const auto* finished = static_cast<Attempt*>(tag);
-        std::list<Attempt> taken;
-        taken.splice(taken.end(), in_flight_->attempts, finished->self);
-        Handle(*finished);
-      } else if (is_futile()) {
-        break;
-      }
-    }
-    for (size_t i = 0; i < round_.calls.size(); ++i) {
-      if (!states_[i].finished) GiveUp(i);
-    }
+  std::optional<Arrival> Next(Deadline until) override {
+    void* tag = nullptr;
+    bool ok = false;
+    if (in_flight_->queue.AsyncNext(&tag, &ok, ToGrpc(until)) != grpc::CompletionQueue::GOT_EVENT)
+      return std::nullopt;
+    std::list<Rpc> ended;
+    ended.splice(ended.end(), in_flight_->rpcs, static_cast<Rpc*>(tag)->self);
+    return Arrival{ended.front().call, Conclude(ended.front())};
   }
 
  private:
-  struct State {
-    bool finished = true;
-    Deadline next_attempt = {};
-    absl::Duration backoff = kFirstBackoff;
-    std::shared_ptr<grpc::Channel> channel;  // Of the latest attempt.
-    int in_flight = 0;
-    std::string failure;  // Why a connection last failed.
-    Deadline failed_at = {};
-  };
-
-  // Returns when it should next be called.
-  Deadline StartDueAttempts() {
-    const Deadline now = Clock::now();
-    Deadline wake = std::min(round_.deadline, round_.call_off_at);
-    for (size_t i = 0; i < round_.calls.size(); ++i) {
-      if (states_[i].finished) continue;
-      if (states_[i].next_attempt <= now) {
-        if (states_[i].channel) round_.Doubt();  // This is not its first attempt.
-        if (round_.IsCalledOff()) return now;
-        Start(i);
-      }
-      wake = std::min(wake, states_[i].next_attempt);
-    }
-    return wake;
-  }
-
-  void Start(size_t index) {
-    Call& call = round_.calls[index];
-    State& state = states_[index];
-    if (state.in_flight > 0) call.endpoint->Distrust(state.channel);
-    state.channel = call.endpoint->channel();
-    const grpc::ByteBuffer request = wire::ToGrpc(call.request);
-
-    Attempt& attempt = in_flight_->attempts.emplace_front();
-    attempt.call = index;
-    attempt.self = in_flight_->attempts.begin();
-    attempt.channel = state.channel;
-    attempt.context.AddMetadata(kBytesKey, std::to_string(call.request.size() + call.reply_bytes));
-    if (const std::string& token = call.endpoint->security()->token; !token.empty())
-      attempt.context.AddMetadata(kTokenKey, kTokenPrefix + token);
-    attempt.reader =
-        grpc::GenericStub(attempt.channel)
-            .PrepareUnaryCall(&attempt.context, round_.method, request, &in_flight_->queue);
-    attempt.reader->StartCall();
-    attempt.reader->Finish(&attempt.reply, &attempt.status, &attempt);
-
-    ++call.attempts;
-    ++state.in_flight;
-    state.next_attempt = round_.options.repeat == Repeat::kNever
-                             ? round_.deadline
-                             : After(Patience(call, round_.options.timeout) * state.in_flight);
-  }
-
-  void Handle(const Attempt& attempt) {
-    Call& call = round_.calls[attempt.call];
-    State& state = states_[attempt.call];
-    --state.in_flight;
-    if (state.finished) return;
-
-    absl::Status status = FromGrpc(attempt.status);
-    if (IsConnectionFailure(status) &&
-        attempt.context.GetServerTrailingMetadata().count(kBusyKey) == 0)
-      call.endpoint->Distrust(attempt.channel);
-    if (IsConnectionFailure(status) && MayBeAboutTls(attempt.status.error_message())) {
-      absl::Status cause = DiagnoseTls(call.endpoint->address(), *call.endpoint->security(),
-                                       std::min(Until(round_.deadline), kLongestDiagnosis));
-      if (!cause.ok()) status = std::move(cause);
-    }
-    if (IsConnectionFailure(status)) {
-      state.failure = InnermostReason(attempt.status.error_message());
-      state.failed_at = Clock::now();
-      state.next_attempt = After(state.backoff);
-      state.backoff = std::min(2 * state.backoff, kLongestBackoff);
-      if (round_.options.repeat == Repeat::kNever) GiveUp(attempt.call);
-      return;
-    }
-    state.finished = true;
-    --unfinished_;
-    round_.Answer(attempt.call, status.ok() ? FromGrpc(attempt.reply) : status);
-  }
-
-  void GiveUp(size_t index) {
-    Call& call = round_.calls[index];
-    State& state = states_[index];
-    // A connection that is still being made is left to finish, for the next call's sake.
-    if (state.in_flight > 0 && !round_.IsCalledOff() &&
-        state.channel->GetState(false) == GRPC_CHANNEL_READY) {
-      call.endpoint->Distrust(state.channel);
-    }
-    // A recent failure counts even if the timeout caught the next attempt in flight.
-    const bool unreachable = !state.failure.empty() &&
-                             absl::FromChrono(Clock::now() - state.failed_at) < 2 * kLongestBackoff;
-    round_.GiveUp(index, unreachable ? state.failure : "");
-    state.finished = true;
-    --unfinished_;
-  }
-
-  Round& round_;
   std::unique_ptr<InFlight> in_flight_ = std::make_unique<InFlight>();
-  std::vector<State> states_;
-  size_t unfinished_;
 };
+
+class GrpcChannel : public Channel {
+ public:
+  explicit GrpcChannel(GrpcTransport& transport) : transport_(transport) {}
+
+  bool Send(const Attempt& attempt, Inboxes& inboxes) override {
+    if (attempt.follows_silence) transport_.Distrust(latest_);
+    latest_ = transport_.Connect();
+    inboxes.Of<GrpcInbox>().Start(attempt, transport_, latest_);
+    return true;
+  }
+
+  // A connection that is still being made is left to finish, for the next call's sake.
+  void NoteSilence() override {
+    if (latest_->GetState(false) == GRPC_CHANNEL_READY) transport_.Distrust(latest_);
+  }
+
+ private:
+  GrpcTransport& transport_;
+  GrpcConnection latest_;
+};
+
+std::shared_ptr<Channel> GrpcTransport::Open() { return std::make_shared<GrpcChannel>(*this); }
 
 }  // namespace
 
-void CallOverGrpc(Round& round, std::span<const size_t> which,
-                  absl::FunctionRef<bool()> is_futile) {
-  if (!which.empty()) FanOut(round, which).Run(is_futile);
+std::shared_ptr<Transport> MakeGrpcTransport(std::string address, SharedSecurity security) {
+  return std::make_shared<GrpcTransport>(std::move(address), std::move(security));
 }
 
 }  // namespace embank::wire

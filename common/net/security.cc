@@ -1,12 +1,12 @@
 #include "common/net/security.h"
 
-#include <fcntl.h>
 #include <openssl/crypto.h>
 #include <openssl/sha.h>
 
 #include <algorithm>
 #include <array>
 #include <cerrno>
+#include <cstdio>
 #include <cstdlib>
 #include <system_error>
 
@@ -14,7 +14,6 @@
 #include <absl/strings/str_cat.h>
 #include <absl/strings/strip.h>
 
-#include "common/base/descriptor.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "common/net/openssl.h"
@@ -25,20 +24,17 @@ namespace {
 constexpr size_t kMostFileBytes = size_t{4} << 20;
 constexpr size_t kMostTokenBytes = 1024;
 
-// `name` is what messages call it.
+// Unlike the files of io/, this may be a pipe, and messages call it `name` and not by its path.
 absl::StatusOr<std::string> ReadFile(const std::string& path, const std::string& name) {
-  const Descriptor file(open(path.c_str(), O_RDONLY | O_CLOEXEC));
-  std::string text;
-  std::array<char, 4096> block{};
-  for (ssize_t size = -1; size != 0;) {
-    if (file) size = read(file.get(), block.data(), block.size());
-    if (size < 0 && (errno != EINTR || !file)) {
-      return absl::InvalidArgumentError(
-          absl::StrCat("cannot read ", name, ": ", std::generic_category().message(errno)));
-    }
-    text.append(block.data(), std::max<ssize_t>(size, 0));
-    if (text.size() > kMostFileBytes) return absl::InvalidArgumentError(name + " is too large");
+  const std::unique_ptr<FILE, int (*)(FILE*)> file(fopen(path.c_str(), "re"), fclose);
+  std::string text(kMostFileBytes + 1, '\0');
+  if (file) text.resize(fread(text.data(), 1, text.size(), file.get()));
+  if (!file || ferror(file.get()) != 0) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("cannot read ", name, ": ", std::generic_category().message(errno)));
   }
+  if (text.size() > kMostFileBytes) return absl::InvalidArgumentError(name + " is too large");
+  text.shrink_to_fit();
   return text;
 }
 

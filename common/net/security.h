@@ -21,8 +21,6 @@ struct Security {
 };
 using SharedSecurity = std::shared_ptr<const Security>;
 
-inline SharedSecurity NoSecurity() { return std::make_shared<const Security>(); }
-
 absl::StatusOr<SharedSecurity> Resolve(const Credentials& credentials);
 
 // White space around the token is not part of it.

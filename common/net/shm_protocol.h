@@ -1,7 +1,7 @@
 // Calls between a client and a shard on one host, through shared memory.
 //
 // A *channel* is a Unix socket and a buffer. The client connects, proves any token as in
-// local_handshake.h, and passes the buffer as a memfd whose size is sealed. For each call it writes
+// shm_handshake.h, and passes the buffer as a memfd whose size is sealed. For each call it writes
 // the request into the buffer and sends a Packet that says where; the shard writes the reply behind
 // the request and answers with another. Requests and replies are those of
 // proto/embank/v1/shard.proto.
@@ -23,15 +23,10 @@
 
 #include "common/base/descriptor.h"
 #include "common/base/pages.h"
+#include "common/transport/shared_file.h"
 #include "common/wire/message.h"
 
 namespace embank::wire::shm {
-
-// Room for the largest request that the client makes, with its reply. Only the pages that calls
-// have touched take memory.
-inline constexpr size_t kBufferBytes = size_t{20} << 20;
-// Room for the results of two such requests, and some smaller ones.
-inline constexpr size_t kOutputBytes = size_t{40} << 20;
 
 // The instance makes a shard on another host, or in another network namespace, impossible to find.
 // The port does the same for one that the client reaches through a proxy. The first number is the
@@ -41,9 +36,6 @@ std::string SocketName(uint64_t instance, int port);
 // These give an empty result on any failure, after which gRPC takes over.
 Descriptor Listen(const std::string& name);
 Descriptor Connect(const std::string& name);  // Its calls never block.
-Descriptor CreateFile(size_t bytes);
-Pages MapFile(const Descriptor& file,
-              size_t bytes);  // Refuses one that could fault when it is used.
 Pages SendNewBuffer(const Descriptor& socket);
 Pages MapBuffer(const Descriptor& file);
 

@@ -1,8 +1,17 @@
 #include "common/net/shm_transport.h"
 
+#include <poll.h>
 #include <sys/socket.h>
 
+#include <algorithm>
+#include <optional>
+#include <utility>
+#include <vector>
+
 #include "common/net/shm_handshake.h"
+#include "common/net/shm_protocol.h"
+#include "common/threads/deadline.h"
+#include "common/threads/mutex.h"
 
 namespace embank::wire {
 namespace {
@@ -10,69 +19,151 @@ namespace {
 constexpr size_t kMostIdle = 16;
 constexpr absl::Duration kPauseAfterFailure = absl::Seconds(2);
 
-}  // namespace
+// A socket and a buffer, which carry one call at a time and are then used again.
+class ShmChannel : public Channel, public std::enable_shared_from_this<ShmChannel> {
+ public:
+  // A shard may still use the buffer of a call that it has not answered.
+  enum class State { kIdle, kWaiting, kBroken };
 
-LocalChannel::LocalChannel(Descriptor socket, Pages buffer)
-    : socket_(std::move(socket)), buffer_(std::move(buffer)) {}
+  ShmChannel(Descriptor socket, Pages buffer)
+      : socket_(std::move(socket)), buffer_(std::move(buffer)) {}
 
-// Closing alone would not reach the shard while a forked child holds a copy of the socket.
-LocalChannel::~LocalChannel() { shutdown(socket_.get(), SHUT_RDWR); }
+  // Closing alone would not reach the shard while a forked child holds a copy of the socket.
+  ~ShmChannel() override { shutdown(socket_.get(), SHUT_RDWR); }
 
-bool LocalChannel::Send(const char* method, const Message& request, const OutputFile* outputs) {
+  State state() const { return state_; }
+  int socket() const { return socket_.get(); }  // Readable once Receive has something to say.
+  void Clear() { arena_ = Arena({buffer_.get(), shm::kBufferBytes}); }
+
+  Arena* shared_memory() override { return &arena_; }
+  bool Send(const Attempt& attempt, Inboxes& inboxes) override;
+
+  // The shard's answer, which lies in the buffer and keeps the channel in use.
+  absl::StatusOr<Message> Receive() {
+    const std::optional<shm::Packet> packet = shm::Receive(socket_);
+    std::optional<Message> reply = packet ? packet->Open(buffer_) : std::nullopt;
+    state_ = reply ? State::kIdle : State::kBroken;
+    if (!packet || !reply) return absl::UnavailableError("the channel broke");
+    if (packet->code != 0)
+      return absl::Status(static_cast<absl::StatusCode>(packet->code), packet->Text());
+    reply->owner = shared_from_this();
+    return *std::move(reply);
+  }
+
+ private:
+  const Descriptor socket_;
+  const Pages buffer_;
+  Arena arena_;
+  State state_ = State::kIdle;
+  uint64_t outputs_sent_ = 0;  // The ID of the output file that the shard has.
+};
+
+class ShmInbox : public Inbox {
+ public:
+  void Expect(size_t call, ShmChannel& channel) {
+    awaited_.push_back({call, &channel});
+    sockets_.push_back({channel.socket(), POLLIN, 0});
+  }
+
+  bool expects_any() const override { return !sockets_.empty(); }
+
+  std::optional<Arrival> Next(Deadline until) override {
+    if (FirstReady() == sockets_.end()) {
+      const timespec timeout = absl::ToTimespec(Until(until));
+      if (ppoll(sockets_.data(), sockets_.size(), &timeout, nullptr) <= 0) return std::nullopt;
+    }
+    const auto index = FirstReady() - sockets_.begin();
+    const auto [call, channel] = awaited_[index];
+    awaited_.erase(awaited_.begin() + index);
+    sockets_.erase(sockets_.begin() + index);
+    return Arrival{call, channel->Receive()};
+  }
+
+ private:
+  struct Awaited {
+    size_t call;
+    ShmChannel* channel;
+  };
+
+  std::vector<pollfd>::iterator FirstReady() {
+    return std::find_if(sockets_.begin(), sockets_.end(),
+                        [](const pollfd& socket) { return socket.revents != 0; });
+  }
+
+  std::vector<Awaited> awaited_;
+  std::vector<pollfd> sockets_;  // One for each of those.
+};
+
+bool ShmChannel::Send(const Attempt& attempt, Inboxes& inboxes) {
   shm::Packet packet;
-  packet.SetText(method);
-  if (!packet.PointTo(request, buffer_)) return false;
+  packet.SetText(attempt.method);
+  if (!packet.PointTo(attempt.request, buffer_)) return false;
+  const OutputFile* const outputs = attempt.outputs;
   const bool is_new =
       outputs != nullptr && std::exchange(outputs_sent_, outputs->id()) != outputs->id();
   const bool sent =
       is_new ? shm::Send(socket_, packet, outputs->descriptor()) : shm::Send(socket_, packet);
   state_ = sent ? State::kWaiting : State::kBroken;
-  return state_ == State::kWaiting;
+  if (sent) inboxes.Of<ShmInbox>().Expect(attempt.call, *this);
+  return sent;
 }
 
-std::optional<absl::StatusOr<Message>> LocalChannel::Receive() {
-  const std::optional<shm::Packet> packet = shm::Receive(socket_);
-  std::optional<Message> reply = packet ? packet->Open(buffer_) : std::nullopt;
-  state_ = reply ? State::kIdle : State::kBroken;
-  if (!packet || !reply) return std::nullopt;
-  if (packet->code == 0) return absl::StatusOr<Message>(*std::move(reply));
-  return absl::StatusOr<Message>(
-      absl::Status(static_cast<absl::StatusCode>(packet->code), packet->Text()));
-}
+class ShmTransport : public Transport, public std::enable_shared_from_this<ShmTransport> {
+ public:
+  ShmTransport(std::string socket_name, SharedSecurity security)
+      : socket_name_(std::move(socket_name)), security_(std::move(security)) {}
 
-std::shared_ptr<LocalChannel> LocalChannels::Lease() {
-  std::unique_ptr<LocalChannel> channel = Take();
-  if (!channel) return nullptr;
-  static_cast<Arena&>(*channel) = Arena({channel->buffer_.get(), shm::kBufferBytes});
-  return {channel.release(), [pool = weak_from_this()](LocalChannel* leased) {
-            std::unique_ptr<LocalChannel> returned(leased);
-            if (const auto alive = pool.lock()) alive->Return(std::move(returned));
-          }};
-}
+  const char* name() const override { return "shm"; }
 
-std::unique_ptr<LocalChannel> LocalChannels::Take() {
-  std::lock_guard lock(mutex_);
-  if (!idle_.empty()) {
-    std::unique_ptr<LocalChannel> channel = std::move(idle_.back());
-    idle_.pop_back();
-    return channel;
+  // The channel comes back here when the last copy of the pointer goes.
+  std::shared_ptr<Channel> Open() override {
+    std::unique_ptr<ShmChannel> channel = Take();
+    if (!channel) return nullptr;
+    channel->Clear();
+    return std::shared_ptr<ShmChannel>(channel.release(),
+                                       [transport = weak_from_this()](ShmChannel* used) {
+                                         std::unique_ptr<ShmChannel> returned(used);
+                                         if (const auto alive = transport.lock())
+                                           alive->Return(std::move(returned));
+                                       });
   }
-  if (Clock::now() < next_try_) return nullptr;
-  idle_.reserve(kMostIdle);  // Return runs in a destructor, and must not throw.
-  Descriptor socket = shm::Connect(socket_name_);
-  Pages buffer =
-      socket && shm::Greet(socket, socket_name_, *security_) ? shm::SendNewBuffer(socket) : Pages();
-  if (buffer) return std::make_unique<LocalChannel>(std::move(socket), std::move(buffer));
-  next_try_ = After(kPauseAfterFailure);
-  return nullptr;
-}
 
-void LocalChannels::Return(std::unique_ptr<LocalChannel> channel) {
-  std::lock_guard lock(mutex_);
-  if (channel->state_ == LocalChannel::State::kBroken) next_try_ = After(kPauseAfterFailure);
-  if (channel->state_ == LocalChannel::State::kIdle && idle_.size() < kMostIdle) {
-    idle_.push_back(std::move(channel));
+ private:
+  std::unique_ptr<ShmChannel> Take() {
+    MutexLock lock(mutex_);
+    if (!idle_.empty()) {
+      std::unique_ptr<ShmChannel> channel = std::move(idle_.back());
+      idle_.pop_back();
+      return channel;
+    }
+    if (Clock::now() < next_try_) return nullptr;
+    idle_.reserve(kMostIdle);  // Return runs in a destructor, and must not throw.
+    Descriptor socket = shm::Connect(socket_name_);
+    const bool greeted = socket && shm::Greet(socket, socket_name_, *security_);
+    Pages buffer = greeted ? shm::SendNewBuffer(socket) : Pages();
+    if (buffer) return std::make_unique<ShmChannel>(std::move(socket), std::move(buffer));
+    next_try_ = After(kPauseAfterFailure);
+    return nullptr;
   }
+
+  void Return(std::unique_ptr<ShmChannel> channel) {
+    MutexLock lock(mutex_);
+    if (channel->state() == ShmChannel::State::kBroken) next_try_ = After(kPauseAfterFailure);
+    if (channel->state() == ShmChannel::State::kIdle && idle_.size() < kMostIdle)
+      idle_.push_back(std::move(channel));
+  }
+
+  const std::string socket_name_;
+  const SharedSecurity security_;
+  Mutex mutex_;
+  std::vector<std::unique_ptr<ShmChannel>> idle_ ABSL_GUARDED_BY(mutex_);
+  Deadline next_try_ ABSL_GUARDED_BY(mutex_) = {};
+};
+
+}  // namespace
+
+std::shared_ptr<Transport> MakeShmTransport(std::string socket_name, SharedSecurity security) {
+  return std::make_shared<ShmTransport>(std::move(socket_name), std::move(security));
 }
 
 }  // namespace embank::wire

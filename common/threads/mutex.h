@@ -59,12 +59,6 @@ class ABSL_LOCKABLE FairSharedMutex {
   }
   void UnlockShared() ABSL_UNLOCK_FUNCTION() { mutex_.unlock_shared(); }
 
-  // For std::shared_lock and std::unique_lock.
-  void lock() ABSL_NO_THREAD_SAFETY_ANALYSIS { Lock(); }
-  void unlock() ABSL_NO_THREAD_SAFETY_ANALYSIS { Unlock(); }
-  void lock_shared() ABSL_NO_THREAD_SAFETY_ANALYSIS { LockShared(); }
-  void unlock_shared() ABSL_NO_THREAD_SAFETY_ANALYSIS { UnlockShared(); }
-
  private:
   std::mutex queue_;
   std::shared_mutex mutex_;

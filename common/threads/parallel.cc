@@ -2,11 +2,11 @@
 
 #include <algorithm>
 #include <atomic>
+#include <exception>
 #include <memory>
 #include <new>
 #include <vector>
 
-#include "common/base/exhaustion.h"
 #include "common/threads/work_queue.h"
 
 namespace embank {
@@ -60,11 +60,11 @@ void ParallelFor(size_t count, size_t item_bytes, absl::FunctionRef<void(size_t,
   }
   const size_t range = std::max<size_t>(kRangeBytes / item_bytes, 1);
   const std::shared_ptr<Job> job(new Job{work, count, range});
-  // If no helper can be had, the caller does it all.
-  CatchExhaustion("", [&] {
+  try {
     for (size_t i = 1; i < threads; ++i) Helpers().Add([job] { job->Run(); });
-    return absl::OkStatus();
-  }).IgnoreError();
+  } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
+    // There is no memory or no thread for a helper, so the caller does the rest.
+  }
   job->Run();
   for (size_t done = 0; (done = job->done) < count;) job->done.wait(done);
   if (job->out_of_memory) throw std::bad_alloc();

@@ -1,7 +1,9 @@
 #include "common/transport/call.h"
 
 #include <algorithm>
+#include <optional>
 #include <string>
+#include <thread>
 #include <utility>
 #include <vector>
 
@@ -10,10 +12,16 @@
 
 #include "common/base/text.h"
 #include "common/model/outcome.h"
-#include "common/transport/transports.h"
+#include "common/threads/retry.h"
 
 namespace embank::wire {
 namespace {
+
+constexpr Pauses kAfterAFailedConnection = {absl::Milliseconds(5), absl::Milliseconds(250)};
+
+// When CallOptions::is_outdated is asked: after this much silence on a shortcut, and this often.
+constexpr absl::Duration kShortcutPatience = absl::Seconds(1);
+constexpr absl::Duration kOutdatedCheckInterval = absl::Milliseconds(200);
 
 std::string ShardName(const Call& call) { return "shard " + call.endpoint->address(); }
 
@@ -22,74 +30,231 @@ bool IsRefusal(const absl::Status& status) {
   return absl::IsInvalidArgument(status) || absl::IsOutOfRange(status) ||
          absl::IsNotFound(status) || absl::IsFailedPrecondition(status) ||
          absl::IsDataLoss(status) || absl::IsResourceExhausted(status) || absl::IsAborted(status) ||
-         absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status);
+         absl::IsUnauthenticated(status) || absl::IsPermissionDenied(status) ||
+         absl::IsUnimplemented(status);
 }
+
+absl::Status ErrorFromShard(const Call& call, const absl::Status& status) {
+  if (!absl::IsUnimplemented(status)) return About(ShardName(call), status);
+  return absl::UnimplementedError(absl::StrCat(ShardName(call), ": ", status.message(),
+                                               "; upgrade it to a release that has this call"));
+}
+
+// How long an attempt may go unanswered before another joins it: long enough for a slow link, and
+// short enough for several attempts to fit in the timeout.
+absl::Duration Patience(const Call& call, absl::Duration timeout) {
+  const double mebibytes = static_cast<double>(call.request.size() + call.reply_bytes) / (1 << 20);
+  return std::clamp(timeout / 8, absl::Milliseconds(100),
+                    kLongestControlWait + absl::Seconds(0.5 + mebibytes));
+}
+
+// One use of CallAll.
+class WaitLoop {
+ public:
+  WaitLoop(const char* method, std::span<Call> calls, const CallOptions& options)
+      : method_(method),
+        calls_(calls),
+        options_(options),
+        deadline_(After(options.timeout)),
+        states_(calls.size()),
+        unfinished_(calls.size()) {}
+
+  void Run() {
+    for (size_t i = 0; i < calls_.size(); ++i) TryShortcut(i);
+    while (unfinished_ > 0 && !IsOver()) {
+      const Deadline wake = std::min(SendDueAttempts(), Clock::now() + InterruptScope::kInterval);
+      if (TakeNext(wake)) continue;
+      TakeArrived();
+      GiveUpOnFencedOff();
+    }
+    TakeArrived();  // Answers that are already there count even after the deadline.
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      if (states_[i].stage != Stage::kFinished) GiveUp(i);
+    }
+  }
+
+ private:
+  enum class Stage { kOnShortcut, kOnGeneral, kFinished };
+
+  struct State {
+    Stage stage = Stage::kOnGeneral;
+    // When to send the next attempt or, on a shortcut, to start asking is_outdated.
+    Deadline due = {};
+    // The rest is about the general transport.
+    std::shared_ptr<Channel> channel;
+    int unanswered = 0;
+    Retry retry{kAfterAFailedConnection, kLongestWait};
+    std::string failure;  // Why a connection last failed.
+    Deadline failed_at = {};
+  };
+
+  bool IsCalledOff() const { return Clock::now() >= call_off_at_; }
+  bool IsOver() const {
+    return Clock::now() >= std::min(call_off_at_, deadline_) || InterruptScope::Interrupted();
+  }
+
+  bool Send(size_t index, Channel& channel) {
+    Call& call = calls_[index];
+    const bool sent = channel.Send({index, method_, call.request, call.reply_bytes,
+                                    options_.outputs, deadline_, states_[index].unanswered > 0},
+                                   inboxes_);
+    call.attempts += sent ? 1 : 0;
+    return sent;
+  }
+
+  void TryShortcut(size_t index) {
+    Channel* const shortcut = calls_[index].shortcut.get();
+    if (shortcut == nullptr || InterruptScope::Interrupted() || !Send(index, *shortcut)) return;
+    states_[index].stage = Stage::kOnShortcut;
+    states_[index].due = After(kShortcutPatience);
+  }
+
+  // Returns when it should next be called.
+  Deadline SendDueAttempts() {
+    const Deadline now = Clock::now();
+    Deadline wake = std::min(deadline_, call_off_at_);
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      State& state = states_[i];
+      if (state.stage != Stage::kFinished && state.due <= now) {
+        if (state.stage == Stage::kOnShortcut || state.channel) CallOffIfOutdated();
+        if (IsCalledOff()) return now;
+        if (state.stage == Stage::kOnGeneral) SendOnGeneral(i);
+      }
+      if (state.stage == Stage::kOnGeneral) wake = std::min(wake, state.due);
+    }
+    return wake;
+  }
+
+  void SendOnGeneral(size_t index) {
+    State& state = states_[index];
+    if (!state.channel) state.channel = calls_[index].endpoint->Open();
+    if (!Send(index, *state.channel)) {
+      NoteFailedConnection(index, "the request could not be sent");
+      return;
+    }
+    ++state.unanswered;
+    state.due = options_.repeat == Repeat::kNever
+                    ? deadline_
+                    : After(Patience(calls_[index], options_.timeout) * state.unanswered);
+  }
+
+  void CallOffIfOutdated() {
+    if (!options_.is_outdated || Clock::now() < next_outdated_check_ || IsOver()) return;
+    if (options_.is_outdated()) call_off_at_ = Clock::now();
+    next_outdated_check_ = After(kOutdatedCheckInterval);
+  }
+
+  // A thread can block on one inbox only. It takes the last, which is the general transport's if
+  // that is in use, because gRPC moves bytes only while its inbox is being waited on.
+  bool TakeNext(Deadline until) {
+    const auto& all = inboxes_.all();
+    const auto inbox =
+        std::find_if(all.rbegin(), all.rend(), [](const auto& one) { return one->expects_any(); });
+    if (inbox == all.rend()) {
+      std::this_thread::sleep_until(until);
+      return false;
+    }
+    return Take(**inbox, until);
+  }
+
+  void TakeArrived() {
+    for (const std::unique_ptr<Inbox>& inbox : inboxes_.all()) {
+      while (unfinished_ > 0 && inbox->expects_any() && Take(*inbox, Clock::now())) {
+      }
+    }
+  }
+
+  bool Take(Inbox& inbox, Deadline until) {
+    std::optional<Arrival> arrival = inbox.Next(until);
+    if (!arrival) return false;
+    State& state = states_[arrival->call];
+    if (state.stage == Stage::kFinished) return true;
+    if (state.stage == Stage::kOnGeneral) --state.unanswered;
+    if (!absl::IsUnavailable(arrival->reply.status())) {
+      Answer(arrival->call, std::move(arrival->reply));
+    } else if (state.stage == Stage::kOnShortcut) {
+      state.stage = Stage::kOnGeneral;
+      state.due = {};
+    } else {
+      NoteFailedConnection(arrival->call, std::string(arrival->reply.status().message()));
+    }
+    return true;
+  }
+
+  void NoteFailedConnection(size_t index, std::string reason) {
+    State& state = states_[index];
+    state.failure = std::move(reason);
+    state.failed_at = Clock::now();
+    state.due = state.retry.ScheduleNext();
+    if (options_.repeat == Repeat::kNever) GiveUp(index);
+  }
+
+  void Answer(size_t index, absl::StatusOr<Message> reply) {
+    Call& call = calls_[index];
+    call.refused = call.attempts == 1 && IsRefusal(reply.status());
+    Finish(index, reply.ok() ? std::move(reply) : ErrorFromShard(call, reply.status()));
+    if (call.reply.ok() && options_.on_reply) options_.on_reply(index);
+    if (options_.ends_all && options_.ends_all(call))
+      call_off_at_ = std::min(call_off_at_, After(options_.grace));
+  }
+
+  // A shard that a restore has left out may never answer, and the others have said why.
+  void GiveUpOnFencedOff() {
+    const auto is_aborted = [](const Call& call) { return absl::IsAborted(call.reply.status()); };
+    if (std::none_of(calls_.begin(), calls_.end(), is_aborted)) return;
+    for (size_t i = 0; i < calls_.size(); ++i) {
+      if (states_[i].stage == Stage::kOnGeneral) GiveUp(i);
+    }
+  }
+
+  // Ends a call that has no answer.
+  void GiveUp(size_t index) {
+    Call& call = calls_[index];
+    const State& state = states_[index];
+    if (state.unanswered > 0 && !IsCalledOff()) state.channel->NoteSilence();
+    if (InterruptScope::Interrupted()) {
+      call.refused = call.attempts == 0;
+      Finish(index, absl::CancelledError("interrupted while calling " + ShardName(call)));
+    } else if (IsCalledOff()) {
+      call.refused = call.attempts == 0;
+      call.called_off = true;
+      Finish(index,
+             absl::FailedPreconditionError("the call to " + ShardName(call) + " was called off"));
+    } else if (HasJustFailed(state)) {
+      Finish(index,
+             absl::UnavailableError(ShardName(call) + " cannot be reached: " + state.failure));
+    } else {
+      Finish(index, absl::DeadlineExceededError(ShardName(call) + " did not answer in time"));
+    }
+  }
+
+  // A recent failure counts even if the timeout caught the next attempt in flight.
+  static bool HasJustFailed(const State& state) {
+    return !state.failure.empty() &&
+           absl::FromChrono(Clock::now() - state.failed_at) < 2 * kAfterAFailedConnection.longest;
+  }
+
+  void Finish(size_t index, absl::StatusOr<Message> reply) {
+    calls_[index].reply = std::move(reply);
+    states_[index].stage = Stage::kFinished;
+    --unfinished_;
+  }
+
+  const char* const method_;
+  const std::span<Call> calls_;
+  const CallOptions& options_;
+  const Deadline deadline_;
+  Deadline call_off_at_ = Deadline::max();
+  Deadline next_outdated_check_ = {};
+  std::vector<State> states_;  // One for each call.
+  size_t unfinished_;
+  Inboxes inboxes_;
+};
 
 }  // namespace
 
-void Round::Answer(size_t index, absl::StatusOr<Message> reply) {
-  Call& call = calls[index];
-  call.refused = call.attempts == 1 && IsRefusal(reply.status());
-  call.reply = reply.ok() ? std::move(reply) : About(ShardName(call), reply.status());
-  if (call.reply.ok() && options.on_reply) options.on_reply(index);
-  if (options.ends_all && options.ends_all(call))
-    call_off_at = std::min(call_off_at, After(options.grace));
-}
-
-void Round::Doubt() {
-  if (!options.is_outdated || Clock::now() < next_doubt || IsOver()) return;
-  if (options.is_outdated()) call_off_at = Clock::now();
-  next_doubt = After(absl::Milliseconds(200));
-}
-
-bool Round::IsOver() const {
-  return IsCalledOff() || Clock::now() >= deadline || InterruptScope::Interrupted();
-}
-
-void Round::GiveUp(size_t index, const std::string& connection_failure) const {
-  Call& call = calls[index];
-  if (InterruptScope::Interrupted()) {
-    call.reply = absl::CancelledError("interrupted while calling " + ShardName(call));
-    call.refused = call.attempts == 0;
-  } else if (IsCalledOff()) {
-    call.reply =
-        absl::FailedPreconditionError("the call to " + ShardName(call) + " was called off");
-    call.called_off = true;
-    call.refused = call.attempts == 0;
-  } else if (!connection_failure.empty()) {
-    call.reply = absl::UnavailableError(
-        absl::StrCat(ShardName(call), " cannot be reached: ", connection_failure));
-  } else {
-    call.reply = absl::DeadlineExceededError(ShardName(call) + " did not answer in time");
-  }
-}
-
 void CallAll(const char* method, std::span<Call> calls, const CallOptions& options) {
-  Round round{method, calls, options, After(options.timeout)};
-  std::vector<size_t> sent;
-  std::vector<size_t> remote;
-  sent.reserve(calls.size());
-  for (size_t i = 0; i < calls.size(); ++i) {
-    Call& call = calls[i];
-    if (call.channel && !InterruptScope::Interrupted() &&
-        call.channel->Send(method, call.request, options.outputs)) {
-      ++call.attempts;
-      sent.push_back(i);
-    } else {
-      remote.push_back(i);
-    }
-  }
-  std::vector<size_t> again;
-  // A shard that a restore has left out may never answer, and the others say why.
-  const auto is_fenced_off = [&] {
-    AwaitChannels(round, Clock::now(), sent, again);
-    return std::any_of(calls.begin(), calls.end(),
-                       [](const Call& call) { return absl::IsAborted(call.reply.status()); });
-  };
-  CallOverGrpc(round, remote, is_fenced_off);
-  AwaitChannels(round, round.deadline, sent, again);
-  for (size_t index : std::exchange(sent, {})) round.GiveUp(index);
-  CallOverGrpc(round, again, is_fenced_off);
+  WaitLoop(method, calls, options).Run();
 }
 
 absl::Status WorstError(std::span<const Call> calls) {

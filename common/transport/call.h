@@ -1,8 +1,9 @@
-// The one retry loop. Everything that embank sends to a shard goes through CallAll.
+// Everything that embank sends to a shard goes through CallAll, which has the one wait loop.
 #pragma once
 
 #include <cstddef>
 #include <functional>
+#include <memory>
 #include <span>
 
 #include <absl/status/statusor.h>
@@ -17,8 +18,8 @@ struct Call {
   Endpoint* endpoint = nullptr;
   Message request = {};
   size_t reply_bytes = 0;  // Roughly. A larger exchange is given longer before it is repeated.
-  std::shared_ptr<LocalChannel> channel = {};  // If set, `request` was written into it.
-  size_t lane = 0;                             // For the caller's use.
+  size_t tag = 0;          // For the caller's use.
+  std::shared_ptr<Channel> shortcut = {};  // Set by a CallWriter, which wrote `request` for it.
 
   // Set by CallAll. An error names the shard.
   absl::StatusOr<Message> reply = absl::UnknownError("not called");
@@ -34,7 +35,7 @@ struct CallOptions {
   Repeat repeat = Repeat::kUntilTimeout;
   // Runs on the calling thread with each call's index, as soon as that call has succeeded.
   std::function<void(size_t)> on_reply = {};
-  const OutputFile* outputs = nullptr;  // Handed to the shards that are called through channels.
+  const OutputFile* outputs = nullptr;  // For the shards that share memory with the caller.
   // Asked now and then while a shard cannot be reached or does not answer. A yes ends the
   // unfinished calls with FAILED_PRECONDITION.
   std::function<bool()> is_outdated = {};
@@ -45,11 +46,11 @@ struct CallOptions {
 
 // Makes all the calls at once, and returns when each has a reply or an error.
 //
-// A call that has a channel goes through it, and over gRPC if that breaks.
+// A call that has a shortcut tries that first, and takes the general transport if it breaks.
 //
-// A call whose connection fails is made again. One that stays unanswered is also made again, on a
-// new connection, while the earlier attempts go on; the first answer counts. So `method` must be
-// safe to repeat. At the timeout, the error is UNAVAILABLE if the shard could not be reached and
+// There, a call whose connection fails is made again. One that stays unanswered is also made again,
+// on a new connection, while the earlier attempts go on; the first answer counts. So `method` must
+// be safe to repeat. At the timeout, the error is UNAVAILABLE if the shard could not be reached and
 // DEADLINE_EXCEEDED if it did not answer. An InterruptScope ends the calls with CANCELLED.
 void CallAll(const char* method, std::span<Call> calls, const CallOptions& options);
 

@@ -2,47 +2,45 @@
 
 #include <cstdint>
 #include <memory>
-#include <mutex>
 #include <string>
 #include <utility>
 
-#include "common/net/shm_transport.h"
-
-namespace grpc {
-class Channel;
-}
+#include "common/threads/mutex.h"
+#include "common/transport/transport.h"
 
 namespace embank::wire {
 
-// The way to one shard. It connects when first used. Thread-safe.
+// The ways to one shard. Thread-safe.
 class Endpoint {
  public:
   // `address` has passed ValidateShardAddress.
-  Endpoint(std::string address, SharedSecurity security)
-      : address_(std::move(address)), security_(std::move(security)) {}
+  Endpoint(std::string address, SharedNetwork network)
+      : address_(std::move(address)),
+        network_(std::move(network)),
+        general_(network_->Dial(address_)) {}
 
   const std::string& address() const { return address_; }
-  const SharedSecurity& security() const { return security_; }
+  const SharedNetwork& network() const { return network_; }
 
-  std::shared_ptr<grpc::Channel> channel();
+  // Says which shard is at the address, which is what a shortcut needs to find it.
+  void Recognize(uint64_t instance);
 
-  // Makes the next call resolve the name and connect anew, unless `suspect` is already replaced.
-  // That escapes both a connection that died silently and gRPC's own long reconnection backoff.
-  void Distrust(const std::shared_ptr<grpc::Channel>& suspect);
+  std::shared_ptr<Channel> Open() const { return general_->Open(); }
+  std::shared_ptr<Channel> OpenShortcut() const;  // Null if there is none now.
 
-  // Lets LeaseChannel look for the shard with this instance on this host. Call it before the
-  // endpoint is shared among threads; later calls do nothing.
-  void TrySharedMemory(uint64_t instance);
-
-  // Null if the call must go over gRPC.
-  std::shared_ptr<LocalChannel> LeaseChannel() const { return local_ ? local_->Lease() : nullptr; }
+  // The name of the transport that rows would take now.
+  const char* FastestTransport() const;
 
  private:
+  std::shared_ptr<Transport> shortcut() const;
+
   const std::string address_;
-  const SharedSecurity security_;
-  std::shared_ptr<LocalChannels> local_;
-  std::mutex mutex_;  // Guards channel_.
-  std::shared_ptr<grpc::Channel> channel_;
+  const SharedNetwork network_;
+  const std::shared_ptr<Transport> general_;
+
+  mutable Mutex mutex_;
+  uint64_t instance_ ABSL_GUARDED_BY(mutex_) = 0;
+  std::shared_ptr<Transport> shortcut_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace embank::wire

@@ -8,21 +8,10 @@
 #include <utility>
 
 #include "common/base/random_id.h"
-#include "common/net/shm_protocol.h"
+#include "common/transport/shared_file.h"
 
 namespace embank::wire {
 namespace {
-
-// Never destroyed: an array may be released while the process exits.
-struct AllFiles {
-  std::mutex mutex;
-  std::set<OutputFile*> files;
-};
-
-AllFiles& All() {
-  static auto* const all = new AllFiles;
-  return *all;
-}
 
 // Carrying on after a failure could let a caller's rows change under it.
 void MapOver(std::byte* start, size_t bytes, int flags, int file, size_t offset) {
@@ -34,31 +23,38 @@ void MapOver(std::byte* start, size_t bytes, int flags, int file, size_t offset)
 
 }  // namespace
 
+constinit Mutex OutputFile::mutex;
+
+// Never destroyed: an array may be released while the process exits.
+std::set<OutputFile*>& OutputFile::AllFiles() {
+  static auto* const all = new std::set<OutputFile*>;
+  return *all;
+}
+
 OutputFile::OutputFile(Descriptor file, Pages pages)
     : id_(RandomId()), file_(std::move(file)), pages_(std::move(pages)) {
-  std::lock_guard lock(All().mutex);
-  All().files.insert(this);
+  MutexLock lock(mutex);
+  AllFiles().insert(this);
 }
 
 OutputFile::~OutputFile() {
-  std::lock_guard lock(All().mutex);
-  All().files.erase(this);
+  MutexLock lock(mutex);
+  AllFiles().erase(this);
 }
 
 std::shared_ptr<OutputFile> OutputFile::Create() {
-  constexpr auto kUnlock = [] { All().mutex.unlock(); };
-  static const bool fork_is_handled = pthread_atfork(MakeAllPrivate, kUnlock, kUnlock) == 0;
+  static const bool fork_is_handled = pthread_atfork(BeforeFork, AfterFork, AfterFork) == 0;
   Descriptor file = fork_is_handled ? shm::CreateFile(shm::kOutputBytes) : Descriptor();
   Pages pages = file ? shm::MapFile(file, shm::kOutputBytes) : Pages();
   return std::shared_ptr<OutputFile>(pages ? new OutputFile(std::move(file), std::move(pages))
                                            : nullptr);
 }
 
-// Runs before a fork, so that parent and child each get a copy on writing, as with any other
+// Makes all loans private, so that parent and child each get a copy on writing, as with any other
 // memory.
-void OutputFile::MakeAllPrivate() {
-  All().mutex.lock();
-  for (OutputFile* const file : All().files) {
+void OutputFile::BeforeFork() {
+  mutex.Lock();
+  for (OutputFile* const file : AllFiles()) {
     file->retired_ = true;
     if (std::exchange(file->private_, true)) continue;
     for (const auto& [offset, loan] : file->loans_) {
@@ -68,8 +64,10 @@ void OutputFile::MakeAllPrivate() {
   }
 }
 
+void OutputFile::AfterFork() { mutex.Unlock(); }
+
 bool OutputFile::retired() const {
-  std::lock_guard lock(All().mutex);
+  MutexLock lock(mutex);
   return retired_;
 }
 
@@ -77,7 +75,7 @@ bool OutputFile::retired() const {
 Buffer OutputFile::Lend(size_t asked) {
   const auto page = static_cast<size_t>(getpagesize());
   const size_t bytes = (asked + page - 1) / page * page;
-  std::unique_lock lock(All().mutex);
+  MutexLock lock(mutex);
   size_t offset = 0;
   for (const auto& [start, loan] : loans_) {
     if (start - offset >= bytes) break;
@@ -85,9 +83,9 @@ Buffer OutputFile::Lend(size_t asked) {
   }
   if (retired_ || bytes > shm::kOutputBytes - offset) return nullptr;
   loans_.emplace(offset, Loan{bytes, asked});
-  lock.unlock();
+  lock.Unlock();
   return {pages_.get() + offset, [file = shared_from_this(), offset](std::byte* /*start*/) {
-            std::lock_guard returning(All().mutex);
+            MutexLock returning(mutex);
             file->loans_.erase(offset);
           }};
 }
@@ -95,14 +93,14 @@ Buffer OutputFile::Lend(size_t asked) {
 std::optional<size_t> OutputFile::OffsetOf(std::span<const std::byte> memory) const {
   const size_t offset =
       reinterpret_cast<uintptr_t>(memory.data()) - reinterpret_cast<uintptr_t>(pages_.get());
-  std::lock_guard lock(All().mutex);
+  MutexLock lock(mutex);
   const auto loan = loans_.find(offset);
   if (retired_ || loan == loans_.end() || loan->second.asked != memory.size()) return std::nullopt;
   return offset;
 }
 
 void OutputFile::Disown(size_t offset) {
-  std::lock_guard lock(All().mutex);
+  MutexLock lock(mutex);
   retired_ = true;
   auto& [start, loan] = *std::prev(loans_.upper_bound(offset));
   if (!std::exchange(loan.disowned, true))
@@ -110,20 +108,20 @@ void OutputFile::Disown(size_t offset) {
 }
 
 Buffer SharedOutputs::Allocate(size_t bytes) {
-  std::unique_lock lock(mutex_);
+  MutexLock lock(mutex_);
   if (!file_ || file_->retired()) file_ = OutputFile::Create();
   Buffer shared = file_ && bytes > 0 && bytes <= shm::kOutputBytes ? file_->Lend(bytes) : nullptr;
-  lock.unlock();
+  lock.Unlock();
   return shared ? shared : AllocateBuffer(bytes);
 }
 
 void SharedOutputs::Release() {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   file_.reset();
 }
 
 std::shared_ptr<OutputFile> SharedOutputs::file() const {
-  std::lock_guard lock(mutex_);
+  MutexLock lock(mutex_);
   return file_;
 }
 

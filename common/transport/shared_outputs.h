@@ -5,13 +5,14 @@
 #include <cstdint>
 #include <map>
 #include <memory>
-#include <mutex>
 #include <optional>
+#include <set>
 #include <span>
 
 #include "common/base/buffer.h"
 #include "common/base/descriptor.h"
 #include "common/base/pages.h"
+#include "common/threads/mutex.h"
 
 namespace embank::wire {
 
@@ -45,15 +46,18 @@ class OutputFile : public std::enable_shared_from_this<OutputFile> {
   };
 
   OutputFile(Descriptor file, Pages pages);
-  static void MakeAllPrivate();
+  static void BeforeFork() ABSL_EXCLUSIVE_LOCK_FUNCTION(mutex);
+  static void AfterFork() ABSL_UNLOCK_FUNCTION(mutex);
+
+  static Mutex mutex;  // One for all files, so that a fork can hold it.
+  static std::set<OutputFile*>& AllFiles() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
 
   const uint64_t id_;
   const Descriptor file_;
   const Pages pages_;
-  // Guarded by one mutex for all files, which a fork holds.
-  std::map<size_t, Loan> loans_;  // By offset.
-  bool retired_ = false;
-  bool private_ = false;
+  std::map<size_t, Loan> loans_ ABSL_GUARDED_BY(mutex);  // By offset.
+  bool retired_ ABSL_GUARDED_BY(mutex) = false;
+  bool private_ ABSL_GUARDED_BY(mutex) = false;
 };
 
 // One client's current OutputFile. Thread-safe.
@@ -66,8 +70,8 @@ class SharedOutputs {
   void Release();                            // It goes once its loans have.
 
  private:
-  mutable std::mutex mutex_;  // Guards file_.
-  std::shared_ptr<OutputFile> file_;
+  mutable Mutex mutex_;
+  std::shared_ptr<OutputFile> file_ ABSL_GUARDED_BY(mutex_);
 };
 
 }  // namespace embank::wire

@@ -13,12 +13,13 @@
 
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/net/network.h"
 #include "common/rows/simd.h"
 #include "server/monitoring/http_server.h"
 #include "server/process/process_setup.h"
 #include "server/process/server.h"
 #include "server/restart/data_directory.h"
-#include "server/rpc/transports/grpc_peers.h"
+#include "server/rpc/remote_peers.h"
 #include "server/serving/served_checkpoint.h"
 #include "server/storage/host_memory.h"
 
@@ -46,7 +47,7 @@ class ShardProcess {
   explicit ShardProcess(const ShardProcessOptions& options)
       : options_(options),
         address_(options.listen),
-        peers_(options.security.toward_peers),
+        peers_(wire::MakeNetwork(options.security.toward_peers)),
         metrics_(options.version) {}
 
   // The probes are answered first, because loading a data directory takes long.
@@ -123,7 +124,7 @@ class ShardProcess {
  private:
   const ShardProcessOptions& options_;
   HostPort address_;  // Once it has listened, with the port that it got.
-  GrpcPeers peers_;
+  RemotePeers peers_;
   Storage storage_;
   std::optional<DataDirectory> directory_;
   std::unique_ptr<Shard> shard_;

@@ -19,6 +19,7 @@
 #include <embank/group.h>
 
 #include "client/routing/cluster.h"
+#include "client/routing/join.h"
 #include "common/base/random_id.h"
 #include "common/base/text.h"
 #include "common/model/outcome.h"
@@ -356,8 +357,7 @@ class Chaos {
       Words chosen = dice.Shuffled(addresses_);
       std::erase_if(chosen, [&](const std::string& one) { return members.contains(one) == adds; });
       if (!adds && (turn < 2 || dice.OneIn(2))) {
-        const Layout layout =
-            Must(internal::JoinCluster(chosen, wire::NoSecurity(), kPatience)).layout;
+        const Layout layout = Must(internal::JoinCluster(chosen, PlainNetwork(), kPatience)).layout;
         const std::string& coordinator = layout.members[layout.coordinator].address;
         std::partition(chosen.begin(), chosen.end(), [&](auto& one) { return one == coordinator; });
         Count("coordinators removed");

@@ -78,7 +78,7 @@ class Raw : public testing::Test {
   TestCluster cluster_{1, {"--memory-limit", "10MB"}};
   Client client_ = cluster_.Connect();
   Table table_ = Must(client_.CreateTable(Counter("t", 3, 2)));
-  wire::Endpoint endpoint_{cluster_[0].address(), wire::NoSecurity()};
+  wire::Endpoint endpoint_{cluster_[0].address(), PlainNetwork()};
   ShardReport report_ = Describe();
   uint64_t sequence_ = 0;
 };
@@ -195,7 +195,7 @@ TEST(RawRouting, AnIdOfAnotherShardIsRefused) {
   const TestCluster cluster(2);
   ASSERT_OK(cluster.Connect().CreateTable(Counter("t", 4, 1)));
   const internal::Endpoints shards =
-      Must(internal::MakeEndpoints(cluster.addresses(), wire::NoSecurity()));
+      Must(internal::MakeEndpoints(cluster.addresses(), PlainNetwork()));
   const ShardReport report = Must(internal::Probe(shards, absl::Seconds(30))[0]);
   v1::LookupRequest request;
   request.set_generation(report.layout->generation);
@@ -228,7 +228,7 @@ TEST_F(Raw, BadControlRequestsAreRefused) {
 // Goes by the service's descriptor, so that a call cannot be added to the contract and forgotten.
 TEST_F(Raw, ALateRequestPutsNoRowsOnAShardThatWasRemovedMeanwhile) {
   const TestShard other;
-  const auto endpoints = Must(internal::MakeEndpoints({other.address()}, wire::NoSecurity()));
+  const auto endpoints = Must(internal::MakeEndpoints({other.address()}, PlainNetwork()));
   v1::RebalanceRequest late;
   late.set_generation(report_.layout->generation);
   late.set_layout_version(report_.layout->version);

@@ -8,6 +8,7 @@
 #include <absl/time/clock.h>
 
 #include "client/routing/cluster.h"
+#include "client/routing/join.h"
 #include "common/transport/call.h"
 #include "common/wire/convert.h"
 #include "common/wire/methods.h"
@@ -261,8 +262,7 @@ TEST_F(Restart, RefusesADirectoryThatIsSharedOrCannotBeWritten) {
 absl::Status SendFirstWrite(const std::string& address, const Table& table) {
   v1::WriteRequest request;
   request.set_generation(
-      Must(internal::JoinCluster({address}, wire::NoSecurity(), absl::Seconds(30)))
-          .layout.generation);
+      Must(internal::JoinCluster({address}, PlainNetwork(), absl::Seconds(30))).layout.generation);
   request.set_writer(7);
   request.set_sequence(1);
   v1::Part& part = *request.add_parts();
@@ -273,7 +273,7 @@ absl::Status SendFirstWrite(const std::string& address, const Table& table) {
   const float gradient = 3;
   request.set_ids(&id, sizeof(id));
   request.set_values(&gradient, sizeof(gradient));
-  wire::Endpoint endpoint(address, wire::NoSecurity());
+  wire::Endpoint endpoint(address, PlainNetwork());
   wire::Call call{&endpoint, wire::Encode(request)};
   wire::CallAll(wire::kUpdate, {&call, 1}, {.timeout = absl::Seconds(30)});
   return call.reply.status();

@@ -8,6 +8,7 @@
 #include <google/protobuf/descriptor.h>
 
 #include "client/routing/cluster.h"
+#include "common/net/network.h"
 #include "common/net/shm_handshake.h"
 #include "common/net/shm_protocol.h"
 #include "common/transport/call.h"
@@ -57,7 +58,8 @@ class Secured : public testing::Test {
 
   // The calls that got past the guard. Each has an empty request.
   Paths AnsweredOverGrpc(const std::string& token) {
-    wire::Endpoint endpoint(cluster_[0].address(), Must(wire::Resolve(With(token))));
+    wire::Endpoint endpoint(cluster_[0].address(),
+                            wire::MakeNetwork(Must(wire::Resolve(With(token)))));
     Paths answered;
     for (const std::string& path : AllPaths()) {
       if (path == kHealthWatch) continue;  // It never ends; the Python suite makes it.
@@ -70,8 +72,8 @@ class Secured : public testing::Test {
   }
 
   Paths AnsweredOverSharedMemory(const std::string& token) {
-    const auto endpoints =
-        Must(internal::MakeEndpoints(cluster_.addresses(), Must(wire::Resolve(With(token_)))));
+    const auto endpoints = Must(internal::MakeEndpoints(
+        cluster_.addresses(), wire::MakeNetwork(Must(wire::Resolve(With(token_))))));
     const std::string name = shm::SocketName(
         Must(internal::Probe(endpoints, absl::Seconds(30))[0]).instance, cluster_[0].port());
     const Descriptor socket = shm::Connect(name);

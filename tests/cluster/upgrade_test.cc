@@ -8,6 +8,7 @@
 
 #include "client/admin/catalog_calls.h"
 #include "client/routing/cluster.h"
+#include "client/routing/join.h"
 #include "client/routing/router.h"
 #include "common/model/features.h"
 #include "common/model/spec.h"
@@ -33,8 +34,7 @@ class Upgrade : public testing::Test {
   const Words addresses_ = {first_.address(), second_.address()};
   const Client client_ = Must(Client::Connect(addresses_));
   internal::Router router_{
-      Must(internal::JoinCluster(addresses_, wire::NoSecurity(), absl::Seconds(30))),
-      Transport::kGrpc};
+      Must(internal::JoinCluster(addresses_, PlainNetwork(), absl::Seconds(30)))};
 };
 
 TEST_F(Upgrade, AShardListsItsFeaturesUnlessItIsOfTheRelease) {
@@ -89,7 +89,7 @@ TEST_F(Upgrade, ATableWithTheFeaturesOfTheReleaseKeepsItsSettingsOnANewcomer) {
   EXPECT_GT(Must(client_.AddShards({newcomer.address()})), 0);
 
   const internal::Endpoints added =
-      Must(internal::MakeEndpoints({newcomer.address()}, wire::NoSecurity()));
+      Must(internal::MakeEndpoints({newcomer.address()}, PlainNetwork()));
   const ShardReport report = Must(internal::Probe(added, absl::Seconds(30))[0]);
   ASSERT_EQ(report.tables.size(), 1U);
   EXPECT_EQ(report.tables[0].entry.spec, spec);

@@ -15,6 +15,8 @@
 #include <embank/cluster_status.h>
 
 #include "client/routing/cluster.h"
+#include "client/routing/join.h"
+#include "common/net/network.h"
 #include "common/threads/retry.h"
 #include "tests/support/scratch_directory.h"
 
@@ -25,6 +27,8 @@ std::string Program(const std::string& name) {
 }
 
 // With SO_REUSEADDR, which gRPC also sets, a port can be bound twice while only one side listens.
+wire::SharedNetwork PlainNetwork() { return wire::MakeNetwork(std::make_shared<wire::Security>()); }
+
 ReservedPort::ReservedPort() : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
   sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
   socklen_t size = sizeof(address);
@@ -96,7 +100,7 @@ Client TestCluster::Connect(const ClientOptions& options) const {
 }
 
 size_t TestCluster::CoordinatorIndex() const {
-  return Must(internal::JoinCluster(addresses(), wire::NoSecurity(), absl::Seconds(30)))
+  return Must(internal::JoinCluster(addresses(), PlainNetwork(), absl::Seconds(30)))
       .layout.coordinator;
 }
 

@@ -11,6 +11,7 @@
 #include <embank/client.h>
 
 #include "cli/launcher/process.h"
+#include "common/transport/transport.h"
 #include "tests/support/matchers.h"
 
 namespace embank::test {
@@ -21,6 +22,9 @@ using Words = std::vector<std::string>;
 
 // The path of a program that is built beside the running test.
 std::string Program(const std::string& name);
+
+// For a test that makes calls itself: gRPC, without TLS or a token.
+wire::SharedNetwork PlainNetwork();
 
 // Holds a port on which nothing listens, so that no other test's shard can be given it meanwhile.
 class ReservedPort {

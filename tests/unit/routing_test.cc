@@ -59,10 +59,10 @@ TEST(Routing, ConsecutiveStridedAndZipfRankedIdsLoadShardsWithinATenth) {
   for (const size_t shards : {2, 3, 4, 5, 8}) {
     const Layout layout = LayoutOf(shards);
     for (const auto& [name, ids] : patterns) {
-      const internal::BatchPlan plan({ids, 4}, internal::MembersOf(layout), false,
+      const internal::BatchPlan plan({ids, 4}, internal::Destinations::Of(layout), false,
                                      {std::nullopt, IdPlan()});
       std::set<size_t> loads;
-      for (const auto& share : plan.Split(0, plan.units(), internal::MembersOf(layout)))
+      for (const auto& share : plan.Split(0, plan.units(), internal::Destinations::Of(layout)))
         loads.insert(share.ids.size());
       EXPECT_LE(*loads.rbegin() * 10, *loads.begin() * 11) << name << " on " << shards << " shards";
     }
@@ -99,7 +99,7 @@ TEST(Pieces, CoverEveryIdOnceWithinTheLimitsAndNameATableOnceEach) {
     for (int count = *rc::gen::inRange(1, 8); count > 0; --count) {
       const internal::Batch batch{{ids.data(), *rc::gen::inRange<size_t>(0, 600)},
                                   size_t{4} << *rc::gen::inRange(10, 17)};
-      pointers.push_back(&plans.emplace_back(batch, internal::MembersOf(layout), false,
+      pointers.push_back(&plans.emplace_back(batch, internal::Destinations::Of(layout), false,
                                              internal::PlanHandles{std::nullopt, handle}));
     }
     std::vector<size_t> covered(plans.size());
@@ -120,7 +120,8 @@ TEST(Pieces, CoverEveryIdOnceWithinTheLimitsAndNameATableOnceEach) {
 class IdPlans : public testing::Test {
  protected:
   auto Plan(const Ids& ids, const Layout& layout, const std::optional<IdPlan>& handle = {}) const {
-    return internal::FindOrMakePlan(ids, internal::MembersOf(layout), {handle, tables_default_});
+    return internal::FindOrMakePlan(ids, internal::Destinations::Of(layout),
+                                    {handle, tables_default_});
   }
 
   const Layout one_ = DealPartitions(1, {{"a:1", 1}}, 0, 16);

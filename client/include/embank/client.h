@@ -36,6 +36,10 @@
 
 namespace embank {
 
+namespace internal {
+struct ClientAccess;
+}  // namespace internal
+
 enum class Transport {
   kAuto,  // Shared memory to shards on this host, and gRPC to the others. The bits are the same.
   kGrpc,
@@ -195,6 +199,7 @@ class Client {
   void Close() const;
 
  private:
+  friend struct internal::ClientAccess;
   explicit Client(std::shared_ptr<internal::Connection> connection);
 
   std::shared_ptr<internal::Connection> connection_;

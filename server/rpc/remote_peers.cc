@@ -1,4 +1,4 @@
-#include "server/rpc/transports/grpc_peers.h"
+#include "server/rpc/remote_peers.h"
 
 #include "common/transport/call.h"
 #include "common/wire/convert.h"
@@ -17,29 +17,29 @@ v1::ClaimRequest MakeClaim(const Member& member, uint64_t generation) {
 
 }  // namespace
 
-wire::Endpoint* GrpcPeers::EndpointOf(const Member& member) {
+wire::Endpoint* RemotePeers::EndpointOf(const Member& member) {
   MutexLock lock(mutex_);
-  return &endpoints_.try_emplace(member.address, member.address, security_).first->second;
+  return &endpoints_.try_emplace(member.address, member.address, network_).first->second;
 }
 
-absl::Status GrpcPeers::CallOne(const Member& member, const char* method, wire::Message request,
-                                absl::Duration timeout) {
+absl::Status RemotePeers::CallOne(const Member& member, const char* method, wire::Message request,
+                                  absl::Duration timeout) {
   wire::Call call{EndpointOf(member), std::move(request)};
   wire::CallAll(method, {&call, 1}, {.timeout = timeout});
   return call.reply.status();
 }
 
-absl::Status GrpcPeers::Claim(const Member& member, uint64_t generation, absl::Duration timeout) {
+absl::Status RemotePeers::Claim(const Member& member, uint64_t generation, absl::Duration timeout) {
   return CallOne(member, wire::kClaim, wire::Encode(MakeClaim(member, generation)), timeout);
 }
 
-absl::Status GrpcPeers::Ship(const Member& receiver, const Shipment& shipment,
-                             absl::Duration timeout) {
+absl::Status RemotePeers::Ship(const Member& receiver, const Shipment& shipment,
+                               absl::Duration timeout) {
   return CallOne(receiver, wire::kShip, wire::EncodeShipment(shipment, receiver.instance), timeout);
 }
 
-absl::Status GrpcPeers::Activate(const Member& receiver, uint64_t generation, uint64_t move,
-                                 absl::Duration timeout) {
+absl::Status RemotePeers::Activate(const Member& receiver, uint64_t generation, uint64_t move,
+                                   absl::Duration timeout) {
   v1::ActivateRequest request;
   request.set_instance(receiver.instance);
   request.set_generation(generation);
@@ -47,8 +47,8 @@ absl::Status GrpcPeers::Activate(const Member& receiver, uint64_t generation, ui
   return CallOne(receiver, wire::kActivate, wire::Encode(request), timeout);
 }
 
-std::vector<absl::StatusOr<ShardReport>> GrpcPeers::Describe(std::span<const Member> members,
-                                                             absl::Duration timeout) {
+std::vector<absl::StatusOr<ShardReport>> RemotePeers::Describe(std::span<const Member> members,
+                                                               absl::Duration timeout) {
   v1::DescribeRequest request;
   request.set_without_tables(true);
   std::vector<wire::Call> calls;
@@ -63,8 +63,8 @@ std::vector<absl::StatusOr<ShardReport>> GrpcPeers::Describe(std::span<const Mem
   return reports;
 }
 
-void GrpcPeers::Release(std::span<const Member> members, uint64_t generation,
-                        absl::Duration timeout) {
+void RemotePeers::Release(std::span<const Member> members, uint64_t generation,
+                          absl::Duration timeout) {
   std::vector<wire::Call> calls;
   for (const Member& member : members) {
     v1::ClaimRequest request = MakeClaim(member, generation);
@@ -74,9 +74,9 @@ void GrpcPeers::Release(std::span<const Member> members, uint64_t generation,
   wire::CallAll(wire::kClaim, calls, {.timeout = timeout});
 }
 
-std::vector<absl::StatusOr<Outcome>> GrpcPeers::Sync(std::span<const Member> members,
-                                                     const Catalog& catalog,
-                                                     absl::Duration timeout) {
+std::vector<absl::StatusOr<Outcome>> RemotePeers::Sync(std::span<const Member> members,
+                                                       const Catalog& catalog,
+                                                       absl::Duration timeout) {
   v1::SyncRequest request;
   *request.mutable_catalog() = wire::ToProto(catalog);
   request.set_wait_ms(wire::ToWaitMs(timeout / 2));

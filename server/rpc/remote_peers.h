@@ -10,9 +10,10 @@
 
 namespace embank {
 
-class GrpcPeers : public Peers {
+// The other shards, as one shard calls them over a network.
+class RemotePeers : public Peers {
  public:
-  explicit GrpcPeers(wire::SharedSecurity security) : security_(std::move(security)) {}
+  explicit RemotePeers(wire::SharedNetwork network) : network_(std::move(network)) {}
 
   absl::Status Claim(const Member& member, uint64_t generation, absl::Duration timeout) override;
   void Release(std::span<const Member> members, uint64_t generation,
@@ -31,7 +32,7 @@ class GrpcPeers : public Peers {
   absl::Status CallOne(const Member& member, const char* method, wire::Message request,
                        absl::Duration timeout);
 
-  const wire::SharedSecurity security_;
+  const wire::SharedNetwork network_;
   Mutex mutex_;
   std::map<std::string, wire::Endpoint> endpoints_ ABSL_GUARDED_BY(mutex_);
 };

@@ -1,0 +1,42 @@
+#include "client/routing/delivery.h"
+
+#include <algorithm>
+#include <numeric>
+#include <utility>
+#include <vector>
+
+#include "common/base/status_macros.h"
+
+namespace embank::internal {
+
+Delivery::Delivery(Router& router, uint32_t begin, uint32_t end) : Delivery(router) {
+  if (end - begin >= routes_.placement().PartitionCount()) return;
+  std::vector<uint32_t> partitions(end - begin);
+  std::iota(partitions.begin(), partitions.end(), begin);
+  routes_ = Routes(attempts_.cluster(), partitions, 1);
+}
+
+absl::Status Delivery::Call(const char* method, std::span<wire::Call> calls,
+                            wire::CallOptions options) {
+  EMBANK_RETURN_IF_ERROR(attempts_.Call(method, calls, std::move(options)));
+  std::vector<uint32_t> unfinished;
+  for (const wire::Call& call : calls) {
+    if (call.reply.ok()) continue;
+    const std::vector<uint32_t> partitions = routes_.placement().PartitionsOf(call.tag);
+    unfinished.insert(unfinished.end(), partitions.begin(), partitions.end());
+  }
+  done_ = unfinished.empty();
+  if (done_) return absl::OkStatus();
+  if (unfinished.size() < unfinished_ && attempts_.count() > 1) attempts_.NoteProgress();
+  unfinished_ = unfinished.size();
+  const size_t ways = size_t{1} << 3 * std::min(attempts_.count() / 3, 2);  // 1, 8 or 64.
+  routes_ = Routes(attempts_.cluster(), unfinished, ways);
+  return absl::OkStatus();
+}
+
+void Delivery::StartOver() {
+  routes_ = Routes(attempts_.cluster());
+  done_ = false;
+}
+
+}  // namespace embank::internal
