@@ -1,20 +1,16 @@
-"""The connection to a cluster."""
+"""The client: the calls on a cluster, and on several of its tables at once."""
 
-import dataclasses
-import math
 import numbers
-import os
-import threading
 import uuid
 import warnings
 import weakref
-from collections.abc import Iterable, Sequence
-from pathlib import Path
+from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias, get_args
 
 from embank import _files, _native, _specs
-from embank._arrays import ArrayLike, Floats
-from embank._batches import Bags, Lookup, Update, copy_lookup, copy_update, lookup_item, update_item
+from embank._arrays import Floats
+from embank._batches import copy_lookup, copy_update
+from embank._connection import Connection, Reference, as_addresses, cluster_addresses
 from embank._errors import (
     FailedPreconditionError,
     InvalidArgumentError,
@@ -23,26 +19,11 @@ from embank._errors import (
 )
 from embank._files import FilePath
 from embank._group import Group, Reduce
-from embank._pending import Abandoned, Pending
+from embank._pending import Pending
 from embank._specs import Adagrad, DType, Initializer, Normal, Optimizer, TableSpec, checked_name
-from embank._table import Table
+from embank._table import LookupItem, Table, UpdateItem, as_lookups, as_updates
 
 Transport: TypeAlias = Literal["auto", "grpc"]
-LookupItem: TypeAlias = tuple[Table, ArrayLike | Bags]
-UpdateItem: TypeAlias = (
-    tuple[Table, ArrayLike | Bags, ArrayLike]
-    | tuple[Table, ArrayLike | Bags, ArrayLike, float | None]
-)
-
-
-@dataclasses.dataclass(frozen=True)
-class _Reference:
-    """What a pickle holds of a client."""
-
-    identity: str  # Lets all that is unpickled from one client share a connection.
-    addresses: tuple[str, ...]
-    options: dict[str, Any]
-
 
 _PICKLE_FORMAT = 1
 _clients: weakref.WeakValueDictionary[str, "Client"] = weakref.WeakValueDictionary()
@@ -88,49 +69,26 @@ def connect(
     if not isinstance(token, str | None):
         raise InvalidTypeError(f"token must be a str, not {type(token).__name__}")
     options = {
-        "tls_ca": _absolute(tls_ca),
-        "token_file": _absolute(token_file),
+        "tls_ca": _files.absolute(tls_ca),
+        "token_file": _files.absolute(token_file),
         "timeout": float(timeout),
         "pool_on_shards": bool(pool_on_shards),
         "transport": transport,
         "wire_dtype": _specs.dtype_name(wire_dtype),
     }
-    client = Client(_Reference(uuid.uuid4().hex, _read_addresses(addresses), options), token)
-    client._handle()
+    client = Client(Reference(uuid.uuid4().hex, cluster_addresses(addresses), options), token)
+    client._connection.ready()
     return client
 
 
-def _absolute(path: FilePath | None) -> bytes | None:
-    """For a process that unpickles it, whose working directory may differ."""
-    name = None if path is None else _files.encoded(path)
-    return name and os.fsencode(Path(os.fsdecode(name)).absolute())
-
-
-def _read_addresses(addresses: str | Iterable[str] | None) -> tuple[str, ...]:
-    if addresses is None:
-        addresses = os.environ.get("EMBANK_CLUSTER")
-    if addresses is None:
-        raise InvalidArgumentError(
-            "no addresses were given and EMBANK_CLUSTER is not set; give the shards' addresses, "
-            "run this under `embank local`, or start an embank.LocalCluster"
-        )
-    return _listed(addresses)
-
-
-def _listed(addresses: str | Iterable[str]) -> tuple[str, ...]:
-    if isinstance(addresses, str):
-        addresses = [part.strip() for part in addresses.split(",") if part.strip()]
-    listed = tuple(addresses) if isinstance(addresses, Iterable) else (addresses,)
-    for address in listed:
-        if not isinstance(address, str) or not address.isascii():
-            raise InvalidTypeError(f'an address is a str such as "ps0:7070", not {address!r}')
-    return listed
-
-
 def _unpickle(version: int, identity: str, addresses: tuple[str, ...], options: Any) -> "Client":
+    """Stored pickles name this function and its module, so neither can be renamed."""
     if version > _PICKLE_FORMAT:
         raise FailedPreconditionError("this client was pickled by a newer embank; upgrade this one")
-    return _clients.get(identity) or Client(_Reference(identity, addresses, options))
+    known = _clients.get(identity)
+    if known is not None and not known._connection.closed:
+        return known
+    return Client(Reference(identity, addresses, options))
 
 
 class Client:
@@ -140,26 +98,19 @@ class Client:
     and connects again when first used in a spawned process. In a forked one, calls fail.
     """
 
-    def __init__(self, reference: _Reference, token: str | None = None) -> None:
-        self._token = None if token is None else token.encode(errors="replace")
-        self._reference = reference
-        self._connected: _native.Client | None = None
-        self._closed = False
-        self._connecting = threading.RLock()
-        self._abandoned = Abandoned()
-        weakref.finalize(self, self._abandoned.finish)
+    def __init__(self, reference: Reference, token: str | None = None) -> None:
+        self._connection = Connection(reference, token)
         _clients[reference.identity] = self
 
     @property
     def addresses(self) -> list[str]:
         """The addresses of all the cluster's shards, as of this client's latest call."""
-        members = [] if self._connected is None else self._connected.addresses
-        return members or list(self._reference.addresses)
+        return list(self._connection.reference.addresses)
 
     @property
     def transports(self) -> list[str]:
         """How rows would travel to each shard right now: "shm", for shared memory, or "grpc"."""
-        return self._handle().transports
+        return self._connection.ready().transports
 
     def create_table(
         self,
@@ -195,24 +146,26 @@ class Client:
         """
         wanted = TableSpec(name, rows, dim, dtype, init, optimizer, seed, grow, admit_probability)
         spec = _specs.to_native(wanted)
-        return self._wrap(self._handle().create_table(spec, bool(exist_ok), bool(replace)))
+        return self._wrap(
+            self._connection.ready().create_table(spec, bool(exist_ok), bool(replace))
+        )
 
     def table(self, name: str) -> Table:
         """Opens a table, or raises `KeyError`."""
-        return self._wrap(self._handle().open_table(checked_name(name)))
+        return self._wrap(self._connection.ready().open_table(checked_name(name)))
 
     def tables(self) -> list[Table]:
         """All the cluster's tables, in order of name."""
-        return [self._wrap(table) for table in self._handle().list_tables()]
+        return [self._wrap(table) for table in self._connection.ready().list_tables()]
 
     def drop_table(self, name: str) -> None:
         """Frees a table's memory. Its handles then raise `KeyError`."""
-        self._handle().drop_table(checked_name(name))
+        self._connection.ready().drop_table(checked_name(name))
 
     def lookup_many(self, items: Iterable[LookupItem]) -> list[Floats]:
         """Looks up each `(table, ids)` in one round trip. `Bags` may stand for the IDs."""
-        lookups = self._lookups(items)
-        self._handle().lookup(lookups)
+        lookups = as_lookups(self._connection.ready(), items)
+        self._connection.ready().lookup(lookups)
         return [lookup[3] for lookup in lookups]
 
     def update_many(self, items: Iterable[UpdateItem], *, lr: float | None = None) -> None:
@@ -221,30 +174,29 @@ class Client:
         Bad input in one item leaves all the tables unchanged. Items that share a table make one
         step. A fourth element is that item's rate, in place of `lr` or the table's.
         """
-        self._handle().update(self._updates(items, lr))
+        self._connection.ready().update(as_updates(items, lr))
 
     def lookup_many_async(self, items: Iterable[LookupItem]) -> Pending[list[Floats]]:
         """`lookup_many` in the background."""
-        lookups = [copy_lookup(lookup) for lookup in self._lookups(items)]
-        return Pending(
-            self._handle().lookup_async(lookups), [item[3] for item in lookups], self._abandoned
-        )
+        lookups = [copy_lookup(lookup) for lookup in as_lookups(self._connection.ready(), items)]
+        call = self._connection.ready().lookup_async(lookups)
+        return self._connection.pending_lookup(call, [lookup[3] for lookup in lookups])
 
     def prefetch_many(self, items: Iterable[LookupItem]) -> Pending[list[Floats]]:
         """A background lookup that takes its turn among this client's background writes.
 
         It sees all that were started before it, and none that are started after.
         """
-        lookups = [copy_lookup(lookup) for lookup in self._lookups(items)]
-        return Pending(
-            self._handle().prefetch(lookups), [item[3] for item in lookups], self._abandoned
-        )
+        lookups = [copy_lookup(lookup) for lookup in as_lookups(self._connection.ready(), items)]
+        call = self._connection.ready().prefetch(lookups)
+        return self._connection.pending_lookup(call, [lookup[3] for lookup in lookups])
 
     def update_many_async(
         self, items: Iterable[UpdateItem], *, lr: float | None = None
     ) -> Pending[None]:
         """`update_many` in the background. The arguments are copied, and may be reused at once."""
-        return self._start([copy_update(update) for update in self._updates(items, lr)])
+        updates = [copy_update(update) for update in as_updates(items, lr)]
+        return self._connection.pending_write(self._connection.ready().update_async(updates))
 
     def group(self, name: str, *, rank: int, world_size: int, reduce: Reduce = "mean") -> Group:
         """A rank's place in a synchronous group. It asks nothing of the shards, and waits for none.
@@ -267,7 +219,7 @@ class Client:
             progress: Whether to show a bar; by default, on a terminal.
         """
         with _files.progress_bar("moving", " partitions", progress, scale=False) as show:
-            return self._handle().add_shards(_listed(addresses), show)
+            return self._connection.ready().add_shards(as_addresses(addresses), show)
 
     def remove_shards(self, addresses: str | Iterable[str], *, progress: bool | None = None) -> int:
         """Moves these shards' partitions to the others, like `add_shards`. Then they are blank.
@@ -276,12 +228,11 @@ class Client:
         member's is passed over.
         """
         with _files.progress_bar("moving", " partitions", progress, scale=False) as show:
-            return self._handle().remove_shards(_listed(addresses), show)
+            return self._connection.ready().remove_shards(as_addresses(addresses), show)
 
     def flush(self) -> None:
         """Waits for all background writes, and raises a failure that nobody else will hear of."""
-        self._drain(self._handle())
-        self._abandoned.check(leave_running=0)
+        self._connection.flush()
 
     def save(
         self,
@@ -311,7 +262,8 @@ class Client:
         keep = None if keep_last is None else _files.whole_number("keep_last", keep_last)
         self.flush()
         with _files.progress_bar("saving", "B", progress) as show:
-            _native.save(self._handle(), _files.encoded(path), bytes(extra), names, keep, show)
+            client = self._connection.ready()
+            _native.save(client, _files.encoded(path), bytes(extra), names, keep, show)
 
     def restore(self, path: FilePath, *, progress: bool | None = None) -> bytes:
         """Replaces the tables that are in the checkpoint, and returns its `extra`.
@@ -322,9 +274,9 @@ class Client:
 
         This client's handles go on working. Others raise `StaleClientError` until they reconnect.
         """
-        self._abandoned.discard()  # What they wrote is about to be replaced.
+        self._connection.abandoned.discard()  # What they wrote is about to be replaced.
         with _files.progress_bar("restoring", "B", progress) as show:
-            return _native.restore(self._handle(), _files.encoded(path), show)
+            return _native.restore(self._connection.ready(), _files.encoded(path), show)
 
     def import_table(
         self,
@@ -357,11 +309,11 @@ class Client:
         reserved = _files.whole_number("reserved_rows", reserved_rows)
         arguments = (_files.encoded(path), checked_name(tensor or ""), reserved, bool(replace))
         with _files.progress_bar("importing", " rows", progress) as show:
-            table, words, oddities = _native.import_table(
-                self._handle(), settings, *arguments, show
+            table, words, messages = _native.import_table(
+                self._connection.ready(), settings, *arguments, show
             )
-        for oddity in oddities:
-            warnings.warn(oddity, stacklevel=2)
+        for message in messages:
+            warnings.warn(message, stacklevel=2)
         return self._wrap(table), words
 
     def reconnect(self) -> None:
@@ -369,22 +321,12 @@ class Client:
 
         If every one has restarted, it forms a new cluster.
         """
-        self._abandoned.discard(StaleClientError)
-        self._handle().reconnect()
+        self._connection.abandoned.discard(StaleClientError)
+        self._connection.ready().reconnect()
 
     def close(self) -> None:
         """Waits for background calls and closes the connections. Later calls fail."""
-        if self._connected is not None:
-            self._drain(self._connected)
-        try:
-            self._abandoned.check(leave_running=0)
-        finally:
-            self._closed = True
-            self._reference = dataclasses.replace(self._reference, addresses=tuple(self.addresses))
-            if _clients.get(self._reference.identity) is self:
-                del _clients[self._reference.identity]
-            if self._connected is not None:
-                self._connected.close()
+        self._connection.close()
 
     def __enter__(self) -> "Client":
         return self
@@ -396,74 +338,16 @@ class Client:
         return f"<embank.Client of {','.join(self.addresses)}>"
 
     def __reduce__(self) -> tuple[Any, ...]:
-        reference = self._reference
-        return _unpickle, (
-            _PICKLE_FORMAT,
-            reference.identity,
-            (*self.addresses,),
-            reference.options,
-        )
+        reference = self._connection.reference
+        arguments = (_PICKLE_FORMAT, reference.identity, reference.addresses, reference.options)
+        return _unpickle, arguments
 
     def __deepcopy__(self, memo: object) -> "Client":
         return self
 
-    def _handle(self) -> _native.Client:
-        """The way in for every call, so this is where a background failure comes out."""
-        if self._closed:
-            raise FailedPreconditionError("the client has been closed")
-        if self._abandoned.calls:
-            self._abandoned.check()
-        return self._connected or self._connect()
-
-    def _connect(self) -> _native.Client:
-        with self._connecting:
-            if self._connected is None:
-                options = self._reference.options
-                self._connected = _native.connect(
-                    self.addresses,
-                    options["timeout"],
-                    options["pool_on_shards"],
-                    options["transport"] == "grpc",
-                    _native.DType[options["wire_dtype"]],
-                    options.get("tls_ca"),
-                    self._token,
-                    options.get("token_file"),
-                )
-            return self._connected
-
-    def _drain(self, handle: _native.Client) -> None:
-        """Waits for the background writes and prefetches, in a way that Ctrl-C ends."""
-        last = Pending(handle.prefetch([]), None, self._abandoned)
-        last._call.wait_for(math.inf)
-
-    def _start(self, updates: list[Update]) -> Pending[None]:
-        return Pending(self._handle().update_async(updates), None, self._abandoned, write=True)
-
     def _wrap(self, table: _native.Table) -> Table:
         return Table(self, _specs.from_native(table.spec), table.id, table)
-
-    def _lookups(self, items: Iterable[LookupItem]) -> list[Lookup]:
-        return [
-            lookup_item(self._handle(), table._handle(), table.spec, ids)
-            for table, ids in _checked_items(items, (2,), "(table, ids)")
-        ]
-
-    def _updates(self, items: Iterable[UpdateItem], lr: float | None) -> list[Update]:
-        return [
-            update_item(table._handle(), table.spec, ids, gradients, rate[0] if rate else lr)
-            for table, ids, gradients, *rate in _checked_items(
-                items, (3, 4), "(table, ids, gradients)"
-            )
-        ]
 
 
 def _name_of(table: str | Table) -> str:
     return table.name if isinstance(table, Table) else checked_name(table)
-
-
-def _checked_items(items: Iterable[Any], sizes: tuple[int, ...], form: str) -> list[Sequence[Any]]:
-    listed = list(items)
-    for position, item in enumerate(listed):
-        if not (isinstance(item, tuple | list) and len(item) in sizes and type(item[0]) is Table):
-            raise InvalidTypeError(f"expected a list of {form}, but item {position} is not one")
-    return listed

@@ -33,6 +33,12 @@ def encoded(path: FilePath) -> bytes:
     return name
 
 
+def absolute(path: FilePath | None) -> bytes | None:
+    """The path in a form that suits a process with another working directory. "" stays empty."""
+    name = None if path is None else encoded(path)
+    return name and os.fsencode(Path(os.fsdecode(name)).absolute())
+
+
 def whole_number(name: str, value: int) -> int:
     """Within 64 bits; the client refuses what is out of range."""
     try:

@@ -1,19 +1,17 @@
 """Synchronous training: the ranks' gradients make one step."""
 
 from collections.abc import Iterable
-from typing import TYPE_CHECKING, Any, Literal, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args
 
 from embank import _native
 from embank._arrays import ArrayLike
-from embank._batches import BagMode, Bags, Update, copy_update
+from embank._batches import BagMode, Bags, copy_update
+from embank._connection import Connection
 from embank._errors import InvalidArgumentError, InvalidTypeError
 from embank._files import whole_number
 from embank._pending import Pending
 from embank._specs import checked_name
-from embank._table import Table
-
-if TYPE_CHECKING:
-    from embank._client import Client, UpdateItem
+from embank._table import Table, UpdateItem, as_updates
 
 Reduce: TypeAlias = Literal["mean", "sum"]
 
@@ -31,21 +29,20 @@ class Group:
     or let all the ranks meet before they go on.
 
     Attributes:
-        client: The client that it calls through, which the tables must come from.
+        client: The `Client` that it calls through, which the tables must come from.
         name, rank, world_size, reduce: As given to `Client.group`.
     """
 
-    def __init__(
-        self, client: "Client", name: str, rank: int, world_size: int, reduce: Reduce
-    ) -> None:
+    def __init__(self, client: Any, name: str, rank: int, world_size: int, reduce: Reduce) -> None:
         if reduce not in get_args(Reduce):
             raise InvalidArgumentError(f'reduce must be "mean" or "sum", not {reduce!r}')
-        self.client = client
+        self.client = client  # Typed as Any, because the Client class is built on this one.
         self.name = checked_name(name, "group")
         self.rank = whole_number("rank", rank)
         self.world_size = whole_number("world_size", world_size)
         self.reduce = reduce
-        self._joined = client._handle().join_group(
+        self._connection: Connection = client._connection
+        self._joined = self._connection.ready().join_group(
             self.name, self.rank, self.world_size, reduce == "mean"
         )
 
@@ -77,9 +74,9 @@ class Group:
         )
         self.update(table, bags, gradients, lr=lr)
 
-    def update_many(self, items: Iterable["UpdateItem"], *, lr: float | None = None) -> None:
+    def update_many(self, items: Iterable[UpdateItem], *, lr: float | None = None) -> None:
         """This rank's part in a step of several tables, with `Client.update_many`'s arguments."""
-        self._handle().update(self.client._updates(items, lr))
+        self._handle().update(as_updates(items, lr))
 
     def update_async(
         self, table: Table, ids: ArrayLike | Bags, gradients: ArrayLike, *, lr: float | None = None
@@ -88,13 +85,14 @@ class Group:
         return self.update_many_async([(table, ids, gradients)], lr=lr)
 
     def update_many_async(
-        self, items: Iterable["UpdateItem"], *, lr: float | None = None
+        self, items: Iterable[UpdateItem], *, lr: float | None = None
     ) -> Pending[None]:
         """`update_many` in the background, in its turn among the client's background writes.
 
         So ranks that share a process each need a client of their own for this.
         """
-        return self._start([copy_update(update) for update in self.client._updates(items, lr)])
+        updates = [copy_update(update) for update in as_updates(items, lr)]
+        return self._connection.pending_write(self._handle().update_async(updates))
 
     def __repr__(self) -> str:
         return f"<embank.Group {self.name!r}: rank {self.rank} of {self.world_size}>"
@@ -103,9 +101,5 @@ class Group:
         raise InvalidTypeError("a rank cannot be copied; call client.group() in the other process")
 
     def _handle(self) -> _native.Group:
-        self.client._handle()
+        self._connection.ready()
         return self._joined
-
-    def _start(self, updates: list[Update]) -> Pending[None]:
-        call = self._handle().update_async(updates)
-        return Pending(call, None, self.client._abandoned, write=True)

@@ -4,8 +4,8 @@ import os
 from collections.abc import Iterable
 from typing import Any, cast
 
-from embank._client import _read_addresses
 from embank._command import ask
+from embank._connection import cluster_addresses
 from embank._files import FilePath
 
 
@@ -22,7 +22,7 @@ def status(
     It changes nothing, and works on a broken cluster. It fails only if no shard answers.
     """
     flags = {
-        "cluster": ",".join(_read_addresses(addresses)),
+        "cluster": ",".join(cluster_addresses(addresses)),
         "timeout": timeout,
         "token-file": os.fsdecode(token_file) if token_file else None,
     }

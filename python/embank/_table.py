@@ -1,20 +1,27 @@
 """The handle on one table."""
 
-from collections.abc import Iterable, Iterator
-from typing import TYPE_CHECKING, Any, NoReturn
+from collections.abc import Iterable, Iterator, Sequence
+from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
 
 from embank import _files, _native
 from embank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids
-from embank._batches import BagMode, Bags, copy_lookup, lookup_item, update_item
+from embank._batches import (
+    BagMode,
+    Bags,
+    Lookup,
+    Update,
+    copy_lookup,
+    copy_update,
+    lookup_item,
+    update_item,
+)
+from embank._connection import Connection
 from embank._errors import InvalidTypeError, NotFoundError, OutOfRangeError
 from embank._files import FileFormat, FilePath
 from embank._pending import Pending
 from embank._specs import DType, Optimizer, TableSpec, about
-
-if TYPE_CHECKING:
-    from embank._client import Client
 
 
 class Table:
@@ -26,15 +33,16 @@ class Table:
     It is safe across threads. Copying or pickling it gives another handle on the same rows.
 
     Attributes:
-        client: The client that it calls through.
+        client: The `Client` that it calls through.
         spec: The settings that it was created with.
     """
 
     def __init__(
-        self, client: "Client", spec: TableSpec, table_id: int, native: _native.Table | None = None
+        self, client: Any, spec: TableSpec, table_id: int, native: _native.Table | None = None
     ) -> None:
-        self.client = client
+        self.client = client  # Typed as Any, because the Client class is built on this one.
         self.spec = spec
+        self._connection: Connection = client._connection
         self._id = table_id
         self._opened = native  # An unpickled handle opens the table when first used.
 
@@ -83,8 +91,9 @@ class Table:
 
         It sees every write that was acknowledged before it began.
         """
-        item = lookup_item(self.client._handle(), self._handle(), self.spec, ids, out)
-        self.client._handle().lookup([item])
+        client = self._connection.ready()
+        item = lookup_item(client, self._handle(), self.spec, ids, out)
+        client.lookup([item])
         return item[3]
 
     def update(
@@ -95,7 +104,8 @@ class Table:
         `gradients` has the shape that `lookup(ids)` returns. `lr` replaces the table's rate for
         this step.
         """
-        self.client._handle().update([update_item(self._handle(), self.spec, ids, gradients, lr)])
+        client = self._connection.ready()
+        client.update([update_item(self._handle(), self.spec, ids, gradients, lr)])
 
     def assign(self, ids: ArrayLike, values: ArrayLike) -> None:
         """Overwrites rows. Optimizer state and the step stay; a repeated ID takes its last row."""
@@ -147,12 +157,12 @@ class Table:
 
         A removed row reads as its first value, and starts again with fresh optimizer state.
         """
-        self.client._handle()
+        self._connection.ready()
         return _native.delete(self._handle(), as_ids(ids, self.spec))
 
     def evict(self, idle_steps: int) -> int:
         """Removes the rows that have not been written for `idle_steps` steps; returns how many."""
-        self.client._handle()
+        self._connection.ready()
         return _native.evict(self._handle(), _files.whole_number("idle_steps", idle_steps))
 
     def items(self, batch_size: int = 65_536) -> Iterator[tuple[Ids, Floats]]:
@@ -160,7 +170,7 @@ class Table:
 
         Under concurrent writes it meets each row that stays stored exactly once.
         """
-        self.client._handle()
+        self._connection.ready()
         scanner = _native.scan(self._handle(), _files.whole_number("batch_size", batch_size))
         while len((found := scanner.next())[0]) > 0:
             yield found[0], found[1].reshape(-1, self.dim)
@@ -194,31 +204,34 @@ class Table:
         text, ends = (b"", None) if words is None else _files.joined(words)
         name = None if format is None else ascii(format).strip("'")
         options = (_files.whole_number("reserved_rows", reserved_rows), bool(stored_only))
-        self.client.flush()
+        self._connection.flush()
         with _files.progress_bar("exporting", " rows", progress) as show:
             _native.export(self._handle(), _files.encoded(path), name, text, ends, *options, show)
 
     def lookup_async(self, ids: ArrayLike | Bags) -> Pending[Floats]:
         """`lookup` in the background."""
-        item = copy_lookup(lookup_item(self.client._handle(), self._handle(), self.spec, ids))
-        return Pending(self.client._handle().lookup_async([item]), item[3], self.client._abandoned)
+        client = self._connection.ready()
+        item = copy_lookup(lookup_item(client, self._handle(), self.spec, ids))
+        return self._connection.pending_lookup(client.lookup_async([item]), item[3])
 
     def prefetch(self, ids: ArrayLike | Bags) -> Pending[Floats]:
         """`lookup` in the background, in its turn among this client's background writes."""
-        item = copy_lookup(lookup_item(self.client._handle(), self._handle(), self.spec, ids))
-        return Pending(self.client._handle().prefetch([item]), item[3], self.client._abandoned)
+        client = self._connection.ready()
+        item = copy_lookup(lookup_item(client, self._handle(), self.spec, ids))
+        return self._connection.pending_lookup(client.prefetch([item]), item[3])
 
     def update_async(
         self, ids: ArrayLike | Bags, gradients: ArrayLike, *, lr: float | None = None
     ) -> Pending[None]:
         """`update` in the background. The arguments are copied, and may be reused at once."""
-        return self.client.update_many_async([(self, ids, gradients)], lr=lr)
+        item = copy_update(update_item(self._handle(), self.spec, ids, gradients, lr))
+        return self._connection.pending_write(self._connection.ready().update_async([item]))
 
     def assign_async(self, ids: ArrayLike, values: ArrayLike) -> Pending[None]:
         """`assign` in the background. The arguments are copied, and may be reused at once."""
         table, id_array, value_array = self._assignment(ids, values)
         call = _native.assign_async(table, id_array.copy(), value_array.copy())
-        return Pending(call, None, self.client._abandoned, write=True)
+        return self._connection.pending_write(call)
 
     def __getitem__(self, index: ArrayLike | slice) -> Floats:
         """`lookup`, which here also takes a slice. No ID counts from the end."""
@@ -259,19 +272,19 @@ class Table:
 
     def _handle(self) -> _native.Table:
         if self._opened is None:
-            opened = self.client._handle().open_table(self.name)
+            opened = self._connection.ready().open_table(self.name)
             if opened.id != self._id:
                 raise NotFoundError(about(self.name, "it was replaced, so open it again"))
             self._opened = opened
         return self._opened
 
     def _refreshed(self) -> _native.Table:
-        self.client._handle()
+        self._connection.ready()
         self._handle().refresh()
         return self._handle()
 
     def _assignment(self, ids: ArrayLike, values: ArrayLike) -> tuple[_native.Table, Ids, Floats]:
-        self.client._handle()
+        self._connection.ready()
         id_array = as_ids(ids, self.spec)
         shape = (*id_array.shape, self.dim)
         return self._handle(), id_array, as_floats(values, shape, self.spec, "values")
@@ -294,3 +307,35 @@ class Table:
                 problem = f"slice bound {bound} is out of range [0, {self.rows}]"
                 raise OutOfRangeError(about(self.name, problem))
         return np.arange(ids.start, ids.stop, ids.step, dtype=np.int64)
+
+
+# One table's part in a call on several.
+LookupItem: TypeAlias = tuple[Table, ArrayLike | Bags]
+UpdateItem: TypeAlias = (
+    tuple[Table, ArrayLike | Bags, ArrayLike]
+    | tuple[Table, ArrayLike | Bags, ArrayLike, float | None]
+)
+
+
+def as_lookups(client: _native.Client, items: Iterable[LookupItem]) -> list[Lookup]:
+    """Checks the items of a lookup in several tables, and allocates their outputs."""
+    return [
+        lookup_item(client, table._handle(), table.spec, ids)
+        for table, ids in _checked_items(items, (2,), "(table, ids)")
+    ]
+
+
+def as_updates(items: Iterable[UpdateItem], lr: float | None) -> list[Update]:
+    """Checks the items of an update of several tables. `lr` is for those without a rate."""
+    return [
+        update_item(table._handle(), table.spec, ids, gradients, rate[0] if rate else lr)
+        for table, ids, gradients, *rate in _checked_items(items, (3, 4), "(table, ids, gradients)")
+    ]
+
+
+def _checked_items(items: Iterable[Any], sizes: tuple[int, ...], form: str) -> list[Sequence[Any]]:
+    listed = list(items)
+    for position, item in enumerate(listed):
+        if not (isinstance(item, tuple | list) and len(item) in sizes and type(item[0]) is Table):
+            raise InvalidTypeError(f"expected a list of {form}, but item {position} is not one")
+    return listed

@@ -171,7 +171,7 @@ def test_a_failed_background_step_does_not_take_the_next_one_with_it(table):
     bad, good = module(ALL[:1]), module(ALL[1:2])
     (bad.sum() * torch.nan).backward()
     optimizer.step()
-    table.client._drain(table.client._connected)
+    table._connection.wait_for_writes()
     (-good.sum()).backward()
     with pytest.raises(ValueError, match="earlier background write"):
         optimizer.step()
@@ -185,6 +185,12 @@ def test_background_steps_need_one_client_for_a_table(cluster, table):
     modules = [embank.torch.Embedding(table), embank.torch.Embedding(other)]
     with pytest.raises(ValueError, match="one client"):
         embank.torch.Optimizer(modules, background=True)
+
+
+def test_a_background_optimizer_takes_its_modules_from_a_generator(table):
+    module = embank.torch.Embedding(table)
+    optimizer = embank.torch.Optimizer(iter([module]), background=True)
+    assert [add_one(module, optimizer) for _ in range(2)] == [0, 1]
 
 
 def test_a_step_that_raises_leaves_no_scale_behind(table):

@@ -94,6 +94,15 @@ def test_handles_pickle_into_another_process(cluster, client, table):
         pickle.loads(pickled)[1][5]
 
 
+def test_a_pickle_shares_its_client_until_that_is_closed(client, table):
+    pickled = pickle.dumps(table)
+    assert pickle.loads(pickled).client is client
+    client.close()
+    first, second = pickle.loads(pickled), pickle.loads(pickled)
+    assert first.client is second.client is not client
+    assert first[5].tolist() == [5] * 4
+
+
 def test_a_spawned_pool_takes_a_table(table):
     with multiprocessing.get_context("spawn").Pool(1) as pool:
         assert [rows[0] for rows in pool.map(table.lookup, [3, 4])] == [3, 4]

@@ -1,7 +1,7 @@
 """What the modules share: a table in the place of a weight."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any, NoReturn, TypeVar
 
 import torch
@@ -90,7 +90,7 @@ class TableModule(torch.nn.Module):
         """
         _check_weights(name, embeddings)
         rows, dim = embeddings.shape
-        # A module over no table tries the options, while an old table can still be spared.
+        # Try the options on a placeholder first, so that bad ones do not replace an old table.
         spec = TableSpec(name, rows, dim, dtype, Constant(), optimizer, None)
         cls(Table(client, spec, 0), freeze=freeze, **options)
         table = client.create_table(
@@ -150,24 +150,30 @@ class TableModule(torch.nn.Module):
         super()._load_from_state_dict(others, prefix, *rest)
 
 
-def _stretches(weights: ArrayLike) -> list[slice]:
+def table_modules(roots: Iterable[torch.nn.Module]) -> list[TableModule]:
+    """The modules over a table that are among `roots`, or anywhere inside them."""
+    return [one for root in roots for one in root.modules() if isinstance(one, TableModule)]
+
+
+def _chunks(weights: ArrayLike) -> list[slice]:
+    """Ranges of rows that are small enough to convert and send at once."""
     rows, dim = weights.shape
     size = max(_UPLOAD_FLOATS // max(dim, 1), 1)
     return [slice(start, start + size) for start in range(0, rows, size)]
 
 
 def _check_weights(name: str, weights: ArrayLike) -> None:
-    """All of them, before the first is sent."""
+    """Checks all the weights before any is sent, so that bad ones leave the table as it was."""
     if len(getattr(weights, "shape", ())) != 2:
         raise InvalidArgumentError(about(name, "the weights must be a 2-D tensor or array"))
-    for stretch in _stretches(weights):
-        part = weights[stretch]
+    for chunk in _chunks(weights):
+        part = weights[chunk]
         values = part.detach() if isinstance(part, torch.Tensor) else torch.tensor(part.copy())
         for row, column in (~values.float().isfinite()).nonzero()[:1].tolist():
-            problem = f"weight {values[row, column]} in row {stretch.start + row} is not finite"
+            problem = f"weight {values[row, column]} in row {chunk.start + row} is not finite"
             raise InvalidArgumentError(about(name, problem))
 
 
 def _upload(table: Table, weights: ArrayLike) -> None:
-    for stretch in _stretches(weights):
-        table[stretch] = weights[stretch]
+    for chunk in _chunks(weights):
+        table[chunk] = weights[chunk]

@@ -11,7 +11,7 @@ import torch
 from embank._client import Client
 from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
 from embank._files import FilePath
-from embank.torch._base import TableModule
+from embank.torch._base import table_modules
 from embank.torch._ranks import current_ranks
 
 _FORMAT = 1
@@ -79,7 +79,7 @@ def restore_tables(path: FilePath, client: Client, *, progress: bool | None = No
     builds its model, and then calls `load_state`. Under `torch.distributed` every rank must call
     it, and only rank 0 reads `path`.
     """
-    client._abandoned.discard()
+    client._connection.abandoned.discard()
     state = _on_first_rank(
         "embank.torch.restore()", client, lambda: client.restore(path, progress=progress)
     )
@@ -97,7 +97,7 @@ def load_state(state: bytes, model: torch.nn.Module, *others: Stateful) -> Any:
             f"the checkpoint has the state of a model and {len(saved['states']) - 1} more, but "
             f"{len(targets) - 1} more were given"
         )
-    for module in _modules_of(model):
+    for module in table_modules([model]):
         module._prefetched.clear()
         module._gradient.clear()
         module.table._refreshed()  # Fails if the restored table is not the model's.
@@ -129,12 +129,8 @@ def _flat(others: tuple[Any, ...]) -> list[Stateful]:
     return [item for one in lists for item in one]
 
 
-def _modules_of(model: torch.nn.Module) -> list[TableModule]:
-    return [module for module in model.modules() if isinstance(module, TableModule)]
-
-
 def _client_of(model: torch.nn.Module) -> Client:
-    clients = {module.table.client for module in _modules_of(model)}
+    clients: set[Client] = {module.table.client for module in table_modules([model])}
     if len(clients) != 1:
         raise InvalidArgumentError(
             f"the model's embank.torch modules must share one client, but they have {len(clients)}"
@@ -147,7 +143,7 @@ def _on_first_rank(occasion: str, client: Client, work: Callable[[], T]) -> T:
     ranks = current_ranks()
     if ranks is None:
         return work()
-    ranks.gather(occasion, None, client._reference.options["timeout"])
+    ranks.gather(occasion, None, client._connection.timeout)
     result = error = None
     if ranks.rank == 0:
         try:

@@ -6,8 +6,9 @@ from typing import Any, TypeAlias
 import torch
 
 from embank._arrays import Floats
-from embank._client import Client, LookupItem
+from embank._client import Client
 from embank._errors import InvalidArgumentError
+from embank._table import LookupItem
 from embank.torch._base import TableModule
 from embank.torch._gradient import TableGradient
 from embank.torch._prefetched import Prefetch
@@ -40,10 +41,10 @@ def fetch(uses: Sequence[Use]) -> list[torch.Tensor]:
         ahead = module._prefetched.take(request.batch, module._gradient.steps)
         if ahead is not None:
             answers[index] = ahead.rows()
-            module.table.client._handle()  # Raises the failure of an update that ran before it.
+            module.table._connection.ready()  # Raises the failure of an update that ran before it.
     missing = [index for index in range(len(uses)) if index not in answers]
     for client, indices in _by_client(uses, missing).items():
-        if client._abandoned.calls:
+        if client._connection.abandoned.calls:
             client.flush()
         answers.update(zip(indices, client.lookup_many(_items(uses, indices)), strict=True))
     return [_output(*use, answers[index]) for index, use in enumerate(uses)]

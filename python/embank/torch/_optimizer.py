@@ -6,12 +6,12 @@ from typing import Any
 
 import torch
 
-from embank._client import Client, UpdateItem
+from embank._client import Client
 from embank._errors import InvalidArgumentError, InvalidTypeError
 from embank._gradients import Piece
 from embank._specs import about
-from embank._table import Table
-from embank.torch._base import TableModule
+from embank._table import Table, UpdateItem, as_updates
+from embank.torch._base import TableModule, table_modules
 from embank.torch._eager import never_compiled
 from embank.torch._gradient import TableGradient
 from embank.torch._norms import norms_of_means
@@ -21,20 +21,15 @@ from embank.torch._team import Team
 Model = torch.nn.Module | Iterable[torch.nn.Module]
 
 
-def _modules_of(model: Model) -> list[torch.nn.Module]:
-    modules = [model] if isinstance(model, torch.nn.Module) else list(model)
-    if not modules or not all(isinstance(module, torch.nn.Module) for module in modules):
+def _roots_of(model: Model) -> list[torch.nn.Module]:
+    roots = [model] if isinstance(model, torch.nn.Module) else list(model)
+    if not roots or not all(isinstance(root, torch.nn.Module) for root in roots):
         raise InvalidTypeError("pass the model itself, not its parameters, which hold no table")
-    return modules
+    return roots
 
 
-def _tables_of(modules: list[torch.nn.Module]) -> dict[TableGradient, Table]:
-    return {
-        module._gradient: module.table
-        for root in modules
-        for module in root.modules()
-        if isinstance(module, TableModule)
-    }
+def _tables_of(modules: list[TableModule]) -> dict[TableGradient, Table]:
+    return {module._gradient: module.table for module in modules}
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -66,7 +61,7 @@ class Optimizer(torch.optim.Optimizer):
         synchronous: bool = True,
         background: bool = False,
     ) -> None:
-        modules = _modules_of(model)
+        modules = table_modules(_roots_of(model))
         self._tables = _tables_of(modules)
         self._synchronous = synchronous
         self._background = background
@@ -109,7 +104,7 @@ class Optimizer(torch.optim.Optimizer):
     def _send(self) -> None:
         team = self._current_team()
         for table in self._tables.values():
-            table.client._handle()  # Raises an earlier step's failure, and keeps these gradients.
+            table._connection.ready()  # Raises an earlier failure before these gradients are used.
         pieces = [self._unscaled(gradient.take()) for gradient in self._tables]
         rates = [float(group["lr"]) for group in self.param_groups]
         overflowed = bool(getattr(self, "found_inf", False))
@@ -124,11 +119,12 @@ class Optimizer(torch.optim.Optimizer):
                 item = (table, piece.ids, piece.gradients, rate)
                 by_client.setdefault(table.client, []).append(item)
         for client, items in by_client.items():
-            sender = client if team is None else team.groups[client]
+            connection = client._connection
+            sender = connection.ready() if team is None else team.groups[client]._handle()
             if self._background:  # The arrays are ours alone, so they need no copy.
-                sender._start(client._updates(items, None))
+                connection.pending_write(sender.update_async(as_updates(items, None)))
             else:
-                sender.update_many(items)
+                sender.update(as_updates(items, None))
 
     def _unscaled(self, piece: Piece | None) -> Piece | None:
         scale = getattr(self, "grad_scale", None)
@@ -164,11 +160,9 @@ class Optimizer(torch.optim.Optimizer):
     def __reduce__(self) -> Any:
         raise InvalidTypeError("copy or save an embank.torch.Optimizer through its state_dict()")
 
-    def _check_one_client_each(self, modules: list[torch.nn.Module]) -> None:
+    def _check_one_client_each(self, modules: list[TableModule]) -> None:
         """Only the client that sends a background step can order its lookups after it."""
-        for module in (module for root in modules for module in root.modules()):
-            if not isinstance(module, TableModule):
-                continue
+        for module in modules:
             if module.table.client is not self._tables[module._gradient].client:
                 problem = "with background=True, all modules over it must use one client"
                 raise InvalidArgumentError(about(module.table.name, problem))
@@ -182,9 +176,9 @@ def clip_grad_norm_(
     Returns the norm before clipping. A repeated ID counts once, with its gradients summed. Under
     `torch.distributed` it is the norm of the ranks' mean gradient, and every rank must call this.
     """
-    modules = _modules_of(model)
-    dense = dict.fromkeys(parameter for module in modules for parameter in module.parameters())
-    tables = _tables_of(modules)
+    roots = _roots_of(model)
+    dense = dict.fromkeys(parameter for root in roots for parameter in root.parameters())
+    tables = _tables_of(table_modules(roots))
     ranks = current_ranks() if any(gradient.synchronous for gradient in tables) else None
     shared = {one: table for one, table in tables.items() if ranks and one.synchronous}
     own = [one.leaf.grad for one in tables if one not in shared]

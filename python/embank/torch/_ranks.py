@@ -35,7 +35,7 @@ def current_ranks() -> "Ranks | None":
 
 def timeout_of(tables: Iterable[Table]) -> float:
     """A rank gets as long to answer as a shard does."""
-    return float(max(table.client._reference.options["timeout"] for table in tables))
+    return max(table._connection.timeout for table in tables)
 
 
 class Ranks:

@@ -7,8 +7,10 @@ import uuid
 import numpy as np
 import torch
 
+from embank._client import Client
 from embank._errors import FailedPreconditionError, InvalidArgumentError
 from embank._gradients import Piece
+from embank._group import Group
 from embank._specs import about
 from embank._table import Table
 from embank.torch._ranks import Ranks, timeout_of
@@ -35,7 +37,7 @@ class Team:
                     f"others, {[name for name, _ in theirs]}; all ranks must connect to one "
                     "cluster and open the same tables in the same order, with exist_ok, not replace"
                 )
-        self.groups = {
+        self.groups: dict[Client, Group] = {
             client: client.group(
                 f"torch/{self._name}/{number}", rank=ranks.rank, world_size=ranks.size
             )
