@@ -7,18 +7,20 @@ from embank import _native
 from embank._arrays import Floats, Ids
 
 
-class Piece(NamedTuple):
-    """The gradients from one use of a table."""
+class SparseGradient(NamedTuple):
+    """A gradient for some of a table's rows. An ID may repeat."""
 
     ids: Ids
-    gradients: Floats
-    sources: Ids | None = None  # For bags: which row of `gradients` each ID takes.
-    factors: Floats | None = None  # What each ID's is multiplied by.
+    values: Floats
+    sources: Ids | None = None  # Which row of `values` each ID takes; by default, the next.
+    factors: Floats | None = None  # What each ID's row is multiplied by.
 
 
-def sum_by_id(pieces: Sequence[Piece], dim: int, table: _native.Table | None = None) -> Piece:
+def sum_by_id(
+    terms: Sequence[SparseGradient], dim: int, table: _native.Table | None = None
+) -> SparseGradient:
     """Each ID once, with its gradients added in order, in new arrays. NaN passes through.
 
     Given the `table`, it is faster on the IDs of that table's latest call.
     """
-    return Piece(*_native.sum_by_id([(*piece,) for piece in pieces], dim, table))
+    return SparseGradient(*_native.sum_by_id([(*term,) for term in terms], dim, table))

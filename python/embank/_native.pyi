@@ -125,7 +125,7 @@ def export(
 def latest_checkpoint(directory: bytes, /) -> bytes | None: ...
 def distinct(ids: _Ids, /) -> tuple[_Ids, _Ids]: ...
 def sum_by_id(
-    pieces: Sequence[tuple[_Ids, _Floats, _Ids | None, _Floats | None]],
+    terms: Sequence[tuple[_Ids, _Floats, _Ids | None, _Floats | None]],
     dim: int,
     table: Table | None,
     /,

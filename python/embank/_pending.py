@@ -26,12 +26,15 @@ class Abandoned:
         self._pid = os.getpid()
 
     def park(self, lookup: _native.BackgroundCall) -> None:
-        """Keeps a running lookup, since freeing it would wait for it, deaf to Ctrl-C."""
+        """Keeps a dropped lookup until it ends. Freeing it would wait, and ignore Ctrl-C."""
         running = [call for call in (*self._lookups, lookup) if not call.wait_for(0)]
         self._lookups = running[-_MOST_ABANDONED:]
 
     def check(self, leave_running: int = _MOST_ABANDONED) -> None:
-        """Forgets those that have ended, and raises the first failure among them."""
+        """Forgets the writes that have ended, and raises the first failure among them.
+
+        It waits for the oldest until at most `leave_running` are still running.
+        """
         if os.getpid() != self._pid:  # They are the parent's to report.
             self.calls.clear()
         while self.calls:

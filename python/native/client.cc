@@ -9,8 +9,8 @@
 
 #include <embank/client.h>
 
-#include "python/native/bar.h"
 #include "python/native/bindings.h"
+#include "python/native/progress_bar.h"
 #include "python/native/waiting.h"
 
 namespace embank::python {
@@ -39,7 +39,7 @@ Table CreateTable(const Client& client, const TableSpec& spec, bool exist_ok, bo
 template <auto Change>
 int64_t Reshard(const Client& client, const std::vector<std::string>& addresses,
                 nb::callable show) {
-  Bar bar(std::move(show));
+  ProgressBar bar(std::move(show));
   absl::StatusOr<int64_t> moved;
   bar.Run([&] { return (moved = (client.*Change)(addresses, {bar.progress()})).status(); });
   return *moved;

@@ -8,8 +8,8 @@
 #include <utility>
 #include <vector>
 
-#include "python/native/bar.h"
 #include "python/native/bindings.h"
+#include "python/native/progress_bar.h"
 #include "python/native/waiting.h"
 
 namespace embank::python {
@@ -22,7 +22,7 @@ nb::bytes ToBytes(std::string_view text) { return nb::bytes(text.data(), text.si
 void Save(const Client& client, const nb::bytes& path, const nb::bytes& extra,
           std::optional<std::vector<std::string>> tables, std::optional<int64_t> keep_last,
           nb::callable show) {
-  Bar bar(std::move(show));
+  ProgressBar bar(std::move(show));
   const std::string directory = ToString(path);
   const SaveOptions options{
       {extra.c_str(), extra.size()}, std::move(tables), keep_last, bar.progress()};
@@ -30,7 +30,7 @@ void Save(const Client& client, const nb::bytes& path, const nb::bytes& extra,
 }
 
 nb::bytes Restore(const Client& client, const nb::bytes& path, nb::callable show) {
-  Bar bar(std::move(show));
+  ProgressBar bar(std::move(show));
   const std::string directory = ToString(path);
   absl::StatusOr<std::string> extra;
   bar.Run([&] { return (extra = client.Restore(directory, {bar.progress()})).status(); });
@@ -41,7 +41,7 @@ nb::bytes Restore(const Client& client, const nb::bytes& path, nb::callable show
 nb::tuple Import(const Client& client, const TableSpec& settings, const nb::bytes& path,
                  const std::string& tensor, int64_t reserved_rows, bool replace,
                  nb::callable show) {
-  Bar bar(std::move(show));
+  ProgressBar bar(std::move(show));
   const std::string file = ToString(path);
   std::string joined;
   std::vector<size_t> ends;
@@ -69,7 +69,7 @@ nb::tuple Import(const Client& client, const TableSpec& settings, const nb::byte
 void Export(const Table& table, const nb::bytes& path, const std::optional<std::string>& format,
             const nb::bytes& joined, const std::optional<Array<const int64_t>>& ends,
             int64_t reserved_rows, bool stored_only, nb::callable show) {
-  Bar bar(std::move(show));
+  ProgressBar bar(std::move(show));
   const std::string file = ToString(path);
   ExportOptions options{
       .reserved_rows = reserved_rows, .stored_only = stored_only, .progress = bar.progress()};

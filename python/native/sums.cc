@@ -27,8 +27,9 @@ namespace {
 
 using Ids = Array<const int64_t>;
 using Values = Array<const float>;
-// IDs; gradients; which gradient each ID takes, if not the one at its position; a factor for each.
-using Piece = std::tuple<Ids, Values, std::optional<Ids>, std::optional<Values>>;
+// The IDs; rows of values; which row each ID takes, if not the one at its position; and a factor
+// for each ID.
+using SparseGradient = std::tuple<Ids, Values, std::optional<Ids>, std::optional<Values>>;
 
 void CheckCount(size_t ids) {
   if (ids > kMaxBatchIds) throw std::invalid_argument("a step takes fewer than 2^31 IDs");
@@ -43,20 +44,20 @@ nb::tuple Distinct(const Ids& ids) {
       ToNumpy(std::vector<int64_t>(deduped.inverse.begin(), deduped.inverse.end())));
 }
 
-// The pieces end to end, with an entry for each position.
+// The terms of a sum end to end, with an entry for each position.
 struct Joined {
   std::vector<int64_t> ids;
   std::vector<const std::byte*> rows;
-  std::vector<float> scales;  // Empty if no piece has any.
+  std::vector<float> scales;  // Empty if no term has any.
 
-  void Append(const Piece& piece, size_t dim) {
-    const auto& [piece_ids, gradients, sources, factors] = piece;
-    const size_t count = piece_ids.size();
+  void Append(const SparseGradient& term, size_t dim) {
+    const auto& [term_ids, gradients, sources, factors] = term;
+    const size_t count = term_ids.size();
     if ((sources && sources->size() != count) || (factors && factors->size() != count)) {
-      throw std::invalid_argument("a piece's arrays differ in length");
+      throw std::invalid_argument("a gradient's arrays differ in length");
     }
     const size_t first = ids.size();
-    ids.insert(ids.end(), piece_ids.data(), piece_ids.data() + count);
+    ids.insert(ids.end(), term_ids.data(), term_ids.data() + count);
     rows.resize(ids.size());
     const size_t gradient_rows = gradients.size() / dim;
     for (size_t i = 0; i < count; ++i) {
@@ -70,14 +71,14 @@ struct Joined {
 };
 
 // Unlike the client, this lets NaN and infinity through, for a loss scaler to find.
-nb::tuple SumById(const std::vector<Piece>& pieces, size_t dim, const Table* table) {
+nb::tuple SumById(const std::vector<SparseGradient>& terms, size_t dim, const Table* table) {
   if (dim == 0) throw std::invalid_argument("dim must be above 0");
   const size_t row_bytes = dim * sizeof(float);
   Deduped deduped;
   Buffer sums;
   WithoutGil([&] {
     Joined joined;
-    for (const Piece& piece : pieces) joined.Append(piece, dim);
+    for (const SparseGradient& term : terms) joined.Append(term, dim);
     CheckCount(joined.ids.size());
     // Most often they are the IDs that the table has just looked up.
     std::shared_ptr<const internal::DistinctIds> known =

@@ -13,8 +13,8 @@ namespace embank::python {
 void WithoutGil(absl::FunctionRef<void()> work);
 
 // Runs `call` without the GIL, and raises its error. Python's signal handlers run while it waits;
-// if one raises, the call is broken off and that exception is raised.
-// So does `tick`, with the GIL.
+// if one raises, the call is broken off and that exception is raised. `tick` runs at the same
+// moments, with the GIL, and may raise in the same way.
 void Call(absl::FunctionRef<absl::Status()> call, const std::function<void()>& tick = {});
 
 template <typename Function>

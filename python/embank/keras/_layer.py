@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from embank._arrays import Floats, Ids, as_ids
 from embank._client import connect
 from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
-from embank._gradients import Piece
+from embank._gradients import SparseGradient
 from embank._specs import about
 from embank._table import Table
 from embank.keras._refusals import check_backend, check_context, check_optimizer
@@ -171,11 +171,13 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         return wide.astype(np.int64)
 
     def _keep(self, ids: Ids, gradients: Floats) -> list[Any]:
-        self._outbox.add(Piece(np.asarray(ids), np.ascontiguousarray(gradients)), self.output_dim)
+        self._outbox.add(
+            SparseGradient(np.asarray(ids), np.ascontiguousarray(gradients)), self.output_dim
+        )
         return [np.float32(0)]
 
     def _send(self) -> list[Any]:
-        items = [(self.table, piece.ids, piece.gradients) for piece in self._outbox.take()]
+        items = [(self.table, term.ids, term.values) for term in self._outbox.take()]
         if items:
             self.table.client.update_many(items, lr=self._current_rate())
         return [np.int64(len(items))]

@@ -7,7 +7,7 @@ from typing import Any
 
 import keras
 
-from embank._gradients import Piece, sum_by_id
+from embank._gradients import SparseGradient, sum_by_id
 from embank._table import Table
 
 _by_table: weakref.WeakValueDictionary[int, "Outbox"] = weakref.WeakValueDictionary()
@@ -22,18 +22,18 @@ class Outbox:
     """A table's gradients since its last update."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()  # Guards the pieces.
-        self._pieces: list[Piece] = []
+        self._lock = threading.Lock()  # Guards the terms.
+        self._terms: list[SparseGradient] = []
 
-    def add(self, piece: Piece, dim: int) -> None:
-        summed = sum_by_id([piece], dim)  # A copy, because TensorFlow reuses the arrays' memory.
+    def add(self, term: SparseGradient, dim: int) -> None:
+        summed = sum_by_id([term], dim)  # A copy, because TensorFlow reuses the arrays' memory.
         with self._lock:
-            self._pieces.append(summed)
+            self._terms.append(summed)
 
-    def take(self) -> list[Piece]:
+    def take(self) -> list[SparseGradient]:
         with self._lock:
-            pieces, self._pieces = self._pieces, []
-        return pieces
+            terms, self._terms = self._terms, []
+        return terms
 
 
 class Trigger(keras.Variable):  # type: ignore[misc]

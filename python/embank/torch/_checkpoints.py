@@ -50,7 +50,7 @@ def save(
         states = [one.state_dict() for one in (_unwrapped(model), *_flat(others))]
         file = io.BytesIO()
         torch.save({"embank.torch": _FORMAT, "states": states, "extra": extra}, file)
-        try:  # Now, and not on the day that it is needed.
+        try:  # Find out now whether it can be read back.
             _read(file.getvalue())
         except InvalidArgumentError as error:
             problem = "the state or `extra` holds more than tensors, numbers, text, lists and dicts"
@@ -120,7 +120,7 @@ def _read(state: bytes) -> dict[str, Any]:
 
 
 def _unwrapped(model: torch.nn.Module) -> torch.nn.Module:
-    """So that a checkpoint of several ranks also loads in one process, and the other way round."""
+    """Strips DistributedDataParallel, so that a checkpoint loads with or without it."""
     return model.module if isinstance(model, torch.nn.parallel.DistributedDataParallel) else model
 
 
@@ -138,12 +138,12 @@ def _client_of(model: torch.nn.Module) -> Client:
     return clients.pop()
 
 
-def _on_first_rank(occasion: str, client: Client, work: Callable[[], T]) -> T:
-    """Once all ranks have arrived. Each gets the result, or the exception."""
+def _on_first_rank(call_name: str, client: Client, work: Callable[[], T]) -> T:
+    """Runs `work` on rank 0 once all ranks have arrived. Each gets its result or exception."""
     ranks = current_ranks()
     if ranks is None:
         return work()
-    ranks.gather(occasion, None, client._connection.timeout)
+    ranks.gather(call_name, None, client._connection.timeout)
     result = error = None
     if ranks.rank == 0:
         try:
@@ -151,7 +151,7 @@ def _on_first_rank(occasion: str, client: Client, work: Callable[[], T]) -> T:
         except Exception as raised:
             error = raised
     # Rank 0's own calls have deadlines, and its death ends the wait.
-    message = ranks.exchange(occasion, [pickle.dumps((result, error))] * ranks.size, math.inf)[0]
+    message = ranks.exchange(call_name, [pickle.dumps((result, error))] * ranks.size, math.inf)[0]
     if ranks.rank != 0:
         result, error = pickle.loads(message)
     if error is not None:

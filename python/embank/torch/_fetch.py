@@ -24,13 +24,13 @@ class _Rows(torch.autograd.Function):
     def forward(
         ctx: Any, anchor: torch.Tensor, rows: Floats, request: Request, gradient: TableGradient
     ) -> torch.Tensor:
-        ctx.to_piece, ctx.gradient = request.to_piece, gradient
+        ctx.to_sparse, ctx.gradient = request.to_sparse, gradient
         return torch.from_numpy(rows)
 
     @staticmethod
     def backward(ctx: Any, *outputs: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
         gradients = outputs[0].detach().to_dense().resolve_neg().contiguous()
-        ctx.gradient.add(ctx.to_piece(gradients.numpy()))
+        ctx.gradient.add(ctx.to_sparse(gradients.numpy()))
         return gradients.new_zeros(()), None, None, None
 
 

@@ -7,7 +7,7 @@ import weakref
 import torch
 
 from embank._arrays import Ids
-from embank._gradients import Piece, sum_by_id
+from embank._gradients import SparseGradient, sum_by_id
 from embank._specs import about
 from embank._table import Table
 
@@ -32,16 +32,16 @@ class TableGradient:
             have run, this.
         leaf: What an optimizer holds. Its `.grad` has a row for each distinct ID; with none it is
             empty, not None, because a GradScaler insists on finding some gradient.
-        optimizers: Those that will send it.
+        optimizers: The optimizers that will send it.
         synchronous: Whether the latest of them has it averaged over the ranks, if there are any.
-        steps: How many times one has.
+        steps: How many times an optimizer has sent it.
     """
 
     def __init__(self, table: Table) -> None:
         self._table = table
         self._lock = threading.Lock()  # Guards the next two, and the leaf.
-        self._pieces: list[Piece] = []
-        self._ids: Ids | None = None  # None until it is used.
+        self._terms: list[SparseGradient] = []
+        self._ids: Ids | None = None  # None until a backward pass reaches the table.
         self.optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
         self.synchronous = False
         self.steps = 0
@@ -54,49 +54,49 @@ class TableGradient:
         self.anchor.register_post_accumulate_grad_hook(lambda _: this._merge())
         self.clear()
 
-    def add(self, piece: Piece) -> None:
+    def add(self, term: SparseGradient) -> None:
         """Called in the backward pass, for each lookup."""
         with self._lock:
-            self._pieces.append(piece)
+            self._terms.append(term)
 
-    def peek(self) -> Piece | None:
+    def peek(self) -> SparseGradient | None:
         """The gradient, or None if no backward pass has reached the table."""
         with self._lock:
             return self._summed()
 
-    def take(self) -> Piece | None:
-        """The same, which is then cleared."""
+    def take(self) -> SparseGradient | None:
+        """Returns what `peek` does, and clears the gradient."""
         summed = self.peek()
         self.clear()
         return summed
 
     def clear(self) -> None:
         with self._lock:
-            self._pieces, used, self._ids = [], self._ids is not None, None
+            self._terms, used, self._ids = [], self._ids is not None, None
             if used or self.leaf.grad is None:
                 self.leaf.grad = None
                 self.leaf.data = self.leaf.grad = self._empty
 
-    def _summed(self) -> Piece | None:
+    def _summed(self) -> SparseGradient | None:
         if self._ids is None or self.leaf.grad is None:
             return None
-        return Piece(self._ids, self.leaf.grad.detach().contiguous().numpy())
+        return SparseGradient(self._ids, self.leaf.grad.detach().contiguous().numpy())
 
-    def _show(self, gradient: torch.Tensor) -> None:
+    def _set_leaf_grad(self, gradient: torch.Tensor) -> None:
         self.leaf.grad = None
         self.leaf.data = self._zero.expand(gradient.shape)  # `.grad` must have the leaf's shape.
         self.leaf.grad = gradient
 
     def _merge(self) -> None:
         with self._lock:
-            pieces, self._pieces = self._pieces, []
-            if not pieces:
+            terms, self._terms = self._terms, []
+            if not terms:
                 return
             earlier = self._summed()
-            pieces = pieces if earlier is None else [earlier, *pieces]
-            summed = sum_by_id(pieces, self._table.dim, self._table._opened)
+            terms = terms if earlier is None else [earlier, *terms]
+            summed = sum_by_id(terms, self._table.dim, self._table._opened)
             self._ids = summed.ids
-            self._show(torch.from_numpy(summed.gradients))
+            self._set_leaf_grad(torch.from_numpy(summed.values))
         if earlier is not None and not self.optimizers:
             problem = (
                 "it gets gradients, but nothing will send them, so it is not being trained; "

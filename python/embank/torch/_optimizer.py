@@ -8,7 +8,7 @@ import torch
 
 from embank._client import Client
 from embank._errors import InvalidArgumentError, InvalidTypeError
-from embank._gradients import Piece
+from embank._gradients import SparseGradient
 from embank._specs import about
 from embank._table import Table, UpdateItem, as_updates
 from embank.torch._base import TableModule, table_modules
@@ -105,18 +105,18 @@ class Optimizer(torch.optim.Optimizer):
         team = self._current_team()
         for table in self._tables.values():
             table._connection.ready()  # Raises an earlier failure before these gradients are used.
-        pieces = [self._unscaled(gradient.take()) for gradient in self._tables]
+        sums = [self._unscaled(gradient.take()) for gradient in self._tables]
         rates = [float(group["lr"]) for group in self.param_groups]
         overflowed = bool(getattr(self, "found_inf", False))
         if team is not None:
-            pieces = team.agree(self, pieces, rates, overflowed)
+            sums = team.agree(self, sums, rates, overflowed)
         if overflowed:
             return
         by_client: dict[Client, list[UpdateItem]] = {}
-        for (gradient, table), piece, rate in zip(self._tables.items(), pieces, rates, strict=True):
-            if piece is not None:
+        for (gradient, table), summed, rate in zip(self._tables.items(), sums, rates, strict=True):
+            if summed is not None:
                 gradient.steps += 1
-                item = (table, piece.ids, piece.gradients, rate)
+                item = (table, summed.ids, summed.values, rate)
                 by_client.setdefault(table.client, []).append(item)
         for client, items in by_client.items():
             connection = client._connection
@@ -126,11 +126,11 @@ class Optimizer(torch.optim.Optimizer):
             else:
                 sender.update(as_updates(items, None))
 
-    def _unscaled(self, piece: Piece | None) -> Piece | None:
+    def _unscaled(self, summed: SparseGradient | None) -> SparseGradient | None:
         scale = getattr(self, "grad_scale", None)
-        if piece is None or scale is None or getattr(self, "found_inf", False):
-            return piece
-        return Piece(piece.ids, piece.gradients * (1 / float(scale)))
+        if summed is None or scale is None or getattr(self, "found_inf", False):
+            return summed
+        return SparseGradient(summed.ids, summed.values * (1 / float(scale)))
 
     def _current_team(self) -> Team | None:
         """The process group may begin or end during the optimizer's life."""

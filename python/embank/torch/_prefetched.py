@@ -9,7 +9,7 @@ from embank._arrays import Floats, Ids
 from embank._batches import Bags
 from embank._pending import Pending
 
-_MOST_KEPT = 16  # Each holds a batch in memory, and one that no pass asks for must go some time.
+_MOST_KEPT = 16  # Each holds a batch in memory, and no forward pass may ever claim it.
 
 
 class Prefetch(NamedTuple):

@@ -16,7 +16,7 @@ from embank._errors import DeadlineError, FailedPreconditionError, UnavailableEr
 from embank._table import Table
 
 # Gloo must be told a message's size beforehand. So each begins with a frame of one size, which
-# holds the occasion, the length and as much as fits.
+# holds the name of the user's call, the length and as much as fits.
 _FRAME = struct.Struct("<64sQ952s")
 _INLINE = 952
 _LONGEST_WAIT = 10**8  # Seconds. Gloo's clock must not overflow.
@@ -25,7 +25,10 @@ _by_world: weakref.WeakKeyDictionary[Any, "Ranks"] = weakref.WeakKeyDictionary()
 
 
 def current_ranks() -> "Ranks | None":
-    """None unless there are several. All ranks must make the first call in a process group."""
+    """The process group's ranks, or None unless there are several.
+
+    The first call in a process group is collective: all ranks must make it.
+    """
     if not (dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1):
         return None
     if dist.group.WORLD not in _by_world:
@@ -49,31 +52,31 @@ class Ranks:
         # Weak, so that destroy_process_group() ends its threads while the interpreter is whole.
         self._group = weakref.ref(dist.new_group(backend="gloo"))
 
-    def gather(self, occasion: str, value: Any, timeout: float) -> list[Any]:
+    def gather(self, call_name: str, value: Any, timeout: float) -> list[Any]:
         """Every rank's `value`, which must suit JSON."""
         messages = [json.dumps(value).encode()] * self.size
-        return [json.loads(message) for message in self.exchange(occasion, messages, timeout)]
+        return [json.loads(message) for message in self.exchange(call_name, messages, timeout)]
 
-    def exchange(self, occasion: str, messages: Sequence[bytes], timeout: float) -> list[bytes]:
+    def exchange(self, call_name: str, messages: Sequence[bytes], timeout: float) -> list[bytes]:
         """Sends each rank its message, and returns each rank's message for this one.
 
-        `occasion` names the user's call, in which all the ranks must be.
+        `call_name` is that of the user's call, in which all the ranks must be.
         """
         others = [rank for rank in range(self.size) if rank != self.rank]
-        label = occasion.encode()
+        label = call_name.encode()
         frames = {rank: bytearray(_FRAME.size) for rank in others}
         own = {rank: _FRAME.pack(label, len(messages[rank]), messages[rank]) for rank in others}
-        self._transfer(occasion, own, frames, timeout)
+        self._transfer(call_name, own, frames, timeout)
 
         heads = {rank: _FRAME.unpack(frame) for rank, frame in frames.items()}
         for rank, (theirs, _, _) in heads.items():
             if (other := theirs.rstrip(b"\0")) != label:
                 raise FailedPreconditionError(
-                    f"rank {self.rank} is in {occasion}, but rank {rank} is in {other.decode()}; "
+                    f"rank {self.rank} is in {call_name}, but rank {rank} is in {other.decode()}; "
                     "all ranks must make these calls in the same order"
                 )
         rests = {rank: bytearray(max(size - _INLINE, 0)) for rank, (_, size, _) in heads.items()}
-        self._transfer(occasion, {r: messages[r][_INLINE:] for r in others}, rests, timeout)
+        self._transfer(call_name, {r: messages[r][_INLINE:] for r in others}, rests, timeout)
         received = list(messages)
         for rank, (_, size, start) in heads.items():
             received[rank] = start[:size] + rests[rank]
@@ -81,12 +84,12 @@ class Ranks:
 
     def _transfer(
         self,
-        occasion: str,
+        call_name: str,
         outgoing: dict[int, bytes],
         incoming: dict[int, bytearray],
         timeout: float,
     ) -> None:
-        """It goes on after a failure, so that the live ranks hear from each other."""
+        """Sends and receives, also after a failure, so that live ranks hear from each other."""
         group: Any = self._group()
         calls = [(group.recv, rank, data) for rank, data in incoming.items() if data]
         calls += [(group.send, rank, bytearray(data)) for rank, data in outgoing.items() if data]
@@ -109,6 +112,6 @@ class Ranks:
         advice = "restart the job from its latest checkpoint"
         cause = failures[min(failures)]
         if time.monotonic() >= deadline:
-            problem = f"{missing} did not reach {occasion} in {timeout:g} s"
+            problem = f"{missing} did not reach {call_name} in {timeout:g} s"
             raise DeadlineError(f"{problem}; {advice}, or raise connect()'s timeout") from cause
-        raise UnavailableError(f"{missing} died or gave up before {occasion}; {advice}") from cause
+        raise UnavailableError(f"{missing} died or gave up before {call_name}; {advice}") from cause

@@ -12,7 +12,7 @@ from embank import _native
 from embank._arrays import Floats, Ids, as_floats, as_ids
 from embank._batches import Bags, bag_offsets
 from embank._errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
-from embank._gradients import Piece
+from embank._gradients import SparseGradient
 from embank._specs import TableSpec, about
 
 Mode: TypeAlias = Literal["sum", "mean", "max"]
@@ -20,10 +20,13 @@ Mode: TypeAlias = Literal["sum", "mean", "max"]
 
 @dataclass
 class Request:
-    """Its arrays are its own, so the caller may overwrite the inputs before the backward pass."""
+    """One module's lookup in a forward pass.
+
+    Its arrays are its own, so the caller may overwrite the inputs before the backward pass.
+    """
 
     batch: Ids | Bags
-    to_piece: Callable[[Floats], Piece]  # From the gradient of the rows that answer `batch`.
+    to_sparse: Callable[[Floats], SparseGradient]  # Takes the gradient of the rows looked up.
     finish: Callable[[torch.Tensor], torch.Tensor] = lambda rows: rows
 
 
@@ -116,13 +119,13 @@ def _bounds(spec: TableSpec, count: int, offsets: Ids, include_last: bool) -> Id
 
 
 def _plain(ids: Ids, padding: int | None) -> Request:
-    def to_piece(gradients: Floats) -> Piece:
+    def to_sparse(gradients: Floats) -> SparseGradient:
         if padding is None:
-            return Piece(ids, gradients)
+            return SparseGradient(ids, gradients)
         kept = np.flatnonzero(ids != padding)
-        return Piece(ids.reshape(-1)[kept], gradients, kept)
+        return SparseGradient(ids.reshape(-1)[kept], gradients, kept)
 
-    return Request(ids, to_piece)
+    return Request(ids, to_sparse)
 
 
 def _distinct(
@@ -152,12 +155,14 @@ def _pooled(
         ids, factors = ids[kept], None if factors is None else factors[kept]
         bounds = np.searchsorted(kept, bounds)
 
-    def to_piece(gradients: Floats) -> Piece:
+    def to_sparse(gradients: Floats) -> SparseGradient:
         sizes = np.diff(bounds)
         bags = np.repeat(np.arange(len(sizes)), sizes)
         if mode == "sum":
-            return Piece(ids, gradients, bags, factors)
-        return Piece(ids, gradients, bags, (1 / np.maximum(sizes, 1).astype(np.float32))[bags])
+            return SparseGradient(ids, gradients, bags, factors)
+        return SparseGradient(
+            ids, gradients, bags, (1 / np.maximum(sizes, 1).astype(np.float32))[bags]
+        )
 
     batch = Bags(ids, bounds, mode, per_sample_weights=factors, include_last_offset=True)
-    return Request(batch, to_piece)
+    return Request(batch, to_sparse)

@@ -9,7 +9,7 @@ import torch
 
 from embank._client import Client
 from embank._errors import FailedPreconditionError, InvalidArgumentError
-from embank._gradients import Piece
+from embank._gradients import SparseGradient
 from embank._group import Group
 from embank._specs import about
 from embank._table import Table
@@ -17,10 +17,10 @@ from embank.torch._ranks import Ranks, timeout_of
 
 
 class Team:
-    """One optimizer, on all the ranks. Building it takes them all.
+    """The same optimizer on all the ranks. Every rank must take part in building it.
 
     Attributes:
-        groups: For each of the tables' clients.
+        groups: This rank's place in a synchronous group, for each of the tables' clients.
     """
 
     def __init__(self, ranks: Ranks, tables: list[Table]) -> None:
@@ -47,48 +47,48 @@ class Team:
     def agree(
         self,
         optimizer: torch.optim.Optimizer,
-        pieces: list[Piece | None],
+        sums: list[SparseGradient | None],
         rates: list[float],
         overflowed: bool,
-    ) -> list[Piece | None]:
+    ) -> list[SparseGradient | None]:
         """This rank's part for each table, or None where no rank is to send one.
 
         What the shards would refuse of one rank is raised on all, so that none is left waiting.
         """
         own = {
             "overflowed": overflowed,
-            "problem": None if overflowed else self._first_not_finite(pieces),
-            "used": [int(piece is not None) for piece in pieces],
+            "problem": None if overflowed else self._first_not_finite(sums),
+            "used": [int(summed is not None) for summed in sums],
             "rates": [repr(rate) for rate in rates],
         }
         reports = self.ranks.gather(f"step() of optimizer {self._name}", own, self._timeout)
         if any(report["overflowed"] for report in reports):
             if not overflowed:
                 _tell_scaler_of_overflow(optimizer)
-            return [None] * len(pieces)
+            return [None] * len(sums)
         for report in reports:
             if report["problem"]:
                 raise InvalidArgumentError(report["problem"])
 
-        parts: list[Piece | None] = [None] * len(pieces)
+        agreed: list[SparseGradient | None] = [None] * len(sums)
         for index, table in enumerate(self._tables):
             if any(report["used"][index] for report in reports):
                 _check_same_rate(table, [report["rates"][index] for report in reports])
-                parts[index] = pieces[index] or no_gradient(table)
-        return parts
+                agreed[index] = sums[index] or no_gradient(table)
+        return agreed
 
-    def _first_not_finite(self, pieces: list[Piece | None]) -> str | None:
-        for table, piece in zip(self._tables, pieces, strict=True):
-            if piece is not None and not np.isfinite(piece.gradients).all():
-                row, column = np.argwhere(~np.isfinite(piece.gradients))[0]
-                place = f"ID {piece.ids[row]}, column {column}, on rank {self.ranks.rank}"
-                value = piece.gradients[row, column]
+    def _first_not_finite(self, sums: list[SparseGradient | None]) -> str | None:
+        for table, summed in zip(self._tables, sums, strict=True):
+            if summed is not None and not np.isfinite(summed.values).all():
+                row, column = np.argwhere(~np.isfinite(summed.values))[0]
+                place = f"ID {summed.ids[row]}, column {column}, on rank {self.ranks.rank}"
+                value = summed.values[row, column]
                 return about(table.name, f"gradient {value} for {place} is not finite")
         return None
 
 
-def no_gradient(table: Table) -> Piece:
-    return Piece(np.empty(0, np.int64), np.empty((0, table.dim), np.float32))
+def no_gradient(table: Table) -> SparseGradient:
+    return SparseGradient(np.empty(0, np.int64), np.empty((0, table.dim), np.float32))
 
 
 def _check_same_rate(table: Table, rates: list[str]) -> None:
@@ -99,10 +99,11 @@ def _check_same_rate(table: Table, rates: list[str]) -> None:
 
 
 def _tell_scaler_of_overflow(optimizer: torch.optim.Optimizer) -> None:
-    """Or only the rank that overflowed would lower its scale.
+    """Makes this rank's GradScaler lower its scale, as the rank that overflowed does.
 
-    DistributedDataParallel would then average dense gradients of different scales, for good. A
-    scaler hands an optimizer only a copy of its finding, so this looks for the scaler that called.
+    Otherwise DistributedDataParallel would average dense gradients of different scales, for good.
+    A scaler hands an optimizer only a copy of its finding, so this looks for the scaler that called
+    among the stack's frames.
     """
     frame = inspect.currentframe()
     while frame := frame and frame.f_back:

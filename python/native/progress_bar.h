@@ -11,9 +11,9 @@
 namespace embank::python {
 
 // Hands a call's progress to `show(done, total)` whenever Python gets to run.
-class Bar {
+class ProgressBar {
  public:
-  explicit Bar(nb::callable show) : show_(std::move(show)) {}
+  explicit ProgressBar(nb::callable show) : show_(std::move(show)) {}
 
   Progress progress() {
     return [this](int64_t done, int64_t total) { latest_ = {done, total}; };
