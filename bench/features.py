@@ -3,7 +3,6 @@
 import argparse
 import statistics
 import subprocess
-import sys
 import tempfile
 import time
 from collections.abc import Callable
@@ -15,6 +14,7 @@ import torch
 
 import embank
 import workload
+from moves import Shard
 from peers import fbgemm_local
 from peers.embank_numpy import create_table, make_step
 from workload import Ids
@@ -105,16 +105,12 @@ def tls(args: argparse.Namespace, client: embank.Client) -> None:
         make_secrets = Path(__file__).parents[1] / "deploy/make-secrets.sh"
         subprocess.run([make_secrets, secrets, "127.0.0.1"], check=True)
         certificate, token = secrets / "tls.crt", secrets / "token"
-        serve = [sys.executable, "-m", "embank", "serve", "--quiet", "--listen=127.0.0.1:0"]
-        serve += [f"--tls-cert={certificate}", f"--tls-key={secrets / 'tls.key'}"]
+        flags = [f"--tls-cert={certificate}", f"--tls-key={secrets / 'tls.key'}"]
         addresses = []
         for _ in range(args.shards):
-            shard = stack.enter_context(
-                subprocess.Popen([*serve, f"--token-file={token}"], stdout=subprocess.PIPE)
-            )
-            stack.callback(shard.terminate)
-            assert shard.stdout
-            addresses.append(shard.stdout.readline().decode().split()[-1])
+            shard = Shard(*flags, f"--token-file={token}")
+            stack.callback(shard.stop)
+            addresses.append(shard.address)
         secured = embank.connect(addresses, tls_ca=certificate, token_file=token)
         create_table(secured, args.rows, args.dim)
         clients = {

@@ -23,6 +23,8 @@ EMBANK = workload.BUILD / "bin/embank"
 
 
 class Shard:
+    """An `embank serve` with these flags, which can be started again at the same address."""
+
     def __init__(self, *flags: str) -> None:
         self.address = f"127.0.0.1:{workload.free_ports(1)[0]}"
         self._command = [str(EMBANK), "serve", "--quiet", "--listen", self.address, *flags]

@@ -15,7 +15,8 @@ import threading
 from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
-from support import BINARY, DEPLOY, ROOT, eventually, run
+from polling import eventually
+from support import BINARY, DEPLOY, ROOT, run
 
 GATEWAY = "10.78.0.1"
 CLONE_NEWNET = 0x40000000

@@ -9,7 +9,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 from containers import Host, volume
-from support import http_get
+from polling import page_at
 
 MISSING_IMAGE = "embank:missing"  # A pod with this image never starts.
 BEFORE = "2020-01-01T00:00:00Z"  # Any time in the past serves as when a pod became ready.
@@ -80,7 +80,7 @@ class Pod:
             return True
         get = self.settings[probe]["httpGet"]
         port = {port["name"]: port["containerPort"] for port in self.settings["ports"]}[get["port"]]
-        return http_get(f"{self.host.address}:{port}", get["path"]) is not None
+        return page_at(f"{self.host.address}:{port}", get["path"]) is not None
 
     def look(self, grace):
         """Its status. `grace` is None unless it is being deleted."""

@@ -7,7 +7,8 @@ import secrets
 import ssl
 import subprocess
 
-from support import DEPLOY, TOOLS, attempt, eventually, free_port, run, running
+from polling import eventually
+from support import DEPLOY, TOOLS, attempt, free_port, run, running
 
 CHART = DEPLOY / "helm/embank"
 CONTROLLERS = "statefulset,job,endpointslice,garbagecollector,serviceaccount"

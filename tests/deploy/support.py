@@ -1,11 +1,9 @@
 """Where things are, and running them. scripts/deploy-tools.sh fetches the tools."""
 
-import http.client
 import os
 import re
 import socket
 import subprocess
-import time
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -37,31 +35,9 @@ def running(*words, **options):
             process.kill()
 
 
-def eventually(get, seconds=60):
-    """The first true value that `get` returns."""
-    deadline = time.monotonic() + seconds
-    while not (value := get()):
-        assert time.monotonic() < deadline, f"still {value!r} after {seconds} s"
-        time.sleep(0.05)
-    return value
-
-
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as listener:
         return listener.getsockname()[1]
-
-
-def http_get(address, path):
-    """The body, or None unless the answer is 200."""
-    connection = http.client.HTTPConnection(address, timeout=5)
-    try:
-        connection.request("GET", path)
-        reply = connection.getresponse()
-        return reply.read().decode() if reply.status == 200 else None
-    except (OSError, http.client.HTTPException):
-        return None
-    finally:
-        connection.close()
 
 
 def assert_example_learned(output):

@@ -12,16 +12,8 @@ import sys
 import pytest
 
 from containers import ENTRYPOINT, USER, Counter, Host, volume
-from support import (
-    BINARY,
-    DEPLOY,
-    TOOLS,
-    assert_example_learned,
-    attempt,
-    eventually,
-    http_get,
-    run,
-)
+from polling import eventually, page_at
+from support import BINARY, DEPLOY, TOOLS, assert_example_learned, attempt, run
 
 UNIT = (DEPLOY / "systemd/embank.service").read_text()
 
@@ -109,7 +101,7 @@ def test_the_units_command_keeps_the_rows_through_a_restart(stack, network, tmp_
     first.output()
     start(hosts[0])
     counter.finish()
-    assert "\nembank_partitions 4\n" in http_get(f"{hosts[0].address}:7071", "/metrics")
+    assert "\nembank_partitions 4\n" in page_at(f"{hosts[0].address}:7071", "/metrics")
 
 
 # Runs the command in each node's namespace. Its tasks die with it, as Slurm's do.

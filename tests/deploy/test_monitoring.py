@@ -13,18 +13,8 @@ import numpy as np
 import pytest
 
 import embank
-from support import (
-    BINARY,
-    DEPLOY,
-    ROOT,
-    TOOLS,
-    attempt,
-    eventually,
-    free_port,
-    http_get,
-    run,
-    running,
-)
+from polling import eventually, page_at
+from support import BINARY, DEPLOY, ROOT, TOOLS, attempt, free_port, run, running
 
 DASHBOARD = (DEPLOY / "grafana/dashboard.json").read_text()
 ALERTS = DEPLOY / "prometheus/alerts.yml"
@@ -57,11 +47,11 @@ class Prometheus:
             TOOLS / "prometheus", *files, f"--web.listen-address={self.address}", cwd=folder
         )
         stack.enter_context(server)
-        eventually(lambda: http_get(self.address, "/-/ready"))
+        eventually(lambda: page_at(self.address, "/-/ready"))
         eventually(lambda: self.values("sum(up)") == [len(shards)])
 
     def get(self, path, **parameters):
-        reply = http_get(self.address, f"/api/v1/{path}?{urllib.parse.urlencode(parameters)}")
+        reply = page_at(self.address, f"/api/v1/{path}?{urllib.parse.urlencode(parameters)}")
         assert reply, f"Prometheus refused {parameters}"
         return json.loads(reply)["data"]
 
@@ -130,7 +120,7 @@ def test_the_alert_rules_pass_their_tests():
 
 
 def test_promtool_accepts_the_metrics_and_the_manual_lists_them(watched):
-    text = http_get(watched.shards[0].metrics, "/metrics")
+    text = page_at(watched.shards[0].metrics, "/metrics")
     run(TOOLS / "promtool", "check", "metrics", input=text)
     served = set(re.findall(r"^# TYPE (embank_\w+)", text, re.MULTILINE))
     assert set(re.findall(r"`(embank_\w+)", (ROOT / "docs/monitoring.md").read_text())) == served

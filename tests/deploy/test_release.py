@@ -10,7 +10,8 @@ import pytest
 
 from containers import USER, Counter, Host, volume
 from kubelet import MISSING_IMAGE, Kubelet
-from support import DEPLOY, assert_example_learned, eventually, run
+from polling import eventually
+from support import DEPLOY, assert_example_learned, run
 
 EXAMPLE_JOB = (DEPLOY / "kubernetes/training-job.yaml").read_text()
 

@@ -7,7 +7,8 @@ import numpy as np
 import pytest
 
 import embank
-from watched import Watched, eventually
+from polling import eventually
+from watched import Watched
 
 SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"  # As HealthCheckResponse encodes them.
 

@@ -12,7 +12,8 @@ import numpy as np
 import pytest
 
 import embank
-from watched import Watched, eventually
+from polling import eventually
+from watched import Watched
 
 MIB = 1 << 20
 PREFACE = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n"

@@ -15,6 +15,7 @@ import torch
 
 import embank
 from conftest import frozen, output_of, python
+from polling import eventually
 
 
 def is_running(pid):
@@ -22,13 +23,6 @@ def is_running(pid):
         return ") Z " not in Path(f"/proc/{pid}/stat").read_text()
     except OSError:
         return False
-
-
-def wait_until_ended(pids):
-    deadline = time.monotonic() + 10
-    while any(map(is_running, pids)):
-        assert time.monotonic() < deadline
-        time.sleep(0.01)
 
 
 def test_other_threads_run_while_a_call_waits(cluster, table):
@@ -184,7 +178,7 @@ def test_local_shards_die_with_their_parent_though_its_child_lives(ending):
     with python(code, stdin=-1) as parent:
         pids = parent.stdout.readline().split()
         assert len(pids) == 2
-        wait_until_ended(pids)
+        eventually(lambda: not any(map(is_running, pids)), seconds=10)
 
 
 def test_local_shards_outlive_the_thread_that_started_them_and_end_when_closed():

@@ -1,17 +1,10 @@
 """A shard with its metrics on."""
 
-import http.client
-import time
 from pathlib import Path
 
 import grpc
 
-
-def eventually(condition):
-    deadline = time.monotonic() + 30
-    while not condition():
-        assert time.monotonic() < deadline
-        time.sleep(0.02)
+from polling import http_get
 
 
 class Watched:
@@ -21,13 +14,7 @@ class Watched:
         self.metrics_address = self.process.stdout.readline().decode().split()[-1]
 
     def get(self, path):
-        connection = http.client.HTTPConnection(self.metrics_address, timeout=30)
-        try:
-            connection.request("GET", path)
-            reply = connection.getresponse()
-            return reply.status, reply.read().decode()
-        finally:
-            connection.close()
+        return http_get(self.metrics_address, path)
 
     def metric(self, name, **labels):
         """The sum of the series that have these labels."""
