@@ -13,7 +13,7 @@ import importlib
 from typing import TYPE_CHECKING
 
 from embank import _native
-from embank._batches import Bags
+from embank._batches import Bags, IdPlan
 from embank._client import Client, connect
 from embank._errors import (
     AlreadyExistsError,
@@ -68,6 +68,7 @@ __all__ = [
     "FileError",
     "FilePermissionError",
     "Group",
+    "IdPlan",
     "InvalidArgumentError",
     "InvalidTypeError",
     "LocalCluster",

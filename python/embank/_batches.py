@@ -1,7 +1,7 @@
 """One table's part in a call, from the user's arguments to the extension's."""
 
 from dataclasses import KW_ONLY, dataclass
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import numpy as np
 
@@ -12,8 +12,10 @@ from embank._specs import TableSpec, about
 
 BagMode: TypeAlias = Literal["sum", "mean"]
 _BagArrays: TypeAlias = tuple[Ids, bool, Floats | None, bool] | None
-Lookup: TypeAlias = tuple[_native.Table, Ids, _BagArrays, Floats]
-Update: TypeAlias = tuple[_native.Table, Ids, _BagArrays, Floats, float | None]
+Lookup: TypeAlias = tuple[_native.Table, Ids, _BagArrays, Floats, _native.IdPlan | None]
+Update: TypeAlias = tuple[
+    _native.Table, Ids, _BagArrays, Floats, float | None, _native.IdPlan | None
+]
 
 # The sizes of result that shards on this host can write to directly.
 _SHARED_FLOATS = range(1 << 13, 10 << 20)
@@ -41,45 +43,78 @@ class Bags:
     include_last_offset: bool = False
 
 
+class IdPlan:
+    """A batch that remembers how its IDs were deduplicated and split among the shards.
+
+    It stands in place of the IDs or `Bags` in any lookup or update. Give the same one to a lookup
+    and to its update, and the update skips that work. A table remembers as much of its latest
+    batch, so this helps when other calls, such as a prefetch, come between the two.
+
+    It never changes a result. If the IDs or the shards have changed, the work is done again. It is
+    safe across threads, and a copy or a pickle of it has only the batch.
+
+    Attributes:
+        batch: The IDs or `Bags`, which are not copied.
+    """
+
+    __slots__ = ("_handle", "batch")
+
+    def __init__(self, batch: ArrayLike | Bags) -> None:
+        self.batch = batch
+        self._handle = _native.IdPlan()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return IdPlan, (self.batch,)
+
+    def _shared_with(self, batch: ArrayLike | Bags) -> "IdPlan":
+        """This plan for another batch. It suits the same IDs, or each of them once, in order."""
+        other = object.__new__(IdPlan)
+        other.batch, other._handle = batch, self._handle
+        return other
+
+
+Batch: TypeAlias = ArrayLike | Bags | IdPlan
+
+
 def lookup_item(
     client: _native.Client,
     table: _native.Table,
     spec: TableSpec,
-    batch: ArrayLike | Bags,
+    batch: Batch,
     out: Floats | None = None,
 ) -> Lookup:
-    ids, bags, shape = _read(batch, spec)
+    ids, bags, shape, plan = _read(batch, spec)
     if out is not None:
-        return table, ids, bags, as_output(out, shape, spec)
+        return table, ids, bags, as_output(out, shape, spec), plan
     if bags is None and ids.size * spec.dim in _SHARED_FLOATS:
-        return table, ids, bags, client.allocate_output(shape)
-    return table, ids, bags, np.empty(shape, np.float32)
+        return table, ids, bags, client.allocate_output(shape), plan
+    return table, ids, bags, np.empty(shape, np.float32), plan
 
 
 def update_item(
     table: _native.Table,
     spec: TableSpec,
-    batch: ArrayLike | Bags,
+    batch: Batch,
     gradients: ArrayLike,
     lr: float | None,
 ) -> Update:
-    ids, bags, shape = _read(batch, spec)
+    ids, bags, shape, plan = _read(batch, spec)
     try:
         rate = None if lr is None else float(lr)
     except (TypeError, ValueError):
         raise InvalidTypeError(about(spec.name, f"lr must be a number, not {lr!r}")) from None
-    return table, ids, bags, as_floats(gradients, shape, spec, "gradients"), rate
+    return table, ids, bags, as_floats(gradients, shape, spec, "gradients"), rate, plan
 
 
 def copy_lookup(item: Lookup) -> Lookup:
     """The same with inputs of its own, which the caller cannot change under a background call."""
-    table, ids, bags, out = item
-    return table, ids.copy(), _copy_bags(bags), out
+    table, ids, bags, out, plan = item
+    return table, ids.copy(), _copy_bags(bags), out, plan
 
 
 def copy_update(item: Update) -> Update:
-    table, ids, bags, gradients, lr = item
-    return table, ids.copy(), _copy_bags(bags), gradients.copy(), lr
+    table, ids, bags, gradients, lr, plan = item
+    return table, ids.copy(), _copy_bags(bags), gradients.copy(), lr, plan
 
 
 def _copy_bags(bags: _BagArrays) -> _BagArrays:
@@ -89,11 +124,16 @@ def _copy_bags(bags: _BagArrays) -> _BagArrays:
     return offsets.copy(), mean, None if weights is None else weights.copy(), include_last_offset
 
 
-def _read(batch: ArrayLike | Bags, spec: TableSpec) -> tuple[Ids, _BagArrays, tuple[int, ...]]:
-    """The IDs, the bags, and the shape of the rows that go with them."""
+def _read(
+    batch: Batch, spec: TableSpec
+) -> tuple[Ids, _BagArrays, tuple[int, ...], _native.IdPlan | None]:
+    """The IDs, the bags, the shape of the rows that go with them, and the plan's handle."""
+    plan = None
+    if isinstance(batch, IdPlan):
+        batch, plan = batch.batch, batch._handle
     if not isinstance(batch, Bags):
         ids = as_ids(batch, spec)
-        return ids, None, (*ids.shape, spec.dim)
+        return ids, None, (*ids.shape, spec.dim), plan
 
     if batch.mode not in ("sum", "mean"):
         problem = f'mode must be "sum" or "mean", not {batch.mode!r}'
@@ -104,7 +144,7 @@ def _read(batch: ArrayLike | Bags, spec: TableSpec) -> tuple[Ids, _BagArrays, tu
     if weights is not None:
         weights = as_floats(weights, ids.shape, spec, "per_sample_weights")
     count = max(len(offsets) - include_last, 0)
-    return ids, (offsets, batch.mode == "mean", weights, include_last), (count, spec.dim)
+    return ids, (offsets, batch.mode == "mean", weights, include_last), (count, spec.dim), plan
 
 
 def bag_offsets(

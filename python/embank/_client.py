@@ -163,13 +163,13 @@ class Client:
         self._connection.ready().drop_table(checked_name(name))
 
     def lookup_many(self, items: Iterable[LookupItem]) -> list[Floats]:
-        """Looks up each `(table, ids)` in one round trip. `Bags` may stand for the IDs."""
+        """Looks up each `(table, ids)` in one round trip. The IDs are as for `Table.lookup`."""
         lookups = as_lookups(self._connection.ready(), items)
         self._connection.ready().lookup(lookups)
         return [lookup[3] for lookup in lookups]
 
     def update_many(self, items: Iterable[UpdateItem], *, lr: float | None = None) -> None:
-        """Applies each `(table, ids, gradients)` in one round trip. `Bags` may stand for the IDs.
+        """Applies each `(table, ids, gradients)` in one round trip, as `Table.update` would.
 
         Bad input in one item leaves all the tables unchanged. Items that share a table make one
         step. A fourth element is that item's rate, in place of `lr` or the table's.

@@ -1,7 +1,6 @@
 """The link to a cluster that a client shares with its tables and groups."""
 
 import dataclasses
-import math
 import os
 import threading
 import weakref
@@ -69,8 +68,7 @@ class Connection:
     def wait_for_writes(self) -> None:
         """Waits for the background writes and prefetches, and raises none of their failures."""
         if self._native is not None:
-            last = self.pending_lookup(self._native.prefetch([]), None)
-            last._call.wait_for(math.inf)
+            self._native.wait_for_writes()
 
     def flush(self) -> None:
         """Waits for the background writes, and raises the first failure of an abandoned one."""

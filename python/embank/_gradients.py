@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from embank import _native
 from embank._arrays import Floats, Ids
+from embank._batches import IdPlan
 
 
 class SparseGradient(NamedTuple):
@@ -14,13 +15,20 @@ class SparseGradient(NamedTuple):
     values: Floats
     sources: Ids | None = None  # Which row of `values` each ID takes; by default, the next.
     factors: Floats | None = None  # What each ID's row is multiplied by.
+    plan: IdPlan | None = None  # Of the lookup that it came from.
+
+    @property
+    def batch(self) -> Ids | IdPlan:
+        """What an update takes for the IDs, in order to reuse the lookup's plan."""
+        return self.ids if self.plan is None else self.plan._shared_with(self.ids)
 
 
-def sum_by_id(
-    terms: Sequence[SparseGradient], dim: int, table: _native.Table | None = None
-) -> SparseGradient:
+def sum_by_id(terms: Sequence[SparseGradient], dim: int) -> SparseGradient:
     """Each ID once, with its gradients added in order, in new arrays. NaN passes through.
 
-    Given the `table`, it is faster on the IDs of that table's latest call.
+    The sum of a single term uses that term's plan, and keeps it.
     """
-    return SparseGradient(*_native.sum_by_id([(*term,) for term in terms], dim, table))
+    plan = terms[0].plan if len(terms) == 1 else None
+    handle = None if plan is None else plan._handle
+    ids, values = _native.sum_by_id([term[:4] for term in terms], dim, handle)
+    return SparseGradient(ids, values, plan=plan)

@@ -5,7 +5,7 @@ from typing import Any, Literal, TypeAlias, get_args
 
 from embank import _native
 from embank._arrays import ArrayLike
-from embank._batches import BagMode, Bags, copy_update
+from embank._batches import BagMode, Bags, Batch, copy_update
 from embank._connection import Connection
 from embank._errors import InvalidArgumentError, InvalidTypeError
 from embank._files import whole_number
@@ -47,7 +47,7 @@ class Group:
         )
 
     def update(
-        self, table: Table, ids: ArrayLike | Bags, gradients: ArrayLike, *, lr: float | None = None
+        self, table: Table, ids: Batch, gradients: ArrayLike, *, lr: float | None = None
     ) -> None:
         """This rank's part in a step of `table`. The other arguments are `Table.update`'s."""
         self.update_many([(table, ids, gradients)], lr=lr)
@@ -79,7 +79,7 @@ class Group:
         self._handle().update(as_updates(items, lr))
 
     def update_async(
-        self, table: Table, ids: ArrayLike | Bags, gradients: ArrayLike, *, lr: float | None = None
+        self, table: Table, ids: Batch, gradients: ArrayLike, *, lr: float | None = None
     ) -> Pending[None]:
         """`update` in the background. The arguments are copied, and may be reused at once."""
         return self.update_many_async([(table, ids, gradients)], lr=lr)

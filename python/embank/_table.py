@@ -10,6 +10,7 @@ from embank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids
 from embank._batches import (
     BagMode,
     Bags,
+    Batch,
     Lookup,
     Update,
     copy_lookup,
@@ -29,6 +30,7 @@ class Table:
 
     IDs may be lists or arrays of any integer type and shape, in any order and with repeats. Rows
     go in as any float type and come out as float32. A call with bad input changes nothing.
+    In a lookup or an update, `Bags` or an `IdPlan` may stand for the IDs.
 
     It is safe across threads. Copying or pickling it gives another handle on the same rows.
 
@@ -86,7 +88,7 @@ class Table:
         """The number of rows that take memory. This asks the shards."""
         return self._refreshed().stored_rows
 
-    def lookup(self, ids: ArrayLike | Bags, *, out: Floats | None = None) -> Floats:
+    def lookup(self, ids: Batch, *, out: Floats | None = None) -> Floats:
         """Returns the rows of `ids`, in the shape `ids.shape + (dim,)`, in `out` if given.
 
         It sees every write that was acknowledged before it began.
@@ -96,9 +98,7 @@ class Table:
         client.lookup([item])
         return item[3]
 
-    def update(
-        self, ids: ArrayLike | Bags, gradients: ArrayLike, *, lr: float | None = None
-    ) -> None:
+    def update(self, ids: Batch, gradients: ArrayLike, *, lr: float | None = None) -> None:
         """Takes one optimizer step, after summing the gradients of each repeated ID.
 
         `gradients` has the shape that `lookup(ids)` returns. `lr` replaces the table's rate for
@@ -208,20 +208,20 @@ class Table:
         with _files.progress_bar("exporting", " rows", progress) as show:
             _native.export(self._handle(), _files.encoded(path), name, text, ends, *options, show)
 
-    def lookup_async(self, ids: ArrayLike | Bags) -> Pending[Floats]:
+    def lookup_async(self, ids: Batch) -> Pending[Floats]:
         """`lookup` in the background."""
         client = self._connection.ready()
         item = copy_lookup(lookup_item(client, self._handle(), self.spec, ids))
         return self._connection.pending_lookup(client.lookup_async([item]), item[3])
 
-    def prefetch(self, ids: ArrayLike | Bags) -> Pending[Floats]:
+    def prefetch(self, ids: Batch) -> Pending[Floats]:
         """`lookup` in the background, in its turn among this client's background writes."""
         client = self._connection.ready()
         item = copy_lookup(lookup_item(client, self._handle(), self.spec, ids))
         return self._connection.pending_lookup(client.prefetch([item]), item[3])
 
     def update_async(
-        self, ids: ArrayLike | Bags, gradients: ArrayLike, *, lr: float | None = None
+        self, ids: Batch, gradients: ArrayLike, *, lr: float | None = None
     ) -> Pending[None]:
         """`update` in the background. The arguments are copied, and may be reused at once."""
         item = copy_update(update_item(self._handle(), self.spec, ids, gradients, lr))
@@ -310,10 +310,9 @@ class Table:
 
 
 # One table's part in a call on several.
-LookupItem: TypeAlias = tuple[Table, ArrayLike | Bags]
+LookupItem: TypeAlias = tuple[Table, Batch]
 UpdateItem: TypeAlias = (
-    tuple[Table, ArrayLike | Bags, ArrayLike]
-    | tuple[Table, ArrayLike | Bags, ArrayLike, float | None]
+    tuple[Table, Batch, ArrayLike] | tuple[Table, Batch, ArrayLike, float | None]
 )
 
 

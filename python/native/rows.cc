@@ -13,6 +13,7 @@
 
 #include <embank/client.h>
 #include <embank/group.h>
+#include <embank/id_plan.h>
 
 #include "common/threads/deadline.h"
 #include "python/native/bindings.h"
@@ -25,8 +26,9 @@ using Ids = Array<const int64_t>;
 using Values = Array<const float>;
 // Offsets, whether the mode is mean, per-sample weights, include_last_offset.
 using BagArrays = std::optional<std::tuple<Ids, bool, std::optional<Values>, bool>>;
-using Lookups = std::vector<std::tuple<Table, Ids, BagArrays, Array<float>>>;
-using Updates = std::vector<std::tuple<Table, Ids, BagArrays, Values, std::optional<double>>>;
+using Lookups = std::vector<std::tuple<Table, Ids, BagArrays, Array<float>, std::optional<IdPlan>>>;
+using Updates = std::vector<
+    std::tuple<Table, Ids, BagArrays, Values, std::optional<double>, std::optional<IdPlan>>>;
 
 std::optional<Bags> ToBags(const BagArrays& arrays) {
   if (!arrays) return std::nullopt;
@@ -38,8 +40,8 @@ std::optional<Bags> ToBags(const BagArrays& arrays) {
 std::vector<LookupItem> ToItems(const Lookups& lookups) {
   std::vector<LookupItem> items;
   items.reserve(lookups.size());
-  for (const auto& [table, ids, bags, out] : lookups) {
-    items.push_back({table, SpanOf(ids), SpanOf(out), ToBags(bags)});
+  for (const auto& [table, ids, bags, out, plan] : lookups) {
+    items.push_back({plan ? table.WithPlan(*plan) : table, SpanOf(ids), SpanOf(out), ToBags(bags)});
   }
   return items;
 }
@@ -47,8 +49,9 @@ std::vector<LookupItem> ToItems(const Lookups& lookups) {
 std::vector<UpdateItem> ToItems(const Updates& updates) {
   std::vector<UpdateItem> items;
   items.reserve(updates.size());
-  for (const auto& [table, ids, bags, gradients, lr] : updates) {
-    items.push_back({table, SpanOf(ids), SpanOf(gradients), ToBags(bags), lr});
+  for (const auto& [table, ids, bags, gradients, lr, plan] : updates) {
+    items.push_back(
+        {plan ? table.WithPlan(*plan) : table, SpanOf(ids), SpanOf(gradients), ToBags(bags), lr});
   }
   return items;
 }
@@ -94,6 +97,14 @@ class BackgroundCall {
   Pending pending_;
 };
 
+// Only Ctrl-C raises. In a forked child, there is nothing to wait for.
+void WaitForWrites(const Client& client) {
+  Call([&] {
+    client.WaitForWrites().IgnoreError();
+    return absl::OkStatus();
+  });
+}
+
 Group JoinGroup(const Client& client, const std::string& name, int64_t rank, int64_t world_size,
                 bool mean) {
   const GroupOptions options{rank, world_size, mean ? Reduce::kMean : Reduce::kSum};
@@ -116,6 +127,7 @@ void BindUpdates(nb::class_<Sender> sender) {
 }  // namespace
 
 void BindRows(nb::module_& module, nb::class_<Client>& client) {
+  nb::class_<IdPlan>(module, "IdPlan").def(nb::init<>()).def_prop_ro("reuses", &IdPlan::reuses);
   nb::class_<BackgroundCall>(module, "BackgroundCall")
       .def("wait_for", &BackgroundCall::WaitFor)
       .def("raise_failure", &BackgroundCall::RaiseFailure);
@@ -141,6 +153,7 @@ void BindRows(nb::module_& module, nb::class_<Client>& client) {
            [](const Client& self, const Lookups& lookups) {
              return BackgroundCall(self.PrefetchMany(ToItems(lookups)), lookups, {});
            })
+      .def("wait_for_writes", WaitForWrites)
       .def("join_group", JoinGroup);
   BindUpdates(client);
   BindUpdates(nb::class_<Group>(module, "Group"));
@@ -149,7 +162,7 @@ void BindRows(nb::module_& module, nb::class_<Client>& client) {
   });
   module.def("assign_async", [](const Table& table, const Ids& ids, const Values& values) {
     return BackgroundCall(table.AssignAsync(SpanOf(ids), SpanOf(values)), {},
-                          {{table, ids, std::nullopt, values, std::nullopt}});
+                          {{table, ids, std::nullopt, values, std::nullopt, std::nullopt}});
   });
 }
 

@@ -4,17 +4,20 @@
 #include <nanobind/stl/vector.h>
 
 #include <algorithm>
+#include <memory>
 #include <numeric>
 #include <optional>
+#include <span>
 #include <stdexcept>
 #include <tuple>
 #include <utility>
 #include <vector>
 
+#include <embank/id_plan.h>
 #include <embank/limits.h>
 
+#include "client/batch/distinct_ids.h"
 #include "client/batch/plan_slot.h"
-#include "client/connection/connection.h"
 #include "common/base/buffer.h"
 #include "common/rows/dedup.h"
 #include "common/rows/row_ops.h"
@@ -70,28 +73,27 @@ struct Joined {
   }
 };
 
-// Unlike the client, this lets NaN and infinity through, for a loss scaler to find.
-nb::tuple SumById(const std::vector<SparseGradient>& terms, size_t dim, const Table* table) {
+// Unlike the client, this lets NaN and infinity through, for a loss scaler to find. `plan`
+// spares it the deduplication, if that was made for the same IDs.
+nb::tuple SumById(const std::vector<SparseGradient>& terms, size_t dim,
+                  const std::optional<IdPlan>& plan) {
   if (dim == 0) throw std::invalid_argument("dim must be above 0");
   const size_t row_bytes = dim * sizeof(float);
-  Deduped deduped;
+  std::vector<int64_t> ids;
   Buffer sums;
   WithoutGil([&] {
     Joined joined;
     for (const SparseGradient& term : terms) joined.Append(term, dim);
     CheckCount(joined.ids.size());
-    // Most often they are the IDs that the table has just looked up.
-    std::shared_ptr<const internal::DistinctIds> known =
-        table == nullptr ? nullptr
-                         : internal::Deduplicate(
-                               joined.ids, internal::TableAccess::StateOf(*table)->default_plan);
-    deduped = known ? known->deduped : Dedup(joined.ids);
-    const Repeats repeats = known ? known->repeats : GroupRepeats(deduped);
+    const std::shared_ptr<const internal::DistinctIds> distinct =
+        internal::Deduplicate(joined.ids, plan);
+    const Repeats& repeats = distinct->repeats;
+    ids = distinct->deduped.ids;
     std::vector<const std::byte*> rows(joined.rows.size());
     std::vector<float> scales(joined.scales.size());
     for (size_t i = 0; i < rows.size(); ++i) rows[i] = joined.rows[repeats.positions[i]];
     for (size_t i = 0; i < scales.size(); ++i) scales[i] = joined.scales[repeats.positions[i]];
-    std::vector<uint32_t> all(deduped.ids.size());
+    std::vector<uint32_t> all(ids.size());
     std::iota(all.begin(), all.end(), 0);
     sums = AllocateBuffer(all.size() * row_bytes);
     ParallelFor(all.size(), row_bytes, [&](size_t begin, size_t end) {
@@ -99,9 +101,8 @@ nb::tuple SumById(const std::vector<SparseGradient>& terms, size_t dim, const Ta
                 sums.get() + begin * row_bytes);
     });
   });
-  const nb::object values =
-      ToNumpy(reinterpret_cast<float*>(sums.get()), {deduped.ids.size(), dim}, sums);
-  return nb::make_tuple(ToNumpy(std::move(deduped.ids)), values);
+  const nb::object values = ToNumpy(reinterpret_cast<float*>(sums.get()), {ids.size(), dim}, sums);
+  return nb::make_tuple(ToNumpy(std::move(ids)), values);
 }
 
 }  // namespace

@@ -8,6 +8,7 @@ import ssl
 import subprocess
 
 from polling import eventually
+
 from support import DEPLOY, TOOLS, attempt, free_port, run, running
 
 CHART = DEPLOY / "helm/embank"

@@ -87,6 +87,11 @@ def frozen(pid):
         os.kill(pid, signal.SIGCONT)
 
 
+def reuses(plan):
+    """How often an `IdPlan` has spared a call, or a sum of gradients, its deduplication."""
+    return plan._handle.reuses
+
+
 def python(code, *arguments, **options):
     """Starts `code` in an interpreter of its own."""
     command = [sys.executable, "-c", textwrap.dedent(code), *map(str, arguments)]

@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 import embank
 import embank.keras
+from conftest import reuses
 
 ROWS, DIM, RATE = 30, 4, 0.25
 RNG = np.random.default_rng(0)
@@ -98,6 +99,23 @@ def test_gradients_wait_for_an_optimizer(table):
     assert table.step == 0
     descend([layer])
     assert (table[3][0], table.step) == (1, 1)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+def test_the_sum_and_the_update_reuse_the_plan_of_their_lookup(table, monkeypatch, wrap):
+    plans, lookup = [], table.lookup
+
+    def lookup_and_look_ahead(plan):
+        plans.append(plan)
+        rows = lookup(plan)
+        table.prefetch([7, 8]).result()
+        return rows
+
+    monkeypatch.setattr(table, "lookup", lookup_and_look_ahead)
+    layer, optimizer = embank.keras.Embedding(table), keras.optimizers.SGD()
+    wrap(lambda: descend([layer], optimizer))()
+    assert [reuses(plan) for plan in plans] == [2]
+    assert lookup(3).tolist() == [2] * 4
 
 
 def test_the_rate_is_a_number_a_variable_or_a_schedule(table):

@@ -9,9 +9,9 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from embank._arrays import Floats, Ids, as_ids
+from embank._batches import IdPlan
 from embank._client import connect
 from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
-from embank._gradients import SparseGradient
 from embank._specs import about
 from embank._table import Table
 from embank.keras._refusals import check_backend, check_context, check_optimizer
@@ -155,7 +155,10 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         ids = as_ids(
             self._exact(inputs) if "float" in inputs.dtype.name else inputs, self.table.spec
         )
-        return [ids.copy(), self.table.lookup(ids)]
+        plan = IdPlan(ids.copy())
+        if self.trainable:
+            self._outbox.expect(plan)
+        return [plan.batch, self.table.lookup(plan)]
 
     def _exact(self, floats: NDArray[Any]) -> Ids:
         """Keras makes inputs floats unless told otherwise, which silently rounds large IDs."""
@@ -171,13 +174,11 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         return wide.astype(np.int64)
 
     def _keep(self, ids: Ids, gradients: Floats) -> list[Any]:
-        self._outbox.add(
-            SparseGradient(np.asarray(ids), np.ascontiguousarray(gradients)), self.output_dim
-        )
+        self._outbox.add(np.asarray(ids), np.ascontiguousarray(gradients), self.output_dim)
         return [np.float32(0)]
 
     def _send(self) -> list[Any]:
-        items = [(self.table, term.ids, term.values) for term in self._outbox.take()]
+        items = [(self.table, term.batch, term.values) for term in self._outbox.take()]
         if items:
             self.table.client.update_many(items, lr=self._current_rate())
         return [np.int64(len(items))]

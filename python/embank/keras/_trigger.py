@@ -1,14 +1,20 @@
 """How a table's gradients wait for the optimizer, and are sent when it runs."""
 
+import collections
 import threading
 import weakref
 from collections.abc import Callable
 from typing import Any
 
 import keras
+import numpy as np
 
+from embank._arrays import Floats, Ids
+from embank._batches import IdPlan
 from embank._gradients import SparseGradient, sum_by_id
 from embank._table import Table
+
+_MOST_PLANS = 8  # Each holds a batch in memory, and no gradient may ever claim it.
 
 _by_table: weakref.WeakValueDictionary[int, "Outbox"] = weakref.WeakValueDictionary()
 
@@ -19,14 +25,28 @@ def outbox_of(table: Table) -> "Outbox":
 
 
 class Outbox:
-    """A table's gradients since its last update."""
+    """A table's gradients since its last update, and the plans of the lookups that may bring more.
+
+    Only tensors pass from a lookup to its gradient, so the gradient finds its plan by the IDs.
+    """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()  # Guards the terms.
+        self._lock = threading.Lock()  # Guards the next two.
+        self._plans: collections.deque[IdPlan] = collections.deque(maxlen=_MOST_PLANS)
         self._terms: list[SparseGradient] = []
 
-    def add(self, term: SparseGradient, dim: int) -> None:
-        summed = sum_by_id([term], dim)  # A copy, because TensorFlow reuses the arrays' memory.
+    def expect(self, plan: IdPlan) -> None:
+        """Keeps a lookup's plan for the gradient of its rows."""
+        with self._lock:
+            self._plans.appendleft(plan)
+
+    def add(self, ids: Ids, gradients: Floats, dim: int) -> None:
+        """Keeps a copy of the gradients, because TensorFlow reuses the arrays' memory."""
+        with self._lock:
+            plan = next((one for one in self._plans if np.array_equal(one.batch, ids)), None)
+            if plan is not None:
+                self._plans.remove(plan)
+        summed = sum_by_id([SparseGradient(ids, gradients, plan=plan)], dim)
         with self._lock:
             self._terms.append(summed)
 

@@ -24,13 +24,13 @@ class _Rows(torch.autograd.Function):
     def forward(
         ctx: Any, anchor: torch.Tensor, rows: Floats, request: Request, gradient: TableGradient
     ) -> torch.Tensor:
-        ctx.to_sparse, ctx.gradient = request.to_sparse, gradient
+        ctx.to_sparse, ctx.plan, ctx.gradient = request.to_sparse, request.plan, gradient
         return torch.from_numpy(rows)
 
     @staticmethod
     def backward(ctx: Any, *outputs: torch.Tensor) -> tuple[torch.Tensor, None, None, None]:
         gradients = outputs[0].detach().to_dense().resolve_neg().contiguous()
-        ctx.gradient.add(ctx.to_sparse(gradients.numpy()))
+        ctx.gradient.add(ctx.to_sparse(gradients.numpy(), ctx.plan))
         return gradients.new_zeros(()), None, None, None
 
 
@@ -38,9 +38,9 @@ def fetch(uses: Sequence[Use]) -> list[torch.Tensor]:
     """Each module's output. What was not prefetched takes one round trip for each client."""
     answers: dict[int, Floats] = {}
     for index, (module, request) in enumerate(uses):
-        ahead = module._prefetched.take(request.batch, module._gradient.steps)
+        ahead = module._prefetched.take(request.plan.batch, module._gradient.steps)
         if ahead is not None:
-            answers[index] = ahead.rows()
+            answers[index], request.plan = ahead.rows(), ahead.plan
             module.table._connection.ready()  # Raises the failure of an update that ran before it.
     missing = [index for index in range(len(uses)) if index not in answers]
     for client, indices in _by_client(uses, missing).items():
@@ -60,7 +60,7 @@ def prefetch(uses: Sequence[Use], max_staleness: int) -> None:
         for place, index in enumerate(indices):
             module, request = uses[index]
             last_step = module._gradient.steps + max_staleness
-            module._prefetched.add(Prefetch(request.batch, call, place, last_step))
+            module._prefetched.add(Prefetch(request.plan, call, place, last_step))
 
 
 def _by_client(uses: Sequence[Use], indices: Iterable[int]) -> dict[Client, list[int]]:
@@ -71,7 +71,7 @@ def _by_client(uses: Sequence[Use], indices: Iterable[int]) -> dict[Client, list
 
 
 def _items(uses: Sequence[Use], indices: list[int]) -> list[LookupItem]:
-    return [(uses[index][0].table, uses[index][1].batch) for index in indices]
+    return [(uses[index][0].table, uses[index][1].plan) for index in indices]
 
 
 def _output(module: TableModule, request: Request, answer: Floats) -> torch.Tensor:

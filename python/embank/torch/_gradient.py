@@ -7,6 +7,7 @@ import weakref
 import torch
 
 from embank._arrays import Ids
+from embank._batches import IdPlan
 from embank._gradients import SparseGradient, sum_by_id
 from embank._specs import about
 from embank._table import Table
@@ -39,9 +40,10 @@ class TableGradient:
 
     def __init__(self, table: Table) -> None:
         self._table = table
-        self._lock = threading.Lock()  # Guards the next two, and the leaf.
+        self._lock = threading.Lock()  # Guards the next three, and the leaf.
         self._terms: list[SparseGradient] = []
         self._ids: Ids | None = None  # None until a backward pass reaches the table.
+        self._plan: IdPlan | None = None  # Of the lookup, if only one has reached it.
         self.optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
         self.synchronous = False
         self.steps = 0
@@ -72,7 +74,8 @@ class TableGradient:
 
     def clear(self) -> None:
         with self._lock:
-            self._terms, used, self._ids = [], self._ids is not None, None
+            used = self._ids is not None
+            self._terms, self._ids, self._plan = [], None, None
             if used or self.leaf.grad is None:
                 self.leaf.grad = None
                 self.leaf.data = self.leaf.grad = self._empty
@@ -80,7 +83,8 @@ class TableGradient:
     def _summed(self) -> SparseGradient | None:
         if self._ids is None or self.leaf.grad is None:
             return None
-        return SparseGradient(self._ids, self.leaf.grad.detach().contiguous().numpy())
+        values = self.leaf.grad.detach().contiguous().numpy()
+        return SparseGradient(self._ids, values, plan=self._plan)
 
     def _set_leaf_grad(self, gradient: torch.Tensor) -> None:
         self.leaf.grad = None
@@ -94,8 +98,8 @@ class TableGradient:
                 return
             earlier = self._summed()
             terms = terms if earlier is None else [earlier, *terms]
-            summed = sum_by_id(terms, self._table.dim, self._table._opened)
-            self._ids = summed.ids
+            summed = sum_by_id(terms, self._table.dim)
+            self._ids, self._plan = summed.ids, summed.plan
             self._set_leaf_grad(torch.from_numpy(summed.values))
         if earlier is not None and not self.optimizers:
             problem = (

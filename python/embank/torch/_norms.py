@@ -28,9 +28,8 @@ def norms_of_means(
     files = [io.BytesIO(message) for message in received]
     own = []
     for table in tables.values():
-        mean = sum_by_id(
-            [_read_share(file, table.dim, 1 / ranks.size) for file in files], table.dim
-        )
+        terms = [_read_share(file, table.dim, 1 / ranks.size) for file in files]
+        mean = sum_by_id(terms, table.dim)
         rows = torch.from_numpy(mean.values)
         own.append(torch.linalg.vector_norm(rows, norm_type).item() if len(rows) else None)
 

@@ -116,7 +116,7 @@ class Optimizer(torch.optim.Optimizer):
         for (gradient, table), summed, rate in zip(self._tables.items(), sums, rates, strict=True):
             if summed is not None:
                 gradient.steps += 1
-                item = (table, summed.ids, summed.values, rate)
+                item = (table, summed.batch, summed.values, rate)
                 by_client.setdefault(table.client, []).append(item)
         for client, items in by_client.items():
             connection = client._connection
@@ -130,7 +130,7 @@ class Optimizer(torch.optim.Optimizer):
         scale = getattr(self, "grad_scale", None)
         if summed is None or scale is None or getattr(self, "found_inf", False):
             return summed
-        return SparseGradient(summed.ids, summed.values * (1 / float(scale)))
+        return summed._replace(values=summed.values * (1 / float(scale)))
 
     def _current_team(self) -> Team | None:
         """The process group may begin or end during the optimizer's life."""

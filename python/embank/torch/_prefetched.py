@@ -6,14 +6,14 @@ from typing import NamedTuple
 import numpy as np
 
 from embank._arrays import Floats, Ids
-from embank._batches import Bags
+from embank._batches import Bags, IdPlan
 from embank._pending import Pending
 
 _MOST_KEPT = 16  # Each holds a batch in memory, and no forward pass may ever claim it.
 
 
 class Prefetch(NamedTuple):
-    batch: Ids | Bags
+    plan: IdPlan
     call: Pending[list[Floats]]
     place: int  # Among the call's results.
     last_step: int  # It is too stale once more steps than this have been sent.
@@ -34,7 +34,7 @@ class Prefetched:
     def take(self, batch: Ids | Bags, steps: int) -> Prefetch | None:
         """The oldest for `batch` that is fresh enough, now that `steps` have been sent."""
         fresh = [prefetch for prefetch in self._waiting if steps <= prefetch.last_step]
-        found = next((prefetch for prefetch in fresh if _same(prefetch.batch, batch)), None)
+        found = next((one for one in fresh if _same(one.plan.batch, batch)), None)
         self._waiting.clear()
         self._waiting.extend(prefetch for prefetch in fresh if prefetch is not found)
         return found

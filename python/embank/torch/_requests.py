@@ -10,7 +10,7 @@ import torch.nn.functional as F
 
 from embank import _native
 from embank._arrays import Floats, Ids, as_floats, as_ids
-from embank._batches import Bags, bag_offsets
+from embank._batches import Bags, IdPlan, bag_offsets
 from embank._errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
 from embank._gradients import SparseGradient
 from embank._specs import TableSpec, about
@@ -25,8 +25,8 @@ class Request:
     Its arrays are its own, so the caller may overwrite the inputs before the backward pass.
     """
 
-    batch: Ids | Bags
-    to_sparse: Callable[[Floats], SparseGradient]  # Takes the gradient of the rows looked up.
+    plan: IdPlan  # Has the IDs or bags to look up.
+    to_sparse: Callable[[Floats, IdPlan], SparseGradient]  # From the gradient of the answer.
     finish: Callable[[torch.Tensor], torch.Tensor] = lambda rows: rows
 
 
@@ -119,13 +119,13 @@ def _bounds(spec: TableSpec, count: int, offsets: Ids, include_last: bool) -> Id
 
 
 def _plain(ids: Ids, padding: int | None) -> Request:
-    def to_sparse(gradients: Floats) -> SparseGradient:
+    def to_sparse(gradients: Floats, plan: IdPlan) -> SparseGradient:
         if padding is None:
-            return SparseGradient(ids, gradients)
+            return SparseGradient(ids, gradients, plan=plan)
         kept = np.flatnonzero(ids != padding)
-        return SparseGradient(ids.reshape(-1)[kept], gradients, kept)
+        return SparseGradient(ids.reshape(-1)[kept], gradients, kept, plan=plan)
 
-    return Request(ids, to_sparse)
+    return Request(IdPlan(ids), to_sparse)
 
 
 def _distinct(
@@ -155,14 +155,11 @@ def _pooled(
         ids, factors = ids[kept], None if factors is None else factors[kept]
         bounds = np.searchsorted(kept, bounds)
 
-    def to_sparse(gradients: Floats) -> SparseGradient:
+    def to_sparse(gradients: Floats, plan: IdPlan) -> SparseGradient:
         sizes = np.diff(bounds)
         bags = np.repeat(np.arange(len(sizes)), sizes)
-        if mode == "sum":
-            return SparseGradient(ids, gradients, bags, factors)
-        return SparseGradient(
-            ids, gradients, bags, (1 / np.maximum(sizes, 1).astype(np.float32))[bags]
-        )
+        scales = factors if mode == "sum" else (1 / np.maximum(sizes, 1).astype(np.float32))[bags]
+        return SparseGradient(ids, gradients, bags, scales, plan)
 
     batch = Bags(ids, bounds, mode, per_sample_weights=factors, include_last_offset=True)
-    return Request(batch, to_sparse)
+    return Request(IdPlan(batch), to_sparse)
