@@ -79,11 +79,16 @@ install_python_packages() {
 
 venv=$root/build/venv
 
-# configure_with_python CMAKE_OPTION...: makes $venv, whose `import embank` finds what build/ builds.
-configure_with_python() {
-  install_python_packages "$venv" "$root/scripts/requirements.txt"
+# configure_for_venv CMAKE_OPTION...: has build/ build the package that `import embank` finds in $venv.
+configure_for_venv() {
   local site
   site=$("$venv/bin/python" -c 'import sysconfig; print(sysconfig.get_path("purelib"))')
   echo "$root/build/python" >"$site/embank.pth"
   configure "$root/build" -DEMBANK_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$venv/bin/python" "$@"
+}
+
+# configure_with_python CMAKE_OPTION...: the same, after making $venv with all of its packages.
+configure_with_python() {
+  install_python_packages "$venv" "$root/scripts/requirements.txt"
+  configure_for_venv "$@"
 }

@@ -8,6 +8,7 @@
 #include <embank/group.h>
 #include <nlohmann/json.hpp>
 
+#include "tests/support/lossy_proxy.h"
 #include "tests/support/scratch_directory.h"
 #include "tests/support/test_cluster.h"
 
@@ -254,14 +255,25 @@ TEST_F(Reshard, OneThatIsInterruptedCanBeRunAgain) {
   const Client client = Connect({.timeout = absl::Seconds(30)});
   const Table table = Must(client.CreateTable({.name = "t", .rows = kRows, .dim = kDim}));
   const Floats before = AllRows(table);
-  const auto has_begun = [&] { return Must(GetClusterStatus({Address(1)})).shards.size() > 2; };
+  // A newcomer joins with its third reply, and gives several more for each of its 8 partitions. So
+  // the sixth is lost in the middle of the work, which stalls there and at each later loss.
+  LossyProxy proxy(shards_[3].port());
+  proxy.Lose(6, LossyProxy::Loss::kSilence);
+  const Words newcomers = {Address(2), proxy.address()};
   {
-    const InterruptScope scope(has_begun);
-    client.AddShards({Address(2), Address(3)}).IgnoreError();
+    const InterruptScope scope([&] { return proxy.lost_replies() > 0; });
+    const absl::Status interrupted = client.AddShards(newcomers).status();
+    EXPECT_ERROR(interrupted, kCancelled, "running it again does the rest");
+    EXPECT_TRUE(MaybeApplied(interrupted));
   }
-  ASSERT_OK(client.AddShards({Address(2), Address(3)}));
+  proxy.Lose(0, LossyProxy::Loss::kSilence);
+  proxy.ResetConnections();
+
+  const int64_t rest = Must(client.AddShards(newcomers));
+  EXPECT_GT(rest, 0);  // Of the 16 moves, each run made some.
+  EXPECT_LT(rest, 16);
   EXPECT_THAT(Partitions(client), ElementsAre(8, 8, 8, 8));
-  EXPECT_EQ(Must(client.AddShards({Address(3)})), 0);
+  EXPECT_EQ(Must(client.AddShards({proxy.address()})), 0);
   EXPECT_EQ(AllRows(table), before);
 }
 

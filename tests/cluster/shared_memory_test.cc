@@ -95,9 +95,8 @@ class SharedMemory : public testing::Test {
   TestCluster cluster_{1};
   Client remote_ = cluster_.Connect({.transport = Transport::kGrpc});
   Table table_ = Must(remote_.CreateTable(Counter("t", 100, 4)));
-  ShardReport report_ =
-      Must(internal::Probe(Must(internal::MakeEndpoints(cluster_.addresses(), wire::NoSecurity())),
-                           absl::Seconds(30))[0]);
+  ShardReport report_ = Must(internal::Probe(
+      Must(internal::MakeEndpoints(cluster_.addresses(), PlainNetwork())), absl::Seconds(30))[0]);
   const std::string name_ = shm::SocketName(report_.instance, cluster_[0].port());
 };
 
@@ -122,6 +121,35 @@ TEST(SharedMemoryFallback, AShardThatItsAddressDoesNotLeadToDirectlyIsCalledOver
 }
 
 TEST_F(SharedMemory, AClientKilledInMidCallLeavesNothingInTheShard) {
+  const pid_t shard = cluster_[0].pid();
+  const auto descriptors = Descriptors(shard);
+  {
+    const Channel channel = Open();
+    const Descriptor outputs = shm::CreateFile(shm::kOutputBytes);
+    ASSERT_TRUE(shm::Send(channel.socket, Prepare(channel, wire::kLookup, 0), outputs));
+    ASSERT_TRUE(Await(channel.socket).has_value());
+    ASSERT_EQ(Buffers(shard), 2);
+
+    // A frozen shard cannot answer, so the client is sure to die with its call open.
+    cluster_[0].Freeze();
+    const shm::Packet update = Prepare(channel, wire::kUpdate, 1);
+    const pid_t client = fork();
+    if (client == 0) {
+      if (shm::Send(channel.socket, update)) raise(SIGKILL);
+      _exit(1);
+    }
+    int status = 0;
+    ASSERT_EQ(waitpid(client, &status, 0), client);
+    ASSERT_TRUE(WIFSIGNALED(status));
+    pollfd answered{channel.socket.get(), POLLIN, 0};
+    ASSERT_EQ(poll(&answered, 1, 0), 0);
+  }
+  cluster_[0].Thaw();
+  EXPECT_TRUE(Eventually([&] { return Buffers(shard) == 0 && Descriptors(shard) <= descriptors; }));
+  EXPECT_THAT(AllRows(table_), Each(1));  // The shard did run the dead client's call.
+}
+
+TEST_F(SharedMemory, ATrainerKilledAtAnyMomentLeavesNothingInTheShard) {
   const pid_t shard = cluster_[0].pid();
   const auto descriptors = Descriptors(shard);
   for (int delay_ms = 0; delay_ms < 30; delay_ms += 7) {
@@ -152,7 +180,7 @@ TEST_F(SharedMemory, AWriteThatIsRepeatedOverGrpcCountsOnce) {
   const Channel channel = Open();
   const shm::Packet packet = Prepare(channel, wire::kUpdate, 1);
   ASSERT_TRUE(shm::Send(channel.socket, packet));
-  wire::Endpoint endpoint(cluster_[0].address(), wire::NoSecurity());
+  wire::Endpoint endpoint(cluster_[0].address(), PlainNetwork());
   wire::Call call{&endpoint, packet.Open(channel.buffer).value_or(wire::Message())};
   wire::CallAll(wire::kUpdate, {&call, 1}, {.timeout = absl::Seconds(30)});
   ASSERT_OK(call.reply);
