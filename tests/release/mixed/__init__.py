@@ -1,0 +1,1 @@
+"""Runs a release's build against today's. scripts/release-check.sh builds both and starts this."""
