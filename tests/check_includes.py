@@ -15,15 +15,73 @@ from fnmatch import fnmatchcase
 from graphlib import CycleError, TopologicalSorter
 from pathlib import Path, PurePosixPath
 
-BASICS = "common/include common/base common/threads common/model common/rows"
+BASICS = "common/include common/threads common/base common/model common/rows"
+CALLS = f"{BASICS} common/wire common/transport"
+CLIENT = f"{CALLS} client/include"
+STORAGE = f"{BASICS} server/kernels server/storage"
+SHARD = f"{STORAGE} server/net server/writes server/groups server/moves server/cluster"
+ROLES = f"{SHARD} server/coordinator server/roles"
 
 # Each folder, and the others that it may include. A public header counts as its `include` folder.
 ARROWS = {
+    "common/include": "",
+    "common/cuda": "",
+    "common/threads": "common/include",
+    "common/base": "common/include common/threads",
+    "common/model": "common/include common/threads common/base",
+    "common/rows": "common/include common/threads common/base",
+    "common/sizing": BASICS,
+    "common/wire": BASICS,
+    "common/transport": f"{BASICS} common/wire",
+    "common/net": CALLS,
+    "io/base": BASICS,
+    "io/checkpoint": f"{BASICS} io/base",
+    "io/vectors": f"{BASICS} io/base",
+    "client/include": "common/include",
+    "client/routing": CLIENT,
+    "client/batch": f"{CLIENT} client/routing",
+    "client/read": f"{CLIENT} client/routing client/batch",
+    "client/write": f"{CLIENT} client/routing client/batch",
+    "client/admin": f"{CLIENT} client/routing common/net",
+    "client/connection": f"{CLIENT} client/routing client/batch client/read client/write "
+    "client/admin",
+    "client/api": f"{CLIENT} client/* common/net",
+    "client/files": f"{CLIENT} client/* common/sizing io/*",
+    "client/cuda": f"{BASICS} client/include client/connection common/cuda",
+    "server/kernels": BASICS,
+    "server/kernels/cpu": f"{BASICS} server/kernels",
+    "server/kernels/cuda": f"{BASICS} server/kernels common/cuda",
+    "server/storage": f"{BASICS} server/kernels common/sizing",
+    "server/net": BASICS,
+    "server/writes": STORAGE,
+    "server/groups": f"{STORAGE} server/writes",
+    "server/moves": f"{STORAGE} server/writes server/groups server/net",
+    "server/cluster": SHARD,
+    "server/coordinator": SHARD,
+    "server/monitoring": SHARD,
+    "server/roles": ROLES,
+    "server/restart": f"{SHARD} common/wire io/base",
+    "server/serving": f"{ROLES} common/sizing io/base io/checkpoint",
+    "server/rpc/handlers": f"{ROLES} common/wire",
+    "server/rpc": f"{ROLES} {CALLS} common/net server/monitoring server/rpc/handlers",
+    "server/rpc/transports": f"{CALLS} common/net server/net server/rpc",
+    "server/process": f"{BASICS} common/net server/*",
+    "cli/flags": f"{BASICS} server/net server/storage server/process",
+    "cli/launcher": f"{BASICS} client/include cli/flags",
+    "cli/commands": f"{BASICS} client/include common/net io/* cli/flags cli/launcher server/net "
+    "server/storage server/process",
+    "cli": f"{BASICS} cli/commands cli/flags",
+    "python/native": f"{BASICS} client/include client/batch",
     "examples/*": "client/include common/include",
 }
 
 # The start of a library's include path, and the only folders that may include it.
-LIBRARIES = {}
+LIBRARIES = {
+    "grpcpp/ grpc/": "common/net server/rpc/transports server/rpc/handlers",
+    "google/protobuf/ embank/v1/": "common/wire client/batch client/read server/rpc/*",
+    "hwy/": "common/rows server/kernels/cpu",
+    "cuda": "*/cuda examples/cuda_trainer",
+}
 
 # A machine that has only nvcc must be able to build these, so they include neither of those.
 FOR_NVCC_ALONE = "common/cuda/* server/kernels/cuda/* server/kernels/device.h"
@@ -124,7 +182,7 @@ def import_faults(root: Path) -> Iterator[str]:
 
 
 def crowded_folders(root: Path) -> Iterator[str]:
-    paths = files_in(root, {*SUFFIXES, ".py", ".pyi"})
+    paths = files_in(root, {*SUFFIXES, ".py"})
     units = {unit_of(path) for path in paths if not PurePosixPath(path).name.startswith("__")}
     for folder, count in sorted(Counter(PurePosixPath(unit).parent for unit in units).items()):
         if count > MOST_UNITS:

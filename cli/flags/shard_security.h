@@ -3,7 +3,7 @@
 
 #include <absl/status/statusor.h>
 
-#include "cli/commands/commands.h"
+#include "cli/flags/serve_flags.h"
 #include "server/net/listener.h"
 #include "server/process/shard_process.h"
 

@@ -16,7 +16,6 @@ from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 
 from polling import eventually
-
 from support import BINARY, DEPLOY, ROOT, run
 
 GATEWAY = "10.78.0.1"

@@ -8,9 +8,8 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 
-from polling import page_at
-
 from containers import Host, volume
+from polling import page_at
 
 MISSING_IMAGE = "embank:missing"  # A pod with this image never starts.
 BEFORE = "2020-01-01T00:00:00Z"  # Any time in the past serves as when a pod became ready.

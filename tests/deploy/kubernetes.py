@@ -8,7 +8,6 @@ import ssl
 import subprocess
 
 from polling import eventually
-
 from support import DEPLOY, TOOLS, attempt, free_port, run, running
 
 CHART = DEPLOY / "helm/embank"

@@ -10,9 +10,9 @@ import string
 import sys
 
 import pytest
-from polling import eventually, page_at
 
 from containers import ENTRYPOINT, USER, Counter, Host, volume
+from polling import eventually, page_at
 from support import BINARY, DEPLOY, TOOLS, assert_example_learned, attempt, run
 
 UNIT = (DEPLOY / "systemd/embank.service").read_text()

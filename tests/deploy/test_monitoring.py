@@ -11,9 +11,9 @@ from contextlib import ExitStack
 
 import numpy as np
 import pytest
-from polling import eventually, page_at
 
 import embank
+from polling import eventually, page_at
 from support import BINARY, DEPLOY, ROOT, TOOLS, attempt, free_port, run, running
 
 DASHBOARD = (DEPLOY / "grafana/dashboard.json").read_text()

@@ -7,10 +7,10 @@ import signal
 from pathlib import Path
 
 import pytest
-from polling import eventually
 
 from containers import USER, Counter, Host, volume
 from kubelet import MISSING_IMAGE, Kubelet
+from polling import eventually
 from support import DEPLOY, assert_example_learned, run
 
 EXAMPLE_JOB = (DEPLOY / "kubernetes/training-job.yaml").read_text()

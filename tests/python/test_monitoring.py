@@ -5,9 +5,9 @@ import struct
 import grpc
 import numpy as np
 import pytest
-from polling import eventually
 
 import embank
+from polling import eventually
 from watched import Watched
 
 SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"  # As HealthCheckResponse encodes them.

@@ -10,9 +10,9 @@ from contextlib import ExitStack
 import grpc
 import numpy as np
 import pytest
-from polling import eventually
 
 import embank
+from polling import eventually
 from watched import Watched
 
 MIB = 1 << 20

@@ -12,10 +12,10 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
-from polling import eventually
 
 import embank
 from conftest import frozen, output_of, python
+from polling import eventually
 
 
 def is_running(pid):

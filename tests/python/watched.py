@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import grpc
+
 from polling import http_get
 
 
