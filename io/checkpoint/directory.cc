@@ -147,8 +147,16 @@ std::string FolderChecksum(const Path& directory) {
   return Checksum({BytesOf(fs::canonical(directory, ignored).filename().native())});
 }
 
+// What a folder holds that could be a checkpoint. At the root of a volume, that leaves out the file
+// system's own folder, which only root may read.
+static absl::StatusOr<std::vector<Path>> ListCandidates(const Path& folder) {
+  EMBANK_ASSIGN_OR_RETURN(std::vector<Path> entries, List(folder));
+  std::erase_if(entries, [](const Path& entry) { return entry.filename() == "lost+found"; });
+  return entries;
+}
+
 absl::Status Prune(const Path& directory, const Manifest& manifest, int64_t keep_last) {
-  EMBANK_ASSIGN_OR_RETURN(const std::vector<Path> siblings, List(FolderOf(directory)));
+  EMBANK_ASSIGN_OR_RETURN(const std::vector<Path> siblings, ListCandidates(FolderOf(directory)));
   std::vector<std::pair<int64_t, Path>> others;
   for (const Path& sibling : siblings) {
     std::error_code ignored;
@@ -171,7 +179,7 @@ absl::Status Prune(const Path& directory, const Manifest& manifest, int64_t keep
 
 absl::StatusOr<std::optional<std::filesystem::path>> LatestCheckpoint(
     const std::filesystem::path& directory) {
-  absl::StatusOr<std::vector<io::Path>> candidates = io::List(directory);
+  absl::StatusOr<std::vector<io::Path>> candidates = io::ListCandidates(directory);
   if (absl::IsNotFound(candidates.status())) return std::nullopt;
   EMBANK_RETURN_IF_ERROR(candidates.status());
   std::sort(candidates->begin(), candidates->end());
@@ -182,7 +190,7 @@ absl::StatusOr<std::optional<std::filesystem::path>> LatestCheckpoint(
     const absl::StatusOr<io::Manifest> manifest = io::ReadManifest(candidate);
     // Passing over one that is unreadable, or of a newer format, would resume from an older one.
     if (absl::IsFailedPrecondition(manifest.status()) &&
-        FileErrorNumber(manifest.status()) != ENOTDIR && candidate.filename() != "lost+found")
+        FileErrorNumber(manifest.status()) != ENOTDIR)
       return manifest.status();
     if (!manifest.ok() || manifest->saved_at_ns < latest_ns ||
         !io::CheckComplete(candidate, *manifest).ok())

@@ -74,9 +74,7 @@ std::optional<absl::Status> TableDirectory::ResultWithoutBuilding(const TableEnt
     return absl::AlreadyExistsError(subject +
                                     " already exists; open it, or set exist_ok or replace");
   }
-  if (existing->spec == table.spec) return absl::OkStatus();
-  return absl::AlreadyExistsError(absl::StrCat(subject, " already exists with ",
-                                               DescribeDifference(existing->spec, table.spec)));
+  return CheckSameSpec(existing->spec, table.spec);
 }
 
 Outcome TableDirectory::BuildPending(Deadline deadline) {
