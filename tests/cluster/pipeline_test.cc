@@ -72,6 +72,20 @@ TEST_F(Overlap, AnUpdateThatMeetsADeadShardSaysThatItMayHaveBeenApplied) {
   EXPECT_TRUE(MaybeApplied(failure));
 }
 
+TEST_F(Overlap, AnUpdateReusesItsLookupsPlanAfterAPrefetchOfOtherIds) {
+  const IdPlan plan;
+  const Table batch = table_.WithPlan(plan);
+  EXPECT_THAT(Rows(batch, {7, 3, 7}), Each(0));
+  ASSERT_OK(Prefetch());
+  ASSERT_OK(pipeline_.Next());
+  ASSERT_OK(batch.Update({7, 3, 7}, {-1, -2, -4}));
+  EXPECT_EQ(plan.reuses(), 1);
+
+  ASSERT_OK(batch.Update({7, 3, 3}, {-8, -16, -32}));  // Other IDs get a new plan.
+  EXPECT_EQ(plan.reuses(), 1);
+  EXPECT_THAT(Rows(table_, {3, 7}), ElementsAre(50, 13));
+}
+
 TEST_F(Overlap, NextGivesItsOwnPrefetchsError) {
   EXPECT_ERROR(pipeline_.Next(), kFailedPrecondition, "Prefetch");
   ASSERT_OK(pipeline_.Prefetch({{table_, {100}}}));
