@@ -136,11 +136,11 @@ class Client:
             dtype: "float32" or "bfloat16", for the stored weights.
             init: How rows start.
             optimizer: What the shards apply to a gradient.
-            seed: For first values and bfloat16's rounding. By default, a hash of the name.
+            seed: For initial values and bfloat16's rounding. By default, a hash of the name.
             exist_ok: If the name is taken by a table with the same settings, opens that.
             replace: If the name is taken, drops that table once the new one is whole.
             grow: Takes memory only for rows that have been written. The others read as their
-                first values.
+                initial values.
             admit_probability: In a table that grows, the share of a row's updates that store it,
                 if it is not stored. The rest are dropped, which keeps rare IDs out.
         """

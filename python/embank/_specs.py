@@ -13,7 +13,7 @@ from embank._errors import InvalidArgumentError, InvalidTypeError
 
 @dataclass(frozen=True)
 class Normal:
-    """First values from a normal distribution."""
+    """Initial values from a normal distribution."""
 
     std: float = 0.01
     mean: float = 0.0
@@ -21,7 +21,7 @@ class Normal:
 
 @dataclass(frozen=True)
 class Uniform:
-    """First values from `low` up to, but not including, `high`."""
+    """Initial values from `low` up to, but not including, `high`."""
 
     low: float = 0.0
     high: float = 1.0
@@ -29,7 +29,7 @@ class Uniform:
 
 @dataclass(frozen=True)
 class Constant:
-    """The same first value everywhere."""
+    """The same initial value everywhere."""
 
     value: float = 0.0
 

@@ -155,7 +155,7 @@ class Table:
     def delete(self, ids: ArrayLike) -> int:
         """Removes rows from a table that grows, and returns how many of them were stored.
 
-        A removed row reads as its first value, and starts again with fresh optimizer state.
+        A removed row reads as its initial value, and starts again with fresh optimizer state.
         """
         self._connection.ready()
         return _native.delete(self._handle(), as_ids(ids, self.spec))

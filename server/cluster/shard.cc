@@ -157,7 +157,7 @@ absl::Status Shard::Adopt(const Catalog& catalog) {
     previous.reset();
     Install(std::move(freed));
     TableSpec spec = catalog.pending->spec;
-    // A restore overwrites every row of a dense table, so random first values would be wasted.
+    // A restore overwrites every row of a dense table, so random initial values would be wasted.
     if (catalog.restoring && !spec.grow) spec.init = Constant{};
     next.builder = std::make_shared<TableBuilder>(spec, layout, *member, memory());
   }

@@ -18,7 +18,7 @@ using InRows = std::span<const std::byte* const>;  // On the host, with no align
 using OutRows = std::span<std::byte* const>;
 
 // What a null record reads as. `keys` has an entry for each record, or none if no record is null.
-struct FirstValues {
+struct InitialValues {
   InitRule rule;
   std::span<const uint64_t> keys = {};
 };
@@ -41,16 +41,16 @@ class Device {
   virtual Memory Allocate(size_t bytes, std::string& refusal) = 0;
 
   // Gives each record its first weights and its first optimizer state.
-  virtual void Initialize(const RecordFormat& format, const FirstValues& first, StateValues state,
-                          Records records) = 0;
+  virtual void Initialize(const RecordFormat& format, const InitialValues& initial,
+                          StateValues state, Records records) = 0;
 
   // Copies each record's weights to its float32 row of `out`. Records may repeat or be null.
-  virtual void Gather(const RecordFormat& format, Records records, const FirstValues& first,
+  virtual void Gather(const RecordFormat& format, Records records, const InitialValues& initial,
                       OutRows out) = 0;
 
   // Adds each record's weights, in order and times its scale unless `scales` is empty, to the row
   // of `out` that `bags` gives. Only the host takes rows that do not start as zeros.
-  virtual void Pool(const RecordFormat& format, Records records, const FirstValues& first,
+  virtual void Pool(const RecordFormat& format, Records records, const InitialValues& initial,
                     std::span<const uint32_t> bags, std::span<const float> scales,
                     std::byte* out) = 0;
 

@@ -86,7 +86,7 @@ absl::StatusOr<Selection> StoredTable::Select(std::span<const int64_t> ids) cons
 }
 
 void StoredTable::Read(const Stripe& stripe, Keys keys,
-                       absl::FunctionRef<void(Records, const FirstValues&)> kernel) const {
+                       absl::FunctionRef<void(Records, const InitialValues&)> kernel) const {
   std::vector<std::byte*> records(keys.ids.size());
   std::vector<uint64_t> row_keys;
   ReaderLock lock(stripe.mutex);
@@ -108,8 +108,8 @@ void StoredTable::Lookup(const Selection& selection, std::byte* out,
       const size_t position = slice.positions[i];
       rows[i] = out + (places.empty() ? position * format_.dim : places[position]) * sizeof(float);
     }
-    Read(stripes_[stripe], slice.keys, [&](Records records, const FirstValues& first) {
-      device_.Gather(format_, records, first, rows);
+    Read(stripes_[stripe], slice.keys, [&](Records records, const InitialValues& initial) {
+      device_.Gather(format_, records, initial, rows);
     });
     return absl::OkStatus();
   };
@@ -121,7 +121,7 @@ void StoredTable::ReadRecords(const Selection& selection, std::byte* out) const 
     std::vector<std::byte*> rows(slice.size());
     for (size_t i = 0; i < rows.size(); ++i)
       rows[i] = out + slice.positions[i] * format_.record_bytes;
-    Read(stripes_[stripe], slice.keys, [&](Records records, const FirstValues& /*first*/) {
+    Read(stripes_[stripe], slice.keys, [&](Records records, const InitialValues& /*initial*/) {
       device_.Read(format_, records, rows);
     });
     return absl::OkStatus();
@@ -143,8 +143,8 @@ void StoredTable::Pool(const Selection& selection, std::span<const uint32_t> bag
     const auto sliced = [&](const auto& items) {
       return items.empty() ? std::span(items) : std::span(items).subspan(slice.begin, slice.size());
     };
-    Read(stripes_[stripe], slice.keys, [&](Records records, const FirstValues& first) {
-      device_.Pool(format_, records, first, sliced(sorted_bags), sliced(sorted_scales), out);
+    Read(stripes_[stripe], slice.keys, [&](Records records, const InitialValues& initial) {
+      device_.Pool(format_, records, initial, sliced(sorted_bags), sliced(sorted_scales), out);
     });
   }
 }

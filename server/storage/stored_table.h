@@ -50,7 +50,7 @@ class StoredTable {
                                                                std::span<const uint32_t> partitions,
                                                                const TableMemory& memory);
 
-  // Gives the slots [begin, end) of a dense partition their first values.
+  // Gives the slots [begin, end) of a dense partition their initial values.
   void Initialize(uint32_t partition, int64_t begin, int64_t end);
 
   const TableSpec& spec() const { return spec_; }
@@ -103,7 +103,7 @@ class StoredTable {
   const RecordFormat& format() const { return format_; }
   void RaiseStep(int64_t step) { RaiseTo(step_, step); }
 
-  // Gives records their first values. `keys` has the RowKey of each.
+  // Gives records their initial values. `keys` has the RowKey of each.
   void InitializeRecords(std::span<const uint64_t> keys, Records records);
   // Copies the whole records of `rows` to `out`, end to end.
   void CopyWholeRecords(const RowList& rows, std::byte* out) const;
@@ -113,7 +113,7 @@ class StoredTable {
 
   // Runs `kernel` on a slice's records, under its stripe's lock.
   void Read(const Stripe& stripe, Keys keys,
-            absl::FunctionRef<void(Records, const FirstValues&)> kernel) const;
+            absl::FunctionRef<void(Records, const InitialValues&)> kernel) const;
 
   const TableSpec spec_;
   const RecordFormat format_;

@@ -112,7 +112,7 @@ class Table {
                           absl::Span<const float> gradients, UpdateOptions options = {}) const;
 
   // The next two remove rows from a growing table, and return how many. A removed row reads as its
-  // first value, and starts again with fresh optimizer state. IDs that are not stored are passed
+  // initial value, and starts again with fresh optimizer state. IDs that are not stored are passed
   // over.
   absl::StatusOr<int64_t> Delete(absl::Span<const int64_t> ids) const;
   // Removes the rows that none of the last `idle_steps` updates has named, and that have not been

@@ -15,7 +15,7 @@ namespace embank {
 // always float32. bfloat16 updates round stochastically, so small steps are not lost.
 enum class DType { kFloat32, kBFloat16 };
 
-// A row's first value depends only on the initializer, the seed, its ID and the column.
+// A row's initial value depends only on the initializer, the seed, its ID and the column.
 struct Normal {
   double std = 0.01;
   double mean = 0;
@@ -85,7 +85,7 @@ struct TableSpec {
   Initializer init = Normal{};
   Optimizer optimizer = Adagrad{};
   std::optional<uint64_t> seed = {};  // By default a hash of the name.
-  // Takes memory only for rows that have been written. The others read as their first values.
+  // Takes memory only for rows that have been written. The others read as their initial values.
   bool grow = false;
   // With `grow`: the share of a row's updates that store it, if it is not stored. The rest are
   // dropped.

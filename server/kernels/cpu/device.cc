@@ -14,9 +14,9 @@ namespace {
 
 // Calls `kernel` on `records`, with each null one replaced by a copy of its first weights.
 template <typename Kernel>
-void WithFirstValues(RecordFormat format, Records records, const FirstValues& first,
-                     Kernel kernel) {
-  if (first.keys.empty()) return kernel(records);
+void WithInitialValues(RecordFormat format, Records records, const InitialValues& initial,
+                       Kernel kernel) {
+  if (initial.keys.empty()) return kernel(records);
   format.record_bytes = format.weight_bytes;
   const size_t count = std::count(records.begin(), records.end(), nullptr);
   const Buffer scratch = AllocateBuffer(count * format.weight_bytes);
@@ -26,9 +26,9 @@ void WithFirstValues(RecordFormat format, Records records, const FirstValues& fi
   for (size_t i = 0; i < all.size(); ++i) {
     if (all[i] != nullptr) continue;
     all[i] = copies.emplace_back(scratch.get() + keys.size() * format.weight_bytes);
-    keys.push_back(first.keys[i]);
+    keys.push_back(initial.keys[i]);
   }
-  cpu::Initialize(format, first.rule, {}, copies, keys);
+  cpu::Initialize(format, initial.rule, {}, copies, keys);
   kernel(all);
 }
 
@@ -45,23 +45,24 @@ class Host final : public Device {
     return nullptr;
   }
 
-  void Initialize(const RecordFormat& format, const FirstValues& first, StateValues state,
+  void Initialize(const RecordFormat& format, const InitialValues& initial, StateValues state,
                   Records records) override {
-    cpu::Initialize(format, first.rule, state, records, first.keys);
+    cpu::Initialize(format, initial.rule, state, records, initial.keys);
   }
 
-  void Gather(const RecordFormat& format, Records records, const FirstValues& first,
+  void Gather(const RecordFormat& format, Records records, const InitialValues& initial,
               OutRows out) override {
-    WithFirstValues(format, records, first, [&](Records all) { cpu::Gather(format, all, out); });
+    WithInitialValues(format, records, initial,
+                      [&](Records all) { cpu::Gather(format, all, out); });
   }
 
-  void Pool(const RecordFormat& format, Records records, const FirstValues& first,
+  void Pool(const RecordFormat& format, Records records, const InitialValues& initial,
             std::span<const uint32_t> bags, std::span<const float> scales,
             std::byte* out) override {
     std::vector<std::byte*> sums(bags.size());
     for (size_t i = 0; i < sums.size(); ++i) sums[i] = out + bags[i] * format.dim * sizeof(float);
-    WithFirstValues(format, records, first,
-                    [&](Records all) { cpu::Accumulate(format, all, scales, sums); });
+    WithInitialValues(format, records, initial,
+                      [&](Records all) { cpu::Accumulate(format, all, scales, sums); });
   }
 
   void Assign(const RecordFormat& format, Records records, InRows values) override {

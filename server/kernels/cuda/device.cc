@@ -112,33 +112,33 @@ class Gpu final : public Device {
     return nullptr;
   }
 
-  void Initialize(const RecordFormat& format, const FirstValues& first, StateValues state,
+  void Initialize(const RecordFormat& format, const InitialValues& initial, StateValues state,
                   Records records) override {
     ForChunks(records.size(), 0, [&](Stage& stage, Chunk chunk) {
-      const cuda::Batch batch = PutBatch(stage, format, chunk.Of(records), chunk.Of(first.keys));
-      return Check(stage.Send()) && Check(cuda::Initialize(batch, first.rule, state));
+      const cuda::Batch batch = PutBatch(stage, format, chunk.Of(records), chunk.Of(initial.keys));
+      return Check(stage.Send()) && Check(cuda::Initialize(batch, initial.rule, state));
     });
   }
 
-  void Gather(const RecordFormat& format, Records records, const FirstValues& first,
+  void Gather(const RecordFormat& format, Records records, const InitialValues& initial,
               OutRows out) override {
     const size_t row_bytes = format.dim * sizeof(float);
     const auto start = [&](Stage& stage, Chunk chunk) {
-      const cuda::Batch batch = PutBatch(stage, format, chunk.Of(records), chunk.Of(first.keys));
+      const cuda::Batch batch = PutBatch(stage, format, chunk.Of(records), chunk.Of(initial.keys));
       if (!Check(stage.Send())) return false;
       auto* const rows = stage.Reserve<float>(chunk.count * format.dim);
-      return Check(cuda::Gather(batch, first.rule, rows)) &&
+      return Check(cuda::Gather(batch, initial.rule, rows)) &&
              Check(stage.Fetch(rows, chunk.count * row_bytes));
     };
     ForChunks(records.size(), row_bytes, start,
               [&](Stage& stage, Chunk chunk) { Unpack(stage, chunk.Of(out), row_bytes); });
   }
 
-  void Pool(const RecordFormat& format, Records records, const FirstValues& first,
+  void Pool(const RecordFormat& format, Records records, const InitialValues& initial,
             std::span<const uint32_t> bags, std::span<const float> scales,
             std::byte* out) override {
     if (records.empty()) return;
-    const SortedBags sorted(records, first.keys, bags, scales);
+    const SortedBags sorted(records, initial.keys, bags, scales);
     const size_t row_bytes = format.dim * sizeof(float);
     std::vector<uint32_t> starts;
     starts.reserve(records.size() + 1);
@@ -158,7 +158,7 @@ class Gpu final : public Device {
               : reinterpret_cast<const float*>(stage.PutRows({&so_far, 1}, row_bytes))};
       if (!Check(stage.Send())) return false;
       auto* const sums = stage.Reserve<float>(on_device.count * format.dim);
-      return Check(cuda::Pool(batch, first.rule, on_device, sums)) &&
+      return Check(cuda::Pool(batch, initial.rule, on_device, sums)) &&
              Check(stage.Fetch(sums, on_device.count * row_bytes));
     };
     const auto finish = [&](Stage& stage, Chunk chunk) {
