@@ -127,7 +127,14 @@ def compile_each(units: list[Unit], scratch: Path) -> bool:
     header, precompiled = scratch / "common.h", scratch / "common.pch"
     header.write_text("".join(f"#include <{name}>\n" for name in sorted(names)))
     clang = [CLANG, "-x", "c++", "-std=c++20", "-w", "-DNDEBUG", "-DSPDLOG_COMPILED_LIB"]
-    precompile = ["-fpch-instantiate-templates", "-x", "c++-header", header, "-o", precompiled]
+    precompile: list[str | Path] = [
+        "-fpch-instantiate-templates",
+        "-x",
+        "c++-header",
+        header,
+        "-o",
+        precompiled,
+    ]
     if output := complaints(*clang, *precompile):
         sys.exit(output)
 
@@ -138,11 +145,10 @@ def compile_each(units: list[Unit], scratch: Path) -> bool:
             for before, flag in zip(["", *flags], flags, strict=False)
             if flag.startswith(("-I", "-isystem", "-D")) or before == "-isystem"
         ]
-        only_parse = ["-fsyntax-only", "-include-pch", precompiled]
+        only_parse: list[str | Path] = ["-fsyntax-only", "-include-pch", precompiled]
         return complaints(*clang, *paths_and_macros, *only_parse, path)
 
-    # The first source of a unit has none before it to lean on.
-    return check_all(check, sorted(flags_of.keys() - {unit.sources[0] for unit in units}))
+    return check_all(check, sorted(flags_of))
 
 
 def main() -> None:

@@ -77,7 +77,7 @@ ARROWS = {
 
 # The start of a library's include path, and the only folders that may include it.
 LIBRARIES = {
-    "grpcpp/ grpc/": "common/net server/rpc/transports server/rpc/handlers",
+    "grpc": "common/net server/rpc/transports server/rpc/handlers",
     "google/protobuf/ embank/v1/": "common/wire client/batch client/read server/rpc/*",
     "hwy/": "common/rows server/kernels/cpu",
     "cuda": "*/cuda examples/cuda_trainer",
@@ -149,6 +149,8 @@ def include_faults(root: Path) -> Iterator[str]:
                 if not may_use_library(path, name):
                     yield f"{place}: {folder} may not include {name}"
                 continue
+            if "/include/embank/" in name:
+                yield f"{place}: a public header is included as <embank/...>"
             other = folder_of(ours)
             if other != folder and not matches(other, rows[0]):
                 yield f"{place}: {folder} may not include {ours}"

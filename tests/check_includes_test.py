@@ -49,6 +49,13 @@ def test_an_include_against_the_arrows_fails(faults, folder, name, header):
     ]
 
 
+def test_a_public_header_by_its_path_in_the_tree_fails(faults):
+    header = "common/include/embank/a.h"
+    assert faults({"examples/one/x.cc": f'#include "{header}"', header: ""}) == [
+        "examples/one/x.cc:1: a public header is included as <embank/...>"
+    ]
+
+
 def test_a_folder_that_the_table_lacks_fails(faults):
     assert faults({"server/new/x.h": ""}) == ["server/new/x.h: server/new has no row in ARROWS"]
 
@@ -57,6 +64,7 @@ def test_a_folder_that_the_table_lacks_fails(faults):
     ("path", "name"),
     [
         ("server/storage/x.cc", "grpcpp/grpcpp.h"),
+        ("server/storage/x.cc", "grpc++/grpc++.h"),
         ("server/cluster/x.cc", "embank/v1/shard.pb.h"),
         ("io/base/x.cc", "google/protobuf/message.h"),
         ("python/native/x.cc", "grpc/grpc.h"),

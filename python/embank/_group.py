@@ -42,7 +42,7 @@ class Group:
         self.world_size = whole_number("world_size", world_size)
         self.reduce = reduce
         self._connection: Connection = client._connection
-        self._joined = self._connection.ready().join_group(
+        self._joined: _native.Group = self._connection.ready().join_group(
             self.name, self.rank, self.world_size, reduce == "mean"
         )
 
