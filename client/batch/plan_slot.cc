@@ -23,9 +23,10 @@ void PlanSlot::Hold(std::shared_ptr<const DistinctIds> plan) {
   held_.swap(plan);
 }
 
-std::shared_ptr<const DistinctIds> PlanSlot::Find(std::span<const int64_t> ids) {
+std::shared_ptr<const DistinctIds> PlanSlot::Find(std::span<const int64_t> ids,
+                                                  std::optional<Destinations> destinations) {
   std::shared_ptr<const DistinctIds> held = Held();
-  if (!held) return nullptr;
+  if (!held || (destinations && !held->HasSharesFor(*destinations))) return nullptr;
   if (!std::ranges::equal(ids, held->ids)) {
     if (!std::ranges::equal(ids, held->deduped.ids)) return nullptr;
     held = std::make_shared<DistinctIds>(EachOnce(*held));
@@ -39,10 +40,9 @@ std::shared_ptr<const DistinctIds> FindOrMakePlan(std::span<const int64_t> ids,
   PlanSlot* const given = handles.given ? &PlanSlot::Of(*handles.given) : nullptr;
   PlanSlot& tables_default = PlanSlot::Of(handles.tables_default);
   if (given != nullptr) {
-    auto found = given->Find(ids);
-    if (found && found->HasSharesFor(destinations)) return found;
+    if (auto found = given->Find(ids, destinations)) return found;
   }
-  if (auto found = tables_default.Find(ids); found && found->HasSharesFor(destinations)) {
+  if (auto found = tables_default.Find(ids, destinations)) {
     if (given != nullptr) given->Hold(found);
     return found;
   }

@@ -19,8 +19,10 @@ class PlanSlot {
  public:
   static PlanSlot& Of(const IdPlan& handle) { return *handle.slot_; }
 
-  // The plan for `ids` if it follows from the one held, and otherwise null.
-  std::shared_ptr<const DistinctIds> Find(std::span<const int64_t> ids);
+  // The plan for `ids` if it follows from the one held, and otherwise null. With `destinations`, it
+  // must also have been shared out among those.
+  std::shared_ptr<const DistinctIds> Find(std::span<const int64_t> ids,
+                                          std::optional<Destinations> destinations = {});
   std::shared_ptr<const DistinctIds> Held() const;
   void Hold(std::shared_ptr<const DistinctIds> plan);
 

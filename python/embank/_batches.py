@@ -1,6 +1,6 @@
 """One table's part in a call, from the user's arguments to the extension's."""
 
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from typing import Any, Literal, TypeAlias
 
 import numpy as np
@@ -130,11 +130,13 @@ def _read(
     """The IDs, the bags, the shape of the rows that go with them, and the plan's handle."""
     plan = None
     if isinstance(batch, IdPlan):
-        batch, plan = batch.batch, batch._handle
+        plan, batch = batch._handle, batch.batch
     if not isinstance(batch, Bags):
         ids = as_ids(batch, spec)
         return ids, None, (*ids.shape, spec.dim), plan
 
+    if isinstance(batch.ids, IdPlan):
+        plan, batch = batch.ids._handle, replace(batch, ids=batch.ids.batch)
     if batch.mode not in ("sum", "mean"):
         problem = f'mode must be "sum" or "mean", not {batch.mode!r}'
         raise InvalidArgumentError(about(spec.name, problem))

@@ -157,3 +157,11 @@ def test_a_torch_step_reuses_the_plan_of_its_prefetch(table, monkeypatch, kind, 
     optimizer.flush()
     assert [reuses(plan) for plan in plans] == [2, 2, 2, 0]  # By the sum and by the update.
     assert table[:][:, 0].tolist() == after_descent(IDS, IDS - 1, IDS - 2)
+
+
+def test_a_plan_stands_for_the_ids_of_bags(client):
+    table = client.create_table("bags", 10, 1, init=embank.Constant(1), optimizer=embank.SGD(1))
+    plan = embank.IdPlan([4, 5, 5])
+    assert table.lookup_bags(plan, [0, 1], "sum").tolist() == [[1], [2]]
+    table.update_bags(plan, [0, 1], [[1], [3]], "sum")
+    assert table[[4, 5]].tolist() == [[0], [-5]]

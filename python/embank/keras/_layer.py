@@ -9,7 +9,6 @@ import tensorflow as tf
 from numpy.typing import NDArray
 
 from embank._arrays import Floats, Ids, as_ids
-from embank._batches import IdPlan
 from embank._client import connect
 from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
 from embank._specs import about
@@ -155,10 +154,8 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         ids = as_ids(
             self._exact(inputs) if "float" in inputs.dtype.name else inputs, self.table.spec
         )
-        plan = IdPlan(ids.copy())
-        if self.trainable:
-            self._outbox.expect(plan)
-        return [plan.batch, self.table.lookup(plan)]
+        ids = ids.copy()
+        return [ids, self.table.lookup(self._outbox.plan_for(ids) if self.trainable else ids)]
 
     def _exact(self, floats: NDArray[Any]) -> Ids:
         """Keras makes inputs floats unless told otherwise, which silently rounds large IDs."""

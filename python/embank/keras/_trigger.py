@@ -14,7 +14,9 @@ from embank._batches import IdPlan
 from embank._gradients import SparseGradient, sum_by_id
 from embank._table import Table
 
-_MOST_PLANS = 8  # Each holds a batch in memory, and no gradient may ever claim it.
+# Each plan holds its batch in memory, and in `predict` no gradient comes to claim it.
+_MOST_PLANS = 4
+_MOST_IDS = 1 << 18  # The client keeps no plan of a larger batch.
 
 _by_table: weakref.WeakValueDictionary[int, "Outbox"] = weakref.WeakValueDictionary()
 
@@ -32,20 +34,21 @@ class Outbox:
 
     def __init__(self) -> None:
         self._lock = threading.Lock()  # Guards the next two.
-        self._plans: collections.deque[IdPlan] = collections.deque(maxlen=_MOST_PLANS)
+        self._plans: collections.deque[tuple[Ids, IdPlan]] = collections.deque(maxlen=_MOST_PLANS)
         self._terms: list[SparseGradient] = []
 
-    def expect(self, plan: IdPlan) -> None:
-        """Keeps a lookup's plan for the gradient of its rows."""
-        with self._lock:
-            self._plans.appendleft(plan)
+    def plan_for(self, ids: Ids) -> IdPlan:
+        """A plan for a lookup of `ids`, which must not change. It is kept for the gradient."""
+        plan = IdPlan(ids)
+        if ids.size <= _MOST_IDS:
+            with self._lock:
+                self._plans.appendleft((ids, plan))
+        return plan
 
     def add(self, ids: Ids, gradients: Floats, dim: int) -> None:
         """Keeps a copy of the gradients, because TensorFlow reuses the arrays' memory."""
         with self._lock:
-            plan = next((one for one in self._plans if np.array_equal(one.batch, ids)), None)
-            if plan is not None:
-                self._plans.remove(plan)
+            plan = next((one for kept, one in self._plans if np.array_equal(kept, ids)), None)
         summed = sum_by_id([SparseGradient(ids, gradients, plan=plan)], dim)
         with self._lock:
             self._terms.append(summed)
@@ -53,6 +56,7 @@ class Outbox:
     def take(self) -> list[SparseGradient]:
         with self._lock:
             terms, self._terms = self._terms, []
+            self._plans.clear()
         return terms
 
 
