@@ -33,6 +33,7 @@ class Restoration {
 
   // Reads every byte, and changes nothing.
   absl::Status Verify() {
+    EMBANK_RETURN_IF_ERROR(CheckHasFeatures(plan_, checkpoint_.manifest()));
     const Layout& layout = plan_.cluster.layout;
     const Partitioner partitioner = layout.partitioner();
     std::vector<std::vector<int64_t>> rows(tables().size(),

@@ -11,6 +11,7 @@
 #include "common/base/random_id.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/model/features.h"
 #include "common/model/outcome.h"
 #include "common/model/spec.h"
 #include "common/sizing/sizing.h"
@@ -140,6 +141,18 @@ absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresse
                      "drop it, or give only the cluster's own shards"));
   }
   return plan;
+}
+
+absl::Status CheckHasFeatures(const RestorePlan& plan, const io::Manifest& manifest) {
+  for (const io::SavedTable& table : manifest.tables) {
+    const Features needed = FeaturesOf(table.spec);
+    for (size_t i = 0; i < plan.shards.size(); ++i) {
+      const std::string& address = plan.cluster.endpoints[i]->address();
+      EMBANK_RETURN_IF_ERROR(
+          AboutTable(table.spec.name, CheckFeatures(address, plan.shards[i].features, needed)));
+    }
+  }
+  return absl::OkStatus();
 }
 
 absl::Status CheckFits(const RestorePlan& plan, const io::Manifest& manifest,

@@ -25,6 +25,9 @@ absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresse
                                         const Cluster& own, const io::Manifest& manifest,
                                         absl::Duration timeout);
 
+// Fails, and names a shard to upgrade, unless every new member can hold every table.
+absl::Status CheckHasFeatures(const RestorePlan& plan, const io::Manifest& manifest);
+
 // `rows` has, for each of the manifest's tables, how many each new member gets.
 absl::Status CheckFits(const RestorePlan& plan, const io::Manifest& manifest,
                        const std::vector<std::vector<int64_t>>& rows);

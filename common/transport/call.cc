@@ -13,6 +13,7 @@
 #include "common/base/text.h"
 #include "common/model/outcome.h"
 #include "common/threads/retry.h"
+#include "common/wire/methods.h"
 
 namespace embank::wire {
 namespace {
@@ -34,10 +35,12 @@ bool IsRefusal(const absl::Status& status) {
          absl::IsUnimplemented(status);
 }
 
-absl::Status ErrorFromShard(const Call& call, const absl::Status& status) {
-  if (!absl::IsUnimplemented(status)) return About(ShardName(call), status);
-  return absl::UnimplementedError(absl::StrCat(ShardName(call), ": ", status.message(),
-                                               "; upgrade it to a release that has this call"));
+// Every release has Describe, so a server that lacks it is no shard at all.
+absl::Status ErrorFromShard(absl::string_view method, const Call& call,
+                            const absl::Status& status) {
+  if (!absl::IsUnimplemented(status) || method == kDescribe) return About(ShardName(call), status);
+  return absl::UnimplementedError(
+      absl::StrCat(ShardName(call), " lacks the call ", method, "; upgrade it"));
 }
 
 // How long an attempt may go unanswered before another joins it: long enough for a slow link, and
@@ -192,7 +195,7 @@ class WaitLoop {
   void Answer(size_t index, absl::StatusOr<Message> reply) {
     Call& call = calls_[index];
     call.refused = call.attempts == 1 && IsRefusal(reply.status());
-    Finish(index, reply.ok() ? std::move(reply) : ErrorFromShard(call, reply.status()));
+    Finish(index, reply.ok() ? std::move(reply) : ErrorFromShard(method_, call, reply.status()));
     if (call.reply.ok() && options_.on_reply) options_.on_reply(index);
     if (options_.ends_all && options_.ends_all(call))
       call_off_at_ = std::min(call_off_at_, After(options_.grace));

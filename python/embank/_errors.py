@@ -86,6 +86,7 @@ _BY_STATUS_CODE: dict[int, type[Error]] = {
     9: FailedPreconditionError,
     10: StaleClientError,
     11: OutOfRangeError,
+    12: FailedPreconditionError,
     14: UnavailableError,
     15: DataLossError,
     16: PermissionDeniedError,

@@ -7,6 +7,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "client/admin/catalog_calls.h"
+#include "client/files/restore_plan.h"
 #include "client/routing/cluster.h"
 #include "client/routing/join.h"
 #include "client/routing/router.h"
@@ -58,6 +59,18 @@ TEST_F(Upgrade, ATableThatNeedsOneIsNotCreated) {
   EXPECT_THAT(std::string(status.message()),
               NamesAShard(" lacks the feature \"dtype:unknown\"; upgrade it"));
   EXPECT_THAT(Must(client_.ListTables()), testing::IsEmpty());
+}
+
+TEST_F(Upgrade, ACheckpointThatNeedsOneIsNotRestored) {
+  io::Manifest manifest;
+  manifest.tables.push_back({.spec = Must(ResolveSpec(Counter("later", 100, 4)))});
+  const internal::RestorePlan plan =
+      Must(internal::PlanRestore(addresses_, *router_.cluster(), manifest, absl::Seconds(30)));
+  EXPECT_OK(internal::CheckHasFeatures(plan, manifest));
+
+  manifest.tables[0].spec.dtype = static_cast<DType>(99);
+  EXPECT_THAT(std::string(internal::CheckHasFeatures(plan, manifest).message()),
+              NamesAShard(" lacks the feature \"dtype:unknown\"; upgrade it"));
 }
 
 TEST_F(Upgrade, ACallThatAShardDoesNotKnowIsRefusedByName) {
