@@ -66,13 +66,13 @@ v1::GroupRequest GroupState::Header() const {
   header.set_rank(options_.rank);
   header.set_world_size(options_.world_size);
   header.set_mean(options_.reduce == Reduce::kMean);
-  header.set_token(token_);
+  header.set_token(join_id_);
   return header;
 }
 
 absl::Status GroupState::Join(Router& router, std::span<TableState* const> tables) {
   if (std::exchange(generation_, router.generation()) != router.generation()) {
-    token_ = RandomId();
+    join_id_ = RandomId();
     rounds_.clear();
   }
   const auto is_known = [&](const TableState* table) {

@@ -46,7 +46,7 @@ class GroupState {
   Mutex mutex_;  // Held for a whole update.
   // The generation in which the next two hold. 0 after a failure.
   uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
-  uint64_t token_ ABSL_GUARDED_BY(mutex_) = 0;
+  uint64_t join_id_ ABSL_GUARDED_BY(mutex_) = 0;
   // The last round that was applied, by table ID.
   absl::flat_hash_map<uint64_t, uint64_t> rounds_ ABSL_GUARDED_BY(mutex_);
   // Whether this update has sent a part that may have had an effect.

@@ -52,7 +52,6 @@ struct Layout {
 
   // The index of the member that holds a partition, or the row with an ID.
   uint32_t OwnerOf(uint32_t partition) const { return placement.OwnerOf(partition); }
-  uint32_t OwnerOfId(int64_t id) const { return OwnerOf(partitioner().Partition(id)); }
   const Member& MemberWith(uint32_t partition) const { return members[OwnerOf(partition)]; }
 
   std::vector<uint32_t> PartitionsOf(uint32_t member) const {

@@ -68,9 +68,6 @@ class Shard {
   // has replaced that or is under way.
   absl::StatusOr<std::shared_ptr<const Holdings>> HoldingsOf(uint64_t generation) const;
 
-  using Snapshot = Holdings;
-  std::shared_ptr<const Holdings> snapshot() const { return holdings(); }
-
   // HoldingsOf, for a call on rows. A thread has one visit at a time.
   absl::StatusOr<Visit> Enter(uint64_t generation, Purpose purpose);
 

@@ -21,7 +21,7 @@ struct GroupRank {
   uint32_t rank = 0;
   uint32_t world_size = 0;
   bool mean = false;
-  uint64_t token = 0;  // Drawn anew each time the rank joins.
+  uint64_t join_id = 0;  // Drawn anew each time the rank joins.
 
   // The group's name in the marks.
   uint64_t writer() const {
@@ -44,7 +44,7 @@ struct GroupPart {
 
     // Rounds sets these two.
     std::vector<uint32_t> open = {};  // The partitions, in order, that still wait for other ranks.
-    uint64_t token = 0;               // Its rank's.
+    uint64_t join_id = 0;             // Its rank's.
   };
 
   GroupRank from;

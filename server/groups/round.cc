@@ -25,18 +25,18 @@ bool RoundMarks::Has(uint64_t writer, uint32_t partition) const {
     return one.id == writer &&
            std::binary_search(one.partitions.begin(), one.partitions.end(), partition);
   };
-  return has(group) || std::any_of(tokens.begin(), tokens.end(), has);
+  return has(group) || std::any_of(join_ids.begin(), join_ids.end(), has);
 }
 
 RoundUpdate::RoundUpdate(RowBatch batch, int64_t step, double lr, RoundMarks marks)
     : RowUpdate(std::move(batch), step, lr), marks_(std::move(marks)) {}
 
-// The tokens come first, so that no partition has the group's mark without them. The group's comes
-// last for the partitions in which no rank has an ID, which the update itself does not mark.
+// The join IDs come first, so that no partition has the group's mark without them. The group's
+// comes last for the partitions in which no rank has an ID, which the update itself does not mark.
 int64_t RoundUpdate::Apply() {
   Stripes& stripes = table().stripes();
-  for (const RoundMarks::Writer& token : marks_.tokens)
-    stripes.MarkWritten(token.partitions, {token.id, marks_.round});
+  for (const RoundMarks::Writer& join_id : marks_.join_ids)
+    stripes.MarkWritten(join_id.partitions, {join_id.id, marks_.round});
   RowUpdate::Apply();
   stripes.MarkWritten(marks_.group.partitions, {marks_.group.id, marks_.round});
   return 0;
@@ -85,8 +85,8 @@ absl::StatusOr<std::unique_ptr<RoundUpdate>> Round::Combine(
     // A repeated call may have brought a partition twice. Only its last copy counts.
     std::vector<const GroupPart::Item*> source(partitioner.partitions());
     for (const GroupPart::Item* item : items) {
-      marks.tokens.push_back({item->token, Intersection(item->open, partitions)});
-      for (uint32_t partition : marks.tokens.back().partitions) source[partition] = item;
+      marks.join_ids.push_back({item->join_id, Intersection(item->open, partitions)});
+      for (uint32_t partition : marks.join_ids.back().partitions) source[partition] = item;
     }
     for (const GroupPart::Item* item : items) {
       step = std::max(step, item->step);

@@ -23,9 +23,9 @@ struct RoundMarks {
 
   uint64_t round = 0;
   Writer group;
-  // Each rank's token is marked too. That tells a repeat of this round from another client's round
-  // of the same number.
-  std::vector<Writer> tokens = {};
+  // Each rank's join ID is marked too. That tells a repeat of this round from another client's
+  // round of the same number.
+  std::vector<Writer> join_ids = {};
 
   bool Has(uint64_t writer, uint32_t partition) const;
 };

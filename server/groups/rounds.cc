@@ -68,20 +68,20 @@ GroupPart* Rounds::Admit(GroupPart part) {
     part.answer(RankWasTaken(part.from));
     return nullptr;
   };
-  Tokens& tokens = tokens_[{part.from.group, part.from.rank}];
-  if (part.from.token == tokens.revoked) return refuse();
+  JoinIds& join_ids = join_ids_[{part.from.group, part.from.rank}];
+  if (part.from.join_id == join_ids.revoked) return refuse();
   const uint64_t writer = part.from.writer();
   for (GroupPart::Item& item : part.items) {
-    item.token = part.from.token;
+    item.join_id = part.from.join_id;
     for (uint32_t partition : part.partitions) {
       if (!IsMarked(item, writer, partition)) {
         item.open.push_back(partition);
-      } else if (!IsMarked(item, item.token, partition)) {
+      } else if (!IsMarked(item, item.join_id, partition)) {
         return refuse();
       }
     }
   }
-  tokens.current = part.from.token;
+  join_ids.current = part.from.join_id;
   if (!timer_.joinable()) timer_ = std::thread([this] { ExpireUntilStopped(); });
   if (part.deadline < next_expiry_) wake_timer_.NotifyAll();
 
@@ -183,9 +183,9 @@ void Rounds::FailRound(const absl::Status& status, const GroupPart& part) {
 
 void Rounds::Join(const GroupRank& rank) {
   MutexLock lock(mutex_);
-  Tokens& tokens = tokens_[{rank.group, rank.rank}];
-  if (rank.token != tokens.current && rank.token != tokens.revoked) {
-    tokens = {rank.token, tokens.current};
+  JoinIds& join_ids = join_ids_[{rank.group, rank.rank}];
+  if (rank.join_id != join_ids.current && rank.join_id != join_ids.revoked) {
+    join_ids = {rank.join_id, join_ids.current};
     Decide(RankWasTaken(rank), [&](const GroupPart& part) {
       return part.from.group == rank.group && part.from.rank == rank.rank;
     });

@@ -38,7 +38,7 @@ class Rounds {
   // answered.
   void Add(GroupPart part, Gate::Pass pass);
 
-  // Shuts out the parts that this rank has sent under another token. It waits for the group's
+  // Shuts out the parts that this rank has sent under another join ID. It waits for the group's
   // rounds that are being committed, so that afterwards the tables say where the group has got to.
   void Join(const GroupRank& rank);
 
@@ -48,7 +48,7 @@ class Rounds {
   void CancelAll(const absl::Status& status);
 
  private:
-  struct Tokens {
+  struct JoinIds {
     uint64_t current = 0;
     uint64_t revoked = 0;
   };
@@ -99,7 +99,7 @@ class Rounds {
   uint64_t commits_ ABSL_GUARDED_BY(mutex_) = 0;
   CondVar commit_ended_;
   // By group and rank.
-  std::map<std::pair<std::string, uint32_t>, Tokens> tokens_ ABSL_GUARDED_BY(mutex_);
+  std::map<std::pair<std::string, uint32_t>, JoinIds> join_ids_ ABSL_GUARDED_BY(mutex_);
 
   Deadline next_expiry_ ABSL_GUARDED_BY(mutex_) = Deadline::max();
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;

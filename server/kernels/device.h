@@ -40,7 +40,7 @@ class Device {
   // `bytes` is above 0. The result is uninitialized, or null with the reason in `refusal`.
   virtual Memory Allocate(size_t bytes, std::string& refusal) = 0;
 
-  // Gives each record its first weights and its first optimizer state.
+  // Gives each record its initial weights and optimizer state.
   virtual void Initialize(const RecordFormat& format, const InitialValues& initial,
                           StateValues state, Records records) = 0;
 

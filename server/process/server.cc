@@ -22,8 +22,8 @@ Server::Server(const ServerOptions& options, Shard& shard, Peers& peers, Metrics
       coordinator_(std::in_place, shard, peers, Coordinator::Options()),
       training_(shard, *coordinator_),
       role_(options.role != nullptr ? *options.role : training_),
-      dispatcher_(std::in_place, Services{shard, *coordinator_, role_, options.role},
-                  Guard(options.guard), metrics, MemoryForCalls(options.memory_limit)) {}
+      dispatcher_(std::in_place, Services{shard, *coordinator_, role_}, Guard(options.guard),
+                  metrics, MemoryForCalls(options.memory_limit)) {}
 
 // Whatever gives work to a part stops before that part does.
 Server::~Server() {

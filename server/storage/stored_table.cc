@@ -18,6 +18,7 @@ StoredTable::StoredTable(const TableSpec& spec, Partitioner partitioner, const T
     : spec_(spec),
       format_(MakeRecordFormat(spec)),
       init_(MakeInitRule(spec.init)),
+      initial_state_(InitialState(spec.optimizer)),
       partitioner_(partitioner),
       device_(memory.device),
       reservation_(memory.budget),
@@ -60,7 +61,7 @@ void StoredTable::Initialize(uint32_t partition, int64_t begin, int64_t end) {
 }
 
 void StoredTable::InitializeRecords(std::span<const uint64_t> keys, Records records) {
-  device_.Initialize(format_, {init_, keys}, InitialState(spec_.optimizer), records);
+  device_.Initialize(format_, {init_, keys}, initial_state_, records);
 }
 
 void StoredTable::SetCounted(uint32_t partition, bool counted) {

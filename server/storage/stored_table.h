@@ -118,6 +118,7 @@ class StoredTable {
   const TableSpec spec_;
   const RecordFormat format_;
   const InitRule init_;
+  const StateValues initial_state_;
   const Partitioner partitioner_;
   Device& device_;
   Reservation reservation_;  // Before the index, so that it is given back after the memory is.

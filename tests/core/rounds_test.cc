@@ -25,7 +25,7 @@ class GroupShard {
     uint64_t round = 1;
     float gradient = -1;
     std::vector<uint32_t> partitions = {0, 1, 2, 3};
-    uint64_t token = 100 + rank;
+    uint64_t join_id = 100 + rank;
     absl::Duration wait = absl::Minutes(5);
   };
 
@@ -34,8 +34,8 @@ class GroupShard {
     std::iota(ids_.begin(), ids_.end(), 0);
   }
 
-  GroupRank Rank(uint32_t rank, uint64_t token) const {
-    return {"g", rank, world_size_, false, token};
+  GroupRank Rank(uint32_t rank, uint64_t join_id) const {
+    return {"g", rank, world_size_, false, join_id};
   }
 
   std::future<absl::Status> Send(const Part& part) {
@@ -49,7 +49,7 @@ class GroupShard {
     }
     const auto answer = std::make_shared<std::promise<absl::Status>>();
     std::future<absl::Status> future = answer->get_future();
-    rounds_.Add({Rank(part.rank, part.token),
+    rounds_.Add({Rank(part.rank, part.join_id),
                  part.partitions,
                  {item},
                  After(part.wait),
@@ -137,7 +137,7 @@ TEST(Rounds, AnotherClientsRoundIsNotTakenForARepeatWhileTheCommitIsHeldBack) {
   HeldWrites held;
   GroupShard shard(1, held.approver());
   std::future<absl::Status> first = shard.Send({0});
-  EXPECT_ERROR(shard.Send({.rank = 0, .token = 7}).get(), kInvalidArgument, "another client");
+  EXPECT_ERROR(shard.Send({.rank = 0, .join_id = 7}).get(), kInvalidArgument, "another client");
   ASSERT_TRUE(held.Release());
   EXPECT_OK(first.get());
 }

@@ -12,7 +12,7 @@
 namespace embank {
 namespace {
 
-// Calls `kernel` on `records`, with each null one replaced by a copy of its first weights.
+// Calls `kernel` on `records`, with each null one replaced by a copy of its initial weights.
 template <typename Kernel>
 void WithInitialValues(RecordFormat format, Records records, const InitialValues& initial,
                        Kernel kernel) {

@@ -11,7 +11,7 @@
 
 namespace embank::cpu {
 
-// Gives each record its first weights and its first optimizer state.
+// Gives each record its initial weights and optimizer state.
 void Initialize(const RecordFormat& format, const InitRule& rule, StateValues state,
                 Records records, std::span<const uint64_t> keys);
 

@@ -67,8 +67,8 @@ AnyInitRule Flatten(const InitRule& rule) {
 }
 
 template <typename A>
-__device__ __forceinline__ typename A::Weights FirstWeights(AnyInitRule rule, uint64_t key,
-                                                            unsigned pack) {
+__device__ __forceinline__ typename A::Weights InitialWeights(AnyInitRule rule, uint64_t key,
+                                                              unsigned pack) {
   typename A::Weights weights;
   for (unsigned i = 0; i < A::kColumns; ++i) {
     weights.at[i] = A::Format::Encode(rule(RandomBits(key, pack * A::kColumns + i)));
@@ -84,7 +84,7 @@ __device__ __forceinline__ typename A::Floats ReadWeights(const Batch& batch, An
   if (record != nullptr) {
     weights = At<typename A::Weights>(record, pack);
   } else {
-    weights = FirstWeights<A>(rule, batch.keys[row], pack);
+    weights = InitialWeights<A>(rule, batch.keys[row], pack);
   }
   typename A::Floats values;
   for (unsigned i = 0; i < A::kColumns; ++i) values.at[i] = A::Format::Decode(weights.at[i]);
@@ -99,7 +99,7 @@ __global__ void InitializeKernel(Shape shape, Batch batch, AnyInitRule rule, Sta
       (batch.format.record_bytes - batch.format.weight_bytes) / sizeof(typename A::Floats);
   ForEachPack(shape, [&](size_t row, unsigned pack) {
     std::byte* const record = batch.records[row];
-    At<typename A::Weights>(record, pack) = FirstWeights<A>(rule, batch.keys[row], pack);
+    At<typename A::Weights>(record, pack) = InitialWeights<A>(rule, batch.keys[row], pack);
     for (size_t i = pack; i < state_packs; i += shape.packs) {
       const float value = i < shape.packs ? state.first : state.second;
       typename A::Floats values;

@@ -25,7 +25,6 @@ struct Services {
   Shard& shard;
   Coordinator& coordinator;
   Role& role;
-  Role* checkpoint = nullptr;
   std::shared_ptr<wire::Arena> reply_memory = {};  // Where the reply should go, if anywhere.
   std::span<std::byte> outputs = {};  // The client's output file, if it has shared one.
 };
