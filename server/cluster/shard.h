@@ -33,6 +33,8 @@ struct ShardOptions {
   Peers* peers = nullptr;                           // Needed to send partitions.
   absl::Duration move_patience = absl::Seconds(3);  // With a receiver that does not answer.
 
+  Committer::Approver approver = {};  // By default, each write is applied at once.
+
   uint64_t instance = 0;    // By default a new one.
   uint64_t checkpoint = 0;  // If it serves one, its fingerprint.
 
@@ -142,7 +144,7 @@ class Shard {
   const uint64_t instance_;
   MemoryBudget budget_;
   mutable Gate gate_;
-  Committer committer_;
+  Committer committer_{options_.approver};
   Rounds rounds_{committer_};
   MoveCounts move_counts_;
   mutable std::once_flag failure_logged_;

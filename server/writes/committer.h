@@ -41,6 +41,9 @@ class Committer {
   // Sees each write before it is applied, and decides when that happens. It calls `proceed` once,
   // now or later and from any thread: with OK to apply the write, or with the error to answer in
   // its place. `write` is valid until then. It must neither wait nor throw.
+  //
+  // A held write keeps its pass, so a move waits for it, and every new call waits for that move. So
+  // `proceed` must come soon, and must not depend on a call to this shard.
   using Approver =
       std::function<void(const Write& write, std::function<void(const absl::Status&)> proceed)>;
 

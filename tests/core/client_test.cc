@@ -2,9 +2,11 @@
 #include <atomic>
 #include <cmath>
 #include <functional>
+#include <future>
 #include <numeric>
 #include <random>
 #include <thread>
+#include <utility>
 #include <vector>
 
 #include <embank/client.h>
@@ -121,6 +123,34 @@ TEST_F(ClientRetries, FollowPartitionsToANewShardWhileWritesRunInTheBackground) 
     }
   });
   EXPECT_THAT(ValuesOf(table), Each(updates.load()));
+}
+
+TEST(HeldWrites, AreAppliedAndAnsweredOnlyWhenTheyAreLetThrough) {
+  using Proceed = std::function<void(const absl::Status&)>;
+  std::promise<Proceed> held;
+  FakeNetwork network(1, [&](const Write& /*write*/, Proceed proceed) {
+    std::exchange(held, {}).set_value(std::move(proceed));
+  });
+  const Table table = Must(network.Connect(1).CreateTable(
+      {.name = "t", .rows = 4, .dim = 1, .init = Constant{0}, .optimizer = SGD{1}}));
+  const std::vector<int64_t> ids = {2};
+  const std::vector<float> gradient = {-1};
+  const auto value = [&] {
+    float row = -1;
+    EXPECT_OK(table.Lookup(ids, {&row, 1}));
+    return row;
+  };
+
+  for (const absl::Status& verdict : {absl::PermissionDeniedError("no"), absl::OkStatus()}) {
+    std::future<Proceed> arrival = held.get_future();
+    const Pending update = table.UpdateAsync(ids, gradient);
+    const Proceed proceed = arrival.get();
+    EXPECT_EQ(value(), 0);
+    EXPECT_FALSE(update.WaitFor(absl::ZeroDuration()));
+    proceed(verdict);
+    EXPECT_EQ(update.Wait().code(), verdict.code());
+  }
+  EXPECT_EQ(value(), 1);
 }
 
 class GroupRetries : public OverAFakeNetwork {

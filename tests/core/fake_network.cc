@@ -45,14 +45,14 @@ class FakeCall final : public IncomingCall {
   }
 
  private:
-  void ReadRequest() override { Dispatch(Request{request_}); }
+  void ReadRequest() override { Dispatch(Request{std::move(request_)}); }
   absl::Status SendReply(const wire::Message& reply) override {
     std::exchange(reply_, {}).set_value(CopyOf(reply));
     return absl::OkStatus();
   }
   void SendError(const absl::Status& error) override { std::exchange(reply_, {}).set_value(error); }
 
-  const wire::Message request_;
+  wire::Message request_;
   std::promise<absl::StatusOr<wire::Message>> reply_;
 };
 
@@ -106,13 +106,16 @@ class FakeShortcutInbox : public FakeInbox {};
 }  // namespace
 
 struct FakeNetwork::Host {
-  explicit Host(wire::SharedNetwork network) : peers(std::move(network)) {}
-
-  RemotePeers peers;
-  Shard shard{{.memory_limit = 1 << 28,
+  Host(wire::SharedNetwork network, const Committer::Approver& approver)
+      : peers(std::move(network)),
+        shard({.memory_limit = 1 << 28,
                .available_memory = [] { return 1 << 30; },
                .wanted_partitions = 32,
-               .peers = &peers}};
+               .peers = &peers,
+               .approver = approver}) {}
+
+  RemotePeers peers;
+  Shard shard;
   Coordinator coordinator{shard, peers, {}};
   Training role{shard, coordinator};
   Metrics metrics{"1"};
@@ -155,9 +158,10 @@ class FakeNetwork::Dialer : public wire::Network {
   FakeNetwork& network_;
 };
 
-FakeNetwork::FakeNetwork(size_t shards) : dialer_(std::make_shared<Dialer>(*this)) {
+FakeNetwork::FakeNetwork(size_t shards, const Committer::Approver& approver)
+    : dialer_(std::make_shared<Dialer>(*this)) {
   spdlog::set_level(spdlog::level::off);
-  for (size_t i = 0; i < shards; ++i) hosts_.push_back(std::make_unique<Host>(dialer_));
+  for (size_t i = 0; i < shards; ++i) hosts_.push_back(std::make_unique<Host>(dialer_, approver));
 }
 
 FakeNetwork::~FakeNetwork() {
@@ -189,10 +193,10 @@ bool FakeNetwork::Send(const wire::Attempt& attempt, size_t shard, bool on_short
   FakeInbox& inbox = on_shortcut ? inboxes.Of<FakeShortcutInbox>() : inboxes.Of<FakeInbox>();
   deliveries_.emplace_back([fate, &dispatcher = hosts_[shard]->dispatcher, call = attempt.call,
                             method = attempt.method, request = CopyOf(attempt.request),
-                            mailbox = inbox.ExpectOne()] {
+                            mailbox = inbox.ExpectOne()]() mutable {
     if (fate == Fate::kRequestLost) return;
     absl::StatusOr<wire::Message> reply = absl::UnavailableError("the test refused the connection");
-    if (fate != Fate::kRefused) reply = FakeCall(dispatcher, request).Run(method);
+    if (fate != Fate::kRefused) reply = FakeCall(dispatcher, std::move(request)).Run(method);
     if (fate == Fate::kBroken) reply = absl::UnavailableError("the test broke the connection");
     if (fate != Fate::kReplyLost) mailbox->Put({call, std::move(reply)});
   });

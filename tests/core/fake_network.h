@@ -35,7 +35,7 @@ class FakeNetwork {
   // It is asked about one attempt at a time.
   using Fates = std::function<Fate(const Sent&)>;
 
-  explicit FakeNetwork(size_t shards);
+  explicit FakeNetwork(size_t shards, const Committer::Approver& approver = {});
   ~FakeNetwork();  // Its clients must be gone.
 
   static std::string AddressOf(size_t shard) { return "shard:" + std::to_string(shard + 1); }

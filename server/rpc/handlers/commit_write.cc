@@ -32,10 +32,10 @@ absl::Status CommitWrite(const Services& services, absl::StatusOr<Write> write,
       return effects.status();
     });
     if (const absl::Status device = shard.CheckDevice(); !device.ok()) return send(device);
-    // Any other code would say that nothing has changed. This one asks for a repeat, which the
-    // marks make safe.
-    if (!status.ok()) return send(absl::UnavailableError(status.message()));
-    send(std::move(message));
+    // RESOURCE_EXHAUSTED would say that nothing has changed. UNAVAILABLE asks for a repeat, which
+    // the marks make safe.
+    if (absl::IsResourceExhausted(status)) return send(absl::UnavailableError(status.message()));
+    send(status.ok() ? Reply(std::move(message)) : status);
   };
   services.shard.committer().Commit(*std::move(write), std::move(answer));
   return absl::OkStatus();
