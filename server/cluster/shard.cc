@@ -10,6 +10,7 @@
 #include "common/base/random_id.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/model/features.h"
 #include "common/rows/simd.h"
 
 namespace embank {
@@ -79,7 +80,8 @@ ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
                      .memory_limit = budget_.limit(),
                      .tables = {},
                      .failure = std::string(CheckDevice().message()),
-                     .checkpoint = options_.checkpoint};
+                     .checkpoint = options_.checkpoint,
+                     .features = ShardFeatures()};
   const Gate::Pass pass = gate_.Enter();  // So that the rows are those of the layout.
   MutexLock lock(mutex_);
   const std::shared_ptr<const Holdings> current = membership_.holdings();
