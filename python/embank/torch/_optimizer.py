@@ -119,12 +119,12 @@ class Optimizer(torch.optim.Optimizer):
                 item = (table, summed.batch, summed.values, rate)
                 by_client.setdefault(table.client, []).append(item)
         for client, items in by_client.items():
-            connection = client._connection
-            sender = connection.ready() if team is None else team.groups[client]._handle()
+            group = None if team is None else team.groups[client]
             if self._background:  # The arrays are ours alone, so they need no copy.
-                connection.pending_write(sender.update_async(as_updates(items, None)))
+                native = client._connection.ready() if group is None else group._handle()
+                client._connection.pending_write(native.update_async(as_updates(items, None)))
             else:
-                sender.update(as_updates(items, None))
+                (group or client).update_many(items)
 
     def _unscaled(self, summed: SparseGradient | None) -> SparseGradient | None:
         scale = getattr(self, "grad_scale", None)
