@@ -157,25 +157,21 @@ std::string ToString(const Optimizer& optimizer) { return ChoiceToString(optimiz
 
 absl::Status CheckSameSpec(const TableSpec& existing, const TableSpec& wanted) {
   if (existing == wanted) return absl::OkStatus();
-  return absl::AlreadyExistsError(absl::StrCat(
-      "table ", Quote(wanted.name), " already exists with ", DescribeDifference(existing, wanted)));
-}
-
-std::string DescribeDifference(const TableSpec& actual, const TableSpec& wanted) {
   std::vector<std::string> differences;
   const auto compare = [&](const char* field, const auto& is, const auto& should_be) {
     if (is != should_be) differences.push_back(absl::StrCat(field, " ", is, ", not ", should_be));
   };
-  compare("rows", RowsToString(actual.rows), RowsToString(wanted.rows));
-  compare("dim", actual.dim, wanted.dim);
-  compare("dtype", ToString(actual.dtype), ToString(wanted.dtype));
-  compare("init", ToString(actual.init), ToString(wanted.init));
-  compare("optimizer", ToString(actual.optimizer), ToString(wanted.optimizer));
-  compare("seed", actual.seed.value_or(0), wanted.seed.value_or(0));
+  compare("rows", RowsToString(existing.rows), RowsToString(wanted.rows));
+  compare("dim", existing.dim, wanted.dim);
+  compare("dtype", ToString(existing.dtype), ToString(wanted.dtype));
+  compare("init", ToString(existing.init), ToString(wanted.init));
+  compare("optimizer", ToString(existing.optimizer), ToString(wanted.optimizer));
+  compare("seed", existing.seed.value_or(0), wanted.seed.value_or(0));
   const auto truth = [](bool value) { return std::string(value ? "true" : "false"); };
-  compare("grow", truth(actual.grow), truth(wanted.grow));
-  compare("admit_probability", Exact(actual.admit_probability), Exact(wanted.admit_probability));
-  return absl::StrJoin(differences, "; ");
+  compare("grow", truth(existing.grow), truth(wanted.grow));
+  compare("admit_probability", Exact(existing.admit_probability), Exact(wanted.admit_probability));
+  return absl::AlreadyExistsError(absl::StrCat(
+      "table ", Quote(wanted.name), " already exists with ", absl::StrJoin(differences, "; ")));
 }
 
 }  // namespace embank

@@ -39,7 +39,4 @@ std::string ToString(const Optimizer& optimizer);
 // For two resolved specs with one name. Fails with ALREADY_EXISTS, and lists where they differ.
 absl::Status CheckSameSpec(const TableSpec& existing, const TableSpec& wanted);
 
-// Lists where two resolved specs differ, as in "dim 64, not 32".
-std::string DescribeDifference(const TableSpec& actual, const TableSpec& wanted);
-
 }  // namespace embank

@@ -31,6 +31,7 @@ using Handler = absl::Status (*)(const Services&, const wire::Message&, LateRepl
 
 // Gives both forms of handler in handlers.h one signature.
 template <auto handler>
+// NOLINTNEXTLINE(performance-unnecessary-value-param): The handlers that wait take it over.
 absl::Status AsHandler(const Services& services, const wire::Message& request, LateReply reply) {
   if constexpr (std::is_same_v<decltype(handler), Handler>) {
     return handler(services, request, std::move(reply));

@@ -182,7 +182,7 @@ class GrpcServer::GrpcCall final : public IncomingCall {
   }
 
   void DropHolds(int count) {
-    if ((holds_ -= count) > 0) return;
+    if (holds_.fetch_sub(count) > count) return;
     End();
     server_.Forget(this);
   }
