@@ -39,4 +39,5 @@ if(EMBANK_INSTALL)
   include(cmake/Install.cmake)
 endif()
 embank_separate_edited_sources("${PROJECT_SOURCE_DIR}")
-embank_optimize_under_sanitizers(embank_common embank_storage word_vectors)
+embank_optimize_under_asan(embank_client embank_common embank_dispatch embank_storage
+                           embank_test_matchers embank_wire word_vectors)

@@ -41,11 +41,11 @@ function(embank_separate_edited_sources directory)
   endforeach()
 endfunction()
 
-# The sanitizers' builds may be unoptimized, which compiles three times as fast. These targets loop
-# over every value, so the tests would lose more than that.
-function(embank_optimize_under_sanitizers)
+# The sanitizers' builds may be unoptimized, which compiles much faster. These targets handle every
+# row, so the whole suite, which AddressSanitizer runs, would lose more time than that saves.
+function(embank_optimize_under_asan)
   foreach(target IN LISTS ARGN)
-    if(EMBANK_SANITIZE AND TARGET ${target})
+    if(EMBANK_SANITIZE MATCHES "address" AND TARGET ${target})
       target_compile_options(${target} PRIVATE -O1)
     endif()
   endforeach()

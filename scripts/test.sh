@@ -56,8 +56,8 @@ declare -A stage_jobs=(
 declare -A stage_packages=(
   [python]=iproute2
   [deploy]="bubblewrap iproute2"
-  [asan]="clang-22 libclang-rt-22-dev"
-  [tsan]="clang-22 libclang-rt-22-dev"
+  [asan]="clang-22 libclang-rt-22-dev llvm-22"
+  [tsan]="clang-22 libclang-rt-22-dev llvm-22"
   [lint]="clang-22 clang-format-14 clang-tidy-22 shellcheck"
 )
 

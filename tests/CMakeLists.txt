@@ -38,7 +38,7 @@ endfunction()
 embank_tests(unit LIBRARIES embank_cli_support embank_client embank_io embank_storage embank_wire rapidcheck)
 
 # The shard and the client in one process, without sockets: what ThreadSanitizer checks.
-embank_tests(core LIBRARIES embank_client embank_cluster embank_rpc embank_wire standin_gpu)
+embank_tests(core LIBRARIES embank_client embank_dispatch embank_wire standin_gpu)
 
 # Real shard processes and real sockets.
 embank_tests(cluster LIBRARIES embank_rpc embank_test_cluster embank_wire nlohmann_json::nlohmann_json)

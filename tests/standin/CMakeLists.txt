@@ -29,6 +29,8 @@ standin_program(cuda_trainer SOURCES examples/cuda_trainer/main.cc examples/cuda
                 LIBRARIES standin_cuda)
 
 add_library(standin_nvml SHARED nvml.cc)
+# Its callers know a GPU only as an opaque pointer, which Clang takes for the wrong type.
+target_compile_options(standin_nvml PRIVATE $<$<CXX_COMPILER_ID:Clang>:-fno-sanitize=function>)
 set_target_properties(standin_nvml PROPERTIES
   OUTPUT_NAME nvidia-ml SOVERSION 1 LIBRARY_OUTPUT_DIRECTORY "${CMAKE_CURRENT_BINARY_DIR}/nvml")
 
