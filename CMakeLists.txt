@@ -40,4 +40,4 @@ if(EMBANK_INSTALL)
 endif()
 embank_separate_edited_sources("${PROJECT_SOURCE_DIR}")
 embank_optimize_under_asan(embank_client embank_common embank_dispatch embank_storage
-                           embank_test_matchers embank_wire word_vectors)
+                           embank_wire word_vectors)

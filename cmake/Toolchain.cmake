@@ -37,6 +37,9 @@ if(EMBANK_SANITIZE)
   add_compile_options(-fsanitize=${EMBANK_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${EMBANK_SANITIZE})
-  # The checks keep the `omp simd` loops from vectorizing, which Clang would report.
-  add_compile_options($<$<CXX_COMPILER_ID:Clang>:-Wno-pass-failed>)
+  if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
+    # The checks keep the `omp simd` loops from vectorizing, which Clang would report. They also make
+    # functions as small as vector::size look too large to inline.
+    add_compile_options(-Wno-pass-failed -Wno-deprecated-declarations -mllvm=-inline-threshold=500)
+  endif()
 endif()

@@ -106,16 +106,16 @@ job_pip_install() { tests/package/check_python.sh "$venv/bin/python"; }
 job_deploy_tools() { scripts/deploy-tools.sh; }
 job_deploy() { "$venv/bin/python" -m pytest --quiet --durations=5 tests/deploy; }
 
-# configure_sanitized DIRECTORY SANITIZERS: Clang instruments the code in half the time that GCC
-# takes. It must be told to name symbols as GCC 12 did when it built Debian's libraries.
+# configure_sanitized DIRECTORY SANITIZERS [FLAG]: Clang instruments the code in half the time that
+# GCC takes. It must be told to name symbols as GCC 12 did when it built Debian's libraries.
 configure_sanitized() {
   CC=clang-22 CXX=clang++-22 configure "$1" "-DEMBANK_SANITIZE=$2" -DEMBANK_CUDA=OFF \
-    -DCMAKE_BUILD_TYPE=Release -DCMAKE_CXX_FLAGS=-fclang-abi-compat=17 \
+    -DCMAKE_BUILD_TYPE=Release "-DCMAKE_CXX_FLAGS=-fclang-abi-compat=17 ${3:-}" \
     "-DCMAKE_CXX_FLAGS_RELEASE=-O0 -g1 -DNDEBUG -D_GLIBCXX_ASSERTIONS"
 }
 
 job_asan_build() {
-  configure_sanitized build/asan address,undefined
+  configure_sanitized build/asan address,undefined -fsanitize-address-use-after-return=never
   build build/asan
 }
 

@@ -18,17 +18,14 @@ TEST(Model, MatchesWithTheSameBitsOnAnyNumberOfShards) {
   }
 }
 
-TEST(Model, MatchesWithTheSameBitsOnEitherTransport) {
-  for (const bool pool_on_shards : {false, true}) {
-    EXPECT_TRUE(
-        SameBits(History(2, {}, pool_on_shards, Transport::kGrpc), History(2, {}, pool_on_shards)));
-  }
-}
-
-TEST(Model, MatchesWithTheSameBitsOnEverySimdTarget) {
+TEST(Model, MatchesWithTheSameBitsOnEitherTransportAndEverySimdTarget) {
   const std::array best = {History(2, {}, false), History(2, {}, true)};
+  for (const bool pool_on_shards : {false, true})
+    EXPECT_TRUE(SameBits(History(2, {}, pool_on_shards, Transport::kGrpc), best[pool_on_shards]));
+
   const Words targets = SimdTargets();
-  for (const std::string& target : targets) {
+  ASSERT_EQ(ActiveSimdTarget(), targets.front());
+  for (const std::string& target : Words(targets.begin() + 1, targets.end())) {
     ASSERT_OK(UseSimdTarget(target));
     ASSERT_EQ(ActiveSimdTarget(), target);
     for (const bool pool_on_shards : {false, true}) {

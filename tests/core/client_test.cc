@@ -143,7 +143,7 @@ TEST(HeldWrites, AreAppliedAndAnsweredOnlyWhenTheyAreLetThrough) {
 
   for (const absl::Status& verdict : {absl::PermissionDeniedError("no"), absl::OkStatus()}) {
     std::future<Proceed> arrival = held.get_future();
-    const Pending update = table.UpdateAsync(ids, gradient);
+    Pending update = table.UpdateAsync(ids, gradient);
     const Proceed proceed = arrival.get();
     EXPECT_EQ(value(), 0);
     EXPECT_FALSE(update.WaitFor(absl::ZeroDuration()));
