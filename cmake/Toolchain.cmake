@@ -40,6 +40,7 @@ if(EMBANK_SANITIZE)
   if(CMAKE_CXX_COMPILER_ID STREQUAL "Clang")
     # The checks keep the `omp simd` loops from vectorizing, which Clang would report. They also make
     # functions as small as vector::size look too large to inline.
-    add_compile_options(-Wno-pass-failed -Wno-deprecated-declarations -mllvm=-inline-threshold=500)
+    add_compile_options(-Wno-pass-failed -Wno-deprecated-declarations
+                        "SHELL:-mllvm -inline-threshold=500")
   endif()
 endif()
