@@ -2,7 +2,8 @@
 """Checks the C++ sources with Clang, using the flags of a build that has its generated headers.
 
 tidy     runs clang-tidy, and with it the thread-safety analysis
-compile  compiles each source on its own, since in a unity build it can lean on another's includes
+compile  parses each source on its own, since in a unity build it can lean on another's includes;
+         it takes those of tests/ only if they are named
 """
 
 import argparse
@@ -123,7 +124,8 @@ def compile_each(units: list[Unit], scratch: Path) -> bool:
         for name in re.findall(r"^#include <([a-z_]+|absl/.*|spdlog/.*)>", path.read_text(), re.M)
     )
     names = [name for name, uses in popular.items() if uses > 1]
-    names += ["gmock/gmock.h", "google/protobuf/message.h", "nlohmann/json.hpp"]
+    names += ["google/protobuf/generated_message_reflection.h", "google/protobuf/message.h"]
+    names += ["grpcpp/grpcpp.h", "nlohmann/json.hpp"]
     header, precompiled = scratch / "common.h", scratch / "common.pch"
     header.write_text("".join(f"#include <{name}>\n" for name in sorted(names)))
     clang = [CLANG, "-x", "c++", "-std=c++20", "-w", "-DNDEBUG", "-DSPDLOG_COMPILED_LIB"]
@@ -161,7 +163,10 @@ def main() -> None:
     options = parser.parse_args()
 
     build = options.build.resolve()
-    units = read_units(build, {path.resolve() for path in options.sources} or project_sources())
+    sources = project_sources()
+    if options.check == "compile":
+        sources = {path for path in sources if not path.is_relative_to(ROOT / "tests")}
+    units = read_units(build, {path.resolve() for path in options.sources} or sources)
     scratch = build / "check_sources" / options.check
     shutil.rmtree(scratch, ignore_errors=True)
     scratch.mkdir(parents=True)

@@ -11,11 +11,14 @@ add_compile_options(-O0)  # Test code takes longer to optimize than to run.
 embank_library(embank_test_matchers support/matchers.cc)
 target_link_libraries(embank_test_matchers PUBLIC embank_common GTest::gmock)
 
-embank_library(embank_test_cluster
-  support/lossy_proxy.cc support/random_run.cc support/reference_table.cc support/test_cluster.cc)
+# The reference model loops over every row, and the sanitizers are there for the product's code.
+embank_library(embank_test_model support/random_run.cc support/reference_table.cc)
+target_link_libraries(embank_test_model PUBLIC embank_test_cluster)
+target_compile_options(embank_test_model PRIVATE -O1 -fno-sanitize=all)
+
+embank_library(embank_test_cluster support/lossy_proxy.cc support/test_cluster.cc)
 target_link_libraries(embank_test_cluster
   PUBLIC embank_cli_support embank_client embank_test_matchers)
-target_compile_options(embank_test_cluster PRIVATE -O1)  # The reference model loops over every row.
 
 # The test program `name`_tests, whose tests get the label `name`.
 function(embank_tests name)
@@ -41,7 +44,7 @@ embank_tests(unit LIBRARIES embank_cli_support embank_client embank_io embank_st
 embank_tests(core LIBRARIES embank_client embank_dispatch embank_wire standin_gpu)
 
 # Real shard processes and real sockets.
-embank_tests(cluster LIBRARIES embank_rpc embank_test_cluster embank_wire nlohmann_json::nlohmann_json)
+embank_tests(cluster LIBRARIES embank_rpc embank_test_model embank_wire nlohmann_json::nlohmann_json)
 target_compile_definitions(cluster_tests
   PRIVATE EMBANK_GOLDEN="${CMAKE_CURRENT_SOURCE_DIR}/golden/golden.json"
           EMBANK_MAKE_SECRETS="${PROJECT_SOURCE_DIR}/deploy/make-secrets.sh"
@@ -60,13 +63,13 @@ add_subdirectory(chaos)
 # GPU shards and trainers, through the stand-in and for real. Without a GPU the real ones are skipped.
 set(gpu_sources device_rows_test.cc shards_test.cc)
 embank_tests(standin FOLDER gpu SOURCES ${gpu_sources}
-             LIBRARIES embank_test_cluster standin_cuda nlohmann_json::nlohmann_json)
+             LIBRARIES embank_test_model standin_cuda nlohmann_json::nlohmann_json)
 target_compile_definitions(standin_tests PRIVATE EMBANK_STANDIN)
 add_dependencies(standin_tests embank_cli embank_standin cuda_trainer_standin)
 add_test(NAME StandInGpu.SelfTest COMMAND gpu_self_test_standin)
 if(TARGET cuda_trainer)
   embank_tests(gpu SOURCES ${gpu_sources}
-               LIBRARIES embank_test_cluster embank::cuda CUDA::cudart_static nlohmann_json::nlohmann_json)
+               LIBRARIES embank_test_model embank::cuda CUDA::cudart_static nlohmann_json::nlohmann_json)
   add_dependencies(gpu_tests embank_cli cuda_trainer)
   add_executable(gpu_self_test gpu/self_test.cc)
   target_include_directories(gpu_self_test PRIVATE "${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/common/include")

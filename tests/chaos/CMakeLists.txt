@@ -1,6 +1,6 @@
 add_executable(chaos chaos.cc ledger.cc)
 target_include_directories(chaos PRIVATE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(chaos PRIVATE embank_test_cluster)
+target_link_libraries(chaos PRIVATE embank_test_model)
 set_source_files_properties(ledger.cc PROPERTIES COMPILE_OPTIONS -O1)  # It loops over every row.
 
 # The shard's own code, linked so that it never finds a writer's marks.

@@ -14,7 +14,8 @@ if [[ $1 == installed ]]; then
   options=("-DCMAKE_PREFIX_PATH=$scratch/moved prefix")
   embank="$scratch/moved prefix/bin/embank"
 else
-  options=("-DEMBANK_SOURCE=$here/../.." -DEMBANK_BUILD_CLI=OFF -DEMBANK_CUDA=OFF -DCMAKE_BUILD_TYPE=Debug)
+  options=("-DEMBANK_SOURCE=$here/../.." -DEMBANK_BUILD_CLI=OFF -DEMBANK_CUDA=OFF -DCMAKE_BUILD_TYPE=Debug
+    -DCMAKE_CXX_FLAGS_DEBUG=-g0)
   embank="$build/bin/embank"
 fi
 cmake -S "$scratch/my project" -B "$scratch/build" -G Ninja "${options[@]}"

@@ -32,6 +32,8 @@ try() {
 }
 
 try "git+file://${source// /%20}"
+# pip puts nanobind at a new path each time, which ccache would take for other code.
+SKBUILD_CMAKE_DEFINE+=";nanobind_DIR=$("$frameworks" -m nanobind --cmake_dir)"
 try "$source"
 wheel=$(PYTHON=$frameworks "$source/scripts/wheel.sh" "$scratch/dist")
 try "$wheel" --self-contained

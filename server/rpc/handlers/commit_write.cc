@@ -35,7 +35,8 @@ absl::Status CommitWrite(const Services& services, absl::StatusOr<Write> write,
     // RESOURCE_EXHAUSTED would say that nothing has changed. UNAVAILABLE asks for a repeat, which
     // the marks make safe.
     if (absl::IsResourceExhausted(status)) return send(absl::UnavailableError(status.message()));
-    send(status.ok() ? Reply(std::move(message)) : status);
+    if (!status.ok()) return send(status);
+    send(std::move(message));
   };
   services.shard.committer().Commit(*std::move(write), std::move(answer));
   return absl::OkStatus();
