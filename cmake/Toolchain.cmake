@@ -28,6 +28,8 @@ add_compile_options(-fno-fast-math -ffp-contract=off -fopenmp-simd -fno-math-err
                     -fno-trapping-math -fno-semantic-interposition -Wall -Wextra)
 # In a unity build GCC takes each source for a header, and warns about its private types.
 add_compile_options($<$<CXX_COMPILER_ID:GNU>:-Wno-subobject-linkage>)
+# For the kernels, whose short loops otherwise run faster or slower by where the linker puts them.
+set(EMBANK_ALIGNED_LOOPS -falign-functions=64 -falign-loops=32)
 # A parent project that chose no build type still gets a fast client.
 add_compile_options($<$<CONFIG:>:-O3>)
 if(EMBANK_WERROR)

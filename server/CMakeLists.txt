@@ -8,6 +8,7 @@ target_link_libraries(embank_storage PUBLIC embank_common PRIVATE hwy::hwy)
 # second when it links.
 set_source_files_properties(kernels/cpu/kernels.cc storage/marks.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+set_source_files_properties(kernels/cpu/kernels.cc PROPERTIES COMPILE_OPTIONS "${EMBANK_ALIGNED_LOOPS}")
 
 embank_library(embank_cluster FOLDERS cluster coordinator groups moves roles writes)
 target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)

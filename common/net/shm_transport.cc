@@ -8,6 +8,8 @@
 #include <utility>
 #include <vector>
 
+#include <absl/container/inlined_vector.h>
+
 #include "common/net/shm_handshake.h"
 #include "common/net/shm_protocol.h"
 #include "common/threads/deadline.h"
@@ -85,13 +87,13 @@ class ShmInbox : public Inbox {
     ShmChannel* channel;
   };
 
-  std::vector<pollfd>::iterator FirstReady() {
+  pollfd* FirstReady() {
     return std::find_if(sockets_.begin(), sockets_.end(),
                         [](const pollfd& socket) { return socket.revents != 0; });
   }
 
-  std::vector<Awaited> awaited_;
-  std::vector<pollfd> sockets_;  // One for each of those.
+  absl::InlinedVector<Awaited, 8> awaited_;
+  absl::InlinedVector<pollfd, 8> sockets_;  // One for each of those.
 };
 
 bool ShmChannel::Send(const Attempt& attempt, Inboxes& inboxes) {

@@ -5,8 +5,8 @@
 #include <string>
 #include <thread>
 #include <utility>
-#include <vector>
 
+#include <absl/container/inlined_vector.h>
 #include <absl/strings/str_cat.h>
 #include <embank/interrupt.h>
 
@@ -86,8 +86,8 @@ class WaitLoop {
     // The rest is about the general transport.
     std::shared_ptr<Channel> channel;
     int unanswered = 0;
-    Retry retry{kAfterAFailedConnection, kLongestWait};
-    std::string failure;  // Why a connection last failed.
+    std::optional<Retry> retry;  // From the first failed connection.
+    std::string failure;         // Why a connection last failed.
     Deadline failed_at = {};
   };
 
@@ -188,7 +188,8 @@ class WaitLoop {
     State& state = states_[index];
     state.failure = std::move(reason);
     state.failed_at = Clock::now();
-    state.due = state.retry.ScheduleNext();
+    if (!state.retry) state.retry.emplace(kAfterAFailedConnection, kLongestWait);
+    state.due = state.retry->ScheduleNext();
     if (options_.repeat == Repeat::kNever) GiveUp(index);
   }
 
@@ -249,7 +250,7 @@ class WaitLoop {
   const Deadline deadline_;
   Deadline call_off_at_ = Deadline::max();
   Deadline next_outdated_check_ = {};
-  std::vector<State> states_;  // One for each call.
+  absl::InlinedVector<State, 4> states_;  // One for each call.
   size_t unfinished_;
   Inboxes inboxes_;
 };

@@ -88,7 +88,7 @@ absl::StatusOr<Selection> StoredTable::Select(std::span<const int64_t> ids) cons
 
 void StoredTable::Read(const Stripe& stripe, Keys keys,
                        absl::FunctionRef<void(Records, const InitialValues&)> kernel) const {
-  std::vector<std::byte*> records(keys.ids.size());
+  PerRow<std::byte*> records(keys.ids.size());
   std::vector<uint64_t> row_keys;
   ReaderLock lock(stripe.mutex);
   if (index_->Find(keys, records) > 0) {
@@ -104,7 +104,7 @@ void StoredTable::Lookup(const Selection& selection, std::byte* out,
                          std::span<const uint32_t> places) const {
   traffic_.rows_read += std::ssize(selection);
   const auto look_up = [&](size_t stripe, const Selection::Slice& slice) {
-    std::vector<std::byte*> rows(slice.size());
+    PerRow<std::byte*> rows(slice.size());
     for (size_t i = 0; i < rows.size(); ++i) {
       const size_t position = slice.positions[i];
       rows[i] = out + (places.empty() ? position * format_.dim : places[position]) * sizeof(float);
@@ -119,7 +119,7 @@ void StoredTable::Lookup(const Selection& selection, std::byte* out,
 
 void StoredTable::ReadRecords(const Selection& selection, std::byte* out) const {
   const auto read = [&](size_t stripe, const Selection::Slice& slice) {
-    std::vector<std::byte*> rows(slice.size());
+    PerRow<std::byte*> rows(slice.size());
     for (size_t i = 0; i < rows.size(); ++i)
       rows[i] = out + slice.positions[i] * format_.record_bytes;
     Read(stripes_[stripe], slice.keys, [&](Records records, const InitialValues& /*initial*/) {

@@ -8,6 +8,7 @@
 
 #include <absl/base/thread_annotations.h>
 #include <absl/container/flat_hash_set.h>
+#include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
@@ -18,6 +19,10 @@
 #include "server/storage/selection.h"
 
 namespace embank {
+
+// Something for each row of one stripe. For a small batch it allocates nothing.
+template <typename T>
+using PerRow = absl::InlinedVector<T, 32>;
 
 // The IDs that have been written or removed in one partition, while somebody watches it.
 struct WrittenIds {

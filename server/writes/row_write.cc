@@ -39,8 +39,8 @@ RowWrite::StripeRows RowWrite::Unseen(const Stripe& stripe, const Selection::Sli
                                       InRows rows) const {
   StripeRows unseen{{slice.keys.ids.begin(), slice.keys.ids.end()},
                     {slice.keys.partitions.begin(), slice.keys.partitions.end()},
-                    std::vector<const std::byte*>(slice.size()),
-                    std::vector<std::byte*>(slice.size())};
+                    PerRow<const std::byte*>(slice.size()),
+                    PerRow<std::byte*>(slice.size())};
   for (size_t i = 0; !rows.empty() && i < slice.size(); ++i)
     unseen.rows[i] = rows[slice.positions[i]];
   const WriterMarks* marks = stripe.marks.Find(id_.writer);

@@ -43,10 +43,10 @@ class RowWrite : public Change {
  protected:
   // The rows of one stripe that are to be written.
   struct StripeRows {
-    std::vector<int64_t> ids;
-    std::vector<uint32_t> partitions;
-    std::vector<const std::byte*> rows;
-    std::vector<std::byte*> records;
+    PerRow<int64_t> ids;
+    PerRow<uint32_t> partitions;
+    PerRow<const std::byte*> rows;
+    PerRow<std::byte*> records;
 
     Keys keys() const { return {ids, partitions}; }
     void KeepIf(absl::FunctionRef<bool(size_t)> keep);
