@@ -22,9 +22,13 @@ class RowPrefetcher {
     __builtin_prefetch(row + bytes_ - 1);  // An unaligned row ends on one more line.
   }
 
-  // Prefetches for iteration `i` of a loop over the pointers in `rows`.
+  // Prefetches for iteration `i` of a loop over the pointers in `rows`. The first iteration also
+  // fetches the rows within the distance, which for a small batch may be all of them.
   template <typename Rows>
   [[gnu::always_inline]] void Ahead(const Rows& rows, size_t i) const {
+    if (i == 0) {
+      for (size_t near = 0; near < std::min(distance_, rows.size()); ++near) Fetch(rows[near]);
+    }
     if (i + distance_ < rows.size()) Fetch(rows[i + distance_]);
   }
 
