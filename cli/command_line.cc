@@ -78,6 +78,12 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
       ->add_option("--advertise", flags.advertise,
                    "Where others reach this shard (default: where its first client did)")
       ->type_name("HOST:PORT");
+  serve
+      ->add_option("--forget-writers-after", flags.forget_writers_after,
+                   "Free what is kept of a client that has not written for this long")
+      ->type_name("SECONDS")
+      ->check(CLI::Range(1, 1'000'000'000))
+      ->capture_default_str();
   serve->add_flag("--insecure", flags.insecure,
                   "Allow listening beyond loopback without TLS and a token");
   AddShardFlags(*serve, flags.shard, "Where rows are held: cpu or cuda:N");
@@ -284,7 +290,7 @@ CLI::App* AddBench(CLI::App& app, BenchFlags& flags) {
       ->type_name("MS")
       ->check(CLI::Range(0.0, 60'000.0).description(""));
   bench->add_option("--transport", flags.transport, "auto takes shared memory where it can")
-      ->check(CLI::IsMember({"auto", "grpc"}))
+      ->check(CLI::IsMember({"auto", "tcp", "grpc"}))
       ->capture_default_str();
   bench->add_flag("--json", flags.json, "Print a line of JSON for each figure");
   bench->callback([bench, &flags] {

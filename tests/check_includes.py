@@ -41,7 +41,7 @@ ARROWS = {
     "client/routing": CLIENT,
     "client/batch": f"{CLIENT} client/routing",
     "client/read": f"{CLIENT} client/routing client/batch",
-    "client/write": f"{CLIENT} client/routing client/batch",
+    "client/write": f"{CLIENT} client/routing client/batch client/admin",
     "client/admin": f"{CLIENT} client/routing common/net",
     "client/connection": f"{CLIENT} client/routing client/batch client/read client/write "
     "client/admin",
@@ -53,7 +53,7 @@ ARROWS = {
     "server/kernels/cuda": f"{BASICS} server/kernels common/cuda",
     "server/storage": f"{BASICS} server/kernels common/sizing",
     "server/net": BASICS,
-    "server/writes": STORAGE,
+    "server/writes": f"{STORAGE} server/kernels/cpu",
     "server/groups": f"{STORAGE} server/writes",
     "server/moves": f"{STORAGE} server/writes server/groups server/net",
     "server/cluster": SHARD,

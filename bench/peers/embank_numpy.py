@@ -25,7 +25,7 @@ def main() -> None:
     args = workload.parse_args(__doc__)
     with embank.LocalCluster(shards=args.shards) as cluster:
         create_table(embank.connect(cluster.addresses), args.rows, args.dim)
-        for transport in ("auto", "grpc"):
+        for transport in ("auto", "tcp", "grpc"):
             client = embank.connect(cluster.addresses, transport=transport)
             table = client.table("table")
             (way,) = set(client.transports)

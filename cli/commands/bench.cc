@@ -4,6 +4,7 @@
 #include <csignal>
 #include <ctime>
 #include <iostream>
+#include <map>
 #include <optional>
 #include <random>
 
@@ -175,7 +176,9 @@ absl::StatusOr<int> Bench(const BenchFlags& flags) {
     EMBANK_ASSIGN_OR_RETURN(LocalShards started, LocalShards::Start(flags.shards, {}));
     addresses = shards.emplace(std::move(started)).addresses();
   }
-  const Transport transport = flags.transport == "grpc" ? Transport::kGrpc : Transport::kAuto;
+  const std::map<std::string, Transport> transports = {
+      {"auto", Transport::kAuto}, {"tcp", Transport::kTcp}, {"grpc", Transport::kGrpc}};
+  const Transport transport = transports.at(flags.transport);
   EMBANK_ASSIGN_OR_RETURN(const Client client,
                           Client::Connect(addresses, {.transport = transport,
                                                       .credentials = shards ? shards->credentials()

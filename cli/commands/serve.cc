@@ -67,6 +67,7 @@ absl::StatusOr<ShardProcessOptions> ReadServeFlags(const ServeFlags& flags) {
   options.advertised_address = flags.advertise;
   options.open_storage = [shard = flags.shard] { return OpenStorage(shard); };
   options.wanted_partitions = static_cast<uint32_t>(flags.shard.partitions);
+  options.mark_lifetime = absl::Seconds(flags.forget_writers_after);
   options.data_directory = flags.data_dir;
   options.checkpoint = flags.shard.checkpoint;
   options.cluster = SplitAddresses(flags.cluster);

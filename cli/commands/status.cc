@@ -51,6 +51,7 @@ Json ToJson(const ClusterStatus& status) {
                                 {"partitions", shard.partitions},
                                 {"memory_used", if_known(shard.memory_used)},
                                 {"memory_limit", if_known(shard.memory_limit)},
+                                {"waiting_bytes", if_known(shard.waiting_bytes)},
                                 {"tables", if_known(tables)},
                                 {"simd", if_known(shard.simd)},
                                 {"problem", shard.problem.empty() ? Json() : Json(shard.problem)}});
@@ -80,6 +81,8 @@ void PrintText(const ClusterStatus& status) {
                       absl::StrCat(shard.partitions), Answered(shard) ? memory : "-"});
     for (const TableShare& table : shard.tables)
       shards.push_back({"  " + table.name, "", "", "", Bytes(table.memory_used)});
+    if (shard.waiting_bytes > 0)
+      shards.push_back({"  (waiting for ranks)", "", "", "", Bytes(shard.waiting_bytes)});
     if (!shard.problem.empty()) problems.push_back(shard.problem);
   }
   Print(shards, std::cout);

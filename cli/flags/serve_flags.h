@@ -1,5 +1,6 @@
 #pragma once
 
+#include <cstdint>
 #include <string>
 
 #include "cli/flags/shard_flags.h"
@@ -16,6 +17,7 @@ struct ServeFlags {
   std::string tls_key;
   std::string tls_ca;
   std::string read_token_file;
+  int64_t forget_writers_after = 3600;  // Seconds.
   bool insecure = false;
   bool quiet = false;
   ShardFlags shard;

@@ -78,6 +78,7 @@ ShardStatus Judge(const Answer& answer, const Member* member) {
   status.simd = report.simd;
   status.memory_used = report.memory_used;
   status.memory_limit = report.memory_limit;
+  status.waiting_bytes = report.waiting_bytes;
   for (const TableReport& table : internal::TableTotals(report, {report})) {
     status.tables.push_back({table.entry.spec.name, table.stored_rows, table.memory_used});
   }

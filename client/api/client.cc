@@ -13,6 +13,15 @@
 
 namespace embank {
 
+namespace {
+
+wire::Transports TransportsOf(Transport transport) {
+  if (transport == Transport::kAuto) return wire::Transports::kFastest;
+  return transport == Transport::kTcp ? wire::Transports::kTcp : wire::Transports::kGrpc;
+}
+
+}  // namespace
+
 using internal::AllArguments;
 
 Client::Client(std::shared_ptr<internal::Connection> connection)
@@ -25,9 +34,8 @@ absl::StatusOr<Client> Client::Connect(const std::vector<std::string>& addresses
                                       absl::FormatDuration(options.timeout));
   }
   EMBANK_ASSIGN_OR_RETURN(wire::SharedSecurity security, wire::Resolve(options.credentials));
-  const wire::SharedNetwork network = wire::MakeNetwork(
-      std::move(security), options.transport == Transport::kAuto ? wire::Shortcuts::kSharedMemory
-                                                                 : wire::Shortcuts::kNone);
+  const wire::SharedNetwork network =
+      wire::MakeNetwork(std::move(security), TransportsOf(options.transport));
   EMBANK_ASSIGN_OR_RETURN(auto connection,
                           internal::Connection::Open(addresses, std::move(options), network));
   return Client(std::move(connection));
@@ -52,6 +60,12 @@ std::vector<std::string> Client::transports() const {
   std::vector<std::string> transports;
   if (const auto router = connection_->router(); router.ok()) {
     const auto cluster = (*router)->cluster();
+    // Only a call tells whether a shard has TCP.
+    internal::Endpoints unsure = cluster->endpoints;
+    std::erase_if(unsure, [&](const auto& endpoint) {
+      return connection_->options().transport != Transport::kAuto || endpoint->OpenShortcut();
+    });
+    internal::Probe(unsure, std::min(cluster->timeout, absl::Seconds(1)));
     for (const auto& endpoint : cluster->endpoints) {
       transports.emplace_back(endpoint->FastestTransport());
     }

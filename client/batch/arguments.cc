@@ -1,6 +1,7 @@
 #include "client/batch/arguments.h"
 
 #include <algorithm>
+#include <utility>
 
 #include <embank/limits.h>
 
@@ -48,14 +49,28 @@ absl::Status CheckBatchIds(std::span<const int64_t> ids, const TableState& table
 absl::Status Target::Check(const char* name, size_t floats) const {
   EMBANK_RETURN_IF_ERROR(CheckCount(std::max(ids.size(), bags ? bags->offsets.size() : 0)));
   if (bags) EMBANK_RETURN_IF_ERROR(CheckBags(*bags, ids.size()));
-  const size_t rows = bags ? offsets().size() : ids.size();
-  if (floats != rows * table->dim()) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("expected ", rows * table->dim(), " floats in ", name, " (",
-                     Plural(static_cast<int64_t>(rows), bags ? "bag" : "ID"), " x dim ",
-                     table->dim(), "), but got ", floats));
+  const size_t dim = table->dim();
+  if (stride != 0 && (std::cmp_less(stride, dim) || stride > kMaxBatchIds)) {
+    return absl::InvalidArgumentError(absl::StrCat("the stride must be 0, or from the dim, ", dim,
+                                                   ", to ", kMaxBatchIds, ", not ", stride));
+  }
+  // The array may end anywhere from the last row's end to where another would start.
+  const size_t most = rows() * row_stride();
+  const size_t least = rows() == 0 ? 0 : most - row_stride() + dim;
+  if (floats < least || floats > most) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "expected ", least, " floats in ", name, " (",
+        Plural(static_cast<int64_t>(rows()), bags ? "bag" : "ID"), " x dim ", dim,
+        stride == 0 ? "" : absl::StrCat(", at a stride of ", stride), "), but got ", floats));
   }
   return CheckIds(ids, table->entry.spec.rows);
+}
+
+bool Target::NeedsPooling() const {
+  if (!bags) return false;
+  if (rows() != ids.size() || !weights().empty()) return true;
+  int64_t expected = 0;
+  return !std::ranges::all_of(offsets(), [&](int64_t offset) { return offset == expected++; });
 }
 
 std::span<const int64_t> Target::offsets() const {

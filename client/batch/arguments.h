@@ -10,7 +10,6 @@
 
 #include <absl/status/status.h>
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 #include <embank/id_plan.h>
 #include <embank/table.h>
 
@@ -28,10 +27,17 @@ struct Target {
   std::span<const int64_t> ids;
   std::optional<Bags> bags = {};
   std::optional<IdPlan> plan = {};
+  int64_t stride = 0;  // As in LookupItem.
 
   // Checks the IDs and the bags, and that the array called `name`, of `floats` floats, has the
   // right number of rows. The rest may be used once this has passed.
   absl::Status Check(const char* name, size_t floats) const;
+
+  size_t rows() const { return bags ? offsets().size() : ids.size(); }
+  size_t row_stride() const { return stride == 0 ? table->dim() : stride; }
+
+  // False also if each bag is one ID without a weight, which is the same as having no bags.
+  bool NeedsPooling() const;
 
   std::span<const int64_t> offsets() const;  // One for each bag.
   std::span<const float> weights() const;
@@ -50,6 +56,14 @@ struct WriteArguments {
   std::optional<double> lr = {};
 };
 
+// What planning them costs, for ParallelTry: as much as copying this many bytes.
+template <typename Arguments>
+size_t PlanningCost(std::span<const Arguments> all) {
+  size_t ids = 0;
+  for (const Arguments& arguments : all) ids += arguments.target.ids.size();
+  return 64 * ids;
+}
+
 // Says which tables a failed call was about.
 template <typename Arguments>
 absl::Status AboutTables(std::span<const Arguments> all, const absl::Status& status) {
@@ -57,8 +71,9 @@ absl::Status AboutTables(std::span<const Arguments> all, const absl::Status& sta
   std::set<std::string> names;
   for (const Arguments& arguments : all)
     names.insert(Quote(arguments.target.table->entry.spec.name));
-  return About(absl::StrCat(names.size() == 1 ? "table " : "tables ", absl::StrJoin(names, ", ")),
-               status);
+  if (names.size() == 1) return About("table " + *names.begin(), status);
+  const auto name = [&](size_t i) { return *std::next(names.begin(), static_cast<ptrdiff_t>(i)); };
+  return WithNote(status, absl::StrCat("in a call on the tables ", ListSome(names.size(), name)));
 }
 
 }  // namespace embank::internal

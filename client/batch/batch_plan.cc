@@ -1,100 +1,122 @@
 #include "client/batch/batch_plan.h"
 
 #include <algorithm>
-#include <limits>
+#include <bit>
+#include <numeric>
+#include <utility>
 
-#include <embank/limits.h>
+#include "client/batch/limits.h"
+#include "embank/limits.h"
 
 namespace embank::internal {
 namespace {
 
 static_assert(kPieceBytes <= kMaxRequestBytes / 2 && kPieceIds <= kMaxRequestIds);
 
-// The most that a unit can put in a request: a row, an ID, an offset and a weight.
-size_t UnitBytes(size_t row_bytes) { return row_bytes + 2 * sizeof(int64_t) + sizeof(float); }
-
-// Pooling is fewer bytes if the batch has more distinct IDs than this.
-size_t BreakEvenIds(const Batch& batch, Destinations destinations) {
-  const Partitioner partitioner = destinations.placement.partitioner();
-  std::vector<uint32_t> last_bag(destinations.count, std::numeric_limits<uint32_t>::max());
-  size_t partial_sums = 0;
-  for (size_t i = 0; i < batch.ids.size(); ++i) {
-    uint32_t& last = last_bag[destinations.placement.OwnerOf(partitioner.Partition(batch.ids[i]))];
-    partial_sums += static_cast<size_t>(last != batch.bags[i]);
-    last = batch.bags[i];
-  }
-  const size_t per_row = batch.row_bytes + sizeof(int64_t);  // With its ID, or its offset.
-  return partial_sums + (batch.ids.size_bytes() + batch.weights.size_bytes()) / per_row;
-}
-
-// Room for a destination's likely share of `count` items.
-size_t LikelyShare(size_t count, Destinations destinations) {
-  return std::min(count, count / destinations.count * 5 / 4 + 16);
-}
+constexpr size_t kIdBytes = sizeof(int64_t) + sizeof(float);  // With its weight or its place.
+constexpr size_t kOffsetBytes = sizeof(int64_t);
 
 }  // namespace
+
+bool Load::FitsInAPiece() const {
+  return ids <= kPieceIds && bytes <= kPieceBytes && named_bytes <= kMaxRequestBytes;
+}
 
 BatchPlan::BatchPlan(const Batch& batch, Destinations destinations, bool may_pool,
                      PlanHandles handles)
     : batch_(batch) {
-  const size_t break_even =
-      may_pool && !batch.bags.empty() ? BreakEvenIds(batch, destinations) : batch.ids.size();
-  // With long bags the start of the batch settles it, and a pooled plan needs no dedup of the rest.
-  if (3 * break_even < batch.ids.size() &&
-      Dedup(batch.ids.first(2 * break_even)).ids.size() > break_even)
-    return;
-  distinct_ = FindOrMakePlan(batch.ids, destinations, handles);
-  if (deduped().ids.size() > break_even) distinct_.reset();
+  if (may_pool && !batch.bags.empty() && ChoosePooled(destinations, handles)) {
+    distinct_.reset();
+  } else {
+    pooled_shares_.reset();
+    if (!distinct_) distinct_ = FindOrMakePlan(batch.ids, destinations, handles);
+  }
 }
 
-std::vector<Share> BatchPlan::Split(size_t begin, size_t end, Destinations destinations) const {
-  if (pooled()) return SplitBags(begin, end, destinations);
-  const bool known = end - begin == units() && distinct_->HasSharesFor(destinations);
-  return known ? distinct_->shares : ShareOut(deduped(), begin, end, destinations);
+bool BatchPlan::ChoosePooled(Destinations destinations, PlanHandles handles) {
+  pooled_placement_ = destinations.placement;
+  pooled_shares_ =
+      std::make_shared<std::vector<Share>>(SplitBags(0, batch_.ids.size(), destinations));
+  // Pooling is fewer bytes if the batch has more distinct IDs than this.
+  size_t break_even =
+      (batch_.ids.size_bytes() + batch_.weights.size_bytes()) / (row_bytes() + kOffsetBytes);
+  for (const Share& share : *pooled_shares_) break_even += share.bags.size();
+  // With long bags the start of the batch settles it, and a pooled plan needs no dedup of the rest.
+  if (3 * break_even < batch_.ids.size() &&
+      Dedup(batch_.ids.first(2 * break_even)).ids.size() > break_even)
+    return true;
+  distinct_ = FindOrMakePlan(batch_.ids, destinations, handles);
+  return deduped().ids.size() > break_even;
+}
+
+Load BatchPlan::LoadOf(size_t units) const {
+  const size_t rows = pooled() ? std::min<size_t>(units, batch_.bags.back() + 1) : units;
+  return {units, units * kIdBytes + rows * (row_bytes() + kOffsetBytes), units * row_bytes()};
+}
+
+size_t BatchPlan::MostUnitsInAPiece() const {
+  size_t most = 0;
+  for (size_t step = std::bit_floor(kPieceIds); step > 0; step /= 2) {
+    if (LoadOf(most + step).FitsInAPiece()) most += step;
+  }
+  return most;
+}
+
+std::vector<size_t> BatchPlan::CountByPartition(Partitioner partitioner) const {
+  std::vector<size_t> counts(partitioner.partitions());
+  for (const int64_t id : ids()) ++counts[partitioner.Partition(id)];
+  return counts;
+}
+
+void BatchPlan::SortIntoRuns(Partitioner partitioner, uint32_t runs) {
+  if (runs == 1) {
+    order_.clear();
+    run_ends_ = {units()};
+    return;
+  }
+  const std::span<const int64_t> all = ids();
+  const int shift = std::countr_zero(partitioner.partitions() / runs);
+  // Each entry starts as the beginning of its run, and filling the run moves it to the end.
+  run_ends_.assign(runs, 0);
+  for (const int64_t id : all) ++run_ends_[partitioner.Partition(id) >> shift];
+  std::exclusive_scan(run_ends_.begin(), run_ends_.end(), run_ends_.begin(), size_t{0});
+  order_.resize(all.size());
+  for (uint32_t unit = 0; unit < all.size(); ++unit)
+    order_[run_ends_[partitioner.Partition(all[unit]) >> shift]++] = unit;
+}
+
+std::shared_ptr<const std::vector<Share>> BatchPlan::Split(size_t begin, size_t end,
+                                                           Destinations destinations) const {
+  const bool is_whole = end - begin == units();
+  if (pooled()) {
+    const bool known = is_whole && pooled_shares_->size() == destinations.count &&
+                       pooled_placement_ == destinations.placement;
+    return known ? pooled_shares_
+                 : std::make_shared<std::vector<Share>>(SplitBags(begin, end, destinations));
+  }
+  if (is_whole && distinct_->HasSharesFor(destinations)) return {distinct_, &distinct_->shares};
+  return std::make_shared<std::vector<Share>>(ShareOut(ids(), order_, begin, end, destinations));
 }
 
 std::vector<Share> BatchPlan::SplitBags(size_t begin, size_t end, Destinations destinations) const {
-  const Partitioner partitioner = destinations.placement.partitioner();
-  std::vector<Share> shares(destinations.count);
-  for (Share& share : shares) share.ids.reserve(LikelyShare(end - begin, destinations));
-  for (size_t i = begin; i < end; ++i) {
-    Share& share = shares[destinations.placement.OwnerOf(partitioner.Partition(batch_.ids[i]))];
-    if (share.rows.empty() || share.rows.back() != batch_.bags[i]) {
-      share.rows.push_back(batch_.bags[i]);
-      share.offsets.push_back(std::ssize(share.ids));
+  std::vector<Share> shares = ShareOut(batch_.ids, order_, begin, end, destinations);
+  for (Share& share : shares) {
+    const size_t most = std::min<size_t>(share.units.size(), batch_.bags.back() + 2);
+    share.bags.resize(most);
+    share.offsets.resize(most);
+    // Where a bag ends cannot be predicted, so this has no branch.
+    size_t count = 0;
+    uint32_t last = UINT32_MAX;
+    for (size_t i = 0; i < share.units.size(); ++i) {
+      const uint32_t bag = batch_.bags[share.units[i]];
+      share.bags[count] = bag;
+      share.offsets[count] = static_cast<int64_t>(i);
+      count += static_cast<size_t>(std::exchange(last, bag) != bag);
     }
-    share.ids.push_back(batch_.ids[i]);
-    if (!batch_.weights.empty()) share.weights.push_back(batch_.weights[i]);
+    share.bags.resize(count);
+    share.offsets.resize(count);
   }
   return shares;
-}
-
-size_t UnitsPerPiece(size_t row_bytes) {
-  return std::min(kPieceBytes / UnitBytes(row_bytes), kPieceIds);
-}
-
-std::vector<Piece> CutIntoPieces(std::span<const BatchPlan* const> plans) {
-  std::vector<Piece> pieces;
-  size_t bytes = 0;  // In the last piece, as are `units`.
-  size_t units = 0;
-  for (size_t index = 0; index < plans.size(); ++index) {
-    const BatchPlan& plan = *plans[index];
-    size_t begin = 0;
-    do {
-      const size_t count = std::min(plan.units() - begin, UnitsPerPiece(plan.row_bytes()));
-      const size_t cut_bytes = count * UnitBytes(plan.row_bytes());
-      if (pieces.empty() || bytes + cut_bytes > kPieceBytes || units + count > kPieceIds ||
-          std::ssize(pieces.back()) == kMaxRequestParts) {
-        pieces.emplace_back();
-        bytes = units = 0;
-      }
-      pieces.back().push_back({index, begin, begin + count});
-      bytes += cut_bytes;
-      units += count;
-      begin += count;
-    } while (begin < plan.units());
-  }
-  return pieces;
 }
 
 }  // namespace embank::internal

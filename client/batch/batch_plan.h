@@ -8,9 +8,7 @@
 #include <vector>
 
 #include "client/batch/distinct_ids.h"
-#include "client/batch/limits.h"
 #include "client/batch/plan_slot.h"
-#include "common/rows/dedup.h"
 
 namespace embank::internal {
 
@@ -20,6 +18,18 @@ struct Batch {
   size_t row_bytes = 0;
   std::span<const uint32_t> bags = {};  // The bag of each ID, ascending; empty without bags.
   std::span<const float> weights = {};  // A factor for each ID, or empty.
+};
+
+// The most that some units can put in one request.
+struct Load {
+  size_t ids = 0;
+  size_t bytes = 0;        // That travel.
+  size_t named_bytes = 0;  // Of the IDs' rows, which is the shard's work.
+
+  Load operator+(const Load& other) const {
+    return {ids + other.ids, bytes + other.bytes, named_bytes + other.named_bytes};
+  }
+  bool FitsInAPiece() const;
 };
 
 // A batch travels as a row for each distinct ID, or pooled: as a row for each bag on each shard.
@@ -34,32 +44,40 @@ class BatchPlan {
   size_t row_bytes() const { return batch_.row_bytes; }
 
   // The units that the batch can be cut into: positions if pooled, otherwise distinct IDs.
-  size_t units() const { return pooled() ? batch_.ids.size() : deduped().ids.size(); }
+  size_t units() const { return ids().size(); }
+  std::span<const int64_t> ids() const {
+    return pooled() ? batch_.ids : deduped().ids;
+  }  // By unit.
+  std::span<const float> weights() const {
+    return pooled() ? batch_.weights : std::span<const float>();
+  }
 
-  // Each destination's share of the units [begin, end).
-  std::vector<Share> Split(size_t begin, size_t end, Destinations destinations) const;
+  Load LoadOf(size_t units) const;
+  size_t MostUnitsInAPiece() const;
+
+  // How many units each partition has.
+  std::vector<size_t> CountByPartition(Partitioner partitioner) const;
+
+  // Splits the partitions into `runs` equal runs, a power of two, and puts the units in their
+  // order. A piece must then hold whole runs, and so has all the positions of each of its IDs.
+  void SortIntoRuns(Partitioner partitioner, uint32_t runs);
+  std::span<const size_t> run_ends() const { return run_ends_; }  // Empty until then.
+
+  // Each destination's share of the units [begin, end), in that order.
+  std::shared_ptr<const std::vector<Share>> Split(size_t begin, size_t end,
+                                                  Destinations destinations) const;
 
  private:
+  bool ChoosePooled(Destinations destinations, PlanHandles handles);
   std::vector<Share> SplitBags(size_t begin, size_t end, Destinations destinations) const;
 
   Batch batch_;
   std::shared_ptr<const DistinctIds> distinct_;
+  // If it is pooled: the whole batch's shares, under that placement.
+  std::shared_ptr<const std::vector<Share>> pooled_shares_;
+  PartitionMap pooled_placement_;
+  std::vector<uint32_t> order_;  // Of the units. Empty for their own.
+  std::vector<size_t> run_ends_;
 };
-
-// How many units with rows of this size fit in a piece.
-size_t UnitsPerPiece(size_t row_bytes);
-
-// The units [begin, end) of the plan with the index `plan`.
-struct Cut {
-  size_t plan;
-  size_t begin;
-  size_t end;
-};
-
-using Piece = std::vector<Cut>;
-
-// Packs plans into pieces, in order. Every plan gets at least one cut, and one that would fit in a
-// piece of its own gets exactly one.
-std::vector<Piece> CutIntoPieces(std::span<const BatchPlan* const> plans);
 
 }  // namespace embank::internal

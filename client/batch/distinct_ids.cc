@@ -1,5 +1,6 @@
 #include "client/batch/distinct_ids.h"
 
+#include <algorithm>
 #include <numeric>
 #include <utility>
 
@@ -15,33 +16,35 @@ DistinctIds EachOnce(const DistinctIds& all) {
   std::vector<uint32_t> counting(all.deduped.ids.size() + 1);
   std::iota(counting.begin(), counting.end(), 0);
   const std::vector<uint32_t> positions(counting.begin(), counting.end() - 1);
-  return {{all.deduped.ids, positions},
-          {std::move(counting), positions},
-          all.deduped.ids,
-          all.placement,
-          all.shares};
+  return {
+      {all.deduped.ids, positions}, {std::move(counting), positions}, all.placement, all.shares};
 }
 
-std::vector<Share> ShareOut(const Deduped& deduped, size_t begin, size_t end,
-                            Destinations destinations) {
+bool DistinctIds::IsOf(std::span<const int64_t> ids) const {
+  return std::ranges::equal(ids, deduped.inverse, {}, {},
+                            [&](uint32_t index) { return deduped.ids[index]; });
+}
+
+// Short loops without growing vectors run twice as fast.
+std::vector<Share> ShareOut(std::span<const int64_t> ids, std::span<const uint32_t> order,
+                            size_t begin, size_t end, Destinations destinations) {
   const Partitioner partitioner = destinations.placement.partitioner();
-  const std::span<const int64_t> ids = std::span(deduped.ids).subspan(begin, end - begin);
-  // Each ID's owner and its place there. Short loops without growing vectors run twice as fast.
-  std::vector<uint32_t> owners(ids.size());
-  std::vector<uint32_t> places(ids.size());
+  const auto unit = [&](size_t i) {
+    return order.empty() ? static_cast<uint32_t>(begin + i) : order[begin + i];
+  };
+  std::vector<uint32_t> owners(end - begin);
   std::vector<uint32_t> counts(destinations.count);
-  for (size_t i = 0; i < ids.size(); ++i)
-    owners[i] = destinations.placement.OwnerOf(partitioner.Partition(ids[i]));
-  for (size_t i = 0; i < ids.size(); ++i) places[i] = counts[owners[i]]++;
+  for (size_t i = 0; i < owners.size(); ++i) {
+    owners[i] = destinations.placement.OwnerOf(partitioner.Partition(ids[unit(i)]));
+    ++counts[owners[i]];
+  }
   std::vector<Share> shares(counts.size());
+  std::vector<uint32_t*> next(counts.size());
   for (size_t owner = 0; owner < shares.size(); ++owner) {
-    shares[owner].ids.resize(counts[owner]);
-    shares[owner].rows.resize(counts[owner]);
+    shares[owner].units.resize(counts[owner]);
+    next[owner] = shares[owner].units.data();
   }
-  for (size_t i = 0; i < ids.size(); ++i) {
-    shares[owners[i]].ids[places[i]] = ids[i];
-    shares[owners[i]].rows[places[i]] = static_cast<uint32_t>(begin + i);
-  }
+  for (size_t i = 0; i < owners.size(); ++i) *next[owners[i]]++ = unit(i);
   return shares;
 }
 

@@ -19,23 +19,27 @@ struct Destinations {
   static Destinations Of(const Layout& layout) { return {layout.placement, layout.members.size()}; }
 };
 
-// What one shard is asked about one table in one piece.
+// What one shard is asked about one table in one piece. It holds no IDs: those go from the batch
+// straight into the request.
 struct Share {
-  std::vector<int64_t> ids;
-  std::vector<int64_t> offsets;  // If the plan is pooled.
-  std::vector<float> weights;    // If it is pooled and the batch has weights.
-  // For each row that travels: its bag if the plan is pooled, otherwise its index among the
-  // distinct IDs.
-  std::vector<uint32_t> rows;
+  std::vector<uint32_t>
+      units;  // Indexes into the distinct IDs or, if the plan is pooled, the batch.
+  // If it is pooled: the bags that have any of those IDs, and where each starts among them.
+  std::vector<uint32_t> bags;
+  std::vector<int64_t> offsets;
+
+  // For each row that travels, its bag or its distinct ID's index.
+  std::span<const uint32_t> rows() const { return bags.empty() ? units : bags; }
 };
 
 struct DistinctIds {
   Deduped deduped;
   Repeats repeats;
-  // The next three are set only for a batch that is small enough to keep in an IdPlan.
-  std::vector<int64_t> ids = {};  // As they were given.
+  // These two are set only for a batch that is small enough to keep in an IdPlan.
   PartitionMap placement = {};
   std::vector<Share> shares = {};  // Under that placement.
+
+  bool IsOf(std::span<const int64_t> ids) const;  // Whether it was made from these.
 
   bool HasSharesFor(Destinations destinations) const {
     return shares.size() == destinations.count && placement == destinations.placement;
@@ -47,8 +51,9 @@ DistinctIds FindDistinct(std::span<const int64_t> ids);
 // What FindDistinct would make of the distinct IDs of `all`.
 DistinctIds EachOnce(const DistinctIds& all);
 
-// Each destination's share of the distinct IDs with the indexes [begin, end).
-std::vector<Share> ShareOut(const Deduped& deduped, size_t begin, size_t end,
-                            Destinations destinations);
+// Each destination's share of the indexes [begin, end) into `ids`; or, unless `order` is empty, of
+// those entries of it.
+std::vector<Share> ShareOut(std::span<const int64_t> ids, std::span<const uint32_t> order,
+                            size_t begin, size_t end, Destinations destinations);
 
 }  // namespace embank::internal

@@ -27,7 +27,7 @@ std::shared_ptr<const DistinctIds> PlanSlot::Find(std::span<const int64_t> ids,
                                                   std::optional<Destinations> destinations) {
   std::shared_ptr<const DistinctIds> held = Held();
   if (!held || (destinations && !held->HasSharesFor(*destinations))) return nullptr;
-  if (!std::ranges::equal(ids, held->ids)) {
+  if (!held->IsOf(ids)) {
     if (!std::ranges::equal(ids, held->deduped.ids)) return nullptr;
     held = std::make_shared<DistinctIds>(EachOnce(*held));
   }
@@ -48,9 +48,8 @@ std::shared_ptr<const DistinctIds> FindOrMakePlan(std::span<const int64_t> ids,
   }
   const auto made = std::make_shared<DistinctIds>(FindDistinct(ids));
   if (ids.size() > kPieceIds) return made;  // Too much to keep.
-  made->ids.assign(ids.begin(), ids.end());
   made->placement = destinations.placement;
-  made->shares = ShareOut(made->deduped, 0, made->deduped.ids.size(), destinations);
+  made->shares = ShareOut(made->deduped.ids, {}, 0, made->deduped.ids.size(), destinations);
   if (given != nullptr) given->Hold(made);
   tables_default.Hold(made);
   return made;

@@ -26,12 +26,17 @@ class PlanSlot {
   std::shared_ptr<const DistinctIds> Held() const;
   void Hold(std::shared_ptr<const DistinctIds> plan);
 
+  // Whether the latest lookup with this handle had its bags pooled on the shards.
+  bool pooled() const { return pooled_; }
+  void set_pooled(bool pooled) { pooled_ = pooled; }
+
   int64_t reuses() const { return reuses_; }
 
  private:
   mutable Mutex mutex_;
   std::shared_ptr<const DistinctIds> held_ ABSL_GUARDED_BY(mutex_);
   std::atomic<int64_t> reuses_ = 0;
+  std::atomic<bool> pooled_ = false;
 };
 
 // The handles in which a call looks for its plan, in this order, and in which it leaves a new one.

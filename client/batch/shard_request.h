@@ -1,14 +1,15 @@
-// Turns a piece into one request for each route that it touches.
+// Turns each piece into one request for each route that it touches.
 #pragma once
 
 #include <cstddef>
+#include <memory>
 #include <span>
 #include <utility>
 #include <vector>
 
 #include <absl/status/statusor.h>
 
-#include "client/batch/batch_plan.h"
+#include "client/batch/pieces.h"
 #include "client/batch/table_state.h"
 #include "client/routing/routes.h"
 #include "common/transport/call.h"
@@ -20,12 +21,15 @@ namespace embank::internal {
 struct ShardRequest {
   struct Part {
     size_t plan;  // As in its Cut.
-    Share share;
+    std::shared_ptr<const Share> share;
+    std::span<const int64_t> ids;         // What the share's units stand for.
+    std::span<const float> weights = {};  // For each of those, or empty.
   };
 
   size_t route;
   std::vector<Part> parts;
   size_t value_bytes = 0;  // Of the rows that go to or come from the shard.
+  size_t piece = 0;        // Its index in the wave.
 };
 
 // Which shards get a part for a cut although they have none of its IDs.
@@ -35,9 +39,13 @@ enum class EmptyParts {
   kAll,              // That have partitions.
 };
 
-// It leaves out the closed route.
-std::vector<ShardRequest> RoutePiece(const Piece& piece, std::span<const BatchPlan* const> plans,
-                                     const Routes& routes, EmptyParts empty_parts);
+// In the order of the pieces, and within each of the routes. It leaves out the closed route.
+std::vector<ShardRequest> RouteWave(std::span<const Piece> wave, Plans plans, const Routes& routes,
+                                    EmptyParts empty_parts);
+
+// Calls that lack their requests, which CallOptions::write_request is to supply.
+std::vector<wire::Call> UnwrittenCalls(const Routes& routes,
+                                       std::span<const ShardRequest> requests);
 
 // Writes all but the values. `tables` goes by plan.
 void EncodeParts(const ShardRequest& request, std::span<TableState* const> tables,

@@ -44,6 +44,7 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(
 
 absl::Status Connection::Join(const std::vector<std::string>& addresses) {
   EMBANK_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(addresses, network_, options_.timeout));
+  writers_.set_clock_lead(cluster.clock_lead);
   Use(std::move(cluster));
   return absl::OkStatus();
 }
@@ -180,7 +181,7 @@ absl::Status Connection::UpdateTogether(GroupState& group, std::span<const Write
 absl::Status Connection::UpdateTogetherNow(GroupState& group,
                                            std::span<const WriteArguments> writes) {
   EMBANK_ASSIGN_OR_RETURN(const auto current, RouterOfAll(writes));
-  return group.Update(*current, writes, data_options_.value_type);
+  return group.Update(*current, writes, data_options_, writers_.Now());
 }
 
 Pending Connection::UpdateTogetherAsync(std::shared_ptr<GroupState> group,

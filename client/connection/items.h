@@ -11,12 +11,14 @@
 namespace embank::internal {
 
 inline LookupArguments ToArguments(const LookupItem& item) {
-  return {{TableAccess::StateOf(item.table), item.ids, item.bags, TableAccess::PlanOf(item.table)},
+  return {{TableAccess::StateOf(item.table), item.ids, item.bags, TableAccess::PlanOf(item.table),
+           item.stride},
           item.out};
 }
 
 inline WriteArguments ToArguments(const UpdateItem& item) {
-  return {{TableAccess::StateOf(item.table), item.ids, item.bags, TableAccess::PlanOf(item.table)},
+  return {{TableAccess::StateOf(item.table), item.ids, item.bags, TableAccess::PlanOf(item.table),
+           item.stride},
           item.gradients,
           item.lr};
 }

@@ -24,25 +24,24 @@ size_t RowsAtATime(const Router& router, const TableState& table) {
   return std::max<size_t>(bytes / (WholeRecordBytes(table.entry.spec) + 64), 1);
 }
 
-// A request for each open route that has some of the rows [begin, end) of `block`. Their `rows` are
-// the block's.
-std::vector<ShardRequest> SplitByRoute(const io::RowBlock& block, size_t begin, size_t end,
-                                       const TableState& table, const Routes& routes) {
-  const PartitionMap& placement = routes.placement();
-  const Partitioner partitioner = placement.partitioner();
+std::vector<int64_t> IdsOf(const io::RowBlock& block, size_t begin, size_t end) {
+  std::vector<int64_t> ids(end - begin);
+  for (size_t i = 0; i < ids.size(); ++i) ids[i] = block.Id(begin + i);
+  return ids;
+}
+
+// A request for each open route that has some of `ids`.
+std::vector<ShardRequest> SplitByRoute(std::span<const int64_t> ids, const TableState& table,
+                                       const Routes& routes) {
+  std::vector<Share> shares =
+      ShareOut(ids, {}, 0, ids.size(), {routes.placement(), routes.count()});
   std::vector<ShardRequest> requests;
-  requests.reserve(routes.count());
-  for (size_t route = 0; route < routes.count(); ++route) requests.push_back({route, {{0, {}}}});
-  for (size_t row = begin; row < end; ++row) {
-    ShardRequest& request = requests[placement.OwnerOf(partitioner.Partition(block.Id(row)))];
-    request.parts[0].share.ids.push_back(block.Id(row));
-    request.parts[0].share.rows.push_back(static_cast<uint32_t>(row));
+  for (size_t route = 0; routes.IsOpen(route); ++route) {
+    const size_t bytes = shares[route].units.size() * WholeRecordBytes(table.entry.spec);
+    if (bytes > 0)
+      requests.push_back(
+          {route, {{0, std::make_shared<Share>(std::move(shares[route])), ids}}, bytes});
   }
-  for (ShardRequest& request : requests)
-    request.value_bytes = request.parts[0].share.ids.size() * WholeRecordBytes(table.entry.spec);
-  std::erase_if(requests, [&](const ShardRequest& request) {
-    return request.value_bytes == 0 || !routes.IsOpen(request.route);
-  });
   return requests;
 }
 
@@ -50,7 +49,8 @@ absl::Status ReadRange(Delivery& delivery, TableState& table, size_t begin, size
                        io::RowBlock& block) {
   const size_t record_bytes = WholeRecordBytes(table.entry.spec);
   const Routes routes = delivery.routes();
-  const std::vector<ShardRequest> requests = SplitByRoute(block, begin, end, table, routes);
+  const std::vector<int64_t> ids = IdsOf(block, begin, end);
+  const std::vector<ShardRequest> requests = SplitByRoute(ids, table, routes);
   std::vector<wire::Call> calls;
   for (const ShardRequest& request : requests) {
     v1::LookupRequest header;
@@ -66,10 +66,10 @@ absl::Status ReadRange(Delivery& delivery, TableState& table, size_t begin, size
       return absl::InternalError(absl::StrCat("shard ", calls[i].endpoint->address(),
                                               " sent records that do not match their IDs"));
     }
-    const Share& share = requests[i].parts[0].share;
-    const std::vector<const std::byte*> records =
-        arrays.values.Rows(share.ids.size(), record_bytes);
-    for (size_t j = 0; j < records.size(); ++j) block.Put(share.rows[j], share.ids[j], records[j]);
+    const std::vector<uint32_t>& units = requests[i].parts[0].share->units;
+    const std::vector<const std::byte*> records = arrays.values.Rows(units.size(), record_bytes);
+    for (size_t j = 0; j < records.size(); ++j)
+      block.Put(begin + units[j], ids[units[j]], records[j]);
   }
   return absl::OkStatus();
 }
@@ -78,13 +78,14 @@ absl::Status WriteRange(Delivery& delivery, TableState& table, size_t begin, siz
                         const io::RowBlock& block, const v1::WriteRequest& header) {
   const size_t record_bytes = WholeRecordBytes(table.entry.spec);
   const Routes routes = delivery.routes();
+  const std::vector<int64_t> ids = IdsOf(block, begin, end);
   std::vector<wire::Call> calls;
-  for (const ShardRequest& request : SplitByRoute(block, begin, end, table, routes)) {
+  for (const ShardRequest& request : SplitByRoute(ids, table, routes)) {
     const auto add_records = [&](wire::CallWriter& writer) {
       wire::ArrayWriter records =
           writer.message().AddArray(wire::Field::kValues, request.value_bytes);
-      for (uint32_t row : request.parts[0].share.rows)
-        block.Get(row, records.Reserve(record_bytes));
+      for (uint32_t unit : request.parts[0].share->units)
+        block.Get(begin + unit, records.Reserve(record_bytes));
     };
     calls.push_back(MakeCall(routes, request, std::array{&table}, header, add_records));
   }
@@ -118,10 +119,9 @@ absl::Status WriteBlock(Router& router, TableState& table, const io::RowBlock& b
                         WriterPool::Lease& writer) {
   v1::WriteRequest header;
   header.set_generation(router.generation());
-  header.set_writer(writer.id());
   const size_t count = RowsAtATime(router, table);
   for (size_t begin = 0; begin < block.rows; begin += count) {
-    header.set_sequence(writer.NextSequence());
+    writer.BeginWrite(header);
     for (Delivery delivery(router); !delivery.done();)
       EMBANK_RETURN_IF_ERROR(
           WriteRange(delivery, table, begin, std::min(begin + count, block.rows), block, header));

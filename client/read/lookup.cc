@@ -1,12 +1,14 @@
 #include "client/read/lookup.h"
 
 #include <algorithm>
-#include <deque>
+#include <iterator>
+#include <memory>
 #include <optional>
 #include <utility>
 #include <vector>
 
 #include "client/batch/shard_request.h"
+#include "client/read/placement.h"
 #include "client/read/table_lookup.h"
 #include "client/routing/delivery.h"
 #include "common/base/exhaustion.h"
@@ -22,111 +24,124 @@ namespace {
 
 class LookupCall {
  public:
-  LookupCall(Router& router, std::span<const LookupArguments> all, const DataOptions& options,
-             std::shared_ptr<wire::OutputFile> outputs)
-      : router_(router), value_type_(options.value_type), outputs_(std::move(outputs)) {
+  LookupCall(Router& router, std::span<const LookupArguments> all, const DataOptions& options)
+      : router_(router), all_(all), value_type_(options.value_type), lookups_(all.size()) {
     const std::shared_ptr<const Cluster> cluster = router.cluster();
-    for (const LookupArguments& arguments : all) {
-      plans_.push_back(
-          &lookups_.emplace_back(arguments, cluster->layout, options.pool_on_shards).plan());
-      tables_.push_back(arguments.target.table.get());
-      const bool may_place = outputs_ && value_type_ == wire::ValueType::kFloat32 &&
-                             !arguments.target.bags && !arguments.out.empty();
-      offsets_.push_back(may_place ? outputs_->OffsetOf(std::as_bytes(arguments.out))
-                                   : std::nullopt);
+    ParallelTry(all.size(), PlanningCost(all), [&](size_t i) {
+      lookups_[i] = std::make_unique<TableLookup>(all[i], cluster->layout, options.pool_on_shards);
+      return absl::OkStatus();
+    }).IgnoreError();
+    for (size_t i = 0; i < all.size(); ++i) {
+      plans_.push_back(&lookups_[i]->plan());
+      tables_.push_back(all[i].target.table.get());
     }
   }
 
-  absl::Status Run() {
-    const std::vector<Piece> pieces = CutIntoPieces(plans_);
+  // Also after an exception, no shard writes to the outputs later.
+  ~LookupCall() {
+    if (may_write_later_) placement_.Disown();
+  }
+
+  absl::Status Run(const wire::SharedOutputs& outputs) {
+    const std::vector<Wave> waves = CutIntoWaves(plans_, router_.cluster()->endpoints.size());
     // After a fork, a page that this process has written no longer shows what shards write. So the
-    // shards must have done before the client starts, which takes a single piece.
-    if (pieces.size() != 1) offsets_.assign(offsets_.size(), std::nullopt);
-    for (const Piece& piece : pieces) {
-      for (Delivery delivery(router_); !delivery.done();) {
-        EMBANK_RETURN_IF_ERROR(Fetch(piece, delivery));
-        offsets_.assign(offsets_.size(), std::nullopt);
-      }
-    }
-    for (TableLookup& lookup : lookups_) lookup.Finish();
-    return absl::OkStatus();
-  }
-
-  // Keeps shards that have not answered from writing to the outputs later.
-  void Disown() const {
-    for (const std::optional<size_t>& offset : offsets_) {
-      if (offset && unanswered_) outputs_->Disown(*offset);
-    }
+    // shards must have done before the client starts, which takes a single wave.
+    if (waves.size() == 1 && value_type_ == wire::ValueType::kFloat32)
+      placement_ = Placement(outputs.file(), all_, lookups_);
+    for (const Wave& wave : waves) EMBANK_RETURN_IF_ERROR(Fetch(wave));
+    size_t bytes = 0;
+    for (const LookupArguments& one : all_)
+      bytes += one.target.rows() * one.target.table->row_bytes();
+    return ParallelTry(lookups_.size(), bytes, [&](size_t i) {
+      lookups_[i]->Finish();
+      return absl::OkStatus();
+    });
   }
 
  private:
-  absl::Status Fetch(const Piece& piece, Delivery& delivery) {
-    const Routes routes = delivery.routes();
-    const std::vector<ShardRequest> requests = RoutePiece(piece, plans_, routes, EmptyParts::kNone);
-    std::vector<wire::Call> calls;
-    bool placing = false;
-    for (const ShardRequest& request : requests) {
-      v1::LookupRequest header;
-      header.set_generation(router_.generation());
-      header.set_values_dtype(wire::ToProto(value_type_));
-      calls.push_back(
-          MakeCall(routes, request, tables_, std::move(header), [&](wire::CallWriter& writer) {
-            if (writer.shares_memory() && WritePlaces(request, writer.message())) placing = true;
-          }));
-    }
+  // For each piece of a wave, the partitions whose rows have not come.
+  using Missing = std::vector<std::vector<uint32_t>>;
 
-    // Rows are copied as they come. Partial sums wait to be added in the order of the shards, so
-    // that the bits do not depend on which one answers first.
-    const bool in_order = placing || std::any_of(piece.begin(), piece.end(), [&](const Cut& cut) {
-                            return plans_[cut.plan]->pooled();
-                          });
-    absl::Status status;
-    const auto accept = [&](size_t i) { status.Update(Accept(requests[i], calls[i])); };
-    wire::CallOptions options{.outputs = placing ? outputs_.get() : nullptr};
-    if (!in_order) options.on_reply = accept;
-    unanswered_ = placing;
-    const absl::Status called = delivery.Call(wire::kLookup, calls, std::move(options));
-    unanswered_ = placing && std::any_of(calls.begin(), calls.end(), [](const wire::Call& call) {
-                    return !call.reply.ok() && !call.refused;
-                  });
-    EMBANK_RETURN_IF_ERROR(called);
-    if (unanswered_) {
-      Disown();  // Which takes the other shards' rows with it.
-      delivery.StartOver();
-      return status;
+  // What is missing after the first attempt is fetched piece by piece, so that no partial sum is
+  // added twice.
+  absl::Status Fetch(const Wave& wave) {
+    Delivery delivery(router_);
+    absl::StatusOr<Missing> missing = Attempt(wave, delivery);
+    if (missing.ok() && may_write_later_) {
+      std::exchange(placement_, {}).Disown();  // Which takes the other shards' rows with it.
+      may_write_later_ = false;
+      Delivery again(router_);
+      missing = Attempt(wave, again);
     }
-    for (size_t i = 0; in_order && i < calls.size(); ++i) {
-      if (calls[i].reply.ok()) accept(i);
+    EMBANK_RETURN_IF_ERROR(missing.status());
+    placement_ = {};
+    for (size_t piece = 0; piece < missing->size(); ++piece) {
+      if ((*missing)[piece].empty()) continue;
+      for (Delivery rest(router_, (*missing)[piece]); !rest.done();)
+        EMBANK_RETURN_IF_ERROR(Attempt({&wave[piece], 1}, rest).status());
     }
-    return status;
+    return absl::OkStatus();
   }
 
-  // False if no part's output is shared.
-  bool WritePlaces(const ShardRequest& request, wire::MessageWriter& writer) const {
-    const auto is_shared = [&](const ShardRequest::Part& part) {
-      return offsets_[part.plan].has_value();
+  // It accepts no rows if it leaves may_write_later_ set.
+  absl::StatusOr<Missing> Attempt(std::span<const Piece> wave, Delivery& delivery) {
+    const Routes routes = delivery.routes();
+    const std::vector<ShardRequest> requests = RouteWave(wave, plans_, routes, EmptyParts::kNone);
+    std::vector<wire::Call> calls = UnwrittenCalls(routes, requests);
+
+    // Rows are taken as they come. Partial sums are added in the order of the shards, so that the
+    // bits do not depend on which one answers first.
+    absl::Status status;
+    std::vector<bool> is_accepted(calls.size());
+    const auto accept = [&](size_t i) {
+      if (!is_accepted[i]) status.Update(Accept(requests[i], calls[i]));
+      is_accepted[i] = true;
     };
-    if (std::none_of(request.parts.begin(), request.parts.end(), is_shared)) return false;
-    std::vector<uint32_t> places;
-    for (const auto& [plan, share] : request.parts) {
-      const size_t first = places.size();
-      places.resize(first + share.rows.size(), wire::kNoPlace);
-      const std::optional<size_t> offset = offsets_[plan];
-      const TableLookup& lookup = lookups_[plan];
-      for (size_t i = 0; offset && i < share.rows.size(); ++i) {
-        places[first + i] =
-            static_cast<uint32_t>(*offset / sizeof(float) + lookup.PlaceOf(share.rows[i]));
-      }
+    const auto is_due = [&](size_t i) {
+      const bool follows = i > 0 && requests[i - 1].piece == requests[i].piece;
+      const auto is_pooled = [&](const Cut& cut) { return plans_[cut.plan]->pooled(); };
+      return !follows || is_accepted[i - 1] ||
+             std::ranges::none_of(wave[requests[i].piece], is_pooled);
+    };
+    wire::CallOptions options{.outputs = placement_.file()};
+    options.write_request = [&](size_t i) { calls[i] = MakeLookup(routes, requests[i]); };
+    options.on_reply = [&](size_t i) {
+      if (placement_.file() != nullptr && (may_write_later_ || calls.back().attempts == 0)) return;
+      for (; i < calls.size() && calls[i].reply.ok() && is_due(i); ++i) accept(i);
+    };
+    const absl::Status called = delivery.Call(wire::kLookup, calls, std::move(options));
+    may_write_later_ = may_write_later_ && std::ranges::any_of(calls, [](const wire::Call& call) {
+                         return !call.reply.ok() && !call.refused;
+                       });
+    EMBANK_RETURN_IF_ERROR(called);
+    for (size_t i = 0; i < calls.size() && !may_write_later_; ++i) {
+      if (calls[i].reply.ok()) accept(i);
     }
-    writer.AddArray(wire::Field::kPlaces, places.size() * sizeof(uint32_t)).Append(places);
-    return true;
+    EMBANK_RETURN_IF_ERROR(status);
+
+    Missing missing(delivery.done() ? 0 : wave.size());
+    for (size_t i = 0; i < calls.size() && !delivery.done(); ++i) {
+      const std::vector<uint32_t> partitions = UnfinishedPartitions(routes, {&calls[i], 1});
+      std::ranges::copy(partitions, std::back_inserter(missing[requests[i].piece]));
+    }
+    return missing;
+  }
+
+  wire::Call MakeLookup(const Routes& routes, const ShardRequest& request) {
+    v1::LookupRequest header;
+    header.set_generation(router_.generation());
+    header.set_values_dtype(wire::ToProto(value_type_));
+    return MakeCall(routes, request, tables_, std::move(header), [&](wire::CallWriter& writer) {
+      if (writer.shares_memory() && placement_.Write(request, writer.message()))
+        may_write_later_ = true;
+    });
   }
 
   absl::Status Accept(const ShardRequest& request, const wire::Call& call) {
     v1::LookupReply reply;
     EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::DecodeReply(call, reply));
     const auto rows_in_reply = [&](const ShardRequest::Part& part) {
-      return reply.placed() && offsets_[part.plan] ? 0 : part.share.rows.size();
+      return reply.placed() && placement_.Has(part.plan) ? 0 : part.share->rows().size();
     };
     size_t bytes = 0;
     for (const ShardRequest::Part& part : request.parts)
@@ -144,22 +159,24 @@ class LookupCall {
                                         tables_[part.plan]->dim(), value_type_));
     }
     return ParallelTry(values.size(), bytes, [&](size_t i) {
-      const auto& [plan, share] = request.parts[i];
-      values[i].rows.empty() ? lookups_[plan].AcceptPlaced()
-                             : lookups_[plan].Accept(share.rows, values[i].rows);
+      TableLookup& lookup = *lookups_[request.parts[i].plan];
+      values[i].rows.empty() ? lookup.AcceptPlaced()
+                             : lookup.Accept(request.parts[i].share->rows(), values[i].rows);
       return absl::OkStatus();
     });
   }
 
   Router& router_;
+  const std::span<const LookupArguments> all_;
   const wire::ValueType value_type_;
-  const std::shared_ptr<wire::OutputFile> outputs_;
-  // These four have an entry for each lookup.
-  std::deque<TableLookup> lookups_;
+
+  // These three have an entry for each lookup.
+  std::vector<std::unique_ptr<TableLookup>> lookups_;
   std::vector<const BatchPlan*> plans_;
   std::vector<TableState*> tables_;
-  std::vector<std::optional<size_t>> offsets_;  // In outputs_, if shards may write there.
-  bool unanswered_ = false;
+
+  Placement placement_;
+  bool may_write_later_ = false;  // A shard that has not answered has been given places.
 };
 
 }  // namespace
@@ -170,10 +187,8 @@ absl::Status RunLookups(Router& router, std::span<const LookupArguments> lookups
     EMBANK_RETURN_IF_ERROR(
         AboutTable(target.table->entry.spec.name, target.Check("the output", out.size())));
   }
-  std::optional<LookupCall> call;
   const absl::Status status = CatchExhaustion(
-      "the client", [&] { return call.emplace(router, lookups, options, outputs.file()).Run(); });
-  if (call) call->Disown();
+      "the client", [&] { return LookupCall(router, lookups, options).Run(outputs); });
   return AboutTables(lookups, status);
 }
 

@@ -4,7 +4,7 @@
 
 #include <absl/strings/str_cat.h>
 
-#include "client/batch/batch_plan.h"
+#include "client/batch/limits.h"
 #include "client/routing/attempts.h"
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
@@ -72,7 +72,7 @@ absl::Status ScanSome(Router& router, const TableEntry& table, Scanned form, siz
     request.set_table_id(table.id);
     request.mutable_from()->set_partition(place.partition);
     request.mutable_from()->set_cursor(place.cursor);
-    request.set_most(std::min(most, UnitsPerPiece(row_bytes)));
+    request.set_most(std::min({most, kPieceBytes / (row_bytes + sizeof(int64_t)), kPieceIds}));
     request.set_records(form == Scanned::kWholeRecords);
     EMBANK_ASSIGN_OR_RETURN(const Answered answered, Ask(router, place, row_bytes, request));
     const wire::Call& call = answered.call;

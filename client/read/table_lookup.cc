@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cstring>
 #include <numeric>
+#include <utility>
 
 #include "common/rows/batch_checks.h"
 #include "common/rows/prefetch.h"
@@ -15,19 +16,25 @@ TableLookup::TableLookup(const LookupArguments& arguments, const Layout& layout,
                          bool pool_on_shards)
     : target_(arguments.target),
       out_(arguments.out),
-      bags_(target_.bags ? BagOfEachPosition(target_.offsets(), target_.ids.size())
-                         : std::vector<uint32_t>()),
+      has_bags_(target_.NeedsPooling()),
+      bags_(has_bags_ ? BagOfEachPosition(target_.offsets(), target_.ids.size())
+                      : std::vector<uint32_t>()),
       plan_({target_.ids, target_.table->row_bytes(), bags_, target_.weights()},
             Destinations::Of(layout), pool_on_shards, {target_.plan, target_.table->default_plan}) {
-  if (plan_.pooled()) {
-    std::fill(out_.begin(), out_.end(), 0.0F);
-  } else if (target_.bags) {
+  if (target_.plan) PlanSlot::Of(*target_.plan).set_pooled(plan_.pooled());
+  if (has_bags_ && !plan_.pooled())
     distinct_rows_ = AllocateBuffer(plan_.units() * plan_.row_bytes());
-  }
+}
+
+// Just before the partial sums are added, so that they find the rows in cache.
+void TableLookup::ZeroOnce() {
+  if (!plan_.pooled() || std::exchange(is_zeroed_, true)) return;
+  for (size_t bag = 0; bag < target_.rows(); ++bag) memset(Row(bag), 0, plan_.row_bytes());
 }
 
 void TableLookup::Accept(std::span<const uint32_t> indexes,
                          std::span<const std::byte* const> rows) {
+  ZeroOnce();
   // No two rows of a share have the same index, so ranges of them write to different places.
   ParallelFor(rows.size(), plan_.row_bytes(), [&](size_t begin, size_t end) {
     Place(indexes.subspan(begin, end - begin), rows.subspan(begin, end - begin));
@@ -35,11 +42,10 @@ void TableLookup::Accept(std::span<const uint32_t> indexes,
 }
 
 void TableLookup::Place(std::span<const uint32_t> indexes, std::span<const std::byte* const> rows) {
-  std::byte* const out = std::as_writable_bytes(out_).data();
   const size_t row_bytes = plan_.row_bytes();
   if (plan_.pooled()) {
-    AddRows(rows, indexes, target_.table->dim(), out);
-  } else if (target_.bags) {
+    AddRows(rows, indexes, target_.table->dim(), Row(0), target_.row_stride());
+  } else if (has_bags_) {
     for (size_t i = 0; i < rows.size(); ++i) {
       memcpy(distinct_rows_.get() + indexes[i] * row_bytes, rows[i], row_bytes);
     }
@@ -48,10 +54,10 @@ void TableLookup::Place(std::span<const uint32_t> indexes, std::span<const std::
     const RowPrefetcher prefetcher(row_bytes);
     for (size_t i = 0; i < rows.size(); ++i) {
       if (i + prefetcher.distance() < rows.size()) {
-        prefetcher.Fetch(out + repeats.Of(indexes[i + prefetcher.distance()])[0] * row_bytes);
+        prefetcher.Fetch(Row(repeats.Of(indexes[i + prefetcher.distance()])[0]));
       }
       for (uint32_t position : repeats.Of(indexes[i])) {
-        memcpy(out + position * row_bytes, rows[i], row_bytes);
+        memcpy(Row(position), rows[i], row_bytes);
       }
     }
   }
@@ -59,7 +65,6 @@ void TableLookup::Place(std::span<const uint32_t> indexes, std::span<const std::
 
 void TableLookup::FillRepeats() {
   const size_t count = target_.ids.size();
-  std::byte* const out = std::as_writable_bytes(out_).data();
   const size_t row_bytes = plan_.row_bytes();
   const std::vector<uint32_t>& inverse = plan_.deduped().inverse;
   const Repeats& repeats = plan_.repeats();
@@ -67,19 +72,20 @@ void TableLookup::FillRepeats() {
   ParallelFor(count, (count - plan_.units()) * row_bytes / count, [&](size_t begin, size_t end) {
     for (size_t position = begin; position < end; ++position) {
       const size_t first = repeats.Of(inverse[position])[0];
-      if (first != position) memcpy(out + position * row_bytes, out + first * row_bytes, row_bytes);
+      if (first != position) memcpy(Row(position), Row(first), row_bytes);
     }
   });
 }
 
 void TableLookup::Finish() {
   if (placed_) FillRepeats();
-  if (target_.bags && !plan_.pooled()) PoolDistinctRows();
+  if (!has_bags_) return;
+  if (!plan_.pooled()) PoolDistinctRows();
   if (!target_.is_mean()) return;
   const size_t dim = target_.table->dim();
   for (size_t bag = 0; bag < target_.offsets().size(); ++bag) {
     const auto size = static_cast<float>(std::max<size_t>(target_.BagSize(bag), 1));
-    for (float& value : out_.subspan(bag * dim, dim)) value /= size;
+    for (float& value : out_.subspan(bag * target_.row_stride(), dim)) value /= size;
   }
 }
 
@@ -92,8 +98,8 @@ void TableLookup::PoolDistinctRows() {
   for (size_t i = 0; i < rows.size(); ++i) {
     rows[i] = distinct_rows_.get() + plan_.deduped().inverse[i] * plan_.row_bytes();
   }
-  SumGroups({starts, rows, target_.weights()}, all_bags, target_.table->dim(),
-            std::as_writable_bytes(out_).data());
+  SumGroups({starts, rows, target_.weights()}, all_bags, target_.table->dim(), Row(0),
+            target_.row_stride());
 }
 
 }  // namespace embank::internal

@@ -21,13 +21,14 @@ class TableLookup {
   TableLookup& operator=(const TableLookup&) = delete;
 
   const BatchPlan& plan() const { return plan_; }
+  bool has_bags() const { return has_bags_; }
 
-  // Takes the rows that answer a share. `indexes` are from Share::rows.
+  // Takes the rows that answer a share. `indexes` are from Share::rows().
   void Accept(std::span<const uint32_t> indexes, std::span<const std::byte* const> rows);
 
   // Where in the output, in floats, a shard may itself write a distinct ID's row. Without bags.
   size_t PlaceOf(uint32_t index) const {
-    return plan_.repeats().Of(index)[0] * target_.table->dim();
+    return plan_.repeats().Of(index)[0] * target_.row_stride();
   }
 
   // In place of Accept, when the shard has done that.
@@ -38,16 +39,22 @@ class TableLookup {
 
  private:
   void Place(std::span<const uint32_t> indexes, std::span<const std::byte* const> rows);
+  std::byte* Row(size_t index) const {
+    return std::as_writable_bytes(out_).data() + index * target_.row_stride() * sizeof(float);
+  }
+  void ZeroOnce();
   void FillRepeats();
   void PoolDistinctRows();
 
   const Target& target_;
   const std::span<float> out_;
+  const bool has_bags_;
   const std::vector<uint32_t> bags_;
   const BatchPlan plan_;
 
   Buffer distinct_rows_;  // With bags that are pooled here.
   bool placed_ = false;
+  bool is_zeroed_ = false;
 };
 
 }  // namespace embank::internal

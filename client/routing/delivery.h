@@ -3,11 +3,15 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include "client/routing/attempts.h"
 #include "client/routing/routes.h"
 
 namespace embank::internal {
+
+// Those of the routes on which any of `calls` has failed.
+std::vector<uint32_t> UnfinishedPartitions(const Routes& routes, std::span<const wire::Call> calls);
 
 // Gets an exchange done once for each partition, however they move meanwhile:
 //
@@ -22,6 +26,7 @@ class Delivery {
   explicit Delivery(Router& router) : attempts_(router), routes_(attempts_.cluster()) {}
   // For the partitions [begin, end).
   Delivery(Router& router, uint32_t begin, uint32_t end);
+  Delivery(Router& router, std::span<const uint32_t> partitions);
 
   bool done() const { return done_; }
   const Attempts& attempts() const { return attempts_; }
@@ -33,9 +38,6 @@ class Delivery {
 
   absl::Status Call(const char* method, std::span<wire::Call> calls,
                     wire::CallOptions options = {});
-
-  // Has the next attempt cover all partitions again.
-  void StartOver();
 
  private:
   Attempts attempts_;

@@ -58,6 +58,13 @@ Endpoints EndpointsOfMembers(const Layout& layout, const Endpoints& listed,
   return endpoints;
 }
 
+uint32_t ClockLead(const Reports& reports) {
+  const uint32_t own = WallSeconds();
+  uint32_t latest = own;
+  for (const auto& report : reports) latest = std::max(latest, report.ok() ? report->time : 0);
+  return latest - own;
+}
+
 // Why the shards cannot form a cluster yet, if anything.
 absl::Status NotReadyToForm(const Endpoints& listed, const Reports& reports) {
   for (size_t i = 0; i < reports.size(); ++i) {
@@ -124,7 +131,8 @@ absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
     const Reports reports = Probe(listed, std::min(probe_timeout, retry.time_left()));
     EMBANK_ASSIGN_OR_RETURN(const Layout* layout, FindLayout(listed, reports));
     if (layout != nullptr) {
-      return Cluster{*layout, EndpointsOfMembers(*layout, listed, reports), timeout, listed};
+      return Cluster{*layout, EndpointsOfMembers(*layout, listed, reports), timeout, listed,
+                     ClockLead(reports)};
     }
 
     absl::Status status = NotReadyToForm(listed, reports);

@@ -18,10 +18,4 @@ Routes::Routes(std::shared_ptr<const Cluster> cluster, std::span<const uint32_t>
   narrowed_ = std::move(narrowed);
 }
 
-Routes Routes::OverGeneralTransport() const {
-  Routes routes = *this;
-  routes.reach_ = wire::Reach::kGeneral;
-  return routes;
-}
-
 }  // namespace embank::internal

@@ -25,9 +25,6 @@ class Routes {
   // route, which is closed.
   Routes(std::shared_ptr<const Cluster> cluster, std::span<const uint32_t> partitions, size_t ways);
 
-  // The same routes, without shortcuts.
-  Routes OverGeneralTransport() const;
-
   size_t count() const { return open_count() + (narrowed_ ? 1 : 0); }
   bool IsOpen(size_t route) const { return route < open_count(); }
 

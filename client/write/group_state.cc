@@ -1,17 +1,20 @@
 #include "client/write/group_state.h"
 
 #include <algorithm>
+#include <optional>
 #include <vector>
 
 #include <absl/strings/str_cat.h>
 #include <embank/limits.h>
 
+#include "client/admin/catalog_calls.h"
 #include "client/routing/delivery.h"
 #include "client/routing/maybe_applied.h"
 #include "client/write/write_batch.h"
 #include "common/base/exhaustion.h"
 #include "common/base/random_id.h"
 #include "common/base/status_macros.h"
+#include "common/model/features.h"
 #include "common/threads/atomic_max.h"
 #include "common/wire/methods.h"
 
@@ -21,40 +24,25 @@ namespace {
 // The shards' deadline comes this much before the client's, because only they know who is missing.
 constexpr absl::Duration kTimeToHear = absl::Seconds(1);
 
-// Cuts a large step into runs of partitions that are sent one after another, and returns where each
-// run ends. A rank sends each partition's rows in one request, so a cut cannot fall within one. All
-// ranks go through the partitions upwards, so no two can each be waiting for the other.
-absl::StatusOr<std::vector<uint32_t>> CutByPartition(const WriteBatch& batch,
-                                                     const Partitioner& partitioner) {
-  if (CutIntoPieces(batch.plans()).size() == 1) return std::vector{partitioner.partitions()};
-  struct Load {
-    size_t ids = 0;
-    size_t bytes = 0;
-  };
-  std::vector<Load> loads(partitioner.partitions());
-  for (const BatchPlan* plan : batch.plans()) {
-    for (const int64_t id : plan->deduped().ids) {
-      Load& load = loads[partitioner.Partition(id)];
-      load = {load.ids + 1, load.bytes + plan->row_bytes() + sizeof(id)};
-    }
+constexpr absl::Duration kUntilAnOldShardIsAskedAgain = absl::Minutes(1);
+
+bool HasPooled(const WriteBatch& batch) {
+  return std::ranges::any_of(batch.plans(), &BatchPlan::pooled);
+}
+
+// For a step whose partitions are each too large for a piece. They may still fit in a request.
+absl::Status CheckEachPartitionFits(Plans plans, Partitioner partitioner) {
+  for (const BatchPlan* plan : plans) {
+    const Load load = plan->LoadOf(std::ranges::max(plan->CountByPartition(partitioner)));
+    if (load.ids <= kMaxRequestIds &&
+        load.named_bytes + load.ids * sizeof(int64_t) <= kMaxRequestBytes - kMaxRequestHeaderBytes)
+      continue;
+    return absl::InvalidArgumentError(absl::StrCat(
+        "the step has ", Plural(static_cast<int64_t>(load.ids), "row"),
+        " in one partition, which is more than a "
+        "group's request holds; use smaller batches, or a cluster with a higher --partitions"));
   }
-  std::vector<uint32_t> ends;
-  Load run;
-  for (uint32_t partition = 0; partition < loads.size(); ++partition) {
-    const Load& load = loads[partition];
-    if (load.ids > kMaxRequestIds || load.bytes > kMaxRequestBytes - kMaxRequestHeaderBytes) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "the step has ", Plural(static_cast<int64_t>(load.ids), "row"),
-          " in one partition, which is more than a "
-          "group's request holds; use smaller batches, or a cluster with a higher --partitions"));
-    }
-    run = {run.ids + load.ids, run.bytes + load.bytes};
-    if (partition == 0 || (run.ids <= kPieceIds && run.bytes <= kPieceBytes)) continue;
-    ends.push_back(partition);
-    run = load;
-  }
-  ends.push_back(partitioner.partitions());
-  return ends;
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -103,71 +91,88 @@ absl::Status GroupState::Join(Router& router, std::span<TableState* const> table
   return absl::OkStatus();
 }
 
-absl::Status GroupState::Send(const WriteBatch& batch, std::span<const int64_t> steps,
-                              Delivery& delivery) {
-  // A part's rows may wait on the shard for longer than its call lasts, and a shared buffer does
-  // not.
-  const Routes routes = delivery.routes().OverGeneralTransport();
-  Piece whole;
-  for (const BatchPlan* plan : batch.plans()) whole.push_back({whole.size(), 0, plan->units()});
-  EMBANK_ASSIGN_OR_RETURN(std::vector<WriteBatch::Draft> drafts,
-                          batch.Fill(whole, routes, EmptyParts::kAll));
+// A large step goes in runs of partitions, one after another, because a rank sends each partition's
+// rows for a table in one request. All ranks go through the partitions upwards, and send all their
+// tables at once, so no two can each be waiting for the other.
+absl::Status GroupState::SendRuns(Router& router, WriteBatch& batch, uint32_t runs, Step& step) {
+  const std::shared_ptr<const Cluster> cluster = router.cluster();
+  const uint32_t width = cluster->layout.PartitionCount() / runs;
+  batch.SortIntoRuns(cluster->layout.partitioner(), runs);
+  Wave wave = WaveOfRun(batch.plans(), 0, cluster->endpoints.size());
+  if (runs > 1 || wave.size() > 1) EMBANK_RETURN_IF_ERROR(batch.CheckSums());
 
-  v1::GroupRequest header = Header();
-  for (const TableState* table : batch.tables()) header.add_rounds(rounds_[table->entry.id] + 1);
-  header.set_wait_ms(
-      std::min<int64_t>(absl::ToInt64Milliseconds(delivery.attempts().time_left()), UINT32_MAX));
-  std::vector<wire::Call> calls;
-  for (WriteBatch::Draft& draft : drafts) {
-    const std::vector<uint32_t> partitions = routes.placement().PartitionsOf(draft.request.route);
-    header.mutable_partitions()->Assign(partitions.begin(), partitions.end());
-    calls.push_back(batch.Finish(draft, header, steps));
+  EMBANK_RETURN_IF_ERROR(AboutTables(step.writes, Join(router, batch.tables())));
+  std::vector<uint64_t> rounds;
+  for (const TableState* table : batch.tables()) rounds.push_back(rounds_[table->entry.id] + 1);
+  for (const TableState* table : batch.tables().subspan(step.numbers.size()))
+    step.numbers.push_back(table->step + 1);
+  v1::GroupRequest common = Header();
+  common.set_begun(step.begun);
+
+  for (uint32_t run = 0; run < runs; ++run) {
+    if (run > 0) wave = WaveOfRun(batch.plans(), run, cluster->endpoints.size());
+    for (Delivery delivery(router, run * width, (run + 1) * width); !delivery.done();) {
+      const auto finish = [&](WriteBatch::Draft& draft, const Routes& routes) {
+        v1::GroupRequest header = common;
+        for (const ShardRequest::Part& part : draft.request.parts)
+          header.add_rounds(rounds[part.plan]);
+        const std::vector<uint32_t> partitions =
+            routes.placement().PartitionsOf(draft.request.route);
+        header.mutable_partitions()->Assign(partitions.begin(), partitions.end());
+        header.set_wait_ms(std::min<int64_t>(
+            absl::ToInt64Milliseconds(delivery.attempts().time_left()), UINT32_MAX));
+        return batch.Finish(draft, std::move(header), step.numbers);
+      };
+      // The other calls may be waiting for a rank that waits for the one that was refused.
+      wire::CallOptions options{
+          .timeout = kTimeToHear,
+          .ends_all = [](const wire::Call& call) { return !call.reply.ok(); },
+          .grace = absl::Milliseconds(1 << std::min(delivery.attempts().count(), 7))};
+      EMBANK_RETURN_IF_ERROR(batch.Send(
+          wave, delivery, {wire::kUpdateTogether, EmptyParts::kAll, finish, std::move(options)}));
+    }
   }
-  // The other calls may be waiting for a rank that waits for the one that was refused.
-  const absl::Status status =
-      delivery.Call(wire::kUpdateTogether, calls,
-                    {.timeout = kTimeToHear,
-                     .ends_all = [](const wire::Call& call) { return !call.reply.ok(); },
-                     .grace = absl::Milliseconds(1 << std::min(delivery.attempts().count(), 7))});
-  for (const wire::Call& call : calls) has_sent_ = has_sent_ || call.attempts > 0;
-  batch.NoteSteps(drafts, calls);
-  return AboutTables(batch.arguments(), status);
+  for (const TableState* table : batch.tables()) ++rounds_[table->entry.id];
+  return absl::OkStatus();
+}
+
+absl::Status GroupState::Attempt(Router& router, Step& step, bool may_pool) {
+  const std::shared_ptr<const Cluster> cluster = router.cluster();
+  const Partitioner partitioner = cluster->layout.partitioner();
+  WriteBatch batch(Merge::kSum, step.value_type);
+  absl::Status status = CatchExhaustion("the client", [&] {
+    mutex_.AssumeHeld();
+    EMBANK_RETURN_IF_ERROR(batch.Prepare(step.writes, cluster->layout, may_pool));
+    const std::optional<uint32_t> runs = FewestRuns(batch.plans(), partitioner);
+    if (!runs)
+      EMBANK_RETURN_IF_ERROR(
+          AboutTables(step.writes, CheckEachPartitionFits(batch.plans(), partitioner)));
+    return SendRuns(router, batch, runs.value_or(partitioner.partitions()), step);
+  });
+  step.has_sent = step.has_sent || batch.has_sent();
+  step.has_sent_bags = batch.has_sent() && HasPooled(batch);
+  return status;
 }
 
 absl::Status GroupState::Update(Router& router, std::span<const WriteArguments> writes,
-                                wire::ValueType value_type) {
+                                const DataOptions& options, uint32_t now) {
   if (writes.empty()) return absl::OkStatus();
   MutexLock lock(mutex_);
-  has_sent_ = false;
-  absl::Status status = CatchExhaustion("the client", [&] {
-    mutex_.AssumeHeld();
-    const std::shared_ptr<const Cluster> cluster = router.cluster();
-    WriteBatch batch(Merge::kSum, value_type);
-    EMBANK_RETURN_IF_ERROR(batch.Prepare(writes, cluster->layout, false));
-    const absl::StatusOr<std::vector<uint32_t>> ends =
-        CutByPartition(batch, cluster->layout.partitioner());
-    EMBANK_RETURN_IF_ERROR(AboutTables(writes, ends.status()));
-    if (ends->size() > 1) {  // All sums are checked before any is sent.
-      const Routes routes = Routes(cluster).OverGeneralTransport();
-      for (const Piece& piece : CutIntoPieces(batch.plans()))
-        EMBANK_RETURN_IF_ERROR(batch.Fill(piece, routes, EmptyParts::kNone).status());
-    }
-    EMBANK_RETURN_IF_ERROR(AboutTables(writes, Join(router, batch.tables())));
-
-    std::vector<int64_t> steps;
-    for (const TableState* table : batch.tables()) steps.push_back(table->step + 1);
-    uint32_t begin = 0;
-    for (const uint32_t end : *ends) {
-      for (Delivery delivery(router, std::exchange(begin, end), end); !delivery.done();)
-        EMBANK_RETURN_IF_ERROR(Send(batch, steps, delivery));
-    }
-    for (const TableState* table : batch.tables()) ++rounds_[table->entry.id];
-    return absl::OkStatus();
-  });
+  Step step{writes, options.value_type, now};
+  absl::Status status =
+      Attempt(router, step, options.pool_on_shards && Clock::now() >= no_bags_until_);
+  // An older shard refuses bags. The same round then goes again, which the others take for a
+  // repeat.
+  if (step.has_sent_bags && absl::IsInvalidArgument(status) &&
+      absl::IsUnimplemented(
+          CatchExhaustion("", [&] { return RequireFeatures(router, {kGroupBags}); }))) {
+    no_bags_until_ = After(kUntilAnOldShardIsAskedAgain);
+    status = Attempt(router, step, false);
+  }
   if (status.ok()) return status;
   generation_ = 0;
-  return has_sent_ ? MarkMaybeApplied(status, "the step may have been applied on some shards")
-                   : status;
+  return step.has_sent ? MarkMaybeApplied(status, "the step may have been applied on some shards")
+                       : status;
 }
 
 }  // namespace embank::internal

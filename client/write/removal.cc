@@ -65,18 +65,15 @@ absl::StatusOr<int64_t> DeleteRows(Router& router, TableState& table, std::span<
                          false, {std::nullopt, table.default_plan});
     const std::array plans = {&plan};
     WriterPool::Lease writer(writers);
-    for (const Piece& piece : CutIntoPieces(plans)) {
-      const uint64_t sequence = writer.NextSequence();
+    v1::WriteRequest header;
+    header.set_generation(router.generation());
+    for (const Wave& wave : CutIntoWaves(plans, router.cluster()->endpoints.size())) {
+      writer.BeginWrite(header);
       for (Delivery delivery(router); !delivery.done();) {
         const Routes routes = delivery.routes();
         std::vector<wire::Call> calls;
-        for (const ShardRequest& request : RoutePiece(piece, plans, routes, EmptyParts::kNone)) {
-          v1::WriteRequest header;
-          header.set_generation(router.generation());
-          header.set_writer(writer.id());
-          header.set_sequence(sequence);
+        for (const ShardRequest& request : RouteWave(wave, plans, routes, EmptyParts::kNone))
           calls.push_back(MakeCall(routes, request, std::array{&table}, header));
-        }
         EMBANK_RETURN_IF_ERROR(removal.Send(wire::kDelete, std::move(calls), delivery));
       }
     }
@@ -93,7 +90,6 @@ absl::StatusOr<int64_t> EvictRows(Router& router, const TableState& table, int64
     v1::EvictRequest request;
     request.set_generation(router.generation());
     request.set_table_id(table.entry.id);
-    request.set_writer(writer.id());
     request.set_step(table.step);
     request.set_idle_steps(idle_steps);
     // A large table is swept a few partitions at a time, to keep each call well within a timeout.
@@ -104,7 +100,7 @@ absl::StatusOr<int64_t> EvictRows(Router& router, const TableState& table, int64
     for (const bool pack : {false, true}) {
       request.set_pack(pack);
       for (uint32_t begin = 0; begin < partitions; begin += width) {
-        request.set_sequence(writer.NextSequence());
+        writer.BeginWrite(request);
         for (Delivery delivery(router, begin, std::min(begin + width, partitions));
              !delivery.done();) {
           const Routes routes = delivery.routes();

@@ -1,11 +1,14 @@
 #include "client/write/table_write.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <utility>
 
 #include <embank/limits.h>
 
+#include "client/batch/pieces.h"
+#include "common/base/buffer.h"
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
 #include "common/rows/batch_checks.h"
@@ -14,12 +17,12 @@
 namespace embank::internal {
 namespace {
 
-void AppendRows(std::span<const float> values, size_t dim, std::vector<const std::byte*>& rows) {
+void AppendRows(const WriteArguments& input, std::vector<const std::byte*>& rows) {
   const size_t first = rows.size();
-  rows.resize(first + values.size() / dim);
-  for (size_t i = first; i < rows.size(); ++i) {
-    rows[i] = std::as_bytes(values).data() + (i - first) * dim * sizeof(float);
-  }
+  const size_t stride = input.target.row_stride() * sizeof(float);
+  rows.resize(first + input.target.rows());
+  for (size_t i = first; i < rows.size(); ++i)
+    rows[i] = std::as_bytes(input.values).data() + (i - first) * stride;
 }
 
 // The factor by which each ID takes its bag's gradient.
@@ -50,22 +53,33 @@ absl::StatusOr<std::unique_ptr<TableWrite>> TableWrite::Prepare(
   // bag's gradient, or a value that a later one overwrites.
   if (merge == Merge::kKeepLast || write->rows_.size() != write->ids_.size() ||
       !write->bags_.empty()) {
-    EMBANK_RETURN_IF_ERROR(write->CheckEveryRowIsFinite());
+    EMBANK_RETURN_IF_ERROR(write->CheckRows());
   }
+  // A shard would find an overflow too late to spare the other shards.
+  write->Plan(layout, may_pool && write->are_sums_finite_);
+  return write;
+}
 
+// A shard sums an ID's gradients exactly as the client would, provided that it gets all of them in
+// one request. So a large pooled batch is cut between partitions.
+void TableWrite::Plan(const Layout& layout, bool may_pool) {
   // A handle is for one item's IDs, and not for several end to end.
   const std::optional<IdPlan> handle =
-      write->inputs_.size() == 1 ? write->inputs_.front()->target.plan : std::nullopt;
-  const BatchPlan& plan = write->plan_.emplace(
-      Batch{write->ids_, write->table().row_bytes(), write->bags_, write->scales_},
-      Destinations::Of(layout), may_pool && write->ShardsMayExpandBags(),
-      PlanHandles{handle, write->table().default_plan});
-  if (plan.pooled()) return write;
-  std::vector<const std::byte*> bag_rows(write->bags_.size());
-  for (size_t i = 0; i < bag_rows.size(); ++i) bag_rows[i] = write->rows_[write->bags_[i]];
-  write->merged_.emplace(plan.deduped(), plan.repeats(), bag_rows.empty() ? write->rows_ : bag_rows,
-                         write->scales_, write->table().dim(), merge);
-  return write;
+      inputs_.size() == 1 ? inputs_.front()->target.plan : std::nullopt;
+  const Batch batch{ids_, table().row_bytes(), bags_, scales_};
+  const PlanHandles handles{handle, table().default_plan};
+  if (plan_.emplace(batch, Destinations::Of(layout), may_pool, handles).pooled()) {
+    if (const std::optional<uint32_t> runs =
+            FewestRuns(std::array{&std::as_const(*plan_)}, layout.partitioner())) {
+      plan_->SortIntoRuns(layout.partitioner(), *runs);
+      return;
+    }
+    plan_.emplace(batch, Destinations::Of(layout), false, handles);
+  }
+  std::vector<const std::byte*> bag_rows(bags_.size());
+  for (size_t i = 0; i < bag_rows.size(); ++i) bag_rows[i] = rows_[bags_[i]];
+  merged_.emplace(plan_->deduped(), plan_->repeats(), bag_rows.empty() ? rows_ : bag_rows, scales_,
+                  table().dim(), merge_);
 }
 
 absl::Status TableWrite::AboutInput(size_t index, const absl::Status& status) const {
@@ -90,7 +104,7 @@ absl::Status TableWrite::CheckArguments() {
           absl::StrCat("one step cannot have two learning rates, ", lr_, " and ", lr));
     }
     ids += std::ssize(input.target.ids);
-    rows += std::ssize(input.values) / table().entry.spec.dim;
+    rows += static_cast<int64_t>(input.target.rows());
   }
   if (std::max(ids, rows) > kMaxBatchIds) {
     return absl::InvalidArgumentError(
@@ -99,17 +113,37 @@ absl::Status TableWrite::CheckArguments() {
   return absl::OkStatus();
 }
 
-absl::Status TableWrite::CheckEveryRowIsFinite() const {
+absl::StatusOr<float> TableWrite::LargestValue() const {
+  float largest = 0;
   std::span<const std::byte* const> rest = rows_;
   for (size_t i = 0; i < inputs_.size(); ++i) {
     const Target& target = inputs_[i]->target;
-    const size_t count = inputs_[i]->values.size() / table().dim();
-    EMBANK_RETURN_IF_ERROR(AboutInput(
-        i,
-        CheckFinite(rest.first(count), table().dim(), merge_ == Merge::kSum ? "gradient" : "value",
-                    target.bags ? std::span<const int64_t>() : target.ids)));
-    rest = rest.subspan(count);
+    const absl::StatusOr<float> own = LargestFinite(
+        rest.first(target.rows()), table().dim(), merge_ == Merge::kSum ? "gradient" : "value",
+        target.bags ? std::span<const int64_t>() : target.ids);
+    EMBANK_RETURN_IF_ERROR(AboutInput(i, own.status()));
+    largest = std::max(largest, *own);
+    rest = rest.subspan(target.rows());
   }
+  return largest;
+}
+
+absl::Status TableWrite::CheckRows() {
+  if (std::exchange(are_rows_checked_, true)) return absl::OkStatus();
+  EMBANK_ASSIGN_OR_RETURN(const double largest, LargestValue());
+  const double scale = scales_.empty() ? 1 : MaxMagnitude(scales_);
+  are_sums_finite_ =
+      merge_ == Merge::kKeepLast || largest * scale * static_cast<double>(ids_.size()) < kSafeSum;
+  return absl::OkStatus();
+}
+
+absl::Status TableWrite::CheckSums() {
+  EMBANK_RETURN_IF_ERROR(CheckRows());
+  if (are_sums_finite_) return absl::OkStatus();
+  const Buffer sum = AllocateBuffer(table().row_bytes());
+  for (uint32_t unit = 0; unit < plan_->units(); ++unit)
+    EMBANK_RETURN_IF_ERROR(Fill({&unit, 1}, sum.get()));
+  are_sums_finite_ = true;
   return absl::OkStatus();
 }
 
@@ -117,7 +151,8 @@ void TableWrite::Concatenate() {
   bool has_bags = false;
   bool has_scales = false;
   for (const WriteArguments* input : inputs_) {
-    has_bags = has_bags || input->target.bags;
+    if (!input->target.NeedsPooling()) continue;
+    has_bags = true;
     has_scales = has_scales || input->target.is_mean() || !input->target.weights().empty();
   }
   for (const WriteArguments* input : inputs_) {
@@ -126,24 +161,16 @@ void TableWrite::Concatenate() {
       joined_ids_.insert(joined_ids_.end(), target.ids.begin(), target.ids.end());
     if (has_scales) AppendScales(target, scales_);
     const auto first_row = static_cast<uint32_t>(rows_.size());
-    AppendRows(input->values, table().dim(), rows_);
-    for (uint32_t row = first_row; has_bags && row < rows_.size(); ++row) {
-      bags_.insert(bags_.end(), target.bags ? target.BagSize(row - first_row) : 1, row);
+    AppendRows(*input, rows_);
+    if (!has_bags) continue;
+    size_t position = bags_.size();
+    bags_.resize(position + target.ids.size());
+    for (uint32_t row = 0; row < target.rows(); ++row) {
+      const size_t size = target.bags ? target.BagSize(row) : 1;
+      std::fill_n(bags_.data() + std::exchange(position, position + size), size, first_row + row);
     }
   }
   ids_ = inputs_.size() > 1 ? joined_ids_ : inputs_.front()->target.ids;
-}
-
-// A shard sums an ID's gradients exactly as the client would, provided that it gets all of them in
-// one request. But it would find an overflow too late to spare the other shards.
-bool TableWrite::ShardsMayExpandBags() const {
-  if (bags_.empty() || ids_.size() > UnitsPerPiece(table().row_bytes())) return false;
-  double largest = 0;
-  for (const WriteArguments* input : inputs_) {
-    largest = std::max<double>(largest, MaxMagnitude(input->values));
-  }
-  if (!scales_.empty()) largest *= MaxMagnitude(scales_);
-  return largest * static_cast<double>(ids_.size()) < 1e38;
 }
 
 absl::Status TableWrite::Fill(std::span<const uint32_t> indexes, std::byte* out) const {
@@ -154,9 +181,11 @@ absl::Status TableWrite::Fill(std::span<const uint32_t> indexes, std::byte* out)
     }
     return absl::OkStatus();
   }
-  absl::Status summed = merged_->Write(indexes, out);
-  if (!summed.ok()) EMBANK_RETURN_IF_ERROR(CheckEveryRowIsFinite());
-  return summed;
+  merged_->Write(indexes, out);
+  if (are_sums_finite_) return absl::OkStatus();
+  absl::Status checked = merged_->Check(indexes, out);
+  if (!checked.ok()) EMBANK_RETURN_IF_ERROR(LargestValue().status());
+  return checked;
 }
 
 }  // namespace embank::internal

@@ -19,15 +19,19 @@ namespace embank::internal {
 class TableWrite {
  public:
   // Checks `inputs`, which are all for one table and outlive the result, and treats them as one
-  // batch. Only Fill finds a bad gradient of a plain update.
+  // batch. Only CheckSums or Fill finds a bad gradient of a plain update.
   static absl::StatusOr<std::unique_ptr<TableWrite>> Prepare(
       std::vector<const WriteArguments*> inputs, Merge merge, const Layout& layout, bool may_pool);
 
   TableState& table() const { return *inputs_.front()->target.table; }
-  const BatchPlan& plan() const { return *plan_; }
+  BatchPlan& plan() { return *plan_; }
   double lr() const { return lr_; }
 
-  // Writes the rows for `indexes`, which are from Share::rows. Fails if one is not finite.
+  // Fails unless every row that Fill can write is finite.
+  absl::Status CheckSums();
+
+  // Writes the rows for `indexes`, which are from Share::rows(). Unless CheckSums has passed, it
+  // fails if one is not finite.
   absl::Status Fill(std::span<const uint32_t> indexes, std::byte* out) const;
 
  private:
@@ -35,9 +39,10 @@ class TableWrite {
 
   absl::Status AboutInput(size_t index, const absl::Status& status) const;
   absl::Status CheckArguments();
-  absl::Status CheckEveryRowIsFinite() const;
+  absl::StatusOr<float> LargestValue() const;  // Fails unless every row is finite.
   void Concatenate();
-  bool ShardsMayExpandBags() const;
+  absl::Status CheckRows();
+  void Plan(const Layout& layout, bool may_pool);
 
   const std::vector<const WriteArguments*> inputs_;
   const Merge merge_;
@@ -51,6 +56,8 @@ class TableWrite {
   std::vector<uint32_t> bags_;
   std::vector<float> scales_;  // For each ID; empty if all would be 1.
 
+  bool are_rows_checked_ = false;
+  bool are_sums_finite_ = false;  // It is known that they are.
   std::optional<BatchPlan> plan_;
   std::optional<MergedRows> merged_;  // Unless the plan is pooled.
 };

@@ -31,25 +31,27 @@ class WriteCall {
   absl::Status Run(WriterPool& writers) {
     const std::shared_ptr<const Cluster> cluster = router_.cluster();
     EMBANK_RETURN_IF_ERROR(batch_.Prepare(all_, cluster->layout, may_pool_));
-    const std::vector<Piece> pieces = CutIntoPieces(batch_.plans());
-    // Filling a piece is what checks its sums. All are checked before any is sent, and the later
-    // ones are filled twice rather than held in memory.
-    for (size_t i = 1; i < pieces.size(); ++i)
-      EMBANK_RETURN_IF_ERROR(batch_.Fill(pieces[i], Routes(cluster), empty_parts_).status());
+    const std::vector<Wave> waves = CutIntoWaves(batch_.plans(), cluster->endpoints.size());
+    if (waves.size() > 1 || (waves.size() == 1 && waves[0].size() > 1))
+      EMBANK_RETURN_IF_ERROR(batch_.CheckSums());
 
     WriterPool::Lease writer(writers);
     v1::WriteRequest header;
     header.set_generation(router_.generation());
-    header.set_writer(writer.id());
-    for (const Piece& piece : pieces) {
-      header.set_sequence(writer.NextSequence());
-      for (Delivery delivery(router_); !delivery.done();)
-        EMBANK_RETURN_IF_ERROR(Send(piece, header, delivery));
+    const auto finish = [&](WriteBatch::Draft& draft, const Routes& /*routes*/) {
+      return Finish(draft, header);
+    };
+    for (const Wave& wave : waves) {
+      writer.BeginWrite(header);
+      for (Delivery delivery(router_); !delivery.done();) {
+        EMBANK_RETURN_IF_ERROR(batch_.Send(
+            wave, delivery, {is_update_ ? wire::kUpdate : wire::kAssign, empty_parts_, finish}));
+      }
     }
     return absl::OkStatus();
   }
 
-  bool maybe_applied() const { return unrefused_calls_ > 0; }
+  bool maybe_applied() const { return batch_.maybe_applied(); }
 
   // For an update that no shard applied. A number that another update has built on stays used.
   void GiveBackSteps() {
@@ -59,26 +61,12 @@ class WriteCall {
   }
 
  private:
-  absl::Status Send(const Piece& piece, v1::WriteRequest header, Delivery& delivery) {
-    const Routes routes = delivery.routes();
-    EMBANK_ASSIGN_OR_RETURN(std::vector<WriteBatch::Draft> drafts,
-                            batch_.Fill(piece, routes, empty_parts_));
+  wire::Call Finish(WriteBatch::Draft& draft, v1::WriteRequest header) {
     for (TableState* table : batch_.tables().subspan(steps_.size()))  // Only the first time.
       steps_.push_back(is_update_ ? ++table->step : table->step.load());
-
-    std::vector<wire::Call> calls;
-    for (WriteBatch::Draft& draft : drafts) {
-      header.clear_partitions();
-      if (std::any_of(draft.parts.begin(), draft.parts.end(),
-                      [](const v1::Part& part) { return part.id_count() == 0; }))
-        header.add_partitions(0);
-      calls.push_back(batch_.Finish(draft, header, steps_));
-    }
-    unrefused_calls_ += calls.size();
-    const absl::Status status = delivery.Call(is_update_ ? wire::kUpdate : wire::kAssign, calls);
-    for (const wire::Call& call : calls) unrefused_calls_ -= call.refused ? 1 : 0;
-    batch_.NoteSteps(drafts, calls);
-    return AboutTables(all_, status);
+    if (std::ranges::any_of(draft.parts, [](const v1::Part& part) { return part.id_count() == 0; }))
+      header.add_partitions(0);
+    return batch_.Finish(draft, std::move(header), steps_);
   }
 
   Router& router_;
@@ -88,7 +76,6 @@ class WriteCall {
   const EmptyParts empty_parts_;
   WriteBatch batch_;
   std::vector<int64_t> steps_;  // For each table.
-  size_t unrefused_calls_ = 0;
 };
 
 }  // namespace

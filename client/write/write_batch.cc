@@ -29,25 +29,67 @@ std::vector<std::vector<const WriteArguments*>> GroupByTable(std::span<const Wri
 absl::Status WriteBatch::Prepare(std::span<const WriteArguments> all, const Layout& layout,
                                  bool may_pool) {
   all_ = all;
-  for (std::vector<const WriteArguments*>& inputs : GroupByTable(all)) {
-    TableState& table = *inputs.front()->target.table;
-    auto write = TableWrite::Prepare(std::move(inputs), merge_, layout, may_pool);
-    EMBANK_RETURN_IF_ERROR(AboutTable(table.entry.spec.name, write.status()));
-    plans_.push_back(&writes_.emplace_back(*std::move(write))->plan());
-    tables_.push_back(&table);
-  }
+  std::vector<std::vector<const WriteArguments*>> groups = GroupByTable(all);
+  for (const auto& inputs : groups) tables_.push_back(inputs.front()->target.table.get());
+  writes_.resize(groups.size());
+  EMBANK_RETURN_IF_ERROR(ParallelTry(groups.size(), PlanningCost(all), [&](size_t i) {
+    auto write = TableWrite::Prepare(std::move(groups[i]), merge_, layout, may_pool);
+    if (write.ok()) writes_[i] = *std::move(write);
+    return AboutTable(tables_[i]->entry.spec.name, write.status());
+  }));
+  for (const std::unique_ptr<TableWrite>& write : writes_) plans_.push_back(&write->plan());
   return absl::OkStatus();
 }
 
-absl::StatusOr<std::vector<WriteBatch::Draft>> WriteBatch::Fill(const Piece& piece,
-                                                                const Routes& routes,
-                                                                EmptyParts empty_parts) const {
+void WriteBatch::SortIntoRuns(Partitioner partitioner, uint32_t runs) {
+  for (const std::unique_ptr<TableWrite>& write : writes_)
+    write->plan().SortIntoRuns(partitioner, runs);
+}
+
+absl::Status WriteBatch::CheckSums() {
+  size_t bytes = 0;
+  for (const WriteArguments& one : all_) bytes += one.target.rows() * one.target.table->row_bytes();
+  return ParallelTry(writes_.size(), bytes, [&](size_t i) {
+    return AboutTable(tables_[i]->entry.spec.name, writes_[i]->CheckSums());
+  });
+}
+
+absl::Status WriteBatch::Send(const Wave& wave, Delivery& delivery, Sending sending) {
+  const Routes routes = delivery.routes();
+  const std::vector<ShardRequest> requests = RouteWave(wave, plans_, routes, sending.empty_parts);
+  std::vector<wire::Call> calls;
+  if (wave.size() == 1) {
+    EMBANK_ASSIGN_OR_RETURN(std::vector<Draft> drafts, Fill(requests, routes));
+    for (Draft& draft : drafts) calls.push_back(sending.finish(draft, routes));
+  } else {
+    calls = UnwrittenCalls(routes, requests);
+    sending.options.write_request =
+        [&](size_t i) {  // It cannot fail, because CheckSums has passed.
+          calls[i] = sending.finish(Fill({&requests[i], 1}, routes).value().front(), routes);
+        };
+  }
+  const bool had_sent = std::exchange(has_sent_, true);  // In case of an exception, as is the next.
+  unrefused_calls_ += calls.size();
+  const absl::Status status = delivery.Call(sending.method, calls, std::move(sending.options));
+  has_sent_ = had_sent ||
+              std::ranges::any_of(calls, [](const wire::Call& call) { return call.attempts > 0; });
+  for (size_t i = 0; i < calls.size(); ++i) {
+    unrefused_calls_ -= calls[i].refused ? 1 : 0;
+    v1::WriteReply reply;
+    if (wire::DecodeReply(calls[i], reply).ok()) NoteSteps(requests[i], tables_, reply.steps());
+  }
+  return AboutTables(all_, status);
+}
+
+absl::StatusOr<std::vector<WriteBatch::Draft>> WriteBatch::Fill(
+    std::span<const ShardRequest> requests, const Routes& routes) const {
   std::vector<Draft> drafts;
+  drafts.reserve(requests.size());
   std::vector<Block> blocks;
   size_t bytes = 0;
-  for (ShardRequest& request : RoutePiece(piece, plans_, routes, empty_parts)) {
+  for (const ShardRequest& request : requests) {
     wire::CallWriter writer = routes.StartCall(request.route);
-    Draft& draft = drafts.emplace_back(Draft{std::move(request), std::move(writer)});
+    Draft& draft = drafts.emplace_back(Draft{request, std::move(writer)});
     EncodeParts(draft.request, tables_, draft.parts, draft.writer.message());
     bytes += draft.request.value_bytes;
     wire::ArrayWriter values = draft.writer.message().AddArray(
@@ -62,7 +104,7 @@ absl::StatusOr<std::vector<WriteBatch::Draft>> WriteBatch::Fill(const Piece& pie
 void WriteBatch::CutIntoBlocks(const ShardRequest::Part& part, wire::ArrayWriter& values,
                                std::vector<Block>& blocks) const {
   const size_t row_bytes = plans_[part.plan]->row_bytes();
-  for (std::span<const uint32_t> rest = part.share.rows; !rest.empty();) {
+  for (std::span<const uint32_t> rest = part.share->rows(); !rest.empty();) {
     const size_t count = std::min(rest.size(), BlockRows(row_bytes));
     blocks.push_back({part.plan, rest.first(count),
                       values.Reserve(wire::WireBytes(count * row_bytes, value_type_))});
@@ -84,14 +126,6 @@ void WriteBatch::SetSteps(Draft& draft, std::span<const int64_t> steps) const {
     const size_t plan = draft.request.parts[i].plan;
     draft.parts[i].set_step(steps[plan]);
     if (merge_ == Merge::kSum) draft.parts[i].set_lr(writes_[plan]->lr());
-  }
-}
-
-void WriteBatch::NoteSteps(std::span<const Draft> drafts, std::span<const wire::Call> calls) const {
-  for (size_t i = 0; i < calls.size(); ++i) {
-    v1::WriteReply reply;
-    if (wire::DecodeReply(calls[i], reply).ok())
-      internal::NoteSteps(drafts[i].request, tables_, reply.steps());
   }
 }
 

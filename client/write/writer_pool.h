@@ -1,9 +1,11 @@
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <vector>
 
 #include "common/base/random_id.h"
+#include "common/threads/deadline.h"
 #include "common/threads/mutex.h"
 
 namespace embank::internal {
@@ -26,13 +28,23 @@ class WriterPool {
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
 
-    uint64_t id() const { return writer_.id; }
-    uint64_t NextSequence() { return ++writer_.sequence; }
+    // Makes `request` the writer's next write.
+    template <typename Request>
+    void BeginWrite(Request& request) {
+      request.set_writer(writer_.id);
+      request.set_sequence(++writer_.sequence);
+      request.set_begun(pool_.Now());
+    }
 
    private:
     WriterPool& pool_;
     Writer writer_;
   };
+
+  // The time that a write carries. A shard would refuse one from a clock that is far behind its
+  // own.
+  uint32_t Now() const { return WallSeconds() + clock_lead_; }
+  void set_clock_lead(uint32_t seconds) { clock_lead_ = seconds; }
 
  private:
   Writer Take() {
@@ -48,6 +60,7 @@ class WriterPool {
     idle_.push_back(writer);
   }
 
+  std::atomic<uint32_t> clock_lead_ = 0;
   Mutex mutex_;
   std::vector<Writer> idle_ ABSL_GUARDED_BY(mutex_);
 };

@@ -1,5 +1,6 @@
 #include "common/base/text.h"
 
+#include <algorithm>
 #include <array>
 #include <bit>
 
@@ -10,6 +11,16 @@
 #include <absl/strings/strip.h>
 
 namespace embank {
+namespace {
+
+absl::Status Reworded(const absl::Status& status, absl::string_view message) {
+  absl::Status result(status.code(), message);
+  status.ForEachPayload(
+      [&](absl::string_view type, const absl::Cord& payload) { result.SetPayload(type, payload); });
+  return result;
+}
+
+}  // namespace
 
 bool IsPrintableUtf8(absl::string_view text) {
   // The first printable code point that takes each number of bytes; lower ones are overlong.
@@ -52,12 +63,27 @@ std::string Plural(int64_t count, absl::string_view noun) {
   return absl::StrCat(count, " ", noun, count == 1 ? "" : "s");
 }
 
+std::string ListSome(size_t count, absl::FunctionRef<std::string(size_t)> describe) {
+  std::string list;
+  for (size_t i = 0; i < std::min(count, kMostListed); ++i)
+    absl::StrAppend(&list, i == 0 ? "" : ", ", describe(i));
+  if (count > kMostListed) absl::StrAppend(&list, " and ", count - kMostListed, " more");
+  return list;
+}
+
+std::string Shorten(absl::string_view text, size_t most_bytes) {
+  if (text.size() <= most_bytes) return std::string(text);
+  size_t end = most_bytes - 3;
+  while (end > 0 && (text[end] & 0xc0) == 0x80) --end;
+  return absl::StrCat(text.substr(0, end), "...");
+}
+
 absl::Status About(absl::string_view subject, const absl::Status& status) {
-  if (status.ok()) return status;
-  absl::Status result(status.code(), absl::StrCat(subject, ": ", status.message()));
-  status.ForEachPayload(
-      [&](absl::string_view type, const absl::Cord& payload) { result.SetPayload(type, payload); });
-  return result;
+  return status.ok() ? status : Reworded(status, absl::StrCat(subject, ": ", status.message()));
+}
+
+absl::Status WithNote(const absl::Status& status, absl::string_view note) {
+  return status.ok() ? status : Reworded(status, absl::StrCat(status.message(), " (", note, ")"));
 }
 
 absl::Status AboutTable(absl::string_view name, const absl::Status& status) {

@@ -67,6 +67,8 @@ struct ShardReport {
   std::optional<Layout> last_layout = {};
   uint64_t checkpoint = 0;                 // If it serves one, its fingerprint.
   std::vector<std::string> features = {};  // See common/model/features.h.
+  uint32_t time = 0;          // Its clock, in seconds since 1970. 0 from a shard of release 0.1.0.
+  int64_t waiting_bytes = 0;  // Of groups' parts that wait for other ranks.
 };
 
 }  // namespace embank

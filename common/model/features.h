@@ -13,6 +13,9 @@ namespace embank {
 
 using Features = std::vector<std::string>;
 
+inline constexpr char kGroupBags[] = "group:bags";      // A group's parts may have bags.
+inline constexpr char kMarksExpire[] = "marks:expire";  // It heeds Parcel::forgotten.
+
 // What release 0.1.0 can do. Its shards list no features, so this list stands in for theirs, and
 // must never change.
 const Features& ReleaseFeatures();

@@ -13,6 +13,7 @@ struct Mark {
   uint64_t writer = 0;
   uint64_t sequence = 0;
   uint32_t removed = 0;  // The rows that it removed, so that a repeat gives the same answer.
+  uint32_t begun = 0;    // As in WriteId.
 };
 
 // Some of one table's share of a partition.
@@ -30,6 +31,7 @@ struct Parcel {
   std::vector<int64_t> removed_ids = {};
   std::vector<Mark> marks = {};
   int64_t step = 0;
+  uint32_t forgotten = 0;  // As in Marks.
 };
 
 struct Shipment {

@@ -1,6 +1,7 @@
 #include "common/net/network.h"
 
 #include <memory>
+#include <optional>
 #include <string>
 #include <utility>
 
@@ -8,34 +9,42 @@
 #include "common/net/grpc_transport.h"
 #include "common/net/shm_protocol.h"
 #include "common/net/shm_transport.h"
+#include "common/net/tcp_transport.h"
 
 namespace embank::wire {
 namespace {
 
 class RealNetwork : public Network {
  public:
-  RealNetwork(SharedSecurity security, Shortcuts shortcuts)
-      : security_(std::move(security)), shortcuts_(shortcuts) {}
+  RealNetwork(SharedSecurity security, Transports transports)
+      : security_(std::move(security)), transports_(transports) {
+    if (transports != Transports::kGrpc && !security_->trusted_pem.empty())
+      tls_ = TlsContext::ForClient(security_->trusted_pem);
+  }
 
   std::shared_ptr<Transport> Dial(const std::string& address) const override {
-    return MakeGrpcTransport(address, security_);
+    std::shared_ptr<Transport> grpc =
+        transports_ == Transports::kTcp ? nullptr : MakeGrpcTransport(address, security_);
+    return transports_ == Transports::kGrpc ? grpc
+                                            : MakeTcpTransport(address, *security_, tls_, grpc);
   }
 
   std::shared_ptr<Transport> DialShortcut(const std::string& address,
                                           uint64_t instance) const override {
-    if (shortcuts_ == Shortcuts::kNone) return nullptr;
+    if (transports_ != Transports::kFastest) return nullptr;
     return MakeShmTransport(shm::SocketName(instance, ParseHostPort(address)->port), security_);
   }
 
  private:
   const SharedSecurity security_;
-  const Shortcuts shortcuts_;
+  const Transports transports_;
+  std::optional<TlsContext> tls_;
 };
 
 }  // namespace
 
-SharedNetwork MakeNetwork(SharedSecurity security, Shortcuts shortcuts) {
-  return std::make_shared<RealNetwork>(std::move(security), shortcuts);
+SharedNetwork MakeNetwork(SharedSecurity security, Transports transports) {
+  return std::make_shared<RealNetwork>(std::move(security), transports);
 }
 
 }  // namespace embank::wire

@@ -5,9 +5,14 @@
 
 namespace embank::wire {
 
-enum class Shortcuts { kNone, kSharedMemory };
+enum class Transports {
+  kFastest,  // Shared memory if it can, then TCP, then gRPC.
+  kSockets,  // TCP, then gRPC.
+  kTcp,
+  kGrpc,
+};
 
-// The real network: gRPC to any shard, and the shortcuts asked for.
-SharedNetwork MakeNetwork(SharedSecurity security, Shortcuts shortcuts = Shortcuts::kNone);
+// The real network.
+SharedNetwork MakeNetwork(SharedSecurity security, Transports transports = Transports::kSockets);
 
 }  // namespace embank::wire

@@ -18,7 +18,7 @@ namespace {
 
 constexpr char kNoToken[] = "open";
 
-// A client that gives up uses gRPC for a while. A shard that gives up frees a thread.
+// A client that gives up uses a socket for a while. A shard that gives up frees a thread.
 constexpr absl::Duration kClientsPatience = absl::Milliseconds(500);
 constexpr absl::Duration kShardsPatience = absl::Seconds(2);
 

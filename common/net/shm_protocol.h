@@ -33,7 +33,7 @@ namespace embank::wire::shm {
 // version of this protocol.
 std::string SocketName(uint64_t instance, int port);
 
-// These give an empty result on any failure, after which gRPC takes over.
+// These give an empty result on any failure, after which the general transport takes over.
 Descriptor Listen(const std::string& name);
 Descriptor Connect(const std::string& name);  // Its calls never block.
 Pages SendNewBuffer(const Descriptor& socket);

@@ -8,11 +8,11 @@
 #include <utility>
 #include <vector>
 
-#include <absl/container/inlined_vector.h>
-
 #include "common/net/shm_handshake.h"
 #include "common/net/shm_protocol.h"
+#include "common/net/socket_inbox.h"
 #include "common/threads/deadline.h"
+#include "common/threads/idle_pool.h"
 #include "common/threads/mutex.h"
 
 namespace embank::wire {
@@ -46,8 +46,7 @@ class ShmChannel : public Channel, public std::enable_shared_from_this<ShmChanne
     std::optional<Message> reply = packet ? packet->Open(buffer_) : std::nullopt;
     state_ = reply ? State::kIdle : State::kBroken;
     if (!packet || !reply) return absl::UnavailableError("the channel broke");
-    if (packet->code != 0)
-      return absl::Status(static_cast<absl::StatusCode>(packet->code), packet->Text());
+    if (packet->code != 0) return ErrorInReply(packet->code, packet->Text());
     reply->owner = shared_from_this();
     return *std::move(reply);
   }
@@ -60,40 +59,16 @@ class ShmChannel : public Channel, public std::enable_shared_from_this<ShmChanne
   uint64_t outputs_sent_ = 0;  // The ID of the output file that the shard has.
 };
 
-class ShmInbox : public Inbox {
+class ShmExchange final : public Exchange {
  public:
-  void Expect(size_t call, ShmChannel& channel) {
-    awaited_.push_back({call, &channel});
-    sockets_.push_back({channel.socket(), POLLIN, 0});
-  }
+  ShmExchange(size_t call, ShmChannel& channel) : call_(call), channel_(channel) {}
 
-  bool expects_any() const override { return !sockets_.empty(); }
-
-  std::optional<Arrival> Next(Deadline until) override {
-    if (FirstReady() == sockets_.end()) {
-      const timespec timeout = absl::ToTimespec(Until(until));
-      if (ppoll(sockets_.data(), sockets_.size(), &timeout, nullptr) <= 0) return std::nullopt;
-    }
-    const auto index = FirstReady() - sockets_.begin();
-    const auto [call, channel] = awaited_[index];
-    awaited_.erase(awaited_.begin() + index);
-    sockets_.erase(sockets_.begin() + index);
-    return Arrival{call, channel->Receive()};
-  }
+  pollfd wanted() const override { return {channel_.socket(), POLLIN, 0}; }
+  std::optional<Arrival> Advance() override { return Arrival{call_, channel_.Receive()}; }
 
  private:
-  struct Awaited {
-    size_t call;
-    ShmChannel* channel;
-  };
-
-  pollfd* FirstReady() {
-    return std::find_if(sockets_.begin(), sockets_.end(),
-                        [](const pollfd& socket) { return socket.revents != 0; });
-  }
-
-  absl::InlinedVector<Awaited, 8> awaited_;
-  absl::InlinedVector<pollfd, 8> sockets_;  // One for each of those.
+  const size_t call_;
+  ShmChannel& channel_;
 };
 
 bool ShmChannel::Send(const Attempt& attempt, Inboxes& inboxes) {
@@ -106,7 +81,7 @@ bool ShmChannel::Send(const Attempt& attempt, Inboxes& inboxes) {
   const bool sent =
       is_new ? shm::Send(socket_, packet, outputs->descriptor()) : shm::Send(socket_, packet);
   state_ = sent ? State::kWaiting : State::kBroken;
-  if (sent) inboxes.Of<ShmInbox>().Expect(attempt.call, *this);
+  if (sent) inboxes.Of<SocketInbox>().Expect(std::make_unique<ShmExchange>(attempt.call, *this));
   return sent;
 }
 
@@ -131,15 +106,12 @@ class ShmTransport : public Transport, public std::enable_shared_from_this<ShmTr
   }
 
  private:
+  using Pool = IdlePool<std::unique_ptr<ShmChannel>>;
+
   std::unique_ptr<ShmChannel> Take() {
+    if (auto idle = idle_->Take()) return *std::move(idle);
     MutexLock lock(mutex_);
-    if (!idle_.empty()) {
-      std::unique_ptr<ShmChannel> channel = std::move(idle_.back());
-      idle_.pop_back();
-      return channel;
-    }
     if (Clock::now() < next_try_) return nullptr;
-    idle_.reserve(kMostIdle);  // Return runs in a destructor, and must not throw.
     Descriptor socket = shm::Connect(socket_name_);
     const bool greeted = socket && shm::Greet(socket, socket_name_, *security_);
     Pages buffer = greeted ? shm::SendNewBuffer(socket) : Pages();
@@ -149,16 +121,17 @@ class ShmTransport : public Transport, public std::enable_shared_from_this<ShmTr
   }
 
   void Return(std::unique_ptr<ShmChannel> channel) {
+    if (channel->state() == ShmChannel::State::kIdle) return idle_->Return(std::move(channel));
+    if (channel->state() != ShmChannel::State::kBroken) return;
+    idle_->Clear();
     MutexLock lock(mutex_);
-    if (channel->state() == ShmChannel::State::kBroken) next_try_ = After(kPauseAfterFailure);
-    if (channel->state() == ShmChannel::State::kIdle && idle_.size() < kMostIdle)
-      idle_.push_back(std::move(channel));
+    next_try_ = After(kPauseAfterFailure);
   }
 
   const std::string socket_name_;
   const SharedSecurity security_;
+  const std::shared_ptr<Pool> idle_ = Pool::Create(kMostIdle, kIdleMemoryLifetime);
   Mutex mutex_;
-  std::vector<std::unique_ptr<ShmChannel>> idle_ ABSL_GUARDED_BY(mutex_);
   Deadline next_try_ ABSL_GUARDED_BY(mutex_) = {};
 };
 

@@ -10,7 +10,7 @@
 namespace embank::wire {
 
 // The shortcut to a shard on this host. It keeps as many channels as there have been concurrent
-// calls.
+// calls, and closes those that stay idle, which frees their buffers on both sides.
 std::shared_ptr<Transport> MakeShmTransport(std::string socket_name, SharedSecurity security);
 
 }  // namespace embank::wire

@@ -12,6 +12,7 @@
 #include "common/base/address.h"
 #include "common/base/descriptor.h"
 #include "common/net/openssl.h"
+#include "common/net/tls.h"
 #include "common/threads/deadline.h"
 
 namespace embank::wire {
@@ -73,19 +74,7 @@ class Handshake {
     return unfinished;
   }
 
-  absl::Status Verdict(const std::string& host) const {
-    const auto result = SSL_get_verify_result(ssl_.get());
-    if (result == X509_V_OK) return absl::OkStatus();
-    if (result == X509_V_ERR_HOSTNAME_MISMATCH || result == X509_V_ERR_IP_ADDRESS_MISMATCH) {
-      return absl::UnauthenticatedError(absl::StrCat(
-          "its certificate does not name ", host, "; call it by a name that the certificate has"));
-    }
-    const bool dated =
-        result == X509_V_ERR_CERT_HAS_EXPIRED || result == X509_V_ERR_CERT_NOT_YET_VALID;
-    return absl::UnauthenticatedError(absl::StrCat(
-        "its certificate is not trusted (", X509_verify_cert_error_string(result), "); ",
-        dated ? "renew it, or check the clock" : "check --tls-ca or EMBANK_TLS_CA"));
-  }
+  absl::Status Verdict() const { return VerdictOnCertificate(*ssl_); }
 
  private:
   const openssl::Owned<SSL_CTX, SSL_CTX_free> context_{SSL_CTX_new(TLS_client_method())};
@@ -111,18 +100,13 @@ absl::Status DiagnoseTls(const std::string& address, const Security& security,
     received = Receive(socket, deadline);
   }
   if (received.size() < 4) return absl::OkStatus();
-  if (wants_tls && received[0] == 0 && received[3] == kHttp2SettingsFrame) {
-    return absl::UnauthenticatedError(
-        "it does not use TLS; start it with --tls-cert, or leave out --tls-ca and EMBANK_TLS_CA");
-  }
+  if (wants_tls && received[0] == 0 && received[3] == kHttp2SettingsFrame)
+    return TlsMismatch(wants_tls);
   if (received[0] != kTlsHandshakeRecord) return absl::OkStatus();
-  if (!wants_tls) {
-    return absl::UnauthenticatedError(
-        "it uses TLS; name its authority's certificate in --tls-ca or EMBANK_TLS_CA");
-  }
+  if (!wants_tls) return TlsMismatch(wants_tls);
   while (!received.empty() && handshake.Advance(received, socket))
     received = Receive(socket, deadline);
-  return handshake.Verdict(place.host);
+  return handshake.Verdict();
 }
 
 }  // namespace embank::wire

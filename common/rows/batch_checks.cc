@@ -17,15 +17,6 @@ const char* NameOfNonFinite(float value) {
   return value > 0 ? "inf" : "-inf";
 }
 
-// Scans rows that follow each other in memory as one run.
-bool AllFinite(std::span<const std::byte* const> rows, size_t dim) {
-  for (size_t begin = 0, end = 0; begin < rows.size(); begin = end) {
-    for (++end; end < rows.size() && rows[end] == rows[end - 1] + dim * sizeof(float);) ++end;
-    if (!std::isfinite(MaxMagnitude(rows[begin], (end - begin) * dim))) return false;
-  }
-  return true;
-}
-
 }  // namespace
 
 absl::Status CheckIds(std::span<const int64_t> ids, int64_t rows) {
@@ -68,9 +59,9 @@ absl::Status CheckWeights(std::span<const float> weights) {
                                                  " is not finite"));
 }
 
-absl::Status CheckFinite(std::span<const std::byte* const> rows, size_t dim, const char* noun,
-                         std::span<const int64_t> ids) {
-  if (AllFinite(rows, dim)) return absl::OkStatus();
+absl::StatusOr<float> LargestFinite(std::span<const std::byte* const> rows, size_t dim,
+                                    const char* noun, std::span<const int64_t> ids) {
+  if (const float largest = MaxMagnitude(rows, dim); std::isfinite(largest)) return largest;
   for (size_t row = 0; row < rows.size(); ++row) {
     for (size_t column = 0; column < dim; ++column) {
       const auto value = Load<float>(rows[row], column);
@@ -81,7 +72,7 @@ absl::Status CheckFinite(std::span<const std::byte* const> rows, size_t dim, con
                        ") is not finite"));
     }
   }
-  return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat("a ", noun, " changed during the call"));
 }
 
 std::vector<uint32_t> BagOfEachPosition(std::span<const int64_t> offsets, size_t id_count) {

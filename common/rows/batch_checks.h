@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <absl/status/status.h>
+#include <absl/status/statusor.h>
 
 namespace embank {
 
@@ -18,10 +19,13 @@ absl::Status CheckOffsets(std::span<const int64_t> offsets, size_t id_count);
 
 absl::Status CheckWeights(std::span<const float> weights);
 
-// Refuses NaN and infinity in `rows`, of `dim` floats each. `noun` is "gradient" or "value". `ids`
-// has each row's ID, or is empty if the rows belong to bags.
-absl::Status CheckFinite(std::span<const std::byte* const> rows, size_t dim, const char* noun,
-                         std::span<const int64_t> ids);
+// The largest magnitude in `rows`, of `dim` floats each. It refuses NaN and infinity. `noun` is
+// "gradient" or "value". `ids` has each row's ID, or is empty if the rows belong to bags.
+absl::StatusOr<float> LargestFinite(std::span<const std::byte* const> rows, size_t dim,
+                                    const char* noun, std::span<const int64_t> ids);
+
+// A sum is surely finite, also once it is rounded, if its terms' magnitudes add up to less.
+inline constexpr double kSafeSum = 1e38;
 
 // For each of `id_count` positions, the bag it is in. `offsets` has passed CheckOffsets.
 std::vector<uint32_t> BagOfEachPosition(std::span<const int64_t> offsets, size_t id_count);

@@ -6,7 +6,6 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/rows/row_ops.h"
-#include "common/threads/parallel.h"
 
 namespace embank {
 namespace {
@@ -36,9 +35,12 @@ MergedRows::MergedRows(const Deduped& deduped, const Repeats& repeats,
   for (size_t i = 0; i < scales_.size(); ++i) scales_[i] = scales[repeats_.positions[i]];
 }
 
-absl::Status MergedRows::Write(std::span<const uint32_t> which, std::byte* out) const {
-  const size_t row_bytes = dim_ * sizeof(float);
+void MergedRows::Write(std::span<const uint32_t> which, std::byte* out) const {
   SumGroups({repeats_.starts, rows_, scales_}, which, dim_, out);
+}
+
+absl::Status MergedRows::Check(std::span<const uint32_t> which, const std::byte* out) const {
+  const size_t row_bytes = dim_ * sizeof(float);
   if (std::isfinite(MaxMagnitude(out, which.size() * dim_))) return absl::OkStatus();
 
   size_t bad = 0;
@@ -46,28 +48,6 @@ absl::Status MergedRows::Write(std::span<const uint32_t> which, std::byte* out) 
   return absl::InvalidArgumentError(absl::StrCat("the gradients of ID ", ids_[which[bad]],
                                                  ", first at position ", repeats_.Of(which[bad])[0],
                                                  ", sum to infinity"));
-}
-
-absl::Status MergeInPlace(const Deduped& deduped, std::span<const float> scales, size_t dim,
-                          Merge merge, std::vector<const std::byte*>& rows, Buffer& computed) {
-  if (scales.empty() && deduped.ids.size() == rows.size()) return absl::OkStatus();
-  const size_t row_bytes = dim * sizeof(float);
-  const Repeats repeats = GroupRepeats(deduped);
-  const MergedRows merged(deduped, repeats, rows, scales, dim, merge);
-  rows.resize(deduped.ids.size());
-  std::vector<uint32_t> which;
-  for (uint32_t i = 0; i < rows.size(); ++i) {
-    rows[i] = merged.Unchanged(i);
-    if (rows[i] == nullptr) which.push_back(i);
-  }
-  computed = AllocateBuffer(which.size() * row_bytes);
-  for (size_t i = 0; i < which.size(); ++i) rows[which[i]] = computed.get() + i * row_bytes;
-  const size_t block = BlockRows(row_bytes);
-  return ParallelTry((which.size() + block - 1) / block, which.size() * row_bytes, [&](size_t i) {
-    const std::span<const uint32_t> rest = std::span(which).subspan(i * block);
-    return merged.Write(rest.first(std::min(block, rest.size())),
-                        computed.get() + i * block * row_bytes);
-  });
 }
 
 }  // namespace embank

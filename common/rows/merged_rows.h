@@ -8,7 +8,6 @@
 
 #include <absl/status/status.h>
 
-#include "common/base/buffer.h"
 #include "common/rows/dedup.h"
 
 namespace embank {
@@ -18,8 +17,7 @@ enum class Merge { kSum, kKeepLast };
 
 inline size_t BlockRows(size_t row_bytes) { return std::max<size_t>((64 << 10) / row_bytes, 1); }
 
-// A write reduced to one row for each distinct ID. The client and the shards both use it, so the
-// bits do not depend on which of them merges.
+// A write reduced to one row for each distinct ID.
 class MergedRows {
  public:
   // `rows` and `scales` have an entry for each position of the batch; `scales` may be empty.
@@ -30,16 +28,12 @@ class MergedRows {
   MergedRows(const MergedRows&) = delete;
   MergedRows& operator=(const MergedRows&) = delete;
 
-  // Writes the rows of the distinct IDs `which` to `out`. Fails if one of them is not finite.
-  // Ask for at most BlockRows() at a time, so that they are checked while they are in cache.
-  absl::Status Write(std::span<const uint32_t> which, std::byte* out) const;
+  // Writes the rows of the distinct IDs `which` to `out`.
+  void Write(std::span<const uint32_t> which, std::byte* out) const;
 
-  // The row of a distinct ID where it lies in the batch, or null if it takes arithmetic.
-  const std::byte* Unchanged(size_t distinct) const {
-    const size_t first = repeats_.starts[distinct];
-    const bool alone = repeats_.starts[distinct + 1] == first + 1;
-    return alone && (scales_.empty() || scales_[first] == 1) ? rows_[first] : nullptr;
-  }
+  // Fails if one of the rows that it wrote is not finite. Ask for at most BlockRows() at a time, so
+  // that they are checked while they are in cache.
+  absl::Status Check(std::span<const uint32_t> which, const std::byte* out) const;
 
  private:
   std::span<const int64_t> ids_;
@@ -49,10 +43,5 @@ class MergedRows {
   std::vector<const std::byte*> rows_;  // In the order of repeats_.positions, as is scales_.
   std::vector<float> scales_;
 };
-
-// Leaves `rows`, which has a row for each position, with one for each distinct ID. Those that take
-// arithmetic go into `computed`. Fails if one of them is not finite.
-absl::Status MergeInPlace(const Deduped& deduped, std::span<const float> scales, size_t dim,
-                          Merge merge, std::vector<const std::byte*>& rows, Buffer& computed);
 
 }  // namespace embank

@@ -18,40 +18,19 @@ HWY_BEFORE_NAMESPACE();
 namespace embank::HWY_NAMESPACE {
 
 void SumGroupsLoop(const RowGroups& groups, std::span<const uint32_t> which, size_t dim,
-                   std::byte* out) {
-  const auto scale_of = [&](size_t i) { return groups.scales.empty() ? 1.0F : groups.scales[i]; };
+                   std::byte* out, size_t stride) {
   const RowPrefetcher prefetcher(dim * sizeof(float));
-  for (size_t k = 0; k < which.size(); ++k) {
-    if (k + prefetcher.distance() < which.size()) {
-      const size_t ahead = groups.starts[which[k + prefetcher.distance()]];
-      if (ahead < groups.rows.size()) prefetcher.Fetch(groups.rows[ahead]);
-    }
-    const size_t begin = groups.starts[which[k]];
-    const size_t end = groups.starts[which[k] + 1];
-    if (begin == end) memset(out, 0, dim * sizeof(float));
-    for (size_t i = begin; i < end; ++i) {
-      if (i + prefetcher.distance() < end) prefetcher.Ahead(groups.rows, i);
-      const std::byte* const row = groups.rows[i];
-      const float scale = scale_of(i);
-      if (i == begin) {  // NOLINT(bugprone-branch-clone): it cannot see into `omp simd`.
-#pragma omp simd
-        for (size_t c = 0; c < dim; ++c) Store(out, c, scale * Load<float>(row, c));
-      } else {
-#pragma omp simd
-        for (size_t c = 0; c < dim; ++c) {
-          Store(out, c, Load<float>(out, c) + scale * Load<float>(row, c));
-        }
-      }
-    }
-    out += dim * sizeof(float);
+  for (size_t i = 0; i < which.size(); ++i) {
+    groups.Prefetch(prefetcher, which, i);
+    groups.Sum(which[i], dim, prefetcher, out + i * stride * sizeof(float));
   }
 }
 
 void AddRowsLoop(std::span<const std::byte* const> rows, std::span<const uint32_t> targets,
-                 size_t dim, std::byte* out) {
+                 size_t dim, std::byte* out, size_t stride) {
   for (size_t i = 0; i < rows.size(); ++i) {
     const std::byte* const row = rows[i];
-    std::byte* const sum = out + targets[i] * dim * sizeof(float);
+    std::byte* const sum = out + targets[i] * stride * sizeof(float);
 #pragma omp simd
     for (size_t c = 0; c < dim; ++c) Store(sum, c, Load<float>(sum, c) + Load<float>(row, c));
   }
@@ -80,6 +59,19 @@ float MaxMagnitudeLoop(const std::byte* values, size_t count) {
   return BitCast<float>(largest);
 }
 
+// Rows that follow each other in memory are scanned as one run.
+float MaxMagnitudeOfRows(std::span<const std::byte* const> rows, size_t dim) {
+  const RowPrefetcher prefetcher(dim * sizeof(float));
+  int32_t largest = 0;
+  for (size_t begin = 0, end = 0; begin < rows.size(); begin = end) {
+    for (++end; end < rows.size() && rows[end] == rows[end - 1] + dim * sizeof(float);) ++end;
+    prefetcher.Ahead(rows, end - 1);
+    largest =
+        std::max(largest, BitCast<int32_t>(MaxMagnitudeLoop(rows[begin], (end - begin) * dim)));
+  }
+  return BitCast<float>(largest);
+}
+
 }  // namespace embank::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -91,15 +83,16 @@ HWY_EXPORT(AddRowsLoop);
 HWY_EXPORT(WidenRowsLoop);
 HWY_EXPORT(NarrowLoop);
 HWY_EXPORT(MaxMagnitudeLoop);
+HWY_EXPORT(MaxMagnitudeOfRows);
 
-void SumGroups(const RowGroups& groups, std::span<const uint32_t> which, size_t dim,
-               std::byte* out) {
-  HWY_DYNAMIC_DISPATCH(SumGroupsLoop)(groups, which, dim, out);
+void SumGroups(const RowGroups& groups, std::span<const uint32_t> which, size_t dim, std::byte* out,
+               size_t stride) {
+  HWY_DYNAMIC_DISPATCH(SumGroupsLoop)(groups, which, dim, out, stride);
 }
 
 void AddRows(std::span<const std::byte* const> rows, std::span<const uint32_t> targets, size_t dim,
-             std::byte* out) {
-  HWY_DYNAMIC_DISPATCH(AddRowsLoop)(rows, targets, dim, out);
+             std::byte* out, size_t stride) {
+  HWY_DYNAMIC_DISPATCH(AddRowsLoop)(rows, targets, dim, out, stride);
 }
 
 void WidenRows(std::span<const std::byte* const> rows, size_t dim, std::byte* out) {
@@ -108,6 +101,10 @@ void WidenRows(std::span<const std::byte* const> rows, size_t dim, std::byte* ou
 
 void NarrowFloats(const std::byte* floats, size_t count, std::byte* out) {
   HWY_DYNAMIC_DISPATCH(NarrowLoop)(floats, count, out);
+}
+
+float MaxMagnitude(std::span<const std::byte* const> rows, size_t dim) {
+  return HWY_DYNAMIC_DISPATCH(MaxMagnitudeOfRows)(rows, dim);
 }
 
 float MaxMagnitude(const std::byte* values, size_t count) {

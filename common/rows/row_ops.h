@@ -6,24 +6,23 @@
 #include <cstdint>
 #include <span>
 
+#include "common/rows/row_groups.h"
+
 namespace embank {
 
-// Rows to be added up in groups. Group g is rows[starts[g]] to rows[starts[g + 1] - 1], each
-// multiplied by its entry in `scales` unless that is empty.
-struct RowGroups {
-  std::span<const uint32_t> starts;
-  std::span<const std::byte* const> rows;
-  std::span<const float> scales;
-};
+// Writes the sum of each group in `which` to consecutive rows of `out`, which start `stride` floats
+// apart.
+void SumGroups(const RowGroups& groups, std::span<const uint32_t> which, size_t dim, std::byte* out,
+               size_t stride);
 
-// Writes the sum of each group in `which` to consecutive rows of `out`. A sum runs from left to
-// right, and an empty one is zero.
-void SumGroups(const RowGroups& groups, std::span<const uint32_t> which, size_t dim,
-               std::byte* out);
+inline void SumGroups(const RowGroups& groups, std::span<const uint32_t> which, size_t dim,
+                      std::byte* out) {
+  SumGroups(groups, which, dim, out, dim);
+}
 
 // Adds `rows[i]` to row `targets[i]` of `out`.
 void AddRows(std::span<const std::byte* const> rows, std::span<const uint32_t> targets, size_t dim,
-             std::byte* out);
+             std::byte* out, size_t stride);
 
 // Writes `rows`, of `dim` bfloat16 each, to consecutive float32 rows of `out`.
 void WidenRows(std::span<const std::byte* const> rows, size_t dim, std::byte* out);
@@ -33,6 +32,8 @@ void NarrowFloats(const std::byte* floats, size_t count, std::byte* out);
 
 // The largest absolute value among `count` floats. It is NaN or infinite if any of them is.
 float MaxMagnitude(const std::byte* values, size_t count);
+
+float MaxMagnitude(std::span<const std::byte* const> rows, size_t dim);
 
 inline float MaxMagnitude(std::span<const float> values) {
   return MaxMagnitude(std::as_bytes(values).data(), values.size());

@@ -1,12 +1,13 @@
 #pragma once
 
 #include <atomic>
-#include <cstdint>
+#include <type_traits>
 
 namespace embank {
 
-inline void RaiseTo(std::atomic<int64_t>& highest, int64_t value) {
-  int64_t seen = highest;
+template <typename T>
+void RaiseTo(std::atomic<T>& highest, std::type_identity_t<T> value) {
+  T seen = highest;
   while (seen < value && !highest.compare_exchange_weak(seen, value)) {
   }
 }

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <chrono>
+#include <cstdint>
 
 #include <absl/time/time.h>
 
@@ -13,6 +14,12 @@ using Deadline = Clock::time_point;
 
 // Anything longer, absl::InfiniteDuration() included, would overflow the clock.
 inline constexpr absl::Duration kLongestWait = absl::Hours(24 * 365);
+
+// Seconds since 1970, for the times that machines tell each other.
+inline uint32_t WallSeconds() {
+  return static_cast<uint32_t>(
+      std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()));
+}
 
 inline Deadline After(absl::Duration wait) {
   return Clock::now() + absl::ToChronoNanoseconds(std::min(wait, kLongestWait));

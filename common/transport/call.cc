@@ -24,6 +24,8 @@ constexpr Pauses kAfterAFailedConnection = {absl::Milliseconds(5), absl::Millise
 constexpr absl::Duration kShortcutPatience = absl::Seconds(1);
 constexpr absl::Duration kOutdatedCheckInterval = absl::Milliseconds(200);
 
+constexpr absl::Duration kTurnOfAnInbox = absl::Milliseconds(1);
+
 std::string ShardName(const Call& call) { return "shard " + call.endpoint->address(); }
 
 // The errors that a shard gives before it changes anything.
@@ -63,7 +65,7 @@ class WaitLoop {
         unfinished_(calls.size()) {}
 
   void Run() {
-    for (size_t i = 0; i < calls_.size(); ++i) TryShortcut(i);
+    for (size_t i = 0; i < calls_.size() && !InterruptScope::Interrupted(); ++i) Start(i);
     while (unfinished_ > 0 && !IsOver()) {
       const Deadline wake = std::min(SendDueAttempts(), Clock::now() + InterruptScope::kInterval);
       if (TakeNext(wake)) continue;
@@ -105,11 +107,16 @@ class WaitLoop {
     return sent;
   }
 
-  void TryShortcut(size_t index) {
+  void Start(size_t index) {
+    if (options_.write_request) options_.write_request(index);
     Channel* const shortcut = calls_[index].shortcut.get();
-    if (shortcut == nullptr || InterruptScope::Interrupted() || !Send(index, *shortcut)) return;
-    states_[index].stage = Stage::kOnShortcut;
-    states_[index].due = After(kShortcutPatience);
+    if (shortcut != nullptr && Send(index, *shortcut)) {
+      states_[index].stage = Stage::kOnShortcut;
+      states_[index].due = After(kShortcutPatience);
+    } else if (!IsOver()) {
+      SendOnGeneral(index);
+      if (options_.write_request) TakeArrived();  // Which also sends more of the earlier requests.
+    }
   }
 
   // Returns when it should next be called.
@@ -147,16 +154,18 @@ class WaitLoop {
     next_outdated_check_ = After(kOutdatedCheckInterval);
   }
 
-  // A thread can block on one inbox only. It takes the last, which is the general transport's if
-  // that is in use, because gRPC moves bytes only while its inbox is being waited on.
+  // A thread can block on one inbox only, and bytes move only while their inbox is waited on. So
+  // where some shards take gRPC and others do not, it goes back and forth.
   bool TakeNext(Deadline until) {
     const auto& all = inboxes_.all();
-    const auto inbox =
-        std::find_if(all.rbegin(), all.rend(), [](const auto& one) { return one->expects_any(); });
+    const auto expects_any = [](const auto& one) { return one->expects_any(); };
+    const auto inbox = std::find_if(all.rbegin(), all.rend(), expects_any);
     if (inbox == all.rend()) {
       std::this_thread::sleep_until(until);
       return false;
     }
+    if (std::any_of(std::next(inbox), all.rend(), expects_any))
+      until = std::min(until, After(kTurnOfAnInbox));
     return Take(**inbox, until);
   }
 
@@ -173,11 +182,16 @@ class WaitLoop {
     State& state = states_[arrival->call];
     if (state.stage == Stage::kFinished) return true;
     if (state.stage == Stage::kOnGeneral) --state.unanswered;
-    if (!absl::IsUnavailable(arrival->reply.status())) {
-      Answer(arrival->call, std::move(arrival->reply));
-    } else if (state.stage == Stage::kOnShortcut) {
+    const absl::Status& status = arrival->reply.status();
+    // An older shard's shortcut carries fewer methods.
+    const bool had_no_effect = arrival->wants_resend ||
+                               (state.stage == Stage::kOnShortcut && absl::IsUnimplemented(status));
+    if (had_no_effect || (state.stage == Stage::kOnShortcut && absl::IsUnavailable(status))) {
+      calls_[arrival->call].attempts -= had_no_effect ? 1 : 0;
       state.stage = Stage::kOnGeneral;
       state.due = {};
+    } else if (!absl::IsUnavailable(status)) {
+      Answer(arrival->call, std::move(arrival->reply));
     } else {
       NoteFailedConnection(arrival->call, std::string(arrival->reply.status().message()));
     }

@@ -33,6 +33,10 @@ enum class Repeat { kUntilTimeout, kNever };
 struct CallOptions {
   absl::Duration timeout = {};
   Repeat repeat = Repeat::kUntilTimeout;
+  // Runs with each call's index, in order, just before that call is first sent. So one request can
+  // be written while the shards work on those before it. It may replace the call, but for its
+  // endpoint and its tag.
+  std::function<void(size_t)> write_request = {};
   // Runs on the calling thread with each call's index, as soon as that call has succeeded.
   std::function<void(size_t)> on_reply = {};
   const OutputFile* outputs = nullptr;  // For the shards that share memory with the caller.

@@ -34,4 +34,11 @@ Pages MapFile(const Descriptor& file, size_t bytes) {
   return start == MAP_FAILED ? Pages() : Pages(static_cast<std::byte*>(start), Unmap{bytes});
 }
 
+Pages MapOutputFile(const Descriptor& file) {
+  struct stat status {};
+  const bool fits =
+      fstat(file.get(), &status) == 0 && std::cmp_less_equal(status.st_size, kOutputBytes);
+  return fits ? MapFile(file, status.st_size) : Pages();
+}
+
 }  // namespace embank::wire::shm

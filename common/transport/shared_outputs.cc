@@ -46,8 +46,10 @@ std::shared_ptr<OutputFile> OutputFile::Create() {
   static const bool fork_is_handled = pthread_atfork(BeforeFork, AfterFork, AfterFork) == 0;
   Descriptor file = fork_is_handled ? shm::CreateFile(shm::kOutputBytes) : Descriptor();
   Pages pages = file ? shm::MapFile(file, shm::kOutputBytes) : Pages();
-  return std::shared_ptr<OutputFile>(pages ? new OutputFile(std::move(file), std::move(pages))
-                                           : nullptr);
+  if (!pages) return nullptr;
+  std::shared_ptr<OutputFile> made(new OutputFile(std::move(file), std::move(pages)));
+  VisitWhenIdle(made);
+  return made;
 }
 
 // Makes all loans private, so that parent and child each get a copy on writing, as with any other
@@ -87,16 +89,32 @@ Buffer OutputFile::Lend(size_t asked) {
   return {pages_.get() + offset, [file = shared_from_this(), offset](std::byte* /*start*/) {
             MutexLock returning(mutex);
             file->loans_.erase(offset);
+            file->release_at_ = After(kIdleMemoryLifetime);
           }};
 }
 
-std::optional<size_t> OutputFile::OffsetOf(std::span<const std::byte> memory) const {
+std::optional<OutputFile::Place> OutputFile::Find(std::span<const std::byte> memory) const {
   const size_t offset =
       reinterpret_cast<uintptr_t>(memory.data()) - reinterpret_cast<uintptr_t>(pages_.get());
   MutexLock lock(mutex);
-  const auto loan = loans_.find(offset);
-  if (retired_ || loan == loans_.end() || loan->second.asked != memory.size()) return std::nullopt;
-  return offset;
+  const auto after = loans_.upper_bound(offset);
+  if (retired_ || after == loans_.begin() || offset >= shm::kOutputBytes) return std::nullopt;
+  const auto& [start, loan] = *std::prev(after);
+  if (offset + memory.size() > start + loan.asked) return std::nullopt;
+  return Place{offset, start, loan.asked};
+}
+
+// Not once it has retired, because a forked child may still read what is no longer on loan here.
+void OutputFile::ReleaseIdle() {
+  MutexLock lock(mutex);
+  if (retired_ || Clock::now() < release_at_) return;
+  release_at_ = Deadline::max();
+  size_t gap = 0;
+  for (const auto& [start, loan] : loans_) {
+    madvise(pages_.get() + gap, start - gap, MADV_REMOVE);
+    gap = start + loan.bytes;
+  }
+  madvise(pages_.get() + gap, shm::kOutputBytes - gap, MADV_REMOVE);
 }
 
 void OutputFile::Disown(size_t offset) {

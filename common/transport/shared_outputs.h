@@ -12,6 +12,7 @@
 #include "common/base/buffer.h"
 #include "common/base/descriptor.h"
 #include "common/base/pages.h"
+#include "common/threads/janitor.h"
 #include "common/threads/mutex.h"
 
 namespace embank::wire {
@@ -20,10 +21,10 @@ namespace embank::wire {
 //
 // It *retires*, and lends and shares nothing more, once anyone else might write to it unasked or
 // see it change: after a call that a shard did not answer, and at a fork.
-class OutputFile : public std::enable_shared_from_this<OutputFile> {
+class OutputFile final : public IdleHolder, public std::enable_shared_from_this<OutputFile> {
  public:
   static std::shared_ptr<OutputFile> Create();  // Null if the system refuses.
-  ~OutputFile();
+  ~OutputFile() override;
 
   uint64_t id() const { return id_; }
   const Descriptor& descriptor() const { return file_; }
@@ -31,9 +32,17 @@ class OutputFile : public std::enable_shared_from_this<OutputFile> {
 
   Buffer Lend(size_t asked);  // Null if there is no room.
 
-  // Where `memory` starts in the file, if it is a whole loan and shards can write to it. A part is
-  // not, as a failed lookup would take the rest with it.
-  std::optional<size_t> OffsetOf(std::span<const std::byte> memory) const;
+  struct Place {
+    size_t offset;      // In the file.
+    size_t loan;        // The offset of the loan that it is in.
+    size_t loan_bytes;  // As they were asked for.
+  };
+
+  // Where `memory` starts, if it is within a loan and shards can write to it.
+  std::optional<Place> Find(std::span<const std::byte> memory) const;
+
+  // Frees the pages that are not on loan, once no loan has come back for a while.
+  void ReleaseIdle() override;
 
   // Retires, and gives the loan that holds `offset` private, zeroed pages that no shard can reach.
   void Disown(size_t offset);
@@ -57,6 +66,7 @@ class OutputFile : public std::enable_shared_from_this<OutputFile> {
   const Pages pages_;
   std::map<size_t, Loan> loans_ ABSL_GUARDED_BY(mutex);  // By offset.
   bool retired_ ABSL_GUARDED_BY(mutex) = false;
+  Deadline release_at_ ABSL_GUARDED_BY(mutex) = Deadline::max();
   bool private_ ABSL_GUARDED_BY(mutex) = false;
 };
 

@@ -33,6 +33,7 @@ struct Attempt {
 struct Arrival {
   size_t call;
   absl::StatusOr<Message> reply;
+  bool wants_resend = false;  // It was never sent, and its channel has another way for it now.
 };
 
 // Where the attempts that one thread has sent over one kind of transport arrive. Destroying it

@@ -193,6 +193,8 @@ v1::DescribeReply ToProto(const ShardReport& report) {
   proto.set_failure(report.failure);
   proto.set_restoring(report.restoring);
   proto.set_checkpoint(report.checkpoint);
+  proto.set_time(report.time);
+  proto.set_waiting_bytes(report.waiting_bytes);
   proto.mutable_features()->Add(report.features.begin(), report.features.end());
   if (report.memory_available) proto.set_memory_available(*report.memory_available);
   return proto;
@@ -212,7 +214,9 @@ absl::StatusOr<ShardReport> FromProto(const v1::DescribeReply& proto) {
                      .failure = proto.failure(),
                      .restoring = proto.restoring(),
                      .checkpoint = proto.checkpoint(),
-                     .features = {proto.features().begin(), proto.features().end()}};
+                     .features = {proto.features().begin(), proto.features().end()},
+                     .time = proto.time(),
+                     .waiting_bytes = proto.waiting_bytes()};
   if (proto.has_memory_available()) report.memory_available = proto.memory_available();
   if (proto.has_layout()) {
     EMBANK_ASSIGN_OR_RETURN(report.layout, FromProto(proto.layout()));

@@ -27,11 +27,13 @@ Message EncodeShipment(const Shipment& shipment, uint64_t instance) {
     proto.set_record_bytes(parcel.record_bytes);
     proto.mutable_removed_ids()->Add(parcel.removed_ids.begin(), parcel.removed_ids.end());
     proto.set_step(parcel.step);
+    proto.set_forgotten(parcel.forgotten);
     for (const Mark& mark : parcel.marks) {
       v1::Parcel::Mark& out = *proto.add_marks();
       out.set_writer(mark.writer);
       out.set_sequence(mark.sequence);
       out.set_removed(mark.removed);
+      out.set_begun(mark.begun);
     }
     count += parcel.ids.size();
     bytes += parcel.ids.size() * parcel.record_bytes;
@@ -68,8 +70,9 @@ absl::StatusOr<AddressedShipment> DecodeShipment(const Message& message) {
     parcel.owner = arrays;
     parcel.removed_ids.assign(proto.removed_ids().begin(), proto.removed_ids().end());
     parcel.step = proto.step();
+    parcel.forgotten = proto.forgotten();
     for (const v1::Parcel::Mark& mark : proto.marks())
-      parcel.marks.push_back({mark.writer(), mark.sequence(), mark.removed()});
+      parcel.marks.push_back({mark.writer(), mark.sequence(), mark.removed(), mark.begun()});
   }
   return AddressedShipment{std::move(shipment), header.instance()};
 }

@@ -18,7 +18,7 @@ Update: TypeAlias = tuple[
 ]
 
 # The sizes of result that shards on this host can write to directly.
-_SHARED_FLOATS = range(1 << 13, 10 << 20)
+_SHARED_FLOATS = range(1 << 13, 64 << 20)
 
 
 @dataclass(frozen=True, eq=False)

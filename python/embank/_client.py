@@ -23,7 +23,7 @@ from embank._pending import Pending
 from embank._specs import Adagrad, DType, Initializer, Normal, Optimizer, TableSpec, checked_name
 from embank._table import LookupItem, Table, UpdateItem, as_lookups, as_updates
 
-Transport: TypeAlias = Literal["auto", "grpc"]
+Transport: TypeAlias = Literal["auto", "tcp", "grpc"]
 
 _PICKLE_FORMAT = 1
 _clients: weakref.WeakValueDictionary[str, "Client"] = weakref.WeakValueDictionary()
@@ -47,10 +47,11 @@ def connect(
             variable EMBANK_CLUSTER. Once a cluster has formed, any live member is enough.
         timeout: How many seconds a call may go without progress. Within it, lost connections and
             replies are retried.
-        transport: "auto" takes shared memory to shards on this host and gRPC to the others;
-            "grpc" always takes gRPC. The bits are the same.
-        pool_on_shards: Lets the shards pool bags when that moves fewer bytes. A pooled row's last
-            bits then depend on the number of shards.
+        transport: "auto" takes shared memory to shards on this host and TCP to the others, or gRPC
+            if one is older or behind an HTTP/2 proxy. "tcp" and "grpc" always take that one. The
+            bits are the same.
+        pool_on_shards: Lets bags and their gradients travel pooled when that moves fewer bytes.
+            The last bits of a sum then depend on the number of shards.
         wire_dtype: "bfloat16" halves the bytes of lookups and updates, by rounding rows and summed
             gradients to the nearest on the way. Assignments stay exact.
         tls_ca: A PEM file with the certificates that vouch for the shards'. It turns TLS on. By
@@ -62,7 +63,7 @@ def connect(
     if not isinstance(timeout, numbers.Real) or not timeout > 0:
         raise InvalidArgumentError(f"timeout must be a number of seconds above 0, not {timeout!r}")
     if transport not in get_args(Transport):
-        raise InvalidArgumentError(f'transport must be "auto" or "grpc", not {transport!r}')
+        raise InvalidArgumentError(f'transport must be "auto", "tcp" or "grpc", not {transport!r}')
     if _specs.dtype_name(wire_dtype) not in get_args(DType):
         problem = f'wire_dtype must be "float32" or "bfloat16", not {wire_dtype!r}'
         raise InvalidArgumentError(problem)
@@ -109,7 +110,7 @@ class Client:
 
     @property
     def transports(self) -> list[str]:
-        """How rows would travel to each shard right now: "shm", for shared memory, or "grpc"."""
+        """How rows would travel to each shard right now: "shm" (shared memory), "tcp" or "grpc"."""
         return self._connection.ready().transports
 
     def create_table(

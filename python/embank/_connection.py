@@ -49,6 +49,10 @@ class Connection:
         """How many seconds a call may go without progress."""
         return float(self._reference.options["timeout"])
 
+    @property
+    def pools_on_shards(self) -> bool:
+        return bool(self._reference.options["pool_on_shards"])
+
     def ready(self) -> _native.Client:
         """The extension's client. Every call starts here, and so hears of an abandoned failure."""
         if self.closed:
@@ -95,7 +99,7 @@ class Connection:
                     self._reference.addresses,
                     options["timeout"],
                     options["pool_on_shards"],
-                    options["transport"] == "grpc",
+                    _native.Transport[options["transport"]],
                     _native.DType[options["wire_dtype"]],
                     options.get("tls_ca"),
                     self._token,

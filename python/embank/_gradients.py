@@ -13,8 +13,7 @@ class SparseGradient(NamedTuple):
 
     ids: Ids
     values: Floats
-    sources: Ids | None = None  # Which row of `values` each ID takes; by default, the next.
-    factors: Floats | None = None  # What each ID's row is multiplied by.
+    factor: float = 1.0  # What the rows are multiplied by.
     plan: IdPlan | None = None  # Of the lookup that it came from.
 
     @property
@@ -30,5 +29,5 @@ def sum_by_id(terms: Sequence[SparseGradient], dim: int) -> SparseGradient:
     """
     plan = terms[0].plan if len(terms) == 1 else None
     handle = None if plan is None else plan._handle
-    ids, values = _native.sum_by_id([term[:4] for term in terms], dim, handle)
+    ids, values = _native.sum_by_id([term[:3] for term in terms], dim, handle)
     return SparseGradient(ids, values, plan=plan)

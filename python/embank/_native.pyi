@@ -11,6 +11,8 @@ _Bags: TypeAlias = tuple[_Ids, bool, _Floats | None, bool] | None
 _Lookups: TypeAlias = Sequence[tuple[Table, _Ids, _Bags, _Floats, IdPlan | None]]
 _Updates: TypeAlias = Sequence[tuple[Table, _Ids, _Bags, _Floats, float | None, IdPlan | None]]
 
+_FeatureBags: TypeAlias = tuple[_Ids | None, bool, _Floats | None, bool]
+_Steps: TypeAlias = Sequence[tuple[Table, Gradient, float]]
 _Show: TypeAlias = Callable[[int, int], None]
 
 version: str
@@ -19,6 +21,11 @@ any_key: int
 class DType(enum.Enum):
     float32 = 0
     bfloat16 = 1
+
+class Transport(enum.Enum):
+    auto = 0
+    grpc = 1
+    tcp = 2
 
 class TableSpec:
     name: str
@@ -45,6 +52,28 @@ class Table:
 class IdPlan:
     @property
     def reuses(self) -> int: ...
+
+class Feature:
+    @property
+    def shape(self) -> list[int]: ...
+    @property
+    def bounds(self) -> _Ids: ...
+    @property
+    def plan(self) -> IdPlan: ...
+    def asks_the_same(self, other: Feature, /) -> bool: ...
+
+class Gradient:
+    values: _Floats
+    def __init__(self, dim: int, /) -> None: ...
+    @property
+    def is_pooled(self) -> bool: ...
+    @property
+    def is_finite(self) -> bool: ...
+    @property
+    def ids(self) -> _Ids: ...
+    def count_distinct(self) -> int: ...
+    def scale(self, factor: float, /) -> None: ...
+    def summed(self) -> Gradient: ...
 
 class Scanner:
     def next(self) -> tuple[_Ids, _Floats]: ...
@@ -83,7 +112,7 @@ def connect(
     addresses: Sequence[str],
     timeout: float,
     pool_on_shards: bool,
-    grpc_only: bool,
+    transport: Transport,
     wire_dtype: DType,
     tls_ca: bytes | None,
     token: bytes | None,
@@ -130,8 +159,22 @@ def export(
 def latest_checkpoint(directory: bytes, /) -> bytes | None: ...
 def distinct(ids: _Ids, /) -> tuple[_Ids, _Ids]: ...
 def sum_by_id(
-    terms: Sequence[tuple[_Ids, _Floats, _Ids | None, _Floats | None]],
+    terms: Sequence[tuple[_Ids, _Floats, float]],
     dim: int,
     plan: IdPlan | None,
     /,
 ) -> tuple[_Ids, _Floats]: ...
+def read_features(
+    inputs: Sequence[tuple[Table, _Ids, _FeatureBags | None, int | None]], /
+) -> list[Feature]: ...
+def lookup_features(
+    client: Client, features: Sequence[Feature], concatenate: bool, /
+) -> list[_Floats]: ...
+def prefetch_features(
+    client: Client, features: Sequence[Feature], concatenate: bool, /
+) -> tuple[BackgroundCall, list[_Floats]]: ...
+def add_gradients(
+    additions: Sequence[tuple[Gradient, Sequence[tuple[Feature, _Floats]]]], /
+) -> None: ...
+def send_gradients(sender: Client | Group, steps: _Steps, /) -> None: ...
+def send_gradients_async(sender: Client | Group, steps: _Steps, /) -> BackgroundCall: ...

@@ -4,6 +4,7 @@ import dataclasses
 import json
 import numbers
 import operator
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias, cast, get_args
 
@@ -71,6 +72,12 @@ class SparseAdam:
 Initializer: TypeAlias = Normal | Uniform | Constant
 Optimizer: TypeAlias = SGD | Adagrad | RowWiseAdagrad | SparseAdam
 DType: TypeAlias = Literal["float32", "bfloat16"]
+
+
+def list_some(items: Sequence[object], most: int = 5) -> str:
+    """For a message, which stays short however many things it is about."""
+    rest = f" and {len(items) - most} more" if len(items) > most else ""
+    return ", ".join(map(repr, items[:most])) + rest
 
 
 def about(name: str, problem: str) -> str:

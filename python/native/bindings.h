@@ -45,6 +45,8 @@ nb::class_<Client> BindClient(nb::module_& module);
 void BindRows(nb::module_& module, nb::class_<Client>& client);
 void BindFiles(nb::module_& module);
 void BindSums(nb::module_& module);
+void BindFeatures(nb::module_& module);
+void BindGradients(nb::module_& module);
 void BindStoredRows(nb::module_& module);
 
 }  // namespace embank::python

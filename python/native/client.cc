@@ -21,11 +21,11 @@ std::optional<std::string> Text(const std::optional<nb::bytes>& bytes) {
 }
 
 Client Connect(const std::vector<std::string>& addresses, double timeout, bool pool_on_shards,
-               bool grpc_only, DType wire_dtype, const std::optional<nb::bytes>& tls_ca,
+               Transport transport, DType wire_dtype, const std::optional<nb::bytes>& tls_ca,
                const std::optional<nb::bytes>& token, const std::optional<nb::bytes>& token_file) {
   const ClientOptions options{.timeout = absl::Seconds(timeout),
                               .pool_on_shards = pool_on_shards,
-                              .transport = grpc_only ? Transport::kGrpc : Transport::kAuto,
+                              .transport = transport,
                               .wire_dtype = wire_dtype,
                               .credentials = {Text(tls_ca), Text(token), Text(token_file)}};
   return CallForValue([&] { return Client::Connect(addresses, options); });
@@ -48,6 +48,10 @@ int64_t Reshard(const Client& client, const std::vector<std::string>& addresses,
 }  // namespace
 
 nb::class_<Client> BindClient(nb::module_& module) {
+  nb::enum_<Transport>(module, "Transport")
+      .value("auto", Transport::kAuto)
+      .value("tcp", Transport::kTcp)
+      .value("grpc", Transport::kGrpc);
   module.def("connect", Connect, nb::arg(), nb::arg(), nb::arg(), nb::arg(), nb::arg(),
              nb::arg().none(), nb::arg().none(), nb::arg().none());
   nb::class_<Table>(module, "Table")
@@ -58,7 +62,12 @@ nb::class_<Client> BindClient(nb::module_& module) {
       .def("refresh", [](const Table& table) { Call([&] { return table.Refresh(); }); });
   return nb::class_<Client>(module, "Client")
       .def_prop_ro("addresses", &Client::addresses)
-      .def_prop_ro("transports", &Client::transports)
+      .def_prop_ro("transports",
+                   [](const Client& client) {
+                     return CallForValue([&] {
+                       return absl::StatusOr<std::vector<std::string>>(client.transports());
+                     });
+                   })
       .def("create_table", CreateTable)
       .def("open_table",
            [](const Client& client, const std::string& name) {

@@ -10,5 +10,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   python::BindRows(module, client);
   python::BindFiles(module);
   python::BindSums(module);
+  python::BindFeatures(module);
+  python::BindGradients(module);
   python::BindStoredRows(module);
 }

@@ -15,7 +15,7 @@
 #include <embank/group.h>
 #include <embank/id_plan.h>
 
-#include "common/threads/deadline.h"
+#include "python/native/background_call.h"
 #include "python/native/bindings.h"
 #include "python/native/waiting.h"
 
@@ -56,47 +56,6 @@ std::vector<UpdateItem> ToItems(const Updates& updates) {
   return items;
 }
 
-// A Pending with the arrays that it uses.
-class BackgroundCall {
- public:
-  BackgroundCall(Pending pending, Lookups lookups, Updates updates)
-      : lookups_(std::move(lookups)), updates_(std::move(updates)), pending_(std::move(pending)) {}
-  BackgroundCall(BackgroundCall&&) = default;
-
-  // Reporting a failure is left to the Python side.
-  ~BackgroundCall() {
-    if (!pending_.WaitFor(absl::ZeroDuration())) {
-      WithoutGil([&] { pending_.WaitFor(absl::InfiniteDuration()); });
-    }
-    pending_.Wait().IgnoreError();
-  }
-
-  bool WaitFor(double seconds) const {
-    bool ended = pending_.WaitFor(absl::ZeroDuration());
-    if (ended || seconds <= 0) return ended;
-    const Deadline deadline = After(absl::Seconds(seconds));
-    Call([&] {
-      while (!ended && Clock::now() < deadline && !InterruptScope::Interrupted()) {
-        ended = pending_.WaitFor(
-            std::min(Until(deadline), absl::FromChrono(InterruptScope::kInterval)));
-      }
-      return absl::OkStatus();
-    });
-    return ended;
-  }
-
-  // For a call that has ended.
-  void RaiseFailure() {
-    absl::Status status = pending_.Wait();
-    if (!status.ok()) Call([&] { return status; });
-  }
-
- private:
-  Lookups lookups_;
-  Updates updates_;
-  Pending pending_;
-};
-
 // Only Ctrl-C raises. In a forked child, there is nothing to wait for.
 void WaitForWrites(const Client& client) {
   Call([&] {
@@ -120,7 +79,7 @@ void BindUpdates(nb::class_<Sender> sender) {
              Call([&] { return self.UpdateMany(ToItems(updates)); });
            })
       .def("update_async", [](const Sender& self, const Updates& updates) {
-        return BackgroundCall(self.UpdateManyAsync(ToItems(updates)), {}, updates);
+        return BackgroundCall(self.UpdateManyAsync(ToItems(updates)), updates);
       });
 }
 
@@ -147,11 +106,11 @@ void BindRows(nb::module_& module, nb::class_<Client>& client) {
            })
       .def("lookup_async",
            [](const Client& self, const Lookups& lookups) {
-             return BackgroundCall(self.LookupManyAsync(ToItems(lookups)), lookups, {});
+             return BackgroundCall(self.LookupManyAsync(ToItems(lookups)), lookups);
            })
       .def("prefetch",
            [](const Client& self, const Lookups& lookups) {
-             return BackgroundCall(self.PrefetchMany(ToItems(lookups)), lookups, {});
+             return BackgroundCall(self.PrefetchMany(ToItems(lookups)), lookups);
            })
       .def("wait_for_writes", WaitForWrites)
       .def("join_group", JoinGroup);
@@ -161,8 +120,7 @@ void BindRows(nb::module_& module, nb::class_<Client>& client) {
     Call([&] { return table.Assign(SpanOf(ids), SpanOf(values)); });
   });
   module.def("assign_async", [](const Table& table, const Ids& ids, const Values& values) {
-    return BackgroundCall(table.AssignAsync(SpanOf(ids), SpanOf(values)), {},
-                          {{table, ids, std::nullopt, values, std::nullopt, std::nullopt}});
+    return BackgroundCall(table.AssignAsync(SpanOf(ids), SpanOf(values)), std::pair(ids, values));
   });
 }
 

@@ -5,7 +5,6 @@
 
 #include <algorithm>
 #include <memory>
-#include <numeric>
 #include <optional>
 #include <span>
 #include <stdexcept>
@@ -17,12 +16,9 @@
 #include <embank/limits.h>
 
 #include "client/batch/distinct_ids.h"
-#include "client/batch/plan_slot.h"
-#include "common/base/buffer.h"
 #include "common/rows/dedup.h"
-#include "common/rows/row_ops.h"
-#include "common/threads/parallel.h"
 #include "python/native/bindings.h"
+#include "python/native/row_sum.h"
 #include "python/native/waiting.h"
 
 namespace embank::python {
@@ -30,16 +26,11 @@ namespace {
 
 using Ids = Array<const int64_t>;
 using Values = Array<const float>;
-// The IDs; rows of values; which row each ID takes, if not the one at its position; and a factor
-// for each ID.
-using SparseGradient = std::tuple<Ids, Values, std::optional<Ids>, std::optional<Values>>;
-
-void CheckCount(size_t ids) {
-  if (ids > kMaxBatchIds) throw std::invalid_argument("a step takes fewer than 2^31 IDs");
-}
+// The IDs, a row for each, and what those are multiplied by.
+using SparseGradient = std::tuple<Ids, Values, float>;
 
 nb::tuple Distinct(const Ids& ids) {
-  CheckCount(ids.size());
+  if (ids.size() > kMaxBatchIds) throw std::invalid_argument("a step takes fewer than 2^31 IDs");
   Deduped deduped;
   WithoutGil([&] { deduped = Dedup(SpanOf(ids)); });
   return nb::make_tuple(
@@ -47,62 +38,28 @@ nb::tuple Distinct(const Ids& ids) {
       ToNumpy(std::vector<int64_t>(deduped.inverse.begin(), deduped.inverse.end())));
 }
 
-// The terms of a sum end to end, with an entry for each position.
-struct Joined {
-  std::vector<int64_t> ids;
-  std::vector<const std::byte*> rows;
-  std::vector<float> scales;  // Empty if no term has any.
-
-  void Append(const SparseGradient& term, size_t dim) {
-    const auto& [term_ids, gradients, sources, factors] = term;
-    const size_t count = term_ids.size();
-    if ((sources && sources->size() != count) || (factors && factors->size() != count)) {
-      throw std::invalid_argument("a gradient's arrays differ in length");
-    }
-    const size_t first = ids.size();
-    ids.insert(ids.end(), term_ids.data(), term_ids.data() + count);
-    rows.resize(ids.size());
-    const size_t gradient_rows = gradients.size() / dim;
-    for (size_t i = 0; i < count; ++i) {
-      const size_t source = sources ? sources->data()[i] : i;
-      if (source >= gradient_rows) throw std::invalid_argument("an ID has no gradient");
-      rows[first + i] = reinterpret_cast<const std::byte*>(gradients.data() + source * dim);
-    }
-    if (factors || !scales.empty()) scales.resize(ids.size(), 1.0F);
-    if (factors) std::copy_n(factors->data(), count, scales.begin() + first);
+void AppendTerm(const SparseGradient& term, size_t dim, RowSum& sum) {
+  const auto& [ids, gradients, factor] = term;
+  if (gradients.size() != ids.size() * dim) throw std::invalid_argument("an ID has no gradient");
+  sum.ReserveMore(ids.size());
+  for (size_t i = 0; i < ids.size(); ++i) {
+    const float* const row = gradients.data() + i * dim;
+    factor == 1 ? sum.Append(ids.data()[i], row) : sum.Append(ids.data()[i], row, factor);
   }
-};
+}
 
-// Unlike the client, this lets NaN and infinity through, for a loss scaler to find. `plan`
-// spares it the deduplication, if that was made for the same IDs.
 nb::tuple SumById(const std::vector<SparseGradient>& terms, size_t dim,
                   const std::optional<IdPlan>& plan) {
   if (dim == 0) throw std::invalid_argument("dim must be above 0");
-  const size_t row_bytes = dim * sizeof(float);
-  std::vector<int64_t> ids;
-  Buffer sums;
+  RowSum::Result result;
   WithoutGil([&] {
-    Joined joined;
-    for (const SparseGradient& term : terms) joined.Append(term, dim);
-    CheckCount(joined.ids.size());
-    const std::shared_ptr<const internal::DistinctIds> distinct =
-        internal::Deduplicate(joined.ids, plan);
-    const Repeats& repeats = distinct->repeats;
-    ids = distinct->deduped.ids;
-    std::vector<const std::byte*> rows(joined.rows.size());
-    std::vector<float> scales(joined.scales.size());
-    for (size_t i = 0; i < rows.size(); ++i) rows[i] = joined.rows[repeats.positions[i]];
-    for (size_t i = 0; i < scales.size(); ++i) scales[i] = joined.scales[repeats.positions[i]];
-    std::vector<uint32_t> all(ids.size());
-    std::iota(all.begin(), all.end(), 0);
-    sums = AllocateBuffer(all.size() * row_bytes);
-    ParallelFor(all.size(), row_bytes, [&](size_t begin, size_t end) {
-      SumGroups({repeats.starts, rows, scales}, std::span(all).subspan(begin, end - begin), dim,
-                sums.get() + begin * row_bytes);
-    });
+    RowSum sum;
+    for (const SparseGradient& term : terms) AppendTerm(term, dim, sum);
+    result = sum.Sum(dim, plan);
   });
-  const nb::object values = ToNumpy(reinterpret_cast<float*>(sums.get()), {ids.size(), dim}, sums);
-  return nb::make_tuple(ToNumpy(std::move(ids)), values);
+  const nb::object values = ToNumpy(reinterpret_cast<float*>(result.values.get()),
+                                    {result.ids.size(), dim}, result.values);
+  return nb::make_tuple(ToNumpy(std::move(result.ids)), values);
 }
 
 }  // namespace

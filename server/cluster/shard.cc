@@ -53,11 +53,20 @@ absl::StatusOr<std::shared_ptr<const Holdings>> Shard::HoldingsOf(uint64_t gener
   return membership_.HoldingsOf(generation);
 }
 
-absl::StatusOr<Shard::Visit> Shard::Enter(uint64_t generation, Purpose purpose) {
-  if (purpose == Purpose::kWrite) committer_.WaitIfSlowed();
-  Visit visit{gate_.Enter(), nullptr};
+absl::StatusOr<Shard::Visit> Shard::Enter(uint64_t generation, Stay stay) {
+  Visit visit{stay == Stay::kLong ? gate_.EnterForLong() : gate_.Enter(), nullptr};
   EMBANK_ASSIGN_OR_RETURN(visit.holdings, HoldingsOf(generation));
   return visit;
+}
+
+// Not during a move, whose sender has checked that the receiver suits the marks as they are.
+void Shard::ForgetIdleWriters(absl::Duration lifetime) {
+  rounds_.ForgetIdleRanks();
+  MutexLock change(change_mutex_);
+  const std::shared_ptr<const Holdings> current = holdings();
+  if (!current || current->catalog.move) return;
+  const int64_t time = std::max<int64_t>(WallSeconds() - absl::ToInt64Seconds(lifetime), 0);
+  for (const auto& [id, table] : current->tables) table->marks().Expire(time);
 }
 
 absl::Status Shard::CheckDevice() const {
@@ -81,7 +90,9 @@ ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
                      .tables = {},
                      .failure = std::string(CheckDevice().message()),
                      .checkpoint = options_.checkpoint,
-                     .features = ShardFeatures()};
+                     .features = ShardFeatures(),
+                     .time = WallSeconds(),
+                     .waiting_bytes = rounds_.waiting_bytes()};
   const Gate::Pass pass = gate_.Enter();  // So that the rows are those of the layout.
   MutexLock lock(mutex_);
   const std::shared_ptr<const Holdings> current = membership_.holdings();

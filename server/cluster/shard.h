@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
 #include <functional>
 #include <memory>
@@ -48,7 +49,7 @@ struct ShardOptions {
 // lets calls at its tables. Thread-safe.
 class Shard {
  public:
-  enum class Purpose { kRead, kWrite };
+  enum class Stay { kShort, kLong };  // See Gate::EnterForLong.
 
   // While it lasts, the shard serves the same partitions.
   struct Visit {
@@ -71,7 +72,10 @@ class Shard {
   absl::StatusOr<std::shared_ptr<const Holdings>> HoldingsOf(uint64_t generation) const;
 
   // HoldingsOf, for a call on rows. A thread has one visit at a time.
-  absl::StatusOr<Visit> Enter(uint64_t generation, Purpose purpose);
+  absl::StatusOr<Visit> Enter(uint64_t generation, Stay stay = Stay::kShort);
+
+  // Lets the marks of idle writers expire. Call it with pauses of `lifetime`.
+  void ForgetIdleWriters(absl::Duration lifetime);
 
   Committer& committer() { return committer_; }
   Rounds& rounds() { return rounds_; }
@@ -145,7 +149,7 @@ class Shard {
   MemoryBudget budget_;
   mutable Gate gate_;
   Committer committer_{options_.approver};
-  Rounds rounds_{committer_};
+  Rounds rounds_{committer_, std::max(options_.memory_limit, int64_t{1} << 30)};
   MoveCounts move_counts_;
   mutable std::once_flag failure_logged_;
 

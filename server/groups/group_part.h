@@ -1,6 +1,7 @@
 // What the ranks of a synchronous group bring to a shard.
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <functional>
@@ -11,10 +12,15 @@
 #include <absl/status/status.h>
 
 #include "common/base/portable.h"
+#include "common/model/partition_set.h"
 #include "common/threads/deadline.h"
 #include "server/storage/stored_table.h"
+#include "server/writes/gradients.h"
 
 namespace embank {
+
+// A group's mark is where a restarted rank learns the round, so it outlasts a writer's by this.
+inline constexpr uint32_t kIdleGroupSeconds = 7 * 24 * 3600;
 
 struct GroupRank {
   std::string group;
@@ -39,20 +45,28 @@ struct GroupPart {
     uint64_t round = 0;
     int64_t step = 0;
     double lr = 0;
-    std::vector<int64_t> ids = {};
-    std::vector<const std::byte*> gradients = {};  // A finite row for each ID.
-
-    // Rounds sets these two.
-    std::vector<uint32_t> open = {};  // The partitions, in order, that still wait for other ranks.
-    uint64_t join_id = 0;             // Its rank's.
+    Gradients gradients = {};
   };
 
   GroupRank from;
-  std::vector<uint32_t> partitions;  // In order. They are served here, and hold all the IDs.
-  std::vector<Item> items;           // Each for another table.
+  PartitionSet partitions;  // They are served here, and hold all the IDs.
+  std::vector<Item> items;  // Each for another table.
   Deadline deadline;
-  std::function<bool()> has_ended;  // Whether its call has.
-  // Called once, from any thread. It keeps the gradients alive, and must neither wait nor throw.
+  uint32_t begun = 0;                       // As in WriteId.
+  std::shared_ptr<const void> memory = {};  // Keeps the gradients alive, unless its call does.
+  int64_t bytes = 0;                        // All that it holds.
+
+  // The same for the group's mark.
+  uint32_t group_begun() const {
+    return begun == 0 ? 0 : std::min(begun, UINT32_MAX - kIdleGroupSeconds) + kIdleGroupSeconds;
+  }
+};
+
+// The call that has brought a part.
+struct GroupCall {
+  const void* key = nullptr;        // No other call has it until this one is answered.
+  std::function<bool()> has_ended;  // Whether its caller has gone.
+  // Called once, from any thread. It must neither wait nor throw.
   std::function<void(const absl::Status&)> answer;
 };
 

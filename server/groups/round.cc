@@ -1,121 +1,143 @@
 #include "server/groups/round.h"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
+#include <absl/strings/str_cat.h>
+
 #include "common/base/status_macros.h"
-#include "common/rows/dedup.h"
-#include "common/rows/merged_rows.h"
+#include "common/base/text.h"
+#include "server/writes/gradients.h"
+#include "server/writes/row_write.h"
 
 namespace embank {
 namespace {
 
-std::vector<uint32_t> Intersection(std::span<const uint32_t> a, std::span<const uint32_t> b) {
-  std::vector<uint32_t> both;
-  both.reserve(std::min(a.size(), b.size()));
-  std::set_intersection(a.begin(), a.end(), b.begin(), b.end(), std::back_inserter(both));
-  return both;
-}
+// The update that the ranks' gradients add up to.
+class RoundUpdate final : public RowUpdate {
+ public:
+  RoundUpdate(RowBatch batch, WriteId group, int64_t step, double lr, const CompleteRound& round)
+      : RowUpdate(std::move(batch), step, lr), group_(group), round_(round) {}
+
+  // Each rank's join ID is marked too, which tells a repeat of this round from another client's
+  // round of the same number. They come first, so that no partition has the group's mark without
+  // them. The group's comes last for the partitions without IDs, which the update does not mark.
+  int64_t Apply() override {
+    for (const auto& [contribution, partitions] : round_.sources) {
+      const GroupPart& part = *contribution->part;
+      table().marks().Add({part.from.join_id, group_.sequence, part.begun}, partitions);
+    }
+    RowUpdate::Apply();
+    table().marks().Add(group_, round_.partitions);
+    return 0;
+  }
+
+ private:
+  const WriteId group_;
+  const CompleteRound& round_;
+};
 
 }  // namespace
 
-bool RoundMarks::Has(uint64_t writer, uint32_t partition) const {
-  const auto has = [&](const Writer& one) {
-    return one.id == writer &&
-           std::binary_search(one.partitions.begin(), one.partitions.end(), partition);
-  };
-  return has(group) || std::any_of(join_ids.begin(), join_ids.end(), has);
-}
-
-RoundUpdate::RoundUpdate(RowBatch batch, int64_t step, double lr, RoundMarks marks)
-    : RowUpdate(std::move(batch), step, lr), marks_(std::move(marks)) {}
-
-// The join IDs come first, so that no partition has the group's mark without them. The group's
-// comes last for the partitions in which no rank has an ID, which the update itself does not mark.
-int64_t RoundUpdate::Apply() {
-  Stripes& stripes = table().stripes();
-  for (const RoundMarks::Writer& join_id : marks_.join_ids)
-    stripes.MarkWritten(join_id.partitions, {join_id.id, marks_.round});
-  RowUpdate::Apply();
-  stripes.MarkWritten(marks_.group.partitions, {marks_.group.id, marks_.round});
-  return 0;
-}
-
-std::vector<uint32_t> Round::OpenPartitionsOf(uint32_t rank) const {
-  std::vector<uint32_t> open;
-  for (const GroupPart::Item* item : by_rank_[rank]) {
-    std::vector<uint32_t> either;
-    either.reserve(open.size() + item->open.size());
-    std::set_union(open.begin(), open.end(), item->open.begin(), item->open.end(),
-                   std::back_inserter(either));
-    open = std::move(either);
-  }
-  return open;
-}
-
-std::vector<uint32_t> Round::Complete(std::vector<uint32_t> partitions) const {
-  if (std::any_of(by_rank_.begin(), by_rank_.end(),
-                  [](const auto& items) { return items.empty(); }))
-    return {};
-  for (uint32_t rank = 0; rank < by_rank_.size(); ++rank)
-    partitions = Intersection(partitions, OpenPartitionsOf(rank));
-  return partitions;
-}
-
-std::vector<uint32_t> Round::MissingRanks(std::span<const uint32_t> partitions) const {
-  std::vector<uint32_t> missing;
-  for (uint32_t rank = 0; rank < by_rank_.size(); ++rank) {
-    const std::vector<uint32_t> open = OpenPartitionsOf(rank);
-    if (!std::includes(open.begin(), open.end(), partitions.begin(), partitions.end()))
-      missing.push_back(rank);
-  }
-  return missing;
-}
-
-absl::StatusOr<std::unique_ptr<RoundUpdate>> Round::Combine(
-    const GroupRank& group, const std::vector<uint32_t>& partitions) const {
-  const GroupPart::Item& first = *by_rank_[0][0];
-  const Partitioner partitioner = first.table->partitioner();
-  RoundMarks marks{first.round, {group.writer(), partitions}};
-  RowBatch batch{first.table, {marks.group.id, first.round}, {}, {}};
-  std::vector<int64_t> ids;
+absl::StatusOr<std::unique_ptr<Change>> CompleteRound::Combine() const {
+  const GroupPart& first = *sources[0].contribution->part;
+  const GroupPart::Item& item = *sources[0].contribution->item;
+  WriteId group{first.from.writer(), item.round, first.group_begun()};
   int64_t step = 0;
-  for (const std::vector<GroupPart::Item*>& items : by_rank_) {
-    // A repeated call may have brought a partition twice. Only its last copy counts.
-    std::vector<const GroupPart::Item*> source(partitioner.partitions());
-    for (const GroupPart::Item* item : items) {
-      marks.join_ids.push_back({item->join_id, Intersection(item->open, partitions)});
-      for (uint32_t partition : marks.join_ids.back().partitions) source[partition] = item;
-    }
-    for (const GroupPart::Item* item : items) {
-      step = std::max(step, item->step);
-      for (size_t i = 0; i < item->ids.size(); ++i) {
-        if (source[partitioner.Partition(item->ids[i])] != item) continue;
-        ids.push_back(item->ids[i]);
-        batch.rows.push_back(item->gradients[i]);
-      }
-    }
+  std::vector<GradientSource> gradients;
+  gradients.reserve(sources.size());
+  for (const auto& [contribution, counted] : sources) {
+    const GroupPart& part = *contribution->part;
+    group.begun = LaterBegun(group.begun, part.group_begun());
+    step = std::max(step, contribution->item->step);
+    gradients.push_back(
+        {&contribution->item->gradients, counted.Includes(part.partitions) ? nullptr : &counted});
   }
-
-  const Deduped deduped = Dedup(ids);
-  const std::vector<float> scales(group.mean ? ids.size() : 0,
-                                  1 / static_cast<float>(group.world_size));
-  EMBANK_RETURN_IF_ERROR(
-      MergeInPlace(deduped, scales, first.table->spec().dim, Merge::kSum, batch.rows, batch.owned));
-  EMBANK_ASSIGN_OR_RETURN(batch.selection, first.table->Select(deduped.ids));
-  auto update = std::make_unique<RoundUpdate>(std::move(batch), step, first.lr, std::move(marks));
+  const float factor = first.from.mean ? 1 / static_cast<float>(first.from.world_size) : 1;
+  EMBANK_ASSIGN_OR_RETURN(RowBatch batch, SumGradients(item.table, group, gradients, factor));
+  auto update = std::make_unique<RoundUpdate>(std::move(batch), group, step, item.lr, *this);
   EMBANK_RETURN_IF_ERROR(update->Reserve());
   return update;
 }
 
-void Round::Close(std::span<const uint32_t> partitions) {
-  for (const std::vector<GroupPart::Item*>& items : by_rank_) {
-    for (GroupPart::Item* item : items) {
-      std::erase_if(item->open, [&](uint32_t partition) {
-        return std::binary_search(partitions.begin(), partitions.end(), partition);
-      });
+Round::Round(Key key, const Contribution& first)
+    : key_(std::move(key)),
+      partition_count_(first.item->table->partitioner().partitions()),
+      first_rank_(first.part->from.rank),
+      world_size_(first.part->from.world_size),
+      mean_(first.part->from.mean),
+      lr_(first.item->lr) {}
+
+absl::Status Round::Add(Contribution& contribution) {
+  const GroupRank& from = contribution.part->from;
+  by_rank_[from.rank].push_back(&contribution);
+  contribution.round = this;
+  if (from.world_size == world_size_ && from.mean == mean_ && contribution.item->lr == lr_)
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("ranks ", first_rank_, " and ", from.rank, " of group ", Quote(from.group),
+                   " differ in world_size, reduce or the learning rate"));
+}
+
+void Round::Remove(Contribution& contribution) {
+  const auto found = by_rank_.find(contribution.part->from.rank);
+  found->second.erase(std::ranges::find(found->second, &contribution));
+  if (found->second.empty()) by_rank_.erase(found);
+  contribution.round = nullptr;
+}
+
+PartitionSet Round::Committing(const PartitionSet& partitions, const uint64_t* join_id) const {
+  PartitionSet found(partition_count_);
+  for (const CompleteRound* complete : committing_) {
+    if (join_id == nullptr) {
+      found |= complete->partitions;
+      continue;
     }
+    for (const auto& [contribution, counted] : complete->sources) {
+      if (contribution->part->from.join_id == *join_id) found |= counted;
+    }
+  }
+  return found &= partitions;
+}
+
+PartitionSet Round::OpenPartitionsOf(const Contributions& contributions) const {
+  PartitionSet open(partition_count_);
+  for (const Contribution* contribution : contributions) open |= contribution->open;
+  return open;
+}
+
+std::optional<CompleteRound> Round::FindComplete(const Contribution& latest) {
+  if (by_rank_.size() < world_size_) return std::nullopt;
+  CompleteRound complete{this, latest.open - Committing(latest.open, nullptr)};
+  for (const auto& [rank, contributions] : by_rank_) {
+    if ((complete.partitions &= OpenPartitionsOf(contributions)).empty()) return std::nullopt;
+  }
+  complete.sources.reserve(world_size_);
+  for (uint32_t rank = 0; rank < world_size_; ++rank) {
+    // Two calls may have brought a partition. Only the later one counts.
+    const Contributions& contributions = by_rank_.at(rank);
+    PartitionSet rest = complete.partitions;
+    for (auto one = contributions.rbegin(); one != contributions.rend(); ++one) {
+      PartitionSet counted = rest & (*one)->open;
+      if (counted.empty()) continue;
+      rest -= counted;
+      complete.sources.push_back({*one, std::move(counted)});
+    }
+  }
+  return complete;
+}
+
+void Round::EndCommit(const CompleteRound& complete) {
+  committing_.erase(std::remove(committing_.begin(), committing_.end(), &complete),
+                    committing_.end());
+}
+
+void Round::FlagMissingRanks(const PartitionSet& partitions, std::vector<bool>& missing) const {
+  const PartitionSet wanted = partitions - Committing(partitions, nullptr);
+  for (uint32_t rank = 0; rank < missing.size(); ++rank) {
+    const auto found = by_rank_.find(rank);
+    if (found == by_rank_.end() || !OpenPartitionsOf(found->second).Includes(wanted))
+      missing[rank] = true;
   }
 }
 

@@ -1,72 +1,93 @@
-// One round of a group on one table.
+// One round of a group on one table: who has brought what, and what that adds up to.
 #pragma once
 
-#include <cstddef>
 #include <cstdint>
 #include <memory>
-#include <span>
+#include <optional>
+#include <tuple>
 #include <vector>
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/inlined_vector.h>
 #include <absl/status/statusor.h>
 
+#include "common/model/partition_set.h"
 #include "server/groups/group_part.h"
-#include "server/writes/row_write.h"
+#include "server/writes/change.h"
 
 namespace embank {
 
-// The marks that a round leaves on the partitions that apply it.
-struct RoundMarks {
-  struct Writer {
-    uint64_t id;
-    std::vector<uint32_t> partitions;  // In order.
+class Round;
+struct WaitingPart;
+
+// A part's item in its round.
+struct Contribution {
+  WaitingPart* waiting;
+  const GroupPart* part;
+  const GroupPart::Item* item;
+  PartitionSet open;       // The partitions that have yet to apply the round.
+  Round* round = nullptr;  // Null unless it is in one.
+};
+
+// Partitions for which every rank has brought gradients, from when that is found until they have
+// been applied.
+struct CompleteRound {
+  struct Source {
+    const Contribution* contribution;
+    PartitionSet partitions;  // For which it counts.
   };
 
-  uint64_t round = 0;
-  Writer group;
-  // Each rank's join ID is marked too. That tells a repeat of this round from another client's
-  // round of the same number.
-  std::vector<Writer> join_ids = {};
+  Round* round;
+  PartitionSet partitions;
+  std::vector<Source> sources = {};  // In the order of the ranks.
 
-  bool Has(uint64_t writer, uint32_t partition) const;
+  // Sums the gradients, and reserves the memory for new rows. The change reads this object and the
+  // sources. It needs no lock.
+  absl::StatusOr<std::unique_ptr<Change>> Combine() const;
 };
 
-// The update that the ranks' gradients add up to.
-class RoundUpdate final : public RowUpdate {
- public:
-  RoundUpdate(RowBatch batch, int64_t step, double lr, RoundMarks marks);
-
-  const RoundMarks& marks() const { return marks_; }
-
-  int64_t Apply() override;
-
- private:
-  const RoundMarks marks_;
-};
-
-// The items that have come for a round so far. It only points to them.
+// It only points to its contributions. A change costs the same however many ranks there are, until
+// all have come.
 class Round {
  public:
-  explicit Round(uint32_t world_size) : by_rank_(world_size) {}
+  using Contributions = absl::InlinedVector<Contribution*, 1>;     // Of one rank, the latest last.
+  using Key = std::tuple<uint64_t, const StoredTable*, uint64_t>;  // Writer, table and round.
 
-  void Add(uint32_t rank, GroupPart::Item& item) { by_rank_[rank].push_back(&item); }
+  Round(Key key, const Contribution& first);
 
-  // Those of `partitions` for which every rank has an open item. All such lists are in order.
-  std::vector<uint32_t> Complete(std::vector<uint32_t> partitions) const;
-  // The ranks that lack an open item for any of `partitions`.
-  std::vector<uint32_t> MissingRanks(std::span<const uint32_t> partitions) const;
+  const Key& key() const { return key_; }
+  const absl::flat_hash_map<uint32_t, Contributions>& by_rank() const { return by_rank_; }
+  bool is_unused() const { return by_rank_.empty() && committing_.empty(); }
 
-  // Combines the gradients for complete `partitions` in the order of the ranks, and reserves the
-  // memory for new rows. The update reads the items' gradients.
-  absl::StatusOr<std::unique_ptr<RoundUpdate>> Combine(
-      const GroupRank& group, const std::vector<uint32_t>& partitions) const;
+  // Fails if it disagrees with the other ranks.
+  absl::Status Add(Contribution& contribution);
+  void Remove(Contribution& contribution);  // It does not throw.
 
-  // Takes `partitions` out of those that the items wait for. It does not throw.
-  void Close(std::span<const uint32_t> partitions);
+  // Those of `partitions` that are being committed with the gradients of `join_id`, or with null of
+  // anyone.
+  PartitionSet Committing(const PartitionSet& partitions, const uint64_t* join_id) const;
+
+  // Those of the contribution's partitions that have become complete. They are not found again
+  // between BeginCommit and EndCommit.
+  std::optional<CompleteRound> FindComplete(const Contribution& latest);
+  void BeginCommit(const CompleteRound& complete) { committing_.push_back(&complete); }
+  void EndCommit(const CompleteRound& complete);
+
+  // Sets the flag of each rank that lacks any of `partitions`.
+  void FlagMissingRanks(const PartitionSet& partitions, std::vector<bool>& missing) const;
 
  private:
-  std::vector<uint32_t> OpenPartitionsOf(uint32_t rank) const;
+  PartitionSet OpenPartitionsOf(const Contributions& contributions) const;
 
-  std::vector<std::vector<GroupPart::Item*>> by_rank_;
+  const Key key_;
+  const uint32_t partition_count_;
+  // What all ranks must agree on, and who said it first.
+  const uint32_t first_rank_;
+  const uint32_t world_size_;
+  const bool mean_;
+  const double lr_;
+  absl::flat_hash_map<uint32_t, Contributions> by_rank_;
+  absl::InlinedVector<const CompleteRound*, 1> committing_;
 };
 
 }  // namespace embank

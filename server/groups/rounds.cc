@@ -1,37 +1,51 @@
 #include "server/groups/rounds.h"
 
 #include <algorithm>
-#include <memory>
-#include <set>
+#include <optional>
 #include <vector>
 
 #include <absl/strings/str_cat.h>
-#include <absl/strings/str_join.h>
 
 #include "common/base/exhaustion.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/threads/parallel.h"
 
 namespace embank {
 namespace {
-
-bool InSameRound(const GroupPart::Item& a, const GroupPart::Item& b) {
-  return a.table == b.table && a.round == b.round;
-}
 
 absl::Status RankWasTaken(const GroupRank& rank) {
   return absl::InvalidArgumentError(
       absl::StrCat("another client has joined group ", Quote(rank.group), " as rank ", rank.rank));
 }
 
-}  // namespace
-
-bool Rounds::CommittingRound::Concerns(const GroupPart& part) const {
-  return std::any_of(part.items.begin(), part.items.end(), [&](const GroupPart::Item& item) {
-    return item.table.get() == table && item.round <= marks.round &&
-           part.from.writer() == marks.group.id;
-  });
+absl::Status WhoIsMissing(const WaitingPart& waiting) {
+  const GroupRank& from = waiting.part.from;
+  std::vector<bool> is_missing(from.world_size);
+  for (const Contribution& one : waiting.contributions) {
+    if (!one.open.empty()) one.round->FlagMissingRanks(one.open, is_missing);
+  }
+  std::vector<uint32_t> ranks;
+  for (uint32_t rank = 0; rank < from.world_size; ++rank) {
+    if (is_missing[rank]) ranks.push_back(rank);
+  }
+  const std::string list = ListSome(ranks.size(), [&](size_t i) { return absl::StrCat(ranks[i]); });
+  const std::string problem =
+      absl::StrCat(" of group ", Quote(from.group), " sent no gradients in time");
+  if (ranks.size() > kMostListed)
+    return absl::DeadlineExceededError(absl::StrCat(ranks.size(), " ranks", problem, ": ", list));
+  return absl::DeadlineExceededError(
+      absl::StrCat(ranks.size() == 1 ? "rank " : "ranks ", list, problem));
 }
+
+// What it costs to apply, for deciding on more cores.
+size_t RowBytesOf(const CompleteRound& round) {
+  size_t rows = 0;
+  for (const auto& source : round.sources) rows += source.contribution->item->gradients.ids.size();
+  return rows * round.sources[0].contribution->item->table->format().weight_bytes;
+}
+
+}  // namespace
 
 Rounds::~Rounds() {
   MutexLock lock(mutex_);
@@ -42,210 +56,202 @@ Rounds::~Rounds() {
   if (timer.joinable()) timer.join();
 }
 
-void Rounds::Add(GroupPart part, Gate::Pass pass) {
-  Write write{std::move(pass)};
-  MutexLock lock(mutex_);
-  const GroupPart* const added = Admit(std::move(part));
-  if (added == nullptr) return;
-  const uint64_t commit = ++commits_;
-  const absl::Status status = CatchExhaustion("it", [&] {
-    mutex_.AssumeHeld();
-    return CollectRounds(*added, commit, write);
-  });
-  if (!status.ok()) FailRound(status, *added);
-  Decide(absl::OkStatus(), [](const GroupPart& one) {
-    return std::all_of(one.items.begin(), one.items.end(),
-                       [](const GroupPart::Item& item) { return item.open.empty(); });
-  });
-  lock.Unlock();
-  if (write.changes.empty()) return;
-  committer_.Commit(std::move(write),
-                    [this, commit](const auto& effects) { EndCommit(commit, effects.status()); });
+void Rounds::Add(GroupPart part, GroupCall call, Gate::Pass pass) {
+  std::list<Commit> own = {{.writer = part.from.writer()}};
+  const auto commit = own.begin();
+  {
+    Answers answers;
+    MutexLock lock(mutex_);
+    WaitingPart& waiting = waiting_.Hold(std::move(part), std::move(call));
+    const absl::Status status = CatchExhaustion("it", [&] {
+      mutex_.AssumeHeld();
+      return Admit(waiting, *commit, answers);
+    });
+    if (!status.ok()) waiting_.FailWithItsRounds(waiting, status, answers);
+    if (commit->rounds.empty()) return;
+    commit->number = ++commit_count_;
+    commits_.splice(commits_.end(), own);
+  }
+  Apply(commit, std::move(pass));
 }
 
-GroupPart* Rounds::Admit(GroupPart part) {
-  const auto refuse = [&] {
-    part.answer(RankWasTaken(part.from));
-    return nullptr;
-  };
-  JoinIds& join_ids = join_ids_[{part.from.group, part.from.rank}];
-  if (part.from.join_id == join_ids.revoked) return refuse();
-  const uint64_t writer = part.from.writer();
-  for (GroupPart::Item& item : part.items) {
-    item.join_id = part.from.join_id;
-    for (uint32_t partition : part.partitions) {
-      if (!IsMarked(item, writer, partition)) {
-        item.open.push_back(partition);
-      } else if (!IsMarked(item, item.join_id, partition)) {
-        return refuse();
-      }
-    }
-  }
+absl::Status Rounds::Admit(WaitingPart& waiting, Commit& commit, Answers& answers) {
+  const GroupPart& part = waiting.part;
+  if (waiting.calls.back().has_ended()) return absl::CancelledError();
+  JoinIds& join_ids = join_ids_[{commit.writer, part.from.rank}];
+  if (part.from.join_id == join_ids.revoked) return RankWasTaken(part.from);
+  EMBANK_RETURN_IF_ERROR(Open(waiting));
   join_ids.current = part.from.join_id;
+  join_ids.last_used = Clock::now();
+  if (waiting.contributions.empty()) {
+    waiting_.Decide(waiting, absl::OkStatus(), answers);
+    return absl::OkStatus();
+  }
+
   if (!timer_.joinable()) timer_ = std::thread([this] { ExpireUntilStopped(); });
   if (part.deadline < next_expiry_) wake_timer_.NotifyAll();
-
-  waiting_.push_back({std::move(part)});
-  GroupPart* const added = &waiting_.back().part;
-  const bool has_ended = added->has_ended();
-  Decide(absl::CancelledError(),
-         [&](const GroupPart& one) { return &one == added ? has_ended : one.has_ended(); });
-  return has_ended ? nullptr : added;
-}
-
-bool Rounds::IsMarked(const GroupPart::Item& item, uint64_t writer, uint32_t partition) const {
-  for (const CommittingRound& round : committing_) {
-    if (round.table == item.table.get() && round.marks.round >= item.round &&
-        round.marks.Has(writer, partition))
-      return true;
+  EMBANK_RETURN_IF_ERROR(waiting_.Link(waiting));
+  ReplaceEarlierParts(waiting, answers);
+  if (waiting_.bytes() > most_waiting_bytes_) {
+    return absl::ResourceExhaustedError(
+        absl::StrCat("the gradients that wait for other ranks would take over ",
+                     FormatBytes(static_cast<double>(most_waiting_bytes_)),
+                     "; use smaller batches or more shards, or raise --memory-limit"));
   }
-  return item.table->stripes().LastSequence(writer, partition) >= item.round;
-}
 
-absl::StatusOr<Round> Rounds::Gather(const GroupRank& from, const GroupPart::Item& item) {
-  Round round(from.world_size);
-  for (Call& call : waiting_) {
-    const GroupRank& rank = call.part.from;
-    if (rank.group != from.group) continue;
-    for (GroupPart::Item& other : call.part.items) {
-      if (!InSameRound(item, other)) continue;
-      if (rank.world_size != from.world_size || rank.mean != from.mean || other.lr != item.lr) {
-        return absl::InvalidArgumentError(
-            absl::StrCat("ranks ", rank.rank, " and ", from.rank, " of group ", Quote(from.group),
-                         " differ in world_size, reduce or the learning rate"));
-      }
-      round.Add(rank.rank, other);
-    }
-  }
-  return round;
-}
-
-absl::Status Rounds::CollectRounds(const GroupPart& part, uint64_t commit, Write& write) {
-  write.changes.reserve(part.items.size());
-  for (const GroupPart::Item& item : part.items) {
-    EMBANK_ASSIGN_OR_RETURN(Round round, Gather(part.from, item));
-    const std::vector<uint32_t> complete = round.Complete(item.open);
-    if (complete.empty()) continue;
-    absl::StatusOr<std::unique_ptr<RoundUpdate>> update = round.Combine(part.from, complete);
-    EMBANK_RETURN_IF_ERROR(AboutTable(item.table->spec().name, update.status()));
-    committing_.push_back({commit, item.table.get(), (*update)->marks()});
-    // Nothing below throws, so a round that is listed as committing is in the write.
-    write.row_bytes += (*update)->size() * item.table->spec().dim * sizeof(float);
-    write.changes.push_back(*std::move(update));
-    round.Close(complete);
+  for (const Contribution& one : waiting.contributions) {
+    std::optional<CompleteRound> found = one.round->FindComplete(one);
+    if (!found) continue;
+    std::list<CompleteRound> complete;
+    one.round->BeginCommit(complete.emplace_back(*std::move(found)));
+    // Nothing below throws, so a round that counts as committing is in the commit.
+    for (const CompleteRound::Source& source : complete.back().sources)
+      ++source.contribution->waiting->readers;
+    commit.rounds.splice(commit.rounds.end(), complete);
   }
   return absl::OkStatus();
 }
 
-void Rounds::EndCommit(uint64_t commit, const absl::Status& status) {
-  MutexLock lock(mutex_);
-  for (const CommittingRound& round : committing_) {
-    if (status.ok() || round.commit != commit) continue;
-    Decide(status, [&](const GroupPart& part) { return round.Concerns(part); });
-    for (Call& call : decided_) {
-      if (round.Concerns(call.part)) call.status.Update(status);
+absl::Status Rounds::Open(WaitingPart& waiting) {
+  const GroupPart& part = waiting.part;
+  const uint64_t writer = part.from.writer();
+  waiting.contributions.reserve(part.items.size());
+  for (const GroupPart::Item& item : part.items) {
+    const Marks& marks = item.table->marks();
+    const WriteId id{writer, item.round, part.group_begun()};
+    PartitionSet applied = part.partitions & marks.Seen(id);
+    EMBANK_RETURN_IF_ERROR(AboutTable(item.table->spec().name, marks.CheckRemembers(id)));
+    if (const Round* round = waiting_.FindRound({writer, item.table.get(), item.round})) {
+      const PartitionSet committing = round->Committing(part.partitions, nullptr);
+      if (!committing.empty() &&
+          !round->Committing(committing, &part.from.join_id).Includes(committing))
+        return RankWasTaken(part.from);
+      applied -= committing;
+    }
+    if (!applied.empty() && !marks.Seen({part.from.join_id, item.round}).Includes(applied))
+      return RankWasTaken(part.from);
+    if (PartitionSet open = part.partitions - applied; !open.empty())
+      waiting.contributions.push_back({&waiting, &part, &item, std::move(open)});
+  }
+  return absl::OkStatus();
+}
+
+// An earlier part of the same rank goes if the latest has all that it still waits for.
+void Rounds::ReplaceEarlierParts(WaitingPart& latest, Answers& answers) {
+  const GroupRank& from = latest.part.from;
+  absl::flat_hash_map<WaitingPart*, size_t> covered;
+  for (const Contribution& one : latest.contributions) {
+    for (const Contribution* other : one.round->by_rank().at(from.rank)) {
+      if (other != &one)
+        covered[other->waiting] += !other->open.empty() && one.open.Includes(other->open) ? 1 : 0;
     }
   }
-  committing_.remove_if([&](const CommittingRound& round) { return round.commit == commit; });
-  SendAnswers();
+  for (const auto& [earlier, count] : covered) {
+    if (earlier->part.from.join_id != from.join_id) {
+      waiting_.Decide(*earlier, RankWasTaken(from), answers);
+    } else if (count == earlier->unfinished && earlier->readers == 0) {
+      waiting_.Replace(*earlier, latest, answers);
+    }
+  }
+}
+
+void Rounds::Apply(std::list<Commit>::iterator commit, Gate::Pass pass) {
+  Write write{std::move(pass)};
+  Write::Done done;
+  const absl::Status combined = CatchExhaustion("it", [&] {
+    done = [this, commit](const auto& effects) { EndCommit(commit, effects.status()); };
+    std::vector<const CompleteRound*> rounds;
+    for (const CompleteRound& round : commit->rounds)
+      write.row_bytes += RowBytesOf(*rounds.emplace_back(&round));
+    write.changes.resize(rounds.size());
+    return ParallelTry(rounds.size(), write.row_bytes, [&](size_t i) {
+      absl::StatusOr<std::unique_ptr<Change>> change = rounds[i]->Combine();
+      if (change.ok()) write.changes[i] = *std::move(change);
+      return AboutTable(rounds[i]->sources[0].contribution->item->table->spec().name,
+                        change.status());
+    });
+  });
+  if (combined.ok()) return committer_.Commit(std::move(write), std::move(done));
+  write = {};
+  EndCommit(commit, combined);
+}
+
+void Rounds::EndCommit(std::list<Commit>::iterator commit, const absl::Status& status) {
+  std::list<Commit> ended;
+  Answers answers;
+  MutexLock lock(mutex_);
+  for (const CompleteRound& round : commit->rounds) waiting_.EndCommit(round, status, answers);
+  ended.splice(ended.end(), commits_, commit);
   commit_ended_.NotifyAll();
 }
 
-void Rounds::Decide(const absl::Status& status, absl::FunctionRef<bool(const GroupPart&)> which) {
-  for (auto next = waiting_.begin(); next != waiting_.end();) {
-    const auto call = next++;
-    if (!which(call->part)) continue;
-    call->status = status;
-    decided_.splice(decided_.end(), waiting_, call);
-  }
-  SendAnswers();
-}
-
-void Rounds::SendAnswers() {
-  std::list<Call> due;  // All are answered before any is freed, which takes time.
-  for (auto next = decided_.begin(); next != decided_.end();) {
-    const auto call = next++;
-    if (std::none_of(committing_.begin(), committing_.end(),
-                     [&](const CommittingRound& round) { return round.Concerns(call->part); }))
-      due.splice(due.end(), decided_, call);
-  }
-  for (const Call& call : due) call.part.answer(call.status);
-}
-
-void Rounds::FailRound(const absl::Status& status, const GroupPart& part) {
-  Decide(status, [&](const GroupPart& other) {
-    return &other == &part ||
-           (other.from.group == part.from.group &&
-            std::find_first_of(other.items.begin(), other.items.end(), part.items.begin(),
-                               part.items.end(), InSameRound) != other.items.end());
-  });
-}
-
 void Rounds::Join(const GroupRank& rank) {
+  const uint64_t writer = rank.writer();
+  Answers answers;
   MutexLock lock(mutex_);
-  JoinIds& join_ids = join_ids_[{rank.group, rank.rank}];
+  JoinIds& join_ids = join_ids_[{writer, rank.rank}];
   if (rank.join_id != join_ids.current && rank.join_id != join_ids.revoked) {
-    join_ids = {rank.join_id, join_ids.current};
-    Decide(RankWasTaken(rank), [&](const GroupPart& part) {
-      return part.from.group == rank.group && part.from.rank == rank.rank;
-    });
+    join_ids = {rank.join_id, join_ids.current, Clock::now()};
+    const auto is_its = [&](const WaitingPart& waiting) {
+      return waiting.part.from.rank == rank.rank && waiting.part.from.group == rank.group;
+    };
+    if (join_ids.revoked != 0) waiting_.DecideIf(is_its, RankWasTaken(rank), answers);
   }
-  const auto is_earlier = [writer = rank.writer(), last = commits_](const CommittingRound& round) {
-    return round.marks.group.id == writer && round.commit <= last;
+  const auto is_earlier = [writer, last = commit_count_](const Commit& commit) {
+    return commit.writer == writer && commit.number <= last;
   };
-  while (std::any_of(committing_.begin(), committing_.end(), is_earlier))
-    commit_ended_.Wait(mutex_);
+  while (std::any_of(commits_.begin(), commits_.end(), is_earlier)) commit_ended_.Wait(mutex_);
 }
 
-void Rounds::DropEnded() {
+void Rounds::Drop(const void* call) {
+  Answers answers;
   MutexLock lock(mutex_);
-  Decide(absl::CancelledError(), [](const GroupPart& part) { return part.has_ended(); });
+  waiting_.Drop(call, answers);
 }
 
 void Rounds::Cancel(uint32_t partition) {
-  const auto waits_for_it = [&](const GroupPart::Item& item) {
-    return std::binary_search(item.open.begin(), item.open.end(), partition);
+  const auto waits_for_it = [&](const WaitingPart& waiting) {
+    return std::ranges::any_of(waiting.contributions,
+                               [&](const Contribution& one) { return one.open.Has(partition); });
   };
+  Answers answers;
   MutexLock lock(mutex_);
-  Decide(absl::FailedPreconditionError(absl::StrCat("partition ", partition, " is moving")),
-         [&](const GroupPart& part) {
-           return std::any_of(part.items.begin(), part.items.end(), waits_for_it);
-         });
+  waiting_.DecideIf(
+      waits_for_it,
+      absl::FailedPreconditionError(absl::StrCat("partition ", partition, " is moving")), answers);
 }
 
 void Rounds::CancelAll(const absl::Status& status) {
+  Answers answers;
   MutexLock lock(mutex_);
-  Decide(status, [](const GroupPart& /*part*/) { return true; });
+  waiting_.DecideIf([](const WaitingPart& /*waiting*/) { return true; }, status, answers);
 }
 
-absl::Status Rounds::WhoIsMissing(const GroupPart& part) {
-  std::set<uint32_t> missing;
-  for (const GroupPart::Item& item : part.items) {
-    EMBANK_ASSIGN_OR_RETURN(const Round round, Gather(part.from, item));
-    for (uint32_t rank : round.MissingRanks(item.open)) missing.insert(rank);
-  }
-  return absl::DeadlineExceededError(
-      absl::StrCat(missing.size() == 1 ? "rank " : "ranks ", absl::StrJoin(missing, ", "),
-                   " of group ", Quote(part.from.group), " sent no gradients in time"));
+void Rounds::ForgetIdleRanks() {
+  const Deadline long_ago = Clock::now() - std::chrono::seconds(kIdleGroupSeconds);
+  MutexLock lock(mutex_);
+  absl::erase_if(join_ids_, [&](const auto& entry) { return entry.second.last_used < long_ago; });
+}
+
+int64_t Rounds::waiting_bytes() const {
+  MutexLock lock(mutex_);
+  return waiting_.bytes();
 }
 
 // A whole round expires together, or the ranks that expire later would name those before them.
 void Rounds::ExpireUntilStopped() {
-  MutexLock lock(mutex_);
-  while (!stopping_) {
-    const auto first = std::min_element(
-        waiting_.begin(), waiting_.end(),
-        [](const Call& a, const Call& b) { return a.part.deadline < b.part.deadline; });
-    next_expiry_ = first == waiting_.end() ? After(kLongestWait) : first->part.deadline;
-    if (Clock::now() < next_expiry_) {
+  while (true) {
+    Answers answers;
+    MutexLock lock(mutex_);
+    if (stopping_) return;
+    WaitingPart* const first = waiting_.next_to_expire();
+    next_expiry_ = first == nullptr ? After(kLongestWait) : first->part.deadline;
+    if (first == nullptr || Clock::now() < next_expiry_) {
       wake_timer_.WaitUntil(mutex_, next_expiry_);
-      continue;
+    } else {
+      waiting_.FailWithItsRounds(
+          *first, CatchExhaustion("it", [&] { return WhoIsMissing(*first); }), answers);
     }
-    const absl::Status late = CatchExhaustion("it", [&] {
-      mutex_.AssumeHeld();
-      return WhoIsMissing(first->part);
-    });
-    FailRound(late, first->part);
   }
 }
 

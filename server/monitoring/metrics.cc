@@ -71,6 +71,10 @@ void ReadTables(const Holdings* holdings, Readings& out) {
   each([](Table table, Entry) { return table.memory_used(); });
   out.Gauge("embank_table_stored_rows", "Rows of a table that this shard stores.");
   each([](Table table, Entry) { return table.stored_rows(); });
+  out.Gauge("embank_table_marks", "Writers whose last write to a table this shard remembers.");
+  each([](Table table, Entry) { return static_cast<int64_t>(table.marks().size()); });
+  out.Gauge("embank_table_mark_bytes", "Memory that those marks take, as part of the table's.");
+  each([](Table table, Entry) { return table.marks().bytes(); });
   out.Gauge("embank_table_step", "The highest step of a table that this shard has seen.");
   each([](Table table, Entry entry) { return std::max(table.step(), entry.first_step); });
 }
@@ -79,6 +83,8 @@ void ReadShard(const Shard& shard, Readings& out) {
   const ShardReport report = shard.Report(std::nullopt);
   out.Gauge("embank_memory_used_bytes", "Memory that tables take.").Add(report.memory_used);
   out.Gauge("embank_memory_limit_bytes", "Memory that tables may take.").Add(report.memory_limit);
+  out.Gauge("embank_waiting_bytes", "Memory for gradients that wait for their group's other ranks.")
+      .Add(report.waiting_bytes);
   const auto member = report.layout ? report.layout->IndexOf(report.instance) : std::nullopt;
   out.Gauge("embank_partitions", "Partitions that this shard holds.")
       .Add(member && report.layout ? std::ssize(report.layout->PartitionsOf(*member)) : 0);

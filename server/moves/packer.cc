@@ -64,13 +64,15 @@ absl::Status Packer::AddWrittenRows() {
   return absl::OkStatus();
 }
 
-absl::Status Packer::Complete() {
+absl::Status Packer::Complete(Marks::Writers writers) {
   for (const auto& [id, table] : tables_) {
-    const std::vector<Mark> marks = PartitionTransfer(*table, partition_).CopyMarks();
+    const std::vector<Mark> marks = table->marks().Export(partition_, writers);
     std::span<const Mark> rest = marks;
     do {
       const auto some = rest.first(std::min(rest.size(), kShipmentBytes / kMarkBytes));
-      EMBANK_RETURN_IF_ERROR(Add(id, {.marks = {some.begin(), some.end()}, .step = table->step()}));
+      EMBANK_RETURN_IF_ERROR(Add(id, {.marks = {some.begin(), some.end()},
+                                      .step = table->step(),
+                                      .forgotten = table->marks().forgotten()}));
       rest = rest.subspan(some.size());
     } while (!rest.empty());
   }

@@ -24,7 +24,7 @@ class Packer {
   absl::Status Flush();           // Sends what has been added, if anything.
 
   // Adds the marks and the steps, and sends a shipment that completes the partition.
-  absl::Status Complete();
+  absl::Status Complete(Marks::Writers writers = Marks::Writers::kAll);
 
   size_t WrittenBytes() const;
   size_t sent_bytes() const { return sent_bytes_; }

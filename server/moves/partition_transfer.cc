@@ -74,11 +74,6 @@ Parcel PartitionTransfer::ParcelOf(std::span<const int64_t> ids) const {
   return parcel;
 }
 
-std::vector<Mark> PartitionTransfer::CopyMarks() const {
-  ReaderLock lock(stripe_.mutex);
-  return stripe_.marks.In(partition_);
-}
-
 absl::Status PartitionTransfer::Check(const Parcel& parcel) const {
   const TableSpec& spec = table_.spec();
   EMBANK_RETURN_IF_ERROR(CheckIds(parcel.ids, spec.rows));
@@ -96,10 +91,7 @@ absl::Status PartitionTransfer::Unpack(const Parcel& parcel) {
   EMBANK_RETURN_IF_ERROR(Check(parcel));
   EMBANK_RETURN_IF_ERROR(table_.index().Import(partition_, parcel, stripe_.mutex));
   table_.RaiseStep(parcel.step);
-  if (parcel.marks.empty()) return absl::OkStatus();
-  MutexLock lock(stripe_.mutex);
-  for (const Mark& mark : parcel.marks)
-    table_.stripes().MarksOf(mark.writer, stripe_).Restore(partition_, mark);
+  table_.marks().Import(partition_, parcel.marks, parcel.forgotten);
   return absl::OkStatus();
 }
 

@@ -32,8 +32,6 @@ class PartitionTransfer {
   Parcel NextParcel(std::optional<uint64_t>& cursor, size_t most) const;
   // The rows with these IDs. Those that are no longer stored are listed as removed.
   Parcel ParcelOf(std::span<const int64_t> ids) const;
-  std::vector<Mark> CopyMarks() const;
-
   // The last two are for a partition that the table neither serves nor counts.
   absl::Status Unpack(const Parcel& parcel);
   void Discard();

@@ -10,6 +10,7 @@
 
 #include "common/base/exhaustion.h"
 #include "common/base/status_macros.h"
+#include "common/model/features.h"
 #include "common/threads/retry.h"
 #include "server/moves/packer.h"
 #include "server/moves/partition_transfer.h"
@@ -93,7 +94,19 @@ void Sender::Run() {
   if (answered) Report(Outcome::Done());
 }
 
+// An older shard would apply a late write whose mark has expired here.
+absl::Status Sender::CheckReceiver() const {
+  const auto has_forgotten = [](const auto& table) {
+    return table.second->marks().forgotten() != 0;
+  };
+  if (std::none_of(tables_.begin(), tables_.end(), has_forgotten)) return absl::OkStatus();
+  EMBANK_ASSIGN_OR_RETURN(const ShardReport report,
+                          context_.peers->Describe({&receiver_, 1}, context_.patience)[0]);
+  return CheckFeatures(receiver_.address, report.features, {kMarksExpire});
+}
+
 absl::Status Sender::Copy() {
+  EMBANK_RETURN_IF_ERROR(CheckReceiver());
   SetWatched(true);
   Packer packer(tables_, move_.partition, [this](Shipment& shipment) { return Send(shipment); });
   const Deadline started = Clock::now();

@@ -44,6 +44,7 @@ class Sender {
 
  private:
   void Run();
+  absl::Status CheckReceiver() const;
   absl::Status Copy();
   absl::Status Send(Shipment& shipment);
   void SetWatched(bool watched);

@@ -31,7 +31,8 @@ absl::StatusOr<BoundSocket> ListenOn(const HostPort& address);
 
 absl::Status CannotListen(const HostPort& address, const std::string& reason);
 
-// Accepts connections for gRPC, whose own listener gives up for good when descriptors run out.
+// Accepts the connections of gRPC and TCP. gRPC's own listener would give up for good when
+// descriptors run out.
 class Listener {
  public:
   ~Listener() { Stop(); }

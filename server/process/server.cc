@@ -28,7 +28,9 @@ Server::Server(const ServerOptions& options, Shard& shard, Peers& peers, Metrics
 // Whatever gives work to a part stops before that part does.
 Server::~Server() {
   listener_.Stop();
+  sorter_.reset();
   shm_.reset();
+  tcp_.reset();
   grpc_.reset();
   dispatcher_.reset();
   coordinator_.reset();
@@ -43,6 +45,11 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   Listener& listener = server->listener_;
   EMBANK_ASSIGN_OR_RETURN(server->port_, listener.Bind(options.address));
   EMBANK_ASSIGN_OR_RETURN(server->grpc_, GrpcServer::Create(options.tls, dispatcher));
+  std::optional<wire::TlsContext> tls;
+  if (!options.tls.certificate.empty()) {
+    EMBANK_ASSIGN_OR_RETURN(tls, wire::TlsContext::ForShard(options.tls));
+  }
+  TcpServer& tcp = server->tcp_.emplace(dispatcher, std::move(tls));
   EMBANK_RETURN_IF_ERROR(before_serving());
 
   shard.Proceed();
@@ -50,7 +57,13 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   server->shm_.emplace(wire::shm::SocketName(shard.instance(), server->port_), dispatcher);
   GrpcServer& grpc = *server->grpc_;
   grpc.Start();
-  listener.Start([&grpc, &listener](int socket) { grpc.Adopt(listener.socket(), socket); });
+  ConnectionSorter& sorter =
+      server->sorter_.emplace([&tcp](Descriptor socket) { tcp.Adopt(std::move(socket)); },
+                              [&grpc, &listener](Descriptor socket) {
+                                grpc.Adopt(listener.socket(), socket.get());
+                                socket.Release();
+                              });
+  listener.Start([&sorter](int socket) { sorter.Add(Descriptor(socket)); });
   return server;
 }
 

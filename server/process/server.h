@@ -15,14 +15,16 @@
 #include "server/roles/training.h"
 #include "server/rpc/dispatcher.h"
 #include "server/rpc/guard.h"
+#include "server/rpc/transports/connection_sorter.h"
 #include "server/rpc/transports/grpc_server.h"
 #include "server/rpc/transports/shm_server.h"
+#include "server/rpc/transports/tcp_server.h"
 
 namespace embank {
 
 struct ServerOptions {
   HostPort address;  // From ResolveListenAddress. Port 0 picks a free one.
-  TlsIdentity tls = {};
+  wire::TlsIdentity tls = {};
   Guard::Options guard = {};
   int64_t memory_limit = 0;  // Of the tables. The memory for calls follows from it.
   Role* role = nullptr;      // By default it trains.
@@ -50,6 +52,8 @@ class Server {
   std::optional<Dispatcher> dispatcher_;
   std::unique_ptr<GrpcServer> grpc_;
   std::optional<ShmServer> shm_;
+  std::optional<TcpServer> tcp_;
+  std::optional<ConnectionSorter> sorter_;
   Listener listener_;
   int port_ = 0;
 };

@@ -11,10 +11,12 @@
 #include <absl/strings/str_cat.h>
 #include <spdlog/spdlog.h>
 
+#include "common/base/exhaustion.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "common/net/network.h"
 #include "common/rows/simd.h"
+#include "common/threads/periodic.h"
 #include "server/monitoring/http_server.h"
 #include "server/process/process_setup.h"
 #include "server/process/server.h"
@@ -94,6 +96,12 @@ class ShardProcess {
     EMBANK_ASSIGN_OR_RETURN(server_,
                             Server::Start(options, *shard_, peers_, metrics_, forget_rows));
     address_.port = server_->port();
+    forgetting_.emplace(options_.mark_lifetime, [this] {
+      CatchExhaustion("", [this] {
+        shard_->ForgetIdleWriters(options_.mark_lifetime);
+        return absl::OkStatus();
+      }).IgnoreError();
+    });
     metrics_.Watch(*shard_);
     metrics_.SetStopping(false);
     return absl::OkStatus();
@@ -115,6 +123,7 @@ class ShardProcess {
         directory_ ? ", and saving the rows held here" : "; the rows held here are discarded";
     spdlog::info("stopping{}", checkpoint_ ? "" : fate);
     metrics_.SetStopping(true);
+    forgetting_.reset();
     server_.reset();
     return directory_ ? directory_->Save(*shard_) : absl::OkStatus();
   }
@@ -133,6 +142,7 @@ class ShardProcess {
   std::unique_ptr<HttpServer> http_;
   HostPort metrics_address_;
   std::unique_ptr<Server> server_;
+  std::optional<Periodic> forgetting_;
 };
 
 }  // namespace

@@ -46,6 +46,7 @@ struct ShardProcessOptions {
   // It runs once the probes are answered, because opening a GPU can take long.
   std::function<absl::StatusOr<Storage>()> open_storage;
   uint32_t wanted_partitions = 0;
+  absl::Duration mark_lifetime = absl::Hours(1);  // Of an idle writer.
 
   // At most one of the next two is given.
   std::string data_directory;

@@ -19,7 +19,7 @@ namespace {
 
 struct FileHeader {
   std::array<char, 12> magic = {'e', 'm', 'b', 'a', 'n', 'k', '-', 's', 'h', 'a', 'r', 'd'};
-  uint32_t format = 1;
+  uint32_t format = 2;  // Format 1 is the same, but none of its marks has expired or ever will.
 };
 
 struct FrameHeader {
@@ -69,7 +69,7 @@ absl::StatusOr<FrameReader> FrameReader::Open(const io::Path& path) {
   FileHeader header;
   EMBANK_RETURN_IF_ERROR(reader.Read(std::as_writable_bytes(std::span(&header, 1))));
   if (header.magic != FileHeader().magic) return absl::DataLossError("no embank shard wrote it");
-  if (header.format != FileHeader().format) {
+  if (header.format == 0 || header.format > FileHeader().format) {
     return absl::FailedPreconditionError(
         absl::StrCat("it has format version ", header.format, ", which takes a newer embank"));
   }

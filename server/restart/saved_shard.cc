@@ -33,6 +33,7 @@ absl::StatusOr<Tables> LoadTables(const SavedShard& saved, ShipmentSource read, 
         StoredTable::Allocate(entry.spec, layout.partitioner(), partitions, shard.memory());
     EMBANK_RETURN_IF_ERROR(AboutTable(entry.spec.name, table.status()));
     for (const uint32_t partition : partitions) (*table)->SetCounted(partition, false);
+    (*table)->marks().SetCounted(false);
     tables[entry.id] = *std::move(table);
   }
   while (true) {
@@ -45,6 +46,7 @@ absl::StatusOr<Tables> LoadTables(const SavedShard& saved, ShipmentSource read, 
   EMBANK_RETURN_IF_ERROR(shard.CheckDevice());
   for (const auto& [id, table] : tables) {
     for (const uint32_t partition : partitions) table->SetCounted(partition, true);
+    table->marks().SetCounted(true);
   }
   return tables;
 }
@@ -87,7 +89,9 @@ absl::Status SavePartitions(const Shard& shard, const SavedShard& saved,
   for (const uint32_t partition : partitions) {
     Packer packer(tables, partition, write);
     EMBANK_RETURN_IF_ERROR(packer.AddAllRows());
-    EMBANK_RETURN_IF_ERROR(packer.Complete());
+    // Loading merges the partitions' marks, so one list of all the writers is enough.
+    EMBANK_RETURN_IF_ERROR(packer.Complete(
+        partition == partitions[0] ? Marks::Writers::kAll : Marks::Writers::kWhoseLatestItHas));
   }
   return shard.CheckDevice();
 }

@@ -1,6 +1,8 @@
 #include "server/rpc/dispatcher.h"
 
 #include <algorithm>
+#include <chrono>
+#include <thread>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -13,6 +15,8 @@ namespace embank {
 namespace {
 
 constexpr int64_t kSmallCallBytes = 256 << 10;  // Less than a waiting call could send ahead anyway.
+// gRPC may triple a message by escaping it, and turns one of over 8 KiB into an error of its own.
+constexpr size_t kMostErrorBytes = 2048;
 constexpr size_t kMostProven = 1 << 14;
 
 }  // namespace
@@ -22,11 +26,6 @@ Dispatcher::Dispatcher(Services services, Guard guard, Metrics& metrics, int64_t
       guard_(std::move(guard)),
       metrics_(metrics),
       admission_({.bytes = memory_for_calls}, metrics.admission()) {}
-
-WorkQueue& Dispatcher::QueueOf(Executor executor) {
-  if (executor == Executor::kSlow) return slow_;
-  return executor == Executor::kCoordinator ? coordinator_ : from_coordinator_;
-}
 
 bool Dispatcher::IsProven(const std::string& connection) {
   MutexLock lock(mutex_);
@@ -43,6 +42,7 @@ void Dispatcher::Prove(std::string connection) {
 void IncomingCall::Begin(const Header& header) {
   record_.transport = transport_.label;
   record_.began = Clock::now();
+  is_small_ = header.bytes && *header.bytes <= kSmallCallBytes;
   const absl::Status allowed = CatchExhaustion("it", [&] { return Allow(header); });
   if (!allowed.ok()) return Fail(allowed);
   transport_.needs_admission ? AskForMemory(header.bytes) : ReadRequest();
@@ -51,8 +51,8 @@ void IncomingCall::Begin(const Header& header) {
 absl::Status IncomingCall::Allow(const Header& header) {
   method_ = FindMethod(header.path);
   if (!transport_.carries_every_method &&
-      (method_ == nullptr || method_->executor != Executor::kInline ||
-       method_->shape != Shape::kUnary)) {
+      (method_ == nullptr || !method_->MayRunOnItsReader() ||
+       method_->shape == Shape::kConversation || method_->shape == Shape::kWatch)) {
     return absl::UnimplementedError(
         absl::StrCat("no method ", Quote(header.path), " on ", transport_.name));
   }
@@ -101,15 +101,34 @@ void IncomingCall::Dispatch(absl::StatusOr<Request> request) {
   record_.request_bytes += request->message.size();
   if (method_->MayWaitForOtherCalls()) ReleaseMemory();
   if (method_->shape == Shape::kGroup) waits_for_group_ = true;
-  if (method_->executor == Executor::kInline) return RunHandler(*std::move(request));
-
+  const std::chrono::milliseconds delay = method_->executor == Executor::kWriter
+                                              ? dispatcher_.services_.shard.committer().delay()
+                                              : std::chrono::milliseconds(0);
+  WorkQueue* const queue = ChooseQueue(delay.count() > 0);
+  if (queue == nullptr) {
+    std::this_thread::sleep_for(delay);
+    return RunHandler(*std::move(request));
+  }
   const absl::Status queued = CatchExhaustion("it", [&] {
-    dispatcher_.QueueOf(method_->executor).Add([this, request = *std::move(request)]() mutable {
+    queue->Add([this, due = Clock::now() + delay, request = *std::move(request)]() mutable {
+      std::this_thread::sleep_until(due);
       RunHandler(std::move(request));
     });
     return absl::OkStatus();
   });
   if (!queued.ok()) Fail(queued);
+}
+
+WorkQueue* IncomingCall::ChooseQueue(bool is_slowed) const {
+  if (method_->executor == Executor::kInline) return nullptr;
+  if (method_->executor == Executor::kSlow) return &dispatcher_.slow_;
+  if (method_->executor == Executor::kFromCoordinator) return &dispatcher_.from_coordinator_;
+  if (method_->executor == Executor::kCoordinator) return &dispatcher_.coordinator_;
+  if (!transport_.shares_threads) return nullptr;
+  if (is_slowed) return &dispatcher_.slowed_;
+  // A small part may complete a large round, and joining waits for one.
+  const bool is_of_group = method_->shape == Shape::kGroup || method_->path == wire::kJoinGroup;
+  return is_small_ && !is_of_group ? nullptr : &dispatcher_.rows_;
 }
 
 void IncomingCall::RunHandler(Request request) {
@@ -119,7 +138,7 @@ void IncomingCall::RunHandler(Request request) {
   const absl::Status status = CatchExhaustion("it", [&] {
     return method_->handle(
         services, request.message,
-        {[this] { return is_caller_gone(); }, [this](const Reply& reply) { Answer(reply); }});
+        {[this] { return is_caller_gone(); }, [this](const Reply& reply) { Answer(reply); }, this});
   });
   if (!status.ok()) Fail(status);
 }
@@ -136,12 +155,14 @@ void IncomingCall::Answer(const Reply& reply) {
 
 void IncomingCall::Fail(const absl::Status& error) {
   record_.code = error.code();
-  SendError(error);
+  SendError(error.message().size() <= kMostErrorBytes
+                ? error
+                : absl::Status(error.code(), Shorten(error.message(), kMostErrorBytes)));
 }
 
 bool IncomingCall::NoteCallerGone() {
   is_caller_gone_ = true;
-  if (waits_for_group_) dispatcher_.services_.shard.rounds().DropEnded();
+  if (waits_for_group_) dispatcher_.services_.shard.rounds().Drop(this);
   if (!asked_for_memory_ || !dispatcher_.admission_.Withdraw(*this)) return false;
   unproven_connection_.clear();
   return true;

@@ -32,8 +32,10 @@ struct TransportTraits {
   const char* name;   // In messages.
   // Whether reading a request takes the shard's memory, so that a large one must be admitted first.
   bool needs_admission;
-  // If not, it carries only unary calls that run inline.
+  // If not, it carries only single requests that may run on the thread that read them.
   bool carries_every_method;
+  // Whether a few threads read all its calls, so that nothing may sleep or work for long on one.
+  bool shares_threads = false;
 };
 
 // What the calls of all transports share. It must outlive them. Thread-safe.
@@ -46,7 +48,6 @@ class Dispatcher {
  private:
   friend class IncomingCall;
 
-  WorkQueue& QueueOf(Executor executor);
   bool IsProven(const std::string& connection);
   void Prove(std::string connection);
 
@@ -61,6 +62,8 @@ class Dispatcher {
   // The connections that have finished a call which had to be admitted.
   absl::flat_hash_set<std::string> proven_ ABSL_GUARDED_BY(mutex_);
 
+  WorkQueue rows_{2 * UsableCores() + 2};
+  WorkQueue slowed_{64};  // Writes sleep there, while a move slows them.
   WorkQueue slow_{4};
   WorkQueue coordinator_{32};
   WorkQueue from_coordinator_{4};
@@ -135,6 +138,8 @@ class IncomingCall : private Admission::Call {
 
   absl::Status Allow(const Header& header);
   void AskForMemory(std::optional<int64_t> declared_bytes);
+  // Null if the handler is to run on this thread.
+  WorkQueue* ChooseQueue(bool is_slowed) const;
   void ReleaseMemory();
   void Fail(const absl::Status& error);
 
@@ -142,6 +147,7 @@ class IncomingCall : private Admission::Call {
   const TransportTraits& transport_;
   const Method* method_ = nullptr;
   EndedCall record_;
+  bool is_small_ = false;            // Its caller has said so.
   std::string unproven_connection_;  // This call proves it, by succeeding.
 
   std::atomic<bool> asked_for_memory_ = false;

@@ -15,10 +15,19 @@
 
 namespace embank {
 
-// Where a handler runs. Data calls stay on the thread that read them, which saves a wake-up and
-// finds the request in cache. Calls that take long or block go to other threads. The coordinator's
-// calls have threads of their own, because they wait for the calls that it sends.
-enum class Executor { kInline, kSlow, kFromCoordinator, kCoordinator };
+// Where a handler runs.
+enum class Executor {
+  kInline,  // It is brief, and stays on the thread that read the request.
+  // These two read and write rows. They stay on that thread too, which saves a wake-up and finds
+  // the request in cache, unless they would keep it from other calls. A move may slow the second.
+  kReader,
+  kWriter,
+  kSlow,  // It takes long, or blocks.
+  // The coordinator's calls have threads of their own, because they wait for the calls that it
+  // sends.
+  kFromCoordinator,
+  kCoordinator,
+};
 
 enum class Shape {
   kUnary,
@@ -48,6 +57,11 @@ struct Method {
   Need need = Need::kTokenAndWritable;
   Shape shape = Shape::kUnary;
 
+  bool MayRunOnItsReader() const {
+    return executor == Executor::kInline || executor == Executor::kReader ||
+           executor == Executor::kWriter;
+  }
+
   // Such a call gives its share of memory back before its handler runs, or the calls that it waits
   // for might never be read.
   bool MayWaitForOtherCalls() const {
@@ -57,16 +71,16 @@ struct Method {
 };
 
 inline constexpr std::array kMethods = {
-    Method{wire::kLookup, AsHandler<HandleLookup>, Executor::kInline, Need::kReadToken},
-    Method{wire::kUpdate, AsHandler<HandleUpdate>, Executor::kInline},
-    Method{wire::kAssign, AsHandler<HandleAssign>, Executor::kInline},
-    Method{wire::kDelete, AsHandler<HandleDelete>, Executor::kInline},
-    Method{wire::kScan, AsHandler<HandleScan>, Executor::kInline, Need::kToken},
-    Method{wire::kReadRecords, AsHandler<HandleReadRecords>, Executor::kInline},
-    Method{wire::kWriteRecords, AsHandler<HandleWriteRecords>, Executor::kInline},
-    Method{wire::kUpdateTogether, AsHandler<HandleUpdateTogether>, Executor::kInline,
+    Method{wire::kLookup, AsHandler<HandleLookup>, Executor::kReader, Need::kReadToken},
+    Method{wire::kUpdate, AsHandler<HandleUpdate>, Executor::kWriter},
+    Method{wire::kAssign, AsHandler<HandleAssign>, Executor::kWriter},
+    Method{wire::kDelete, AsHandler<HandleDelete>, Executor::kWriter},
+    Method{wire::kScan, AsHandler<HandleScan>, Executor::kReader, Need::kToken},
+    Method{wire::kReadRecords, AsHandler<HandleReadRecords>, Executor::kReader},
+    Method{wire::kWriteRecords, AsHandler<HandleWriteRecords>, Executor::kWriter},
+    Method{wire::kUpdateTogether, AsHandler<HandleUpdateTogether>, Executor::kWriter,
            Need::kTokenAndWritable, Shape::kGroup},
-    Method{wire::kJoinGroup, AsHandler<HandleJoinGroup>, Executor::kInline},
+    Method{wire::kJoinGroup, AsHandler<HandleJoinGroup>, Executor::kReader},
     Method{wire::kEvict, AsHandler<HandleEvict>, Executor::kSlow},
     Method{wire::kShip, AsHandler<HandleShip>, Executor::kSlow},
     Method{wire::kActivate, AsHandler<HandleActivate>, Executor::kSlow},

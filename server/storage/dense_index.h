@@ -52,7 +52,9 @@ class DenseIndex final : public RowIndex {
   }
   void Remove(Keys /*keys*/, std::span<uint8_t> /*removed*/) override {}
   size_t RemoveIdle(uint32_t /*partition*/, int64_t /*step*/, int64_t /*idle_steps*/,
+                    std::optional<uint64_t>& cursor,
                     absl::FunctionRef<void(int64_t)> /*before*/) override {
+    cursor.reset();
     return 0;
   }
   bool Compact(uint32_t /*partition*/, size_t& /*cursor*/) override { return false; }

@@ -18,6 +18,9 @@ namespace embank {
 class Gate {
  private:
   struct Leave {
+    // Value-initialization leaves it false. An initializer would keep Pass from being default-made.
+    bool is_long;
+
     void operator()(Gate* gate) const;
   };
 
@@ -40,9 +43,14 @@ class Gate {
   // Waits while the gate is closed or closing. So a caller must not hold a pass already.
   [[nodiscard]] Pass Enter();
 
+  // The same, for a call that may take long. A move waits for it before it keeps other callers out.
+  [[nodiscard]] Pass EnterForLong();
+
  private:
   Mutex mutex_;
   size_t passes_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t long_passes_ ABSL_GUARDED_BY(mutex_) = 0;  // Some of those.
+  bool closing_ ABSL_GUARDED_BY(mutex_) = false;    // To long passes.
   bool closed_ ABSL_GUARDED_BY(mutex_) = false;
   CondVar opened_;
   CondVar emptied_;

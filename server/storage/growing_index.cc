@@ -281,19 +281,21 @@ bool GrowingIndex::RemoveKey(uint32_t partition, int64_t id) {
   return true;
 }
 
+// The cursor is a hash, so it stays good when writes rearrange the map between two calls.
 size_t GrowingIndex::RemoveIdle(uint32_t partition, int64_t step, int64_t idle_steps,
+                                std::optional<uint64_t>& cursor,
                                 absl::FunctionRef<void(int64_t)> before) {
+  constexpr size_t kEntriesAtATime = 8192;
   KeyMap& map = maps_[partition];
+  std::vector<int64_t> keys;
   std::vector<uint32_t> numbers;
-  for (const KeyMap::Entry& entry : map.entries()) {
-    if (entry.record == 0 || Age(entry, step) < idle_steps) continue;
+  cursor = map.VisitFrom(cursor.value_or(0), kEntriesAtATime, [&](const KeyMap::Entry& entry) {
+    if (Age(entry, step) < idle_steps) return;
     before(entry.key);
+    keys.push_back(entry.key);
     numbers.push_back(entry.record);
-  }
-  // Erasing moves entries back, never to before the one erased unless they have been seen already.
-  for (KeyMap::Entry& entry : map.entries()) {
-    while (entry.record != 0 && Age(entry, step) >= idle_steps) map.Erase(&entry);
-  }
+  });
+  for (const int64_t key : keys) map.Erase(map.Find(key, map.Home(map.Hash(key))));
   pool_.Give(numbers);
   Count(partition, -std::ssize(numbers));
   return numbers.size();
@@ -307,30 +309,29 @@ bool GrowingIndex::Compact(uint32_t partition, size_t& cursor) {
 
   const uint32_t limit = pool_.PackedLimit();
   std::vector<KeyMap::Entry*> beyond;
-  const size_t most = 64 * BlockRows(format_.record_bytes);
-  for (; cursor < map.entries().size() && beyond.size() < most; ++cursor) {
+  const size_t most = std::min<size_t>(16 * BlockRows(format_.record_bytes), 8192);
+  const size_t end = std::min<size_t>(map.entries().size(), cursor + (1 << 17));
+  for (; cursor < end && beyond.size() < most; ++cursor) {
     if (map.entries()[cursor].record > limit) beyond.push_back(&map.entries()[cursor]);
   }
-  const size_t block = std::min(beyond.size(), 16 * BlockRows(format_.record_bytes));
-  const Buffer staged = AllocateBuffer(block * format_.record_bytes);
-  std::vector<std::byte*> rows(block);
-  std::vector<std::byte*> records(block);
-  for (size_t i = 0; i < block; ++i) rows[i] = staged.get() + i * format_.record_bytes;
-  for (std::span<KeyMap::Entry*> rest = beyond; !rest.empty();) {
-    SpareRecords spare(*this);
-    pool_.TakeUpTo(limit, std::min(block, rest.size()), spare.numbers());
-    const size_t count = spare.numbers().size();
-    if (count == 0) return false;
-    for (size_t i = 0; i < count; ++i) records[i] = pool_.Address(rest[i]->record);
-    memory_.device.Read(format_, {records.data(), count}, {rows.data(), count});
-    for (size_t i = 0; i < count; ++i) {
-      std::swap(rest[i]->record, spare.numbers()[i]);
-      records[i] = pool_.Address(rest[i]->record);
-    }
-    memory_.device.Write(format_, {records.data(), count}, {rows.data(), count});
-    rest = rest.subspan(count);
+  SpareRecords spare(*this);
+  pool_.TakeUpTo(limit, beyond.size(), spare.numbers());
+  const size_t count = spare.numbers().size();
+  if (count == 0) return beyond.empty() && cursor < map.entries().size();
+  const Buffer staged = AllocateBuffer(count * format_.record_bytes);
+  std::vector<std::byte*> rows(count);
+  std::vector<std::byte*> records(count);
+  for (size_t i = 0; i < count; ++i) {
+    rows[i] = staged.get() + i * format_.record_bytes;
+    records[i] = pool_.Address(beyond[i]->record);
   }
-  return cursor < map.entries().size();
+  memory_.device.Read(format_, records, rows);
+  for (size_t i = 0; i < count; ++i) {
+    std::swap(beyond[i]->record, spare.numbers()[i]);
+    records[i] = pool_.Address(beyond[i]->record);
+  }
+  memory_.device.Write(format_, records, {rows.data(), count});
+  return count == beyond.size() && cursor < map.entries().size();
 }
 
 std::optional<uint64_t> GrowingIndex::List(uint32_t partition, uint64_t cursor, size_t most,

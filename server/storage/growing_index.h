@@ -39,6 +39,7 @@ class GrowingIndex final : public RowIndex {
   absl::StatusOr<std::unique_ptr<NewRows>> Reserve(std::vector<uint32_t> partitions) override;
   void Remove(Keys keys, std::span<uint8_t> removed) override;
   size_t RemoveIdle(uint32_t partition, int64_t step, int64_t idle_steps,
+                    std::optional<uint64_t>& cursor,
                     absl::FunctionRef<void(int64_t)> before) override;
   bool Compact(uint32_t partition, size_t& cursor) override;
 

@@ -65,6 +65,24 @@ void KeyMap::Erase(Entry* entry) {
   --size_;
 }
 
+// No entry lies beyond a free one from its home, so it stops only at a free one.
+std::optional<uint64_t> KeyMap::VisitFrom(uint64_t from, size_t places,
+                                          absl::FunctionRef<void(const Entry&)> visit) const {
+  const size_t capacity = entries_.size();
+  const size_t first = HomeIndex(from);
+  for (size_t i = first; i < first + capacity; ++i) {
+    const Entry& entry = entries_[i < capacity ? i : i - capacity];
+    if (entry.record != 0) {
+      visit(entry);
+    } else if (i >= capacity) {
+      break;
+    } else if (i >= first + places) {
+      return static_cast<uint64_t>((static_cast<__uint128_t>(i) << 64) / capacity);
+    }
+  }
+  return std::nullopt;
+}
+
 std::vector<KeyMap::Entry> KeyMap::InOrderFrom(uint64_t from, size_t most) const {
   std::vector<std::pair<uint64_t, Entry>> found;
   // No entry lies beyond a free one from its home, so at a free one all lower hashes have been

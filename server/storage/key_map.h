@@ -2,8 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 #include <span>
 #include <vector>
+
+#include <absl/functional/function_ref.h>
 
 #include "common/base/portable.h"
 #include "server/kernels/device.h"
@@ -58,6 +61,11 @@ class KeyMap {
   // last. Hashes do not change with the map, so a scan in stages meets each key that stays exactly
   // once.
   std::vector<Entry> InOrderFrom(uint64_t from, size_t most) const;
+
+  // Visits the entries in about `places` places, none twice. They include all with a hash from
+  // `from` up to the one that it returns, or up to the highest if it returns nothing.
+  std::optional<uint64_t> VisitFrom(uint64_t from, size_t places,
+                                    absl::FunctionRef<void(const Entry&)> visit) const;
 
  private:
   size_t HomeIndex(uint64_t hash) const {

@@ -1,13 +1,18 @@
 #pragma once
 
 #include <algorithm>
+#include <atomic>
+#include <cstddef>
 #include <cstdint>
 #include <span>
 #include <vector>
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/status/status.h>
 
+#include "common/model/partition_set.h"
 #include "common/model/shipment.h"
+#include "common/threads/mutex.h"
 #include "server/storage/memory_budget.h"
 
 namespace embank {
@@ -16,60 +21,102 @@ namespace embank {
 struct WriteId {
   uint64_t writer = 0;
   uint64_t sequence = 0;
+  // When it was first sent, in WallSeconds. With 0, its writer's mark never expires.
+  uint32_t begun = 0;
 };
 
-// What a run of consecutive partitions remembers of one writer.
-class WriterMarks {
- public:
-  explicit WriterMarks(size_t partitions) : sequences_(partitions) {}
+// The `begun` of a mark that stands for two writes.
+inline uint32_t LaterBegun(uint32_t a, uint32_t b) { return a == 0 || b == 0 ? 0 : std::max(a, b); }
 
-  uint64_t Last(uint32_t partition) const { return sequences_[IndexOf(partition)]; }
-  bool Seen(uint32_t partition, uint64_t sequence) const { return Last(partition) >= sequence; }
-  bool SeenAnywhere(uint64_t sequence) const { return highest_ >= sequence; }
-
-  void Mark(std::span<const uint32_t> partitions, uint64_t sequence) {
-    const bool is_latest = sequence >= highest_;
-    highest_ = std::max(highest_, sequence);
-    for (uint32_t partition : partitions) {
-      if (is_latest || !Seen(partition, sequence)) sequences_[IndexOf(partition)] = sequence;
-    }
-  }
-
-  // How many rows the last removal took from the partition, so that a repeat gives the same answer.
-  uint32_t& Removed(uint32_t partition) {
-    removed_.resize(sequences_.size());
-    return removed_[IndexOf(partition)];
-  }
-
-  // Takes over a partition's mark from its last owner.
-  void Restore(uint32_t partition, const embank::Mark& mark) {
-    Mark({&partition, 1}, mark.sequence);
-    if (mark.removed != 0 || !removed_.empty()) Removed(partition) = mark.removed;
-  }
-
- private:
-  friend class Marks;
-
-  // Their number is a power of two, and the run starts at a multiple of it.
-  size_t IndexOf(uint32_t partition) const { return partition & (sequences_.size() - 1); }
-
-  std::vector<uint64_t> sequences_;
-  std::vector<uint32_t> removed_;  // Empty until the writer removes rows.
-  uint64_t highest_ = 0;
-};
-
-// Every writer's marks in a run of partitions.
+// What one shard's share of a table remembers of each writer: its latest sequence, and which
+// partitions have had that write. A writer has one write in flight, so anything earlier is over,
+// and every partition skips it. Thread-safe.
+//
+// An idle writer's mark expires. The table then cannot tell whether it has had a write of that
+// time, so from then on it refuses every write that began no later. That holds whatever the clocks
+// say: a wrong clock can get a write refused, and never applied twice.
 class Marks {
  public:
-  // Null if the writer is new. The chaos test replaces it when it links, so it is not inline.
-  const WriterMarks* Find(uint64_t writer) const;
+  // The marks take their memory from `reservation`, even past the limit.
+  Marks(uint32_t partitions, Reservation& reservation)
+      : partitions_(partitions), reservation_(reservation) {}
 
-  WriterMarks& Of(uint64_t writer, size_t partitions, Reservation& reservation);
+  // The latest `begun` among the marks that have expired, here or where its partitions were before.
+  uint32_t forgotten() const { return forgotten_; }
 
-  std::vector<Mark> In(uint32_t partition) const;
+  // DEADLINE_EXCEEDED if the write's mark may have expired.
+  absl::Status CheckRemembers(WriteId id) const;
+
+  // The partitions that skip the write.
+  PartitionSet Seen(WriteId id) const;
+
+  // A change calls Begin, writes the partitions that it does not return, and then calls Finish, all
+  // under their stripe's lock. Begin throws unless the write is remembered, and Finish does not
+  // throw. The chaos test replaces Begin when it links.
+  PartitionSet Begin(WriteId id);
+  void Finish(WriteId id, const PartitionSet& partitions);
+
+  // Both at once, for partitions that have nothing to write.
+  void Add(WriteId id, const PartitionSet& partitions);
+
+  // A removal also leaves how many rows it took from each partition, so that a repeat gives the
+  // same answer. They go with the writer's next write.
+  PartitionSet BeginRemoval(WriteId id);
+  void AddRemoved(WriteId id, uint32_t partition, size_t rows);
+  int64_t Removed(WriteId id, const PartitionSet& partitions) const;
+
+  // A writer's highest sequence in any of `partitions`, or 0.
+  uint64_t LastSequence(uint64_t writer, const PartitionSet& partitions) const;
+
+  // Which writers Export lists. One that has not written its latest to the partition is listed
+  // with the sequence before that.
+  enum class Writers { kAll, kWhoseLatestItHas };
+
+  // For the partition's next owner, which gives them to Import.
+  std::vector<Mark> Export(uint32_t partition, Writers which) const;
+  void Import(uint32_t partition, std::span<const Mark> marks, uint32_t forgotten);
+
+  // Forgets the writers whose last write began before `time`, and that have not written since the
+  // previous call.
+  void Expire(uint32_t time);
+
+  // While a shard loads, its marks do not count. They may have taken it past its limit, and must
+  // not crowd out the rows that it had then.
+  void SetCounted(bool counted);
+
+  size_t size() const;
+  int64_t bytes() const;
 
  private:
-  absl::flat_hash_map<uint64_t, WriterMarks> by_writer_;
+  struct Head {
+    uint64_t sequence = 0;
+    uint32_t begun = 0;
+    bool is_active = true;  // Since the last Expire.
+  };
+
+  // Makes `id` its writer's latest unless there is a later one. Returns the mark's index.
+  size_t Advance(WriteId id) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  std::vector<uint32_t>& RemovedBy(uint64_t writer) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  const std::vector<uint32_t>* FindRemoved(WriteId id) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  PartitionSet SeenAt(size_t index, uint64_t sequence) const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void MarkAt(size_t index, uint64_t sequence, const PartitionSet& partitions)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  int64_t Bytes() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  void Recount() ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+
+  const uint32_t partitions_;
+  const size_t words_each_ = PartitionSet::WordsFor(partitions_);
+  Reservation& reservation_;
+  std::atomic<uint32_t> forgotten_ = 0;  // Raised under the lock.
+
+  mutable Mutex mutex_;
+  // The map has only an index into the two arrays, because up to half of its slots are empty.
+  absl::flat_hash_map<uint64_t, uint32_t> index_of_ ABSL_GUARDED_BY(mutex_);
+  std::vector<Head> heads_ ABSL_GUARDED_BY(mutex_);
+  std::vector<uint64_t> words_ ABSL_GUARDED_BY(mutex_);  // Of each mark's partitions, end to end.
+  absl::flat_hash_map<uint64_t, std::vector<uint32_t>> removed_ ABSL_GUARDED_BY(mutex_);
+  bool is_counted_ ABSL_GUARDED_BY(mutex_) = true;
+  int64_t counted_bytes_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 
 }  // namespace embank

@@ -82,8 +82,10 @@ class RowIndex {
   // Removes the keys, and sets `removed` to 1 for each that was stored.
   virtual void Remove(Keys keys, std::span<uint8_t> removed) = 0;
   // Removes the rows last written `idle_steps` or more before `step`, and returns how many. It
-  // first shows `before` each of their IDs.
+  // first shows `before` each of their IDs. It does a little at a time from `cursor`, which starts
+  // at 0 and is left empty at the end.
   virtual size_t RemoveIdle(uint32_t partition, int64_t step, int64_t idle_steps,
+                            std::optional<uint64_t>& cursor,
                             absl::FunctionRef<void(int64_t)> before) = 0;
   // Moves a partition's records together, so that the memory of removed rows goes back to the
   // budget. It does a little at a time from `cursor`, which starts at 0, and returns whether there

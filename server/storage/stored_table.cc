@@ -22,7 +22,8 @@ StoredTable::StoredTable(const TableSpec& spec, Partitioner partitioner, const T
       partitioner_(partitioner),
       device_(memory.device),
       reservation_(memory.budget),
-      stripes_(device_.is_host() ? Selection::kMostStripes : 1, partitioner, reservation_),
+      stripes_(device_.is_host() ? Selection::kMostStripes : 1, partitioner),
+      marks_(partitioner.partitions(), reservation_),
       is_served_(partitioner.partitions()) {}
 
 absl::StatusOr<std::unique_ptr<StoredTable>> StoredTable::Allocate(

@@ -15,6 +15,7 @@
 
 #include "common/model/partitioner.h"
 #include "common/threads/atomic_max.h"
+#include "server/storage/marks.h"
 #include "server/storage/row_index.h"
 #include "server/storage/selection.h"
 #include "server/storage/stripes.h"
@@ -98,6 +99,8 @@ class StoredTable {
   // The rest are for writes and moves, which take the stripes' locks themselves.
 
   Stripes& stripes() { return stripes_; }
+  Marks& marks() { return marks_; }
+  const Marks& marks() const { return marks_; }
   RowIndex& index() { return *index_; }
   Device& device() const { return device_; }
   const RecordFormat& format() const { return format_; }
@@ -124,6 +127,7 @@ class StoredTable {
   Reservation reservation_;  // Before the index, so that it is given back after the memory is.
   std::unique_ptr<RowIndex> index_;
   Stripes stripes_;
+  Marks marks_;
   std::vector<uint8_t> is_served_;  // By partition.
   std::atomic<int64_t> step_ = 0;
   mutable TableTraffic traffic_;

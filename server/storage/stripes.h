@@ -14,8 +14,6 @@
 
 #include "common/model/partitioner.h"
 #include "common/threads/mutex.h"
-#include "server/storage/marks.h"
-#include "server/storage/memory_budget.h"
 #include "server/storage/selection.h"
 
 namespace embank {
@@ -40,7 +38,6 @@ struct WrittenIds {
 // A run of a table's consecutive partitions that share a lock.
 struct Stripe {
   mutable FairSharedMutex mutex;  // It also guards their records, and their part of the index.
-  Marks marks ABSL_GUARDED_BY(mutex);
   WrittenIds written ABSL_GUARDED_BY(mutex);
 };
 
@@ -48,8 +45,8 @@ struct Stripe {
 // concurrent requests overlap and each row is read or written whole. Thread-safe.
 class Stripes {
  public:
-  // `count` divides Selection::kMostStripes. Marks take their memory from `reservation`.
-  Stripes(size_t count, Partitioner partitioner, Reservation& reservation);
+  // `count` divides Selection::kMostStripes.
+  Stripes(size_t count, Partitioner partitioner);
 
   size_t size() const { return stripes_.size(); }
   Stripe& operator[](size_t index) { return stripes_[index]; }
@@ -63,27 +60,12 @@ class Stripes {
   absl::Status ForEach(const Selection& selection, size_t row_bytes,
                        absl::FunctionRef<absl::Status(size_t, const Selection::Slice&)> work) const;
 
-  // A writer's marks in a stripe, which are added if the writer is new there.
-  WriterMarks& MarksOf(uint64_t writer, Stripe& stripe)
-      ABSL_EXCLUSIVE_LOCKS_REQUIRED(stripe.mutex) {
-    return stripe.marks.Of(writer, partitions_each_, reservation_);
-  }
-
-  // The last two take the locks themselves.
-
-  // A writer's latest sequence in a partition, or 0.
-  uint64_t LastSequence(uint64_t writer, uint32_t partition) const;
-  // Notes that `partitions` have seen a write, whether or not it has IDs in them.
-  void MarkWritten(std::span<const uint32_t> partitions, WriteId id);
-
  private:
   size_t IndexOf(uint32_t partition) const {
     return partition * stripes_.size() >> partition_bits_;
   }
 
   const int partition_bits_;
-  const size_t partitions_each_;
-  Reservation& reservation_;
   std::vector<Stripe> stripes_;
 };
 

@@ -6,7 +6,6 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
-#include <thread>
 #include <utility>
 #include <vector>
 
@@ -54,12 +53,10 @@ class Committer {
   // whoever hears the answer finds its pass and its unused memory given back.
   void Commit(Write write, Write::Done done);
 
-  // How long each write waits first. A move sets this while it cannot keep up with the writers.
+  // How long each write should wait, before it takes its pass through the gate. A move sets this
+  // while it cannot keep up with the writers.
   std::chrono::milliseconds delay() const { return delay_; }
   void set_delay(std::chrono::milliseconds delay) { delay_ = delay; }
-
-  // Waits out the delay. A write calls it before it takes its pass, or it would hold up the move.
-  void WaitIfSlowed() const { std::this_thread::sleep_for(delay()); }
 
  private:
   const Approver approver_;

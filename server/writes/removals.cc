@@ -1,8 +1,7 @@
 #include "server/writes/removals.h"
 
 #include <cstddef>
-
-#include <absl/container/flat_hash_set.h>
+#include <optional>
 
 namespace embank {
 
@@ -17,50 +16,54 @@ int64_t Deletion::Apply() {
 }
 
 int64_t Deletion::ApplyToStripe(Stripe& stripe, Keys keys) {
-  const absl::flat_hash_set<uint32_t> distinct(keys.partitions.begin(), keys.partitions.end());
+  const PartitionSet touched(table().partitioner().partitions(), keys.partitions);
   std::vector<int64_t> ids;  // Those that their partitions have not seen.
   std::vector<uint32_t> partitions;
   ids.reserve(keys.ids.size());
   partitions.reserve(keys.ids.size());
   std::vector<uint8_t> removed(keys.ids.size());
 
+  Marks& marks = table().marks();
   MutexLock lock(stripe.mutex);
-  WriterMarks& marks = table().stripes().MarksOf(id_.writer, stripe);
+  const PartitionSet seen = marks.BeginRemoval(id_);
   stripe.written.Note(keys);
-  for (uint32_t partition : distinct) {
-    if (!marks.Seen(partition, id_.sequence)) marks.Removed(partition) = 0;
-  }
   for (size_t i = 0; i < keys.ids.size(); ++i) {
-    if (marks.Seen(keys.partitions[i], id_.sequence)) continue;
+    if (seen.Has(keys.partitions[i])) continue;
     ids.push_back(keys.ids[i]);
     partitions.push_back(keys.partitions[i]);
   }
   removed.resize(ids.size());
   table().index().Remove({ids, partitions}, removed);
-  for (size_t i = 0; i < ids.size(); ++i) marks.Removed(partitions[i]) += removed[i];
-  marks.Mark(partitions, id_.sequence);
-  int64_t total = 0;
-  for (uint32_t partition : distinct) total += marks.Removed(partition);
-  return total;
+  for (size_t i = 0; i < ids.size(); ++i) {
+    if (removed[i] != 0) marks.AddRemoved(id_, partitions[i], 1);
+  }
+  marks.Finish(id_, touched);
+  return marks.Removed(id_, touched);
 }
 
 int64_t Eviction::Apply() {
-  int64_t total = 0;
-  for (uint32_t partition : partitions_) {
-    Stripe& stripe = table().stripes().Of(partition);
+  for (const uint32_t partition : partitions_) ApplyToPartition(partition);
+  return table().marks().Removed(id_,
+                                 PartitionSet(table().partitioner().partitions(), partitions_));
+}
+
+// It lets go of the lock often, so that no lookup waits for long. A repeat may run meanwhile: the
+// two then share the rows between them, and whichever ends first has seen to all.
+void Eviction::ApplyToPartition(uint32_t partition) {
+  Stripe& stripe = table().stripes().Of(partition);
+  Marks& marks = table().marks();
+  const PartitionSet whole(table().partitioner().partitions(), {&partition, 1});
+  const auto note_removed = [partition, written = &stripe.written](int64_t id) {
+    written->Note(partition, id);
+  };
+  for (std::optional<uint64_t> cursor = 0; cursor;) {
     MutexLock lock(stripe.mutex);
-    WriterMarks& marks = table().stripes().MarksOf(id_.writer, stripe);
-    const auto note_removed = [partition, written = &stripe.written](int64_t id) {
-      written->Note(partition, id);
-    };
-    uint32_t& removed = marks.Removed(partition);
-    if (!marks.Seen(partition, id_.sequence)) {
-      removed = table().index().RemoveIdle(partition, step_, idle_steps_, note_removed);
-    }
-    marks.Mark({&partition, 1}, id_.sequence);
-    total += removed;
+    if (marks.BeginRemoval(id_).Has(partition)) return;
+    marks.AddRemoved(
+        id_, partition,
+        table().index().RemoveIdle(partition, step_, idle_steps_, cursor, note_removed));
+    if (!cursor) marks.Finish(id_, whole);
   }
-  return total;
 }
 
 }  // namespace embank

@@ -40,6 +40,8 @@ class Eviction final : public Change {
   int64_t Apply() override;
 
  private:
+  void ApplyToPartition(uint32_t partition);
+
   const WriteId id_;
   const std::vector<uint32_t> partitions_;
   const int64_t step_;

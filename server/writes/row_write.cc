@@ -4,10 +4,13 @@
 #include <new>
 #include <utility>
 
-#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 
+#include "common/base/buffer.h"
 #include "common/base/status_macros.h"
+#include "common/rows/row_ops.h"
+#include "embank/limits.h"
+#include "server/kernels/cpu/kernels.h"
 
 namespace embank {
 
@@ -17,12 +20,12 @@ void RowWrite::StripeRows::KeepIf(absl::FunctionRef<bool(size_t)> keep) {
     if (!keep(i)) continue;
     ids[kept] = ids[i];
     partitions[kept] = partitions[i];
-    rows[kept] = rows[i];
+    positions[kept] = positions[i];
     records[kept++] = records[i];
   }
   ids.resize(kept);
   partitions.resize(kept);
-  rows.resize(kept);
+  positions.resize(kept);
   records.resize(kept);
 }
 
@@ -31,22 +34,27 @@ RowWrite::RowWrite(RowBatch batch, int64_t step, Admit admit)
       id_(batch.id),
       selection_(std::move(batch.selection)),
       rows_(std::move(batch.rows)),
-      owned_(std::move(batch.owned)),
+      starts_(std::move(batch.starts)),
+      scales_(std::move(batch.scales)),
       step_(step),
       admit_probability_(admit == Admit::kAll ? 1 : table().spec().admit_probability) {}
 
-RowWrite::StripeRows RowWrite::Unseen(const Stripe& stripe, const Selection::Slice& slice,
-                                      InRows rows) const {
+RowWrite::StripeRows RowWrite::Unseen(const Selection::Slice& slice, const PartitionSet& seen) {
   StripeRows unseen{{slice.keys.ids.begin(), slice.keys.ids.end()},
                     {slice.keys.partitions.begin(), slice.keys.partitions.end()},
-                    PerRow<const std::byte*>(slice.size()),
+                    {slice.positions.begin(), slice.positions.end()},
                     PerRow<std::byte*>(slice.size())};
-  for (size_t i = 0; !rows.empty() && i < slice.size(); ++i)
-    unseen.rows[i] = rows[slice.positions[i]];
-  const WriterMarks* marks = stripe.marks.Find(id_.writer);
-  if (marks != nullptr && marks->SeenAnywhere(id_.sequence))
-    unseen.KeepIf([&](size_t i) { return !marks->Seen(unseen.partitions[i], id_.sequence); });
+  const auto is_seen = [&](uint32_t partition) { return seen.Has(partition); };
+  if (std::ranges::any_of(slice.keys.partitions, is_seen))
+    unseen.KeepIf([&](size_t i) { return !is_seen(unseen.partitions[i]); });
   return unseen;
+}
+
+PerRow<const std::byte*> RowWrite::RowsOf(const StripeRows& rows) const {
+  PerRow<const std::byte*> result(rows.positions.size());
+  std::ranges::transform(rows.positions, result.begin(),
+                         [&](uint32_t position) { return rows_[position]; });
+  return result;
 }
 
 // Whether the row has no record, and is admitted to the table.
@@ -62,7 +70,7 @@ absl::Status RowWrite::Reserve() {
   const auto reserve = [&](size_t index, const Selection::Slice& slice) -> absl::Status {
     Stripe& stripe = table().stripes()[index];
     MutexLock lock(stripe.mutex);
-    StripeRows unseen = Unseen(stripe, slice, {});
+    StripeRows unseen = Unseen(slice, table().marks().Seen(id_));
     if (row_index.Find(unseen.keys(), unseen.records) == 0) return absl::OkStatus();
     std::vector<uint32_t> partitions;
     for (size_t i = 0; i < unseen.ids.size(); ++i) {
@@ -91,17 +99,19 @@ int64_t RowWrite::Apply() {
 // true.
 void RowWrite::ApplyToStripe(size_t index, const Selection::Slice& slice) {
   Stripe& stripe = table().stripes()[index];
+  const PartitionSet touched(table().partitioner().partitions(), slice.keys.partitions);
   MutexLock lock(stripe.mutex);
-  WriterMarks& marks = table().stripes().MarksOf(id_.writer, stripe);
-  StripeRows unseen = Unseen(stripe, slice, rows_);
-  if (unseen.ids.size() < slice.size()) CountSkipped(slice, marks);
+  const PartitionSet seen = table().marks().Begin(id_);
+  StripeRows unseen = Unseen(slice, seen);
+  if (unseen.ids.size() < slice.size())
+    table().traffic().skipped_retries += (touched & seen).size();
   stripe.written.Note(unseen.keys());
   const int64_t latest = std::max(step_, table().step());  // The writer may have been idle.
   if (table().index().FindForWrite(unseen.keys(), latest, unseen.records) > 0)
     AddNewRows(index, latest, unseen);
   RunKernel(unseen);
   table().traffic().rows_written += std::ssize(unseen.ids);
-  marks.Mark(slice.keys.partitions, id_.sequence);
+  table().marks().Finish(id_, touched);
 }
 
 // Gives a record to each row that lacks one and is admitted, and drops those that are not.
@@ -134,14 +144,6 @@ void RowWrite::AddNewRows(size_t index, int64_t step, StripeRows& rows) {
   if (count < most) rows.KeepIf([&](size_t i) { return rows.records[i] != nullptr; });
 }
 
-void RowWrite::CountSkipped(const Selection::Slice& slice, const WriterMarks& marks) const {
-  absl::flat_hash_set<uint32_t> skipped;
-  for (const uint32_t partition : slice.keys.partitions) {
-    if (marks.Seen(partition, id_.sequence)) skipped.insert(partition);
-  }
-  table().traffic().skipped_retries += std::ssize(skipped);
-}
-
 RowUpdate::RowUpdate(RowBatch batch, int64_t step, double lr)
     : RowWrite(std::move(batch), step, Admit::kByChance),
       rule_(MakeUpdateRule(table().spec().optimizer, lr, step)) {}
@@ -156,21 +158,51 @@ void RowUpdate::RunKernel(const StripeRows& rows) {
   const TableSpec& spec = table().spec();
   std::vector<uint64_t> keys(spec.dtype == DType::kBFloat16 ? rows.ids.size() : 0);
   for (size_t i = 0; i < keys.size(); ++i) keys[i] = RoundingKey(*spec.seed, rows.ids[i], step());
-  table().device().Update(table().format(), rule_, rows.records, rows.rows, keys);
+  if (sums().starts.empty()) {
+    table().device().Update(table().format(), rule_, rows.records, RowsOf(rows), keys);
+  } else if (table().device().is_host()) {
+    cpu::UpdateBySums(table().format(), rule_, rows.records, sums(), rows.positions, keys);
+  } else {
+    SumAndSendToDevice(rows, keys);
+  }
+}
+
+// A block at a time, because bags can stand for far more rows than their requests held. Its memory
+// is taken first, so that running out of it cannot leave a partition half written.
+void RowUpdate::SumAndSendToDevice(const StripeRows& rows, std::span<const uint64_t> keys) {
+  const size_t dim = table().spec().dim;
+  const size_t total = rows.positions.size();
+  const size_t block = std::min<size_t>(total, kMaxRequestBytes / (dim * sizeof(float)));
+  const Buffer buffer = AllocateBuffer(block * dim * sizeof(float));
+  std::vector<const std::byte*> gradients(block);
+  for (size_t first = 0; first < total; first += block) {
+    const size_t count = std::min(block, total - first);
+    std::byte* next = buffer.get();
+    for (size_t i = 0; i < count; ++i) {
+      gradients[i] = sums().Unchanged(rows.positions[first + i]);
+      if (gradients[i] != nullptr) continue;
+      SumGroups(sums(), {&rows.positions[first + i], 1}, dim, next);
+      gradients[i] = std::exchange(next, next + dim * sizeof(float));
+    }
+    table().device().Update(table().format(), rule_, {&rows.records[first], count},
+                            {gradients.data(), count},
+                            keys.empty() ? keys : keys.subspan(first, count));
+  }
 }
 
 RowAssignment::RowAssignment(RowBatch batch, int64_t step)
     : RowWrite(std::move(batch), step, Admit::kAll) {}
 
 void RowAssignment::RunKernel(const StripeRows& rows) {
-  table().device().Assign(table().format(), rows.records, rows.rows);
+  table().device().Assign(table().format(), rows.records, RowsOf(rows));
 }
 
 RecordWrite::RecordWrite(RowBatch batch) : RowWrite(std::move(batch), 0, Admit::kAll) {}
 
 void RecordWrite::RunKernel(const StripeRows& rows) {
-  table().index().RestoreSteps(rows.keys(), rows.rows);
-  table().device().Write(table().format(), rows.records, rows.rows);
+  const PerRow<const std::byte*> records = RowsOf(rows);
+  table().index().RestoreSteps(rows.keys(), records);
+  table().device().Write(table().format(), rows.records, records);
 }
 
 }  // namespace embank

@@ -12,7 +12,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
-#include "common/base/buffer.h"
+#include "common/rows/row_groups.h"
 #include "server/storage/stored_table.h"
 #include "server/writes/change.h"
 
@@ -24,7 +24,9 @@ struct RowBatch {
   WriteId id;
   Selection selection;
   std::vector<const std::byte*> rows;  // They must outlive the write.
-  Buffer owned = {};                   // For any of them that nothing else keeps alive.
+  // In an update an ID's row may be a sum. Then these two and `rows` are as in RowGroups.
+  std::vector<uint32_t> starts = {};
+  std::vector<float> scales = {};
 };
 
 // What the three kinds share: skipping repeats, finding or adding the records, and marking the
@@ -45,7 +47,7 @@ class RowWrite : public Change {
   struct StripeRows {
     PerRow<int64_t> ids;
     PerRow<uint32_t> partitions;
-    PerRow<const std::byte*> rows;
+    PerRow<uint32_t> positions;  // In the batch.
     PerRow<std::byte*> records;
 
     Keys keys() const { return {ids, partitions}; }
@@ -61,6 +63,10 @@ class RowWrite : public Change {
 
   int64_t step() const { return step_; }
 
+  // The first is for a batch without sums, and the second for one with them.
+  PerRow<const std::byte*> RowsOf(const StripeRows& rows) const;
+  RowGroups sums() const { return {starts_, rows_, scales_}; }
+
  private:
   // These two run under the stripe's lock.
   virtual void InitializeNewRecords(std::span<const uint64_t> keys, Records records) {
@@ -68,19 +74,17 @@ class RowWrite : public Change {
   }
   virtual void RunKernel(const StripeRows& rows) = 0;
 
-  // The part of a slice that its partitions have not seen, with null records. Its rows are null too
-  // if `rows` is empty.
-  StripeRows Unseen(const Stripe& stripe, const Selection::Slice& slice, InRows rows) const
-      ABSL_SHARED_LOCKS_REQUIRED(stripe.mutex);
+  // The part of a slice that is in none of the `seen` partitions, with null records.
+  static StripeRows Unseen(const Selection::Slice& slice, const PartitionSet& seen);
   bool IsNew(const StripeRows& rows, size_t i) const;
   void ApplyToStripe(size_t index, const Selection::Slice& slice);
   void AddNewRows(size_t index, int64_t step, StripeRows& rows);
-  void CountSkipped(const Selection::Slice& slice, const WriterMarks& marks) const;
 
   const WriteId id_;
   const Selection selection_;
   const std::vector<const std::byte*> rows_;
-  const Buffer owned_;
+  const std::vector<uint32_t> starts_;
+  const std::vector<float> scales_;
   const int64_t step_;
   const double admit_probability_;
   std::array<std::unique_ptr<NewRows>, Selection::kMostStripes> new_rows_;  // By stripe, or null.
@@ -95,6 +99,7 @@ class RowUpdate : public RowWrite {
 
  private:
   void RunKernel(const StripeRows& rows) override;
+  void SumAndSendToDevice(const StripeRows& rows, std::span<const uint64_t> keys);
 
   const UpdateRule rule_;
 };

@@ -7,7 +7,7 @@ set_source_files_properties(ledger.cc PROPERTIES COMPILE_OPTIONS -O1)  # It loop
 add_executable(embank_without_marks without_marks.cc "${PROJECT_SOURCE_DIR}/cli/main.cc")
 target_include_directories(embank_without_marks PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(embank_without_marks PRIVATE embank_commands embank_no_gpu)
-target_link_options(embank_without_marks PRIVATE "LINKER:--wrap=_ZNK6embank5Marks4FindEm")
+target_link_options(embank_without_marks PRIVATE "LINKER:--wrap=_ZN6embank5Marks5BeginENS_7WriteIdE")
 add_dependencies(chaos embank_cli embank_without_marks)
 
 add_test(NAME Chaos.EveryRowIsTheSumOfItsAcknowledgedUpdates COMMAND chaos --seconds 4 --seed 1)

@@ -1,9 +1,10 @@
-// The linker puts this in the place of Marks::Find, so that every write looks new.
+// The linker puts this in the place of Marks::Begin, so that every write looks new.
+#include "embank/limits.h"
 #include "server/storage/marks.h"
 
-const embank::WriterMarks* FindNoMarks(const embank::Marks* marks,
-                                       uint64_t writer) asm("__wrap__ZNK6embank5Marks4FindEm");
+embank::PartitionSet SeenNowhere(embank::Marks* marks, embank::WriteId id) asm(
+    "__wrap__ZN6embank5Marks5BeginENS_7WriteIdE");
 
-const embank::WriterMarks* FindNoMarks(const embank::Marks* /*marks*/, uint64_t /*writer*/) {
-  return nullptr;
+embank::PartitionSet SeenNowhere(embank::Marks* /*marks*/, embank::WriteId /*id*/) {
+  return embank::PartitionSet(embank::kMaxPartitions);
 }

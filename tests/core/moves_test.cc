@@ -85,7 +85,7 @@ class Trained {
   template <typename Visit>
   void ForEachRow(Visit visit) {
     for (Shard& one : cluster_.shards) {
-      const absl::StatusOr<Shard::Visit> entered = one.Enter(generation_, Shard::Purpose::kRead);
+      const absl::StatusOr<Shard::Visit> entered = one.Enter(generation_);
       if (!entered.ok()) continue;
       for (const auto& [table_id, table] : entered->holdings->tables) {
         std::vector<int64_t> ids;

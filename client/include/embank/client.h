@@ -40,16 +40,20 @@ namespace internal {
 struct ClientAccess;
 }  // namespace internal
 
+// How calls travel. The bits are the same on all.
 enum class Transport {
-  kAuto,  // Shared memory to shards on this host, and gRPC to the others. The bits are the same.
+  // Shared memory to shards on this host, and TCP to the others. gRPC to one that is older, or
+  // behind an HTTP/2 proxy.
+  kAuto,
   kGrpc,
+  kTcp,  // The same messages in plain frames, on the same port. It is faster than gRPC.
 };
 
 struct ClientOptions {
   // How long a call may go without progress. Within it, lost connections and replies are retried.
   absl::Duration timeout = absl::Seconds(30);
-  // Lets the shards pool bags when that moves fewer bytes. The order of the sum, and so its last
-  // bits, then depend on the number of shards.
+  // Lets the shards pool bags, and a group's ranks send a gradient for each bag, when that moves
+  // fewer bytes. The order of a sum, and so its last bits, then depend on the number of shards.
   bool pool_on_shards = true;
   Transport transport = Transport::kAuto;
   // kBFloat16 halves the bytes of lookups and updates. Rows, and gradients once they are summed,
@@ -70,6 +74,10 @@ struct LookupItem {
   absl::Span<const int64_t> ids = {};
   absl::Span<float> out = {};
   std::optional<Bags> bags = {};
+  // How many floats apart the rows of `out` start; by default, the table's dim. With the sum of
+  // several tables' dims, each item fills its own columns of one [batch, sum of dims] matrix: give
+  // it that matrix from its first column on.
+  int64_t stride = 0;
 };
 
 // One table's part in UpdateMany: the arguments of Table::Update, or with `bags` of UpdateBags.
@@ -79,6 +87,7 @@ struct UpdateItem {
   absl::Span<const float> gradients = {};
   std::optional<Bags> bags = {};
   std::optional<double> lr = {};
+  int64_t stride = 0;  // Of `gradients`, as in LookupItem.
 };
 
 struct Imported {
@@ -119,7 +128,7 @@ class Client {
   // Close().
   std::vector<std::string> addresses() const;
 
-  // How rows would travel to each of them right now: "shm", for shared memory, or "grpc".
+  // How rows would travel to each of them right now: "shm", for shared memory, "tcp" or "grpc".
   std::vector<std::string> transports() const;
 
   // Creates the table on every shard or on none. RESOURCE_EXHAUSTED if a shard has no room for it.
@@ -136,8 +145,8 @@ class Client {
   absl::Status DropTable(const std::string& name) const;
 
   // Uninitialized memory for one lookup's output, which shards on this host write to directly. That
-  // saves a copy, for a lookup that fills all of it. It may be used again and again, and like any
-  // other memory. Throws std::bad_alloc, like a container.
+  // saves a copy, for a call whose lookups fill all of it. It may be used again and again, and like
+  // any other memory. Throws std::bad_alloc, like a container.
   std::shared_ptr<float> AllocateOutput(size_t floats) const;
 
   // Several lookups in one round trip.

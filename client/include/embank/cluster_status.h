@@ -44,6 +44,7 @@ struct ShardStatus {
   int64_t memory_used = 0;
   int64_t memory_limit = 0;
   std::vector<TableShare> tables;  // In order of name.
+  int64_t waiting_bytes = 0;       // Of gradients that wait for their group's other ranks.
 };
 
 struct TableStatus {

@@ -2,9 +2,8 @@
 
 import io
 import math
-import pickle
 from collections.abc import Callable
-from typing import Any, Protocol, TypeVar, cast
+from typing import Any, Protocol, TypeVar
 
 import torch
 
@@ -143,17 +142,6 @@ def _on_first_rank(call_name: str, client: Client, work: Callable[[], T]) -> T:
     ranks = current_ranks()
     if ranks is None:
         return work()
-    ranks.gather(call_name, None, client._connection.timeout)
-    result = error = None
-    if ranks.rank == 0:
-        try:
-            result = work()
-        except Exception as raised:
-            error = raised
+    ranks.meet(call_name, client._connection.timeout)
     # Rank 0's own calls have deadlines, and its death ends the wait.
-    message = ranks.exchange(call_name, [pickle.dumps((result, error))] * ranks.size, math.inf)[0]
-    if ranks.rank != 0:
-        result, error = pickle.loads(message)
-    if error is not None:
-        raise error
-    return cast(T, result)
+    return ranks.decide(call_name, None, lambda _: work(), math.inf)

@@ -1,21 +1,23 @@
 """The modules."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypeAlias, get_args
+from typing import Any, Literal, TypeAlias, get_args, overload
 
 import torch
 from torch import Tensor
 
 from embank._errors import InvalidArgumentError, InvalidTypeError, NotFoundError
-from embank._specs import about
+from embank._specs import about, list_some
 from embank._table import Table
 from embank.torch._base import TableModule
 from embank.torch._eager import never_compiled
-from embank.torch._fetch import Use, fetch, prefetch
-from embank.torch._requests import Mode, Request, bags_request, rows_request
+from embank.torch._fetch import Use, columns_of, fetch, fetch_concatenated, prefetch
+from embank.torch._requests import Mode, Purpose, Request, bags_request, rows_request
 
 # The arguments of one module's forward pass.
 Feature: TypeAlias = Tensor | tuple[Tensor | None, ...]
+
+_FORWARD = Purpose()
 
 
 class Embedding(TableModule):
@@ -50,8 +52,8 @@ class Embedding(TableModule):
         """
         prefetch([(self, self._request(input))], max_staleness)
 
-    def _request(self, input: Tensor, *, ahead: bool = False) -> Request:
-        return rows_request(self.table.spec, input, self.padding_idx)
+    def _request(self, input: Tensor, *, purpose: Purpose = _FORWARD) -> Request:
+        return rows_request(self.table, input, self.padding_idx, purpose)
 
 
 class EmbeddingBag(TableModule):
@@ -99,7 +101,7 @@ class EmbeddingBag(TableModule):
         max_staleness: int = 1,
     ) -> None:
         """As `Embedding.prefetch`. Leave out weights that the model has yet to compute."""
-        request = self._request(input, offsets, per_sample_weights, ahead=True)
+        request = self._request(input, offsets, per_sample_weights, purpose=Purpose(ahead=True))
         prefetch([(self, request)], max_staleness)
 
     def extra_repr(self) -> str:
@@ -111,13 +113,13 @@ class EmbeddingBag(TableModule):
         offsets: Tensor | None = None,
         per_sample_weights: Tensor | None = None,
         *,
-        ahead: bool = False,
+        purpose: Purpose = _FORWARD,
     ) -> Request:
         learnt = getattr(per_sample_weights, "requires_grad", False) and torch.is_grad_enabled()
-        if not ahead:
+        if not purpose.ahead and learnt != self._trains_weights:  # Setting it is slow.
             self._trains_weights = learnt
         return bags_request(
-            self.table.spec,
+            self.table,
             input,
             offsets,
             per_sample_weights,
@@ -125,6 +127,7 @@ class EmbeddingBag(TableModule):
             self.include_last_offset,
             self.padding_idx,
             needs_rows=learnt or self._trains_weights,
+            purpose=purpose,
         )
 
 
@@ -158,21 +161,48 @@ class EmbeddingBagCollection(torch.nn.Module):
     def __getitem__(self, name: str) -> Embedding | EmbeddingBag:
         """The module of one feature."""
         if name not in self._members:
-            raise NotFoundError(f"there is no feature {name!r}, only {list(self._members)}")
+            raise NotFoundError(
+                f"there is no feature {name!r}, only {list_some(list(self._members))}"
+            )
         return self._members[name]
 
+    @property
+    def columns(self) -> dict[str, slice]:
+        """Where each feature's rows are in a concatenated output."""
+        return dict(zip(self._members, columns_of(self._members.values()), strict=True))
+
+    @overload
+    def forward(
+        self, features: Mapping[str, Feature], *, concatenate: Literal[False] = False
+    ) -> dict[str, Tensor]: ...
+
+    @overload
+    def forward(self, features: Mapping[str, Feature], *, concatenate: Literal[True]) -> Tensor: ...
+
     @never_compiled
-    def forward(self, features: Mapping[str, Feature]) -> dict[str, Tensor]:
+    def forward(
+        self, features: Mapping[str, Feature], *, concatenate: bool = False
+    ) -> dict[str, Tensor] | Tensor:
         """Returns the rows of each feature given, by name.
 
-        A feature is 2-D IDs, `(ids, offsets)` or `(ids, offsets, per_sample_weights)`.
+        Args:
+            features: Each is 2-D IDs, `(ids, offsets)` or `(ids, offsets, per_sample_weights)`.
+            concatenate: Returns one `[batch, sum of dims]` tensor, which is faster than joining
+                the features afterwards. It takes all the features, and has them side by side in
+                the collection's order; see `columns`.
         """
-        return dict(zip(features, fetch(self._uses(features, ahead=False)), strict=True))
+        uses = self._uses(features, Purpose(concatenated=concatenate))
+        if concatenate:
+            return fetch_concatenated(list(self._members), uses)
+        return dict(zip(features, fetch(uses), strict=True))
 
     @never_compiled
-    def prefetch(self, features: Mapping[str, Feature], *, max_staleness: int = 1) -> None:
-        """As `Embedding.prefetch`, for all the features given, in one round trip."""
-        prefetch(self._uses(features, ahead=True), max_staleness)
+    def prefetch(
+        self, features: Mapping[str, Feature], *, max_staleness: int = 1, concatenate: bool = False
+    ) -> None:
+        """As `Embedding.prefetch`, in one round trip. Give `concatenate` as `forward` will get it."""
+        uses = self._uses(features, Purpose(ahead=True, concatenated=concatenate))
+        prefetch(uses, max_staleness, concatenate=concatenate)
 
     def requires_grad_(self, requires_grad: bool = True) -> "EmbeddingBagCollection":
         """Freezes or thaws all the features."""
@@ -185,10 +215,18 @@ class EmbeddingBagCollection(torch.nn.Module):
         for member in self._members.values():
             member.zero_grad()
 
-    def _uses(self, features: Mapping[str, Feature], *, ahead: bool) -> list[Use]:
+    def _uses(self, features: Mapping[str, Feature], purpose: Purpose) -> list[Use]:
+        members = {name: self[name] for name in features}
+        if purpose.concatenated:
+            if missing := [name for name in self._members if name not in members]:
+                problem = f"concatenate=True takes every feature, but lacks {list_some(missing)}"
+                raise InvalidArgumentError(problem)
+            if not (members := self._members):
+                raise InvalidArgumentError("there are no features to concatenate")
         uses: list[Use] = []
-        for name, feature in features.items():
+        for name, member in members.items():
+            feature = features[name]
             # A DataLoader turns tuples into lists.
             arguments: Any = feature if isinstance(feature, tuple | list) else (feature,)
-            uses.append((self[name], self[name]._request(*arguments, ahead=ahead)))
+            uses.append((member, member._request(*arguments, purpose=purpose)))
         return uses

@@ -1,15 +1,14 @@
 """The norms of gradients that lie spread over the ranks."""
 
-import io
-
 import numpy as np
 import torch
 
+from embank._arrays import Floats, Ids
 from embank._gradients import SparseGradient, sum_by_id
 from embank._table import Table
+from embank.torch._gathered import Gathered
 from embank.torch._gradient import TableGradient
 from embank.torch._ranks import Ranks, timeout_of
-from embank.torch._team import no_gradient
 
 _CALL_NAME = "embank.torch.clip_grad_norm_()"
 
@@ -23,39 +22,42 @@ def norms_of_means(
     each rank merges a share of the rows, and the shares' norms are combined.
     """
     timeout = timeout_of(tables.values())
-    sums = [gradient.peek() or no_gradient(table) for gradient, table in tables.items()]
-    received = ranks.exchange(_CALL_NAME, _shares_by_rank(sums, ranks.size), timeout)
-    files = [io.BytesIO(message) for message in received]
-    own = []
-    for table in tables.values():
-        terms = [_read_share(file, table.dim, 1 / ranks.size) for file in files]
-        mean = sum_by_id(terms, table.dim)
-        rows = torch.from_numpy(mean.values)
-        own.append(torch.linalg.vector_norm(rows, norm_type).item() if len(rows) else None)
+    shares = [_shares_by_rank(gradient.leaf.gathered, ranks.size) for gradient in tables]
+    messages = [
+        {index: own[rank] for index, own in enumerate(shares) if rank in own}
+        for rank in range(ranks.size)
+    ]
+    received = ranks.exchange(_CALL_NAME, messages, timeout)
+    own = {}
+    for index, table in enumerate(tables.values()):
+        terms = [SparseGradient(*one[index], 1 / ranks.size) for one in received if index in one]
+        if terms:
+            rows = torch.from_numpy(sum_by_id(terms, table.dim).values)
+            own[index] = torch.linalg.vector_norm(rows, norm_type).item()
 
-    norms = []
-    for shares in zip(*ranks.gather(_CALL_NAME, own, timeout), strict=True):
-        if known := [share for share in shares if share is not None]:
-            values = torch.tensor(known, dtype=torch.float32, device="cpu")
-            norms.append(torch.linalg.vector_norm(values, norm_type))
-    return norms
+    def combine(reports: list[dict[int, float]]) -> list[float]:
+        by_table = ([one[index] for one in reports if index in one] for index in range(len(tables)))
+        return [
+            torch.linalg.vector_norm(_tensor(known), norm_type).item()
+            for known in by_table
+            if known
+        ]
 
-
-def _shares_by_rank(sums: list[SparseGradient], size: int) -> list[bytes]:
-    """For each rank, its share of every gradient: the count, the IDs and the gradients."""
-    messages: list[list[bytes]] = [[] for _ in range(size)]
-    for summed in sums:
-        mixed = summed.ids.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
-        owners = mixed % np.uint64(size)  # Strided IDs spread too.
-        for rank, message in enumerate(messages):
-            rows = np.flatnonzero(owners == rank)
-            arrays = (np.array(len(rows), np.int64), summed.ids[rows], summed.values[rows])
-            message += [array.tobytes() for array in arrays]
-    return [b"".join(message) for message in messages]
+    return [_tensor(norm) for norm in ranks.decide(_CALL_NAME, own, combine, timeout)]
 
 
-def _read_share(file: io.BytesIO, dim: int, factor: float) -> SparseGradient:
-    count = int(np.frombuffer(file.read(8), np.int64)[0])
-    ids = np.frombuffer(file.read(8 * count), np.int64)
-    gradients = np.frombuffer(file.read(4 * count * dim), np.float32)
-    return SparseGradient(ids, gradients, factors=np.full(count, factor, np.float32))
+def _tensor(values: float | list[float]) -> torch.Tensor:
+    return torch.tensor(values, dtype=torch.float32, device="cpu")
+
+
+def _shares_by_rank(gathered: Gathered | None, size: int) -> dict[int, tuple[Ids, Floats]]:
+    """The IDs and the summed rows for each rank that gets any."""
+    if gathered is None:
+        return {}
+    summed = gathered.current().summed()
+    ids, values = summed.ids, summed.values
+    mixed = ids.view(np.uint64) * np.uint64(0x9E3779B97F4A7C15) >> np.uint64(32)
+    owners = (mixed % np.uint64(size)).astype(np.uint16)  # Strided IDs spread too.
+    order = np.argsort(owners, kind="stable")
+    groups = np.split(order, np.flatnonzero(np.diff(owners[order])) + 1)
+    return {int(owners[rows[0]]): (ids[rows], values[rows]) for rows in groups if len(rows)}

@@ -6,11 +6,11 @@ from typing import Any
 
 import torch
 
+from embank import _native
 from embank._client import Client
 from embank._errors import InvalidArgumentError, InvalidTypeError
-from embank._gradients import SparseGradient
 from embank._specs import about
-from embank._table import Table, UpdateItem, as_updates
+from embank._table import Table
 from embank.torch._base import TableModule, table_modules
 from embank.torch._eager import never_compiled
 from embank.torch._gradient import TableGradient
@@ -103,34 +103,29 @@ class Optimizer(torch.optim.Optimizer):
 
     def _send(self) -> None:
         team = self._current_team()
-        for table in self._tables.values():
-            table._connection.ready()  # Raises an earlier failure before these gradients are used.
-        sums = [self._unscaled(gradient.take()) for gradient in self._tables]
+        for client in {table.client for table in self._tables.values()}:
+            client._connection.ready()  # Raises an earlier failure before these gradients are used.
+        sums = [gradient.take() for gradient in self._tables]
         rates = [float(group["lr"]) for group in self.param_groups]
         overflowed = bool(getattr(self, "found_inf", False))
+        if (scale := getattr(self, "grad_scale", None)) is not None and not overflowed:
+            for summed in filter(None, sums):
+                summed.scale(1 / float(scale))
         if team is not None:
             sums = team.agree(self, sums, rates, overflowed)
         if overflowed:
             return
-        by_client: dict[Client, list[UpdateItem]] = {}
+        by_client: dict[Client, list[tuple[_native.Table, _native.Gradient, float]]] = {}
         for (gradient, table), summed, rate in zip(self._tables.items(), sums, rates, strict=True):
             if summed is not None:
                 gradient.steps += 1
-                item = (table, summed.batch, summed.values, rate)
-                by_client.setdefault(table.client, []).append(item)
-        for client, items in by_client.items():
-            group = None if team is None else team.groups[client]
-            if self._background:  # The arrays are ours alone, so they need no copy.
-                native = client._connection.ready() if group is None else group._handle()
-                client._connection.pending_write(native.update_async(as_updates(items, None)))
+                by_client.setdefault(table.client, []).append((table._handle(), summed, rate))
+        for client, steps in by_client.items():
+            sender = client._connection.ready() if team is None else team.groups[client]._handle()
+            if self._background:
+                client._connection.pending_write(_native.send_gradients_async(sender, steps))
             else:
-                (group or client).update_many(items)
-
-    def _unscaled(self, summed: SparseGradient | None) -> SparseGradient | None:
-        scale = getattr(self, "grad_scale", None)
-        if summed is None or scale is None or getattr(self, "found_inf", False):
-            return summed
-        return summed._replace(values=summed.values * (1 / float(scale)))
+                _native.send_gradients(sender, steps)
 
     def _current_team(self) -> Team | None:
         """The process group may begin or end during the optimizer's life."""
@@ -181,10 +176,9 @@ def clip_grad_norm_(
     tables = _tables_of(table_modules(roots))
     ranks = current_ranks() if any(gradient.synchronous for gradient in tables) else None
     shared = {one: table for one, table in tables.items() if ranks and one.synchronous}
-    own = [one.leaf.grad for one in tables if one not in shared]
-    norms = [
-        torch.linalg.vector_norm(one, norm_type) for one in own if one is not None and len(one)
-    ]
+    own = filter(None, (one.leaf.gathered for one in tables if one not in shared))
+    rows = (gathered.read_rows() for gathered in own)  # One table's at a time.
+    norms = [torch.linalg.vector_norm(one, norm_type) for one in rows if len(one)]
     norms += norms_of_means(ranks, shared, float(norm_type)) if ranks else []
     # A scaler skips only the optimizer that overflowed, so a NaN must not spread to the other's
     # gradients. As infinity, it makes them 0.
@@ -194,8 +188,7 @@ def clip_grad_norm_(
     total = torch.nn.utils.clip_grad_norm_(
         [*dense, *stand_ins], max_norm, norm_type, error_if_nonfinite
     )
-    factor = (max_norm / (total + 1e-6)).clamp(max=1).nan_to_num(nan=0).cpu()
-    for gradient in tables:
-        if gradient.leaf.grad is not None:
-            gradient.leaf.grad.mul_(factor)
+    factor = (max_norm / (total + 1e-6)).clamp(max=1).nan_to_num(nan=0).item()
+    for gathered in filter(None, (one.leaf.gathered for one in tables)):
+        gathered.scale(factor)
     return total

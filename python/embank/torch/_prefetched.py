@@ -5,21 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from embank._arrays import Floats, Ids
-from embank._batches import Bags, IdPlan
+from embank import _native
+from embank._arrays import Floats
 from embank._pending import Pending
 
 _MOST_KEPT = 16  # Each holds a batch in memory, and no forward pass may ever claim it.
 
 
 class Prefetch(NamedTuple):
-    plan: IdPlan
+    feature: _native.Feature
     call: Pending[list[Floats]]
-    place: int  # Among the call's results.
+    place: int  # Among the call's features.
+    columns: slice | None  # Its own, if the call has one concatenated result.
     last_step: int  # It is too stale once more steps than this have been sent.
 
     def rows(self) -> Floats:
-        return self.call.result()[self.place]
+        if self.columns is None:
+            return self.call.result()[self.place]
+        return np.ascontiguousarray(self.call.result()[0][:, self.columns])
 
 
 class Prefetched:
@@ -31,23 +34,15 @@ class Prefetched:
     def add(self, prefetch: Prefetch) -> None:
         self._waiting.append(prefetch)
 
-    def take(self, batch: Ids | Bags, steps: int) -> Prefetch | None:
-        """The oldest for `batch` that is fresh enough, now that `steps` have been sent."""
+    def take(self, feature: _native.Feature, steps: int) -> Prefetch | None:
+        """The oldest for `feature` that is fresh enough, now that `steps` have been sent."""
+        if not self._waiting:
+            return None
         fresh = [prefetch for prefetch in self._waiting if steps <= prefetch.last_step]
-        found = next((one for one in fresh if _same(one.plan.batch, batch)), None)
+        found = next((one for one in fresh if one.feature.asks_the_same(feature)), None)
         self._waiting.clear()
         self._waiting.extend(prefetch for prefetch in fresh if prefetch is not found)
         return found
 
     def clear(self) -> None:
         self._waiting.clear()
-
-
-def _same(one: Ids | Bags, other: Ids | Bags) -> bool:
-    if not (isinstance(one, Bags) and isinstance(other, Bags)):
-        plain = isinstance(one, np.ndarray) and isinstance(other, np.ndarray)
-        return plain and np.array_equal(np.asarray(one), np.asarray(other))
-    arrays = ("offsets", "ids", "per_sample_weights")
-    return one.mode == other.mode and all(
-        np.array_equal(getattr(one, name), getattr(other, name)) for name in arrays
-    )

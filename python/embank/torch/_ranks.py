@@ -1,25 +1,21 @@
-"""Messages among the ranks of torch.distributed, whose errors name the rank that is missing."""
+"""Meetings of the ranks of torch.distributed, whose errors name the rank that is missing."""
 
-import json
-import math
-import struct
+import pickle
 import time
 import weakref
-from collections.abc import Iterable, Sequence
-from datetime import timedelta
-from typing import Any
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar, cast
 
-import torch
 import torch.distributed as dist
 
-from embank._errors import DeadlineError, FailedPreconditionError, UnavailableError
+from embank._errors import DeadlineError, Error, FailedPreconditionError, UnavailableError
+from embank._specs import list_some
 from embank._table import Table
+from embank.torch._links import Links
 
-# Gloo must be told a message's size beforehand. So each begins with a frame of one size, which
-# holds the name of the user's call, the length and as much as fits.
-_FRAME = struct.Struct("<64sQ952s")
-_INLINE = 952
-_LONGEST_WAIT = 10**8  # Seconds. Gloo's clock must not overflow.
+T = TypeVar("T")
+
+_TIME_TO_HEAR = 2.0  # Seconds that rank 0 gets, beyond its own wait, to say how that went.
 
 _by_world: weakref.WeakKeyDictionary[Any, "Ranks"] = weakref.WeakKeyDictionary()
 
@@ -41,77 +37,118 @@ def timeout_of(tables: Iterable[Table]) -> float:
     return max(table._connection.timeout for table in tables)
 
 
-class Ranks:
-    """Each rank talks to each other directly, since a failed collective cannot tell who failed.
+class _Verdict(NamedTuple):
+    result: Any = None
+    error: Exception | None = None
+    calls: dict[int, str] | None = None  # Of rank 0 and another, if they are in different ones.
 
-    It has a Gloo group of its own: the tables' gradients are on the host, whatever the model uses.
+
+class Ranks:
+    """Ranks meet at rank 0, which hears from each and answers each: two messages for a rank.
+
+    A collective would not do, because a failed one cannot tell who failed.
     """
 
     def __init__(self) -> None:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
-        # Weak, so that destroy_process_group() ends its threads while the interpreter is whole.
-        self._group = weakref.ref(dist.new_group(backend="gloo"))
+        self._links = Links()
+        self._spare = Links()  # For saying who was late, because a timeout closes the others.
 
-    def gather(self, call_name: str, value: Any, timeout: float) -> list[Any]:
-        """Every rank's `value`, which must suit JSON."""
-        messages = [json.dumps(value).encode()] * self.size
-        return [json.loads(message) for message in self.exchange(call_name, messages, timeout)]
-
-    def exchange(self, call_name: str, messages: Sequence[bytes], timeout: float) -> list[bytes]:
-        """Sends each rank its message, and returns each rank's message for this one.
+    def decide(
+        self, call_name: str, value: Any, judge: Callable[[list[Any]], T], timeout: float
+    ) -> T:
+        """Rank 0 calls `judge` with every rank's `value`, and all get its result or its exception.
 
         `call_name` is that of the user's call, in which all the ranks must be.
         """
-        others = [rank for rank in range(self.size) if rank != self.rank]
-        label = call_name.encode()
-        frames = {rank: bytearray(_FRAME.size) for rank in others}
-        own = {rank: _FRAME.pack(label, len(messages[rank]), messages[rank]) for rank in others}
-        self._transfer(call_name, own, frames, timeout)
+        if self.rank == 0:
+            verdict = self._preside(call_name, value, judge, timeout)
+        else:
+            verdict = self._attend(call_name, value, timeout)
+        if verdict.calls is not None:
+            one, other = sorted(verdict.calls, key=lambda rank: rank != self.rank)
+            raise FailedPreconditionError(
+                f"rank {one} is in {verdict.calls[one]}, but rank {other} is in "
+                f"{verdict.calls[other]}; all ranks must make these calls in the same order"
+            )
+        if verdict.error is not None:
+            raise verdict.error
+        return cast(T, verdict.result)
 
-        heads = {rank: _FRAME.unpack(frame) for rank, frame in frames.items()}
-        for rank, (theirs, _, _) in heads.items():
-            if (other := theirs.rstrip(b"\0")) != label:
-                raise FailedPreconditionError(
-                    f"rank {self.rank} is in {call_name}, but rank {rank} is in {other.decode()}; "
-                    "all ranks must make these calls in the same order"
-                )
-        rests = {rank: bytearray(max(size - _INLINE, 0)) for rank, (_, size, _) in heads.items()}
-        self._transfer(call_name, {r: messages[r][_INLINE:] for r in others}, rests, timeout)
-        received = list(messages)
-        for rank, (_, size, start) in heads.items():
-            received[rank] = start[:size] + rests[rank]
-        return received
+    def meet(self, call_name: str, timeout: float) -> None:
+        self.decide(call_name, None, lambda _: None, timeout)
 
-    def _transfer(
-        self,
-        call_name: str,
-        outgoing: dict[int, bytes],
-        incoming: dict[int, bytearray],
-        timeout: float,
-    ) -> None:
-        """Sends and receives, also after a failure, so that live ranks hear from each other."""
-        group: Any = self._group()
-        calls = [(group.recv, rank, data) for rank, data in incoming.items() if data]
-        calls += [(group.send, rank, bytearray(data)) for rank, data in outgoing.items() if data]
-        deadline = time.monotonic() + min(timeout, _LONGEST_WAIT)
-        started, failures = [], {}
-        for call, rank, data in calls:
-            try:
-                started.append((rank, call([torch.frombuffer(data, dtype=torch.uint8)], rank, 0)))
-            except RuntimeError as error:
-                failures[rank] = error
-        for rank, work in started:
-            milliseconds = math.ceil(1000 * (deadline - time.monotonic()))
-            try:
-                work.wait(timedelta(milliseconds=max(milliseconds, 1)))  # 0 would mean for ever.
-            except RuntimeError as error:
-                failures.setdefault(rank, error)
-        if not failures:
-            return
-        missing = " and ".join(f"rank {rank}" for rank in sorted(failures))
-        advice = "restart the job from its latest checkpoint"
-        cause = failures[min(failures)]
-        if time.monotonic() >= deadline:
-            problem = f"{missing} did not reach {call_name} in {timeout:g} s"
-            raise DeadlineError(f"{problem}; {advice}, or raise connect()'s timeout") from cause
-        raise UnavailableError(f"{missing} died or gave up before {call_name}; {advice}") from cause
+    def exchange(self, call_name: str, messages: Sequence[T], timeout: float) -> list[T]:
+        """Sends each rank its message, and returns each rank's message for this one.
+
+        A rank makes only log2(size) transfers, in which it also passes on the messages of others.
+        """
+        self.meet(call_name, timeout)
+        # Slot k is for a message that goes k ranks up in all. It takes a hop for each bit of k.
+        slots = [messages[(self.rank + k) % self.size] for k in range(self.size)]
+        for bit in range((self.size - 1).bit_length()):
+            moving = [k for k in range(self.size) if k >> bit & 1]
+            up, down = ((self.rank + sign * (1 << bit)) % self.size for sign in (1, -1))
+            began = time.monotonic()
+            outgoing = {up: pickle.dumps([slots[k] for k in moving])}
+            came, failures = self._links.transfer(outgoing, [down], timeout)
+            if failures:
+                raise _absence(failures, call_name, began, timeout)
+            for k, message in zip(moving, pickle.loads(came[down]), strict=True):
+                slots[k] = message
+        return [slots[(self.rank - sender) % self.size] for sender in range(self.size)]
+
+    def _preside(
+        self, call_name: str, value: Any, judge: Callable[[list[Any]], Any], timeout: float
+    ) -> _Verdict:
+        began, others = time.monotonic(), range(1, self.size)
+        came, failures = self._links.transfer({}, others, timeout)
+        links = self._links
+        if failures:
+            verdict = _Verdict(error=_absence(failures, call_name, began, timeout))
+            links = self._spare if isinstance(verdict.error, DeadlineError) else links
+        else:
+            reports = [(call_name, value), *(pickle.loads(came[rank]) for rank in others)]
+            verdict = _judged(reports, judge)
+        answers = dict.fromkeys(
+            (rank for rank in others if rank not in failures), pickle.dumps(verdict)
+        )
+        # A rank that is lost now is missed at the next meeting, or by the shards.
+        links.transfer(answers, [], _TIME_TO_HEAR if failures else timeout)
+        return verdict
+
+    def _attend(self, call_name: str, value: Any, timeout: float) -> _Verdict:
+        began = time.monotonic()
+        came, failures = self._links.transfer({0: pickle.dumps((call_name, value))}, [], timeout)
+        if not failures:  # Rank 0 has arrived, and waits no longer than the timeout for the others.
+            came, failures = self._links.transfer({}, [0], timeout + _TIME_TO_HEAR)
+        if failures:
+            error = _absence(failures, call_name, began, timeout)
+            came, failures = self._spare.transfer({}, [0], _TIME_TO_HEAR)
+            if failures:
+                raise error
+        return cast(_Verdict, pickle.loads(came[0]))
+
+
+def _judged(reports: list[tuple[str, Any]], judge: Callable[[list[Any]], Any]) -> _Verdict:
+    for rank, (call_name, _) in enumerate(reports):
+        if call_name != reports[0][0]:
+            return _Verdict(calls={0: reports[0][0], rank: call_name})
+    try:
+        return _Verdict(judge([value for _, value in reports]))
+    except Exception as error:
+        return _Verdict(error=error)
+
+
+def _absence(
+    failures: dict[int, RuntimeError], call_name: str, began: float, timeout: float
+) -> Error:
+    ranks = sorted(failures)
+    missing = f"rank {ranks[0]}" if len(ranks) == 1 else f"ranks {list_some(ranks)}"
+    advice = "restart the job from its latest checkpoint"
+    error: Error = UnavailableError(f"{missing} died or gave up before {call_name}; {advice}")
+    if time.monotonic() >= began + timeout:
+        problem = f"{missing} did not reach {call_name} in {timeout:g} s"
+        error = DeadlineError(f"{problem}; {advice}, or raise connect()'s timeout")
+    error.__cause__ = failures[ranks[0]]
+    return error

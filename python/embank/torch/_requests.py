@@ -1,8 +1,7 @@
 """What a forward pass asks of the shards, and how it makes the module's output from the answer."""
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
@@ -10,41 +9,64 @@ import torch.nn.functional as F
 
 from embank import _native
 from embank._arrays import Floats, Ids, as_floats, as_ids
-from embank._batches import Bags, IdPlan, bag_offsets
+from embank._batches import bag_offsets
 from embank._errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
-from embank._gradients import SparseGradient
 from embank._specs import TableSpec, about
+from embank._table import Table
 
 Mode: TypeAlias = Literal["sum", "mean", "max"]
+# The offsets or None for a bag in each row, whether it is a mean, weights, and include_last_offset.
+_Bags: TypeAlias = tuple[Ids | None, bool, Floats | None, bool]
 
 
-@dataclass
-class Request:
+class Request(NamedTuple):
     """One module's lookup in a forward pass.
 
-    Its arrays are its own, so the caller may overwrite the inputs before the backward pass.
+    Attributes:
+        input: For `_native.read_features`: the table, the IDs, their bags and the padding's ID.
+        device: Where the answer is to go, or None for the host.
+        finish: Makes the output from the answer there, unless that is the output.
     """
 
-    plan: IdPlan  # Has the IDs or bags to look up.
-    to_sparse: Callable[[Floats, IdPlan], SparseGradient]  # From the gradient of the answer.
-    finish: Callable[[torch.Tensor], torch.Tensor] = lambda rows: rows
+    input: tuple[_native.Table, Ids, _Bags | None, int | None]
+    device: torch.device | None = None
+    finish: Callable[[torch.Tensor], torch.Tensor] | None = None
+
+
+class Purpose(NamedTuple):
+    """What a request is for.
+
+    Attributes:
+        ahead: It is for a prefetch.
+        concatenated: Its output is to be columns of a larger one, which goes to a device whole.
+    """
+
+    ahead: bool = False
+    concatenated: bool = False
 
 
 def is_on_host(ids: torch.Tensor) -> bool:
     return ids.is_cpu
 
 
-def rows_request(spec: TableSpec, input: torch.Tensor, padding: int | None) -> Request:
-    ids = _read_ids(spec, input)
-    if is_on_host(input):
-        return _plain(ids.copy(), padding)
-    request, positions, _ = _distinct(spec, ids, padding, input.device)
-    request.finish = lambda rows: F.embedding(positions, rows.to(input.device))
-    return request
+def rows_request(
+    table: Table, input: torch.Tensor, padding: int | None, purpose: Purpose
+) -> Request:
+    ids = _read_ids(table.spec, input)
+    device = None if is_on_host(input) else input.device
+    if device is None or purpose.concatenated:
+        return Request((table._handle(), ids, None, padding), device)
+    distinct, positions = _distinct(table.spec, ids)
+    on_device = torch.from_numpy(positions).to(device)
+    return Request(
+        (table._handle(), distinct, None, padding),
+        device,
+        lambda rows: F.embedding(on_device, rows),
+    )
 
 
 def bags_request(
-    spec: TableSpec,
+    table: Table,
     input: torch.Tensor,
     offsets: torch.Tensor | None,
     weights: torch.Tensor | None,
@@ -52,114 +74,75 @@ def bags_request(
     include_last_offset: bool,
     padding: int | None,
     needs_rows: bool,
+    purpose: Purpose,
 ) -> Request:
     """`needs_rows` says that the weights get a gradient, which takes each ID's row."""
+    spec = table.spec
     ids = _read_ids(spec, input)
-    bounds = _bounds(spec, ids.size, *bag_offsets(ids, offsets, include_last_offset, spec))
-    factors = None
+    starts, factors = None, None
+    if offsets is not None or ids.ndim != 2:
+        starts, _ = bag_offsets(ids, _as_numpy(offsets), include_last_offset, spec)
     if weights is not None:
         if mode != "sum":
             raise InvalidArgumentError(about(spec.name, 'per_sample_weights need the mode "sum"'))
-        factors = as_floats(weights, ids.shape, spec, "per_sample_weights").reshape(-1)
-    ids = ids.reshape(-1)
+        factors = as_floats(weights, ids.shape, spec, "per_sample_weights")
+    bags = (starts, mode == "mean", factors, bool(include_last_offset))
+    device = None if is_on_host(input) else input.device
+    pooled = Request((table._handle(), ids, bags, padding), device)
 
     # A scaler must get to see a weight that overflowed.
-    finite = factors is None or np.isfinite(factors).all()
-    if is_on_host(input) and mode != "max" and not needs_rows and finite:
-        return _pooled(spec, ids, bounds, factors, mode, padding)
-
-    request, positions, padding_position = _distinct(spec, ids, padding, input.device)
+    may_pool = mode != "max" and not needs_rows and (factors is None or np.isfinite(factors).all())
+    if may_pool and (device is None or purpose.concatenated):
+        return pooled
+    bounds = _native.read_features([(table._handle(), ids, bags, None)])[0].bounds
+    distinct, positions = _distinct(spec, ids.reshape(-1))
+    # A device gets whichever is fewer: the bags' rows, or the distinct IDs'.
+    if may_pool and table._connection.pools_on_shards and len(bounds) <= len(distinct):
+        return pooled
+    found = [] if padding is None else np.flatnonzero(distinct == padding).tolist()
 
     def finish(rows: torch.Tensor) -> torch.Tensor:
         return F.embedding_bag(
-            positions,
-            rows.to(input.device),
+            torch.from_numpy(positions).to(input.device),
+            rows,
             torch.from_numpy(bounds).to(input.device),
             mode=mode,
             per_sample_weights=None if weights is None else weights.reshape(-1).to(rows.dtype),
             include_last_offset=True,
-            padding_idx=padding_position,
+            padding_idx=found[0] if found else None,
         )
 
-    request.finish = finish
-    return request
+    return Request((table._handle(), distinct, None, padding), device, finish)
+
+
+def _as_numpy(input: torch.Tensor | None) -> torch.Tensor | Ids | None:
+    """The quick way for the usual tensor of integers."""
+    if (
+        type(input) is torch.Tensor
+        and input.is_cpu
+        and input.dtype is torch.int64
+        and not input.is_sparse
+    ):
+        return input.numpy(force=input.is_neg())
+    return input
 
 
 def _read_ids(spec: TableSpec, input: torch.Tensor) -> Ids:
     if not isinstance(input, torch.Tensor):
         problem = f"the input must be a tensor of IDs, not a {type(input).__name__}"
         raise InvalidTypeError(about(spec.name, problem))
-    plain = type(input) is torch.Tensor and input.is_cpu and input.dtype is torch.int64
-    return as_ids(input.numpy(force=True) if plain and not input.is_sparse else input, spec)
+    return as_ids(_as_numpy(input), spec)
 
 
-def _check_range(spec: TableSpec, ids: Ids) -> None:
-    """For IDs that will be rearranged, after which the client would name the wrong position."""
+def _distinct(spec: TableSpec, ids: Ids) -> tuple[Ids, Ids]:
+    """Each ID once, and where each stands among those.
+
+    It checks their range, because the client would name the wrong position.
+    """
     unsigned = ids.reshape(-1).view(np.uint64)
     if spec.rows is not None and ids.size > 0 and unsigned.max() >= spec.rows:
         position = np.argmax(unsigned >= spec.rows)
         problem = f"ID {ids.flat[position]} at position {position} is out of range [0, {spec.rows})"
         raise OutOfRangeError(about(spec.name, problem))
-
-
-def _bounds(spec: TableSpec, count: int, offsets: Ids, include_last: bool) -> Ids:
-    """Each bag's first position, and then `count`."""
-    bounds = offsets.copy() if include_last else np.append(offsets, count)
-    backwards = np.flatnonzero(bounds[1:] < bounds[:-1])
-    if len(bounds) == 0 or bounds[0] != 0:
-        problem = "the offsets must start at 0"
-    elif offsets.max(initial=0) > count or bounds[-1] != count:
-        problem = f"the offsets reach {offsets.max()}, but there are {count} IDs"
-    elif len(backwards) > 0:
-        position = backwards[0] + 1
-        problem = f"offset {bounds[position]} at position {position} is below the one before it"
-    else:
-        return bounds
-    raise InvalidArgumentError(about(spec.name, problem))
-
-
-def _plain(ids: Ids, padding: int | None) -> Request:
-    def to_sparse(gradients: Floats, plan: IdPlan) -> SparseGradient:
-        if padding is None:
-            return SparseGradient(ids, gradients, plan=plan)
-        kept = np.flatnonzero(ids != padding)
-        return SparseGradient(ids.reshape(-1)[kept], gradients, kept, plan=plan)
-
-    return Request(IdPlan(ids), to_sparse)
-
-
-def _distinct(
-    spec: TableSpec, ids: Ids, padding: int | None, device: torch.device
-) -> tuple[Request, torch.Tensor, int | None]:
-    """A request for each row once, where each ID stands in it, and where the padding does."""
-    _check_range(spec, ids)
     distinct, positions = _native.distinct(ids)
-    found = [] if padding is None else np.flatnonzero(distinct == padding).tolist()
-    on_device = torch.from_numpy(positions.reshape(ids.shape)).to(device)
-    return _plain(distinct, padding), on_device, found[0] if found else None
-
-
-def _pooled(
-    spec: TableSpec,
-    ids: Ids,
-    bounds: Ids,
-    factors: Floats | None,
-    mode: Literal["sum", "mean"],
-    padding: int | None,
-) -> Request:
-    if padding is None:
-        ids, factors = ids.copy(), None if factors is None else factors.copy()
-    else:
-        _check_range(spec, ids)
-        kept = np.flatnonzero(ids != padding)
-        ids, factors = ids[kept], None if factors is None else factors[kept]
-        bounds = np.searchsorted(kept, bounds)
-
-    def to_sparse(gradients: Floats, plan: IdPlan) -> SparseGradient:
-        sizes = np.diff(bounds)
-        bags = np.repeat(np.arange(len(sizes)), sizes)
-        scales = factors if mode == "sum" else (1 / np.maximum(sizes, 1).astype(np.float32))[bags]
-        return SparseGradient(ids, gradients, bags, scales, plan)
-
-    batch = Bags(ids, bounds, mode, per_sample_weights=factors, include_last_offset=True)
-    return Request(IdPlan(batch), to_sparse)
+    return distinct, positions.reshape(ids.shape)

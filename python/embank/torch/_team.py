@@ -1,19 +1,32 @@
 """What the ranks settle among themselves before they send a synchronous step to the shards."""
 
+import array
 import inspect
+import itertools
 import math
+import operator
 import uuid
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
+from embank import _native
 from embank._client import Client
 from embank._errors import FailedPreconditionError, InvalidArgumentError
-from embank._gradients import SparseGradient
 from embank._group import Group
-from embank._specs import about
+from embank._specs import about, list_some
 from embank._table import Table
 from embank.torch._ranks import Ranks, timeout_of
+
+
+class _Report(NamedTuple):
+    """One rank's, before a step."""
+
+    overflowed: bool
+    problem: str | None
+    used: int  # A bit for each table.
+    rates: bytes  # A double for each.
 
 
 class Team:
@@ -28,15 +41,7 @@ class Team:
         self._tables = tables
         self._timeout = timeout_of(tables)
         own = (uuid.uuid4().hex[:16], [(table.name, table._id) for table in tables])
-        proposals = ranks.gather("embank.torch.Optimizer()", own, math.inf)
-        self._name, first = proposals[0]
-        for rank, (_, theirs) in enumerate(proposals):
-            if theirs != first:
-                raise FailedPreconditionError(
-                    f"rank 0 has the tables {[name for name, _ in first]}, and rank {rank} has "
-                    f"others, {[name for name, _ in theirs]}; all ranks must connect to one "
-                    "cluster and open the same tables in the same order, with exist_ok, not replace"
-                )
+        self._name = ranks.decide("embank.torch.Optimizer()", own, _check_same_tables, math.inf)
         self.groups: dict[Client, Group] = {
             client: client.group(
                 f"torch/{self._name}/{number}", rank=ranks.rank, world_size=ranks.size
@@ -47,39 +52,53 @@ class Team:
     def agree(
         self,
         optimizer: torch.optim.Optimizer,
-        sums: list[SparseGradient | None],
+        sums: list[_native.Gradient | None],
         rates: list[float],
         overflowed: bool,
-    ) -> list[SparseGradient | None]:
+    ) -> list[_native.Gradient | None]:
         """This rank's part for each table, or None where no rank is to send one.
 
         What the shards would refuse of one rank is raised on all, so that none is left waiting.
         """
-        own = {
-            "overflowed": overflowed,
-            "problem": None if overflowed else self._first_not_finite(sums),
-            "used": [int(summed is not None) for summed in sums],
-            "rates": [repr(rate) for rate in rates],
-        }
-        reports = self.ranks.gather(f"step() of optimizer {self._name}", own, self._timeout)
-        if any(report["overflowed"] for report in reports):
-            if not overflowed:
-                _tell_scaler_of_overflow(optimizer)
-            return [None] * len(sums)
+        problem = None if overflowed else self._first_not_finite(sums)
+        used = sum(1 << index for index, summed in enumerate(sums) if summed is not None)
+        own = _Report(overflowed, problem, used, array.array("d", rates).tobytes())
+        agreed = self.ranks.decide(
+            f"step() of optimizer {self._name}", own, self._judge, self._timeout
+        )
+        if agreed is None and not overflowed:
+            _tell_scaler_of_overflow(optimizer)
+        return [
+            summed or _native.Gradient(table.dim) if (agreed or 0) >> index & 1 else None
+            for index, (table, summed) in enumerate(zip(self._tables, sums, strict=True))
+        ]
+
+    def _judge(self, reports: list[_Report]) -> int | None:
+        """The tables that any rank has used, or None if the step is to be skipped."""
+        if any(report.overflowed for report in reports):
+            return None
+        used = 0
         for report in reports:
-            if report["problem"]:
-                raise InvalidArgumentError(report["problem"])
+            if report.problem:
+                raise InvalidArgumentError(report.problem)
+            used |= report.used
+        for rank, report in enumerate(reports):
+            if report.rates != reports[0].rates:
+                self._check_same_rates(used, reports[0].rates, report.rates, rank)
+        return used
 
-        agreed: list[SparseGradient | None] = [None] * len(sums)
-        for index, table in enumerate(self._tables):
-            if any(report["used"][index] for report in reports):
-                _check_same_rate(table, [report["rates"][index] for report in reports])
-                agreed[index] = sums[index] or no_gradient(table)
-        return agreed
+    def _check_same_rates(self, used: int, first: bytes, other: bytes, rank: int) -> None:
+        rates = zip(self._tables, array.array("d", first), array.array("d", other), strict=True)
+        for index, (table, ours, theirs) in enumerate(rates):
+            if used >> index & 1 and repr(ours) != repr(theirs):
+                problem = f"its rate is {ours} on rank 0 but {theirs} on rank {rank}"
+                raise InvalidArgumentError(
+                    about(table.name, f"{problem}; give all ranks one schedule")
+                )
 
-    def _first_not_finite(self, sums: list[SparseGradient | None]) -> str | None:
+    def _first_not_finite(self, sums: list[_native.Gradient | None]) -> str | None:
         for table, summed in zip(self._tables, sums, strict=True):
-            if summed is not None and not np.isfinite(summed.values).all():
+            if summed is not None and not summed.is_finite:
                 row, column = np.argwhere(~np.isfinite(summed.values))[0]
                 place = f"ID {summed.ids[row]}, column {column}, on rank {self.ranks.rank}"
                 value = summed.values[row, column]
@@ -87,15 +106,20 @@ class Team:
         return None
 
 
-def no_gradient(table: Table) -> SparseGradient:
-    return SparseGradient(np.empty(0, np.int64), np.empty((0, table.dim), np.float32))
-
-
-def _check_same_rate(table: Table, rates: list[str]) -> None:
-    for rank, rate in enumerate(rates):
-        if rate != rates[0]:
-            problem = f"its rate is {rates[0]} on rank 0 but {rate} on rank {rank}"
-            raise InvalidArgumentError(about(table.name, f"{problem}; give all ranks one schedule"))
+def _check_same_tables(proposals: list[tuple[str, list[tuple[str, int]]]]) -> str:
+    """Returns rank 0's name for the group."""
+    name, first = proposals[0]
+    for rank, (_, theirs) in enumerate(proposals):
+        if theirs != first:
+            same = len(list(itertools.takewhile(bool, map(operator.eq, first, theirs))))
+            ours, others = (list_some([name for name, _ in one[same:]]) for one in (first, theirs))
+            after = f" after the first {same}" if same else ""
+            raise FailedPreconditionError(
+                f"rank 0 has the tables [{ours}]{after}, and rank {rank} has others, [{others}]; all "
+                "ranks must connect to one cluster and open the same tables in the same order, "
+                "with exist_ok, not replace"
+            )
+    return name
 
 
 def _tell_scaler_of_overflow(optimizer: torch.optim.Optimizer) -> None:

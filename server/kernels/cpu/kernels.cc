@@ -4,6 +4,8 @@
 #include <array>
 #include <variant>
 
+#include <absl/container/inlined_vector.h>
+
 #include "common/rows/prefetch.h"
 
 // Highway compiles the rest of this file once for each instruction set.
@@ -169,6 +171,24 @@ void UpdateLoop(RecordFormat format, Rule rule, Records records, InRows gradient
   }
 }
 
+template <typename W, typename Rule>
+void UpdateBySumsLoop(RecordFormat format, Rule rule, Records records, RowGroups gradients,
+                      std::span<const uint32_t> which, std::span<const uint64_t> keys,
+                      std::byte* sum) {
+  const RowPrefetcher record_prefetcher(format.record_bytes);
+  const RowPrefetcher gradient_prefetcher(format.dim * sizeof(float));
+  for (size_t i = 0; i < records.size(); ++i) {
+    record_prefetcher.Ahead(records, i);
+    gradients.Prefetch(gradient_prefetcher, which, i);
+    const std::byte* gradient = gradients.Unchanged(which[i]);
+    if (gradient == nullptr) {
+      gradients.Sum(which[i], format.dim, gradient_prefetcher, sum);
+      gradient = sum;
+    }
+    UpdateRecord<W>(rule, format.dim, records[i], gradient, keys.empty() ? 0 : keys[i]);
+  }
+}
+
 // Calls `body` with an object of the type that reads and writes `dtype`.
 template <typename Body>
 void WithWeights(DType dtype, Body body) {
@@ -205,6 +225,16 @@ void UpdateRecords(const RecordFormat& format, const UpdateRule& rule, Records r
   });
 }
 
+void UpdateRecordsBySums(const RecordFormat& format, const UpdateRule& rule, Records records,
+                         const RowGroups& gradients, std::span<const uint32_t> which,
+                         std::span<const uint64_t> keys, std::byte* sum) {
+  WithWeights(format.dtype, [&]<typename W>(W) {
+    std::visit(
+        [&](auto one) { UpdateBySumsLoop<W>(format, one, records, gradients, which, keys, sum); },
+        rule);
+  });
+}
+
 }  // namespace embank::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -216,6 +246,7 @@ HWY_EXPORT(GatherRecords);
 HWY_EXPORT(AccumulateRecords);
 HWY_EXPORT(AssignRecords);
 HWY_EXPORT(UpdateRecords);
+HWY_EXPORT(UpdateRecordsBySums);
 
 void Initialize(const RecordFormat& format, const InitRule& rule, StateValues state,
                 Records records, std::span<const uint64_t> keys) {
@@ -238,6 +269,17 @@ void Assign(const RecordFormat& format, Records records, InRows values) {
 void Update(const RecordFormat& format, const UpdateRule& rule, Records records, InRows gradients,
             std::span<const uint64_t> keys) {
   HWY_DYNAMIC_DISPATCH(UpdateRecords)(format, rule, records, gradients, keys);
+}
+
+void UpdateBySums(const RecordFormat& format, const UpdateRule& rule, Records records,
+                  const RowGroups& gradients, std::span<const uint32_t> which,
+                  std::span<const uint64_t> keys) {
+  struct alignas(64) CacheLine {
+    std::array<float, 16> floats;
+  };
+  absl::InlinedVector<CacheLine, 16> sum((format.dim + 15) / 16);
+  HWY_DYNAMIC_DISPATCH(UpdateRecordsBySums)
+  (format, rule, records, gradients, which, keys, reinterpret_cast<std::byte*>(sum.data()));
 }
 
 }  // namespace embank::cpu

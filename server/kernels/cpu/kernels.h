@@ -7,6 +7,7 @@
 #include <cstdint>
 #include <span>
 
+#include "common/rows/row_groups.h"
 #include "server/kernels/device.h"
 
 namespace embank::cpu {
@@ -29,5 +30,11 @@ void Assign(const RecordFormat& format, Records records, InRows values);
 // Takes one optimizer step. Records are distinct. Only bfloat16 needs `keys`.
 void Update(const RecordFormat& format, const UpdateRule& rule, Records records, InRows gradients,
             std::span<const uint64_t> keys);
+
+// The same, where each record's gradient is the sum of its group in `which`. A sum is made just
+// before it is used, while the record is still on its way from memory.
+void UpdateBySums(const RecordFormat& format, const UpdateRule& rule, Records records,
+                  const RowGroups& gradients, std::span<const uint32_t> which,
+                  std::span<const uint64_t> keys);
 
 }  // namespace embank::cpu

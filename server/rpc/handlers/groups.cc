@@ -25,35 +25,75 @@ absl::StatusOr<GroupRank> ReadRank(const v1::GroupRequest& request) {
                    request.token()};
 }
 
-absl::StatusOr<GroupPart::Item> ReadItem(const v1::Part& proto, RequestPart& part,
-                                         wire::ValueType value_type,
-                                         const std::vector<uint32_t>& partitions,
-                                         RequestMemory& memory) {
-  EMBANK_RETURN_IF_ERROR(CheckSettings(proto, Merge::kSum));
-  if (part.has_bags) return absl::InvalidArgumentError("a group's parts have no bags");
+absl::Status CheckCovers(const PartitionSet& partitions, const RequestPart& part) {
   EMBANK_RETURN_IF_ERROR(CheckIds(part.ids, part.table->spec().rows));
   const Partitioner partitioner = part.table->partitioner();
-  std::vector<uint8_t> covered(partitioner.partitions());
-  for (const uint32_t partition : partitions) covered[partition] = 1;
   for (const int64_t id : part.ids) {
-    if (covered[partitioner.Partition(id)] == 0)
+    if (!partitions.Has(partitioner.Partition(id)))
       return absl::InvalidArgumentError(
           absl::StrCat("ID ", id, " is in none of the request's partitions"));
   }
-  std::vector<const std::byte*> rows = memory.ReadRows(part, value_type);
-  EMBANK_RETURN_IF_ERROR(CheckFinite(rows, part.dim(), "gradient", part.ids));
-  return GroupPart::Item{.table = part.table,
-                         .step = proto.step(),
-                         .lr = LearningRateOf(proto, *part.table),
-                         .ids = std::move(part.ids),
-                         .gradients = std::move(rows)};
+  return absl::OkStatus();
 }
 
-Reply Steps(const Shard& shard, const std::vector<RequestPart>& parts) {
-  EMBANK_RETURN_IF_ERROR(shard.CheckDevice());
-  v1::WriteReply reply;
-  for (const RequestPart& part : parts) reply.add_steps(part.table->step());
-  return wire::Encode(reply);
+absl::StatusOr<PartitionSet> ReadPartitionSet(const StoredTable& table,
+                                              const v1::GroupRequest& request) {
+  EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(table, request.partitions()));
+  return PartitionSet(table.partitioner().partitions(), partitions);
+}
+
+absl::Status ReadItems(const v1::GroupRequest& request, std::vector<RequestPart>& parts,
+                       wire::ValueType value_type, RequestMemory& memory, GroupPart& part) {
+  part.items.reserve(parts.size());
+  for (int i = 0; i < request.parts_size(); ++i) {
+    const v1::Part& proto = request.parts(i);
+    part.items.push_back({parts[i].table,
+                          request.rounds(i),
+                          proto.step(),
+                          LearningRateOf(proto, *parts[i].table),
+                          {.rows = memory.ReadRows(parts[i], value_type)}});
+  }
+  return ForEachPart(parts, [&](int i) -> absl::Status {
+    EMBANK_RETURN_IF_ERROR(CheckSettings(request.parts(i), Merge::kSum));
+    EMBANK_RETURN_IF_ERROR(CheckCovers(part.partitions, parts[i]));
+    Gradients& gradients = part.items[i].gradients;
+    EMBANK_ASSIGN_OR_RETURN(gradients, TakeGradients(parts[i], std::move(gradients.rows)));
+    return absl::OkStatus();
+  });
+}
+
+// What a part holds while it waits: its request, and what has been read from that.
+int64_t BytesOf(const GroupPart& part, size_t request_bytes) {
+  size_t bytes = request_bytes;
+  for (const GroupPart::Item& item : part.items) {
+    const auto& [ids, rows, bags, weights, largest] = item.gradients;
+    bytes += sizeof(item) + sizeof(Contribution) + sizeof(Round) + std::span(ids).size_bytes() +
+             std::span(rows).size_bytes() + std::span(bags).size_bytes() +
+             std::span(weights).size_bytes();
+  }
+  return static_cast<int64_t>(bytes);
+}
+
+// It holds none of the request's memory, which goes when a repeat replaces the part.
+GroupCall MakeGroupCall(const Services& services, const GroupPart& part, LateReply reply) {
+  std::vector<std::shared_ptr<const StoredTable>> tables;
+  tables.reserve(part.items.size());
+  for (const GroupPart::Item& item : part.items) tables.push_back(item.table);
+  auto answer = [&shard = services.shard, memory = services.reply_memory,
+                 send = std::move(reply.send),
+                 tables = std::move(tables)](const absl::Status& status) {
+    if (!status.ok()) return send(status);
+    Reply steps = absl::UnavailableError("");  // Which asks for a repeat, if memory runs out.
+    CatchExhaustion("", [&] {
+      v1::WriteReply proto;
+      for (const auto& table : tables) proto.add_steps(table->step());
+      const absl::Status device = shard.CheckDevice();
+      steps = device.ok() ? Reply(wire::MessageWriter(memory).Finish(proto)) : device;
+      return absl::OkStatus();
+    }).IgnoreError();
+    send(steps);
+  };
+  return {reply.key, std::move(reply.has_ended), std::move(answer)};
 }
 
 }  // namespace
@@ -64,8 +104,7 @@ absl::Status HandleUpdateTogether(const Services& services, const wire::Message&
   EMBANK_ASSIGN_OR_RETURN(std::shared_ptr<RequestMemory> memory, DecodeWrite(message, request));
   EMBANK_ASSIGN_OR_RETURN(const wire::ValueType value_type,
                           wire::ValueTypeFromProto(request.values_dtype()));
-  EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit,
-                          services.shard.Enter(request.generation(), Shard::Purpose::kWrite));
+  EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit, services.shard.Enter(request.generation()));
   EMBANK_ASSIGN_OR_RETURN(std::vector<RequestPart> parts,
                           ReadParts(visit, request.parts(), memory->arrays));
   EMBANK_RETURN_IF_ERROR(CheckTablesDiffer(parts));
@@ -78,34 +117,21 @@ absl::Status HandleUpdateTogether(const Services& services, const wire::Message&
 
   GroupPart part;
   EMBANK_ASSIGN_OR_RETURN(part.from, ReadRank(request));
-  EMBANK_ASSIGN_OR_RETURN(part.partitions, ReadPartitions(*parts[0].table, request.partitions()));
-  for (int i = 0; i < request.parts_size(); ++i) {
-    absl::StatusOr<GroupPart::Item> item =
-        ReadItem(request.parts(i), parts[i], value_type, part.partitions, *memory);
-    EMBANK_RETURN_IF_ERROR(AboutTable(parts[i].table->spec().name, item.status()));
-    part.items.emplace_back(*std::move(item)).round = request.rounds(i);
-  }
+  EMBANK_ASSIGN_OR_RETURN(part.partitions, ReadPartitionSet(*parts[0].table, request));
+  EMBANK_RETURN_IF_ERROR(ReadItems(request, parts, value_type, *memory, part));
   part.deadline = After(absl::Milliseconds(request.wait_ms()));
-  part.has_ended = std::move(reply.has_ended);
-  part.answer = [&shard = services.shard, send = std::move(reply.send), parts = std::move(parts),
-                 memory = std::move(memory)](const absl::Status& status) {
-    // If there is no memory for the reply, UNAVAILABLE asks for a repeat.
-    Reply answer = status.ok() ? absl::UnavailableError("") : status;
-    CatchExhaustion("", [&] {
-      if (status.ok()) answer = Steps(shard, parts);
-      return absl::OkStatus();
-    }).IgnoreError();
-    send(answer);
-  };
-  services.shard.rounds().Add(std::move(part), std::move(visit.pass));
+  part.begun = request.begun();
+  part.bytes = BytesOf(part, message.size() + (memory->widened.empty() ? 0 : ValueBytes(parts)));
+  part.memory = std::move(memory);
+  GroupCall call = MakeGroupCall(services, part, std::move(reply));
+  services.shard.rounds().Add(std::move(part), std::move(call), std::move(visit.pass));
   return absl::OkStatus();
 }
 
 Reply HandleJoinGroup(const Services& services, const wire::Message& message) {
   v1::GroupRequest request;
   EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
-  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
-                          services.shard.Enter(request.generation(), Shard::Purpose::kRead));
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit, services.shard.Enter(request.generation()));
   EMBANK_ASSIGN_OR_RETURN(const GroupRank rank, ReadRank(request));
   EMBANK_RETURN_IF_ERROR(CheckLimit("parts", request.parts_size(), kMaxRequestParts));
   services.shard.rounds().Join(rank);
@@ -113,11 +139,8 @@ Reply HandleJoinGroup(const Services& services, const wire::Message& message) {
   v1::JoinGroupReply reply;
   for (const v1::Part& part : request.parts()) {
     EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.holdings, part.table_id()));
-    EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
-    uint64_t round = 0;
-    for (const uint32_t partition : partitions)
-      round = std::max(round, table->stripes().LastSequence(writer, partition));
-    reply.add_rounds(round);
+    EMBANK_ASSIGN_OR_RETURN(const PartitionSet partitions, ReadPartitionSet(*table, request));
+    reply.add_rounds(table->marks().LastSequence(writer, partitions));
     reply.add_steps(table->step());
   }
   return wire::MessageWriter(services.reply_memory).Finish(reply);

@@ -37,6 +37,7 @@ using Reply = absl::StatusOr<wire::Message>;
 struct LateReply {
   std::function<bool()> has_ended;         // Whether the call has. Ask only until it is answered.
   std::function<void(const Reply&)> send;  // Once, from any thread.
+  const void* key = nullptr;               // Tells the call from all others, until it is answered.
 };
 
 Reply HandleDescribe(const Services& services, const wire::Message& message);

@@ -52,8 +52,7 @@ Reply HandleLookup(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
   EMBANK_ASSIGN_OR_RETURN(const wire::ValueType value_type,
                           wire::ValueTypeFromProto(request.values_dtype()));
-  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
-                          services.shard.Enter(request.generation(), Shard::Purpose::kRead));
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit, services.shard.Enter(request.generation()));
   EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
                           ReadParts(visit, request.parts(), arrays));
   EMBANK_ASSIGN_OR_RETURN(const std::vector<Places> places,

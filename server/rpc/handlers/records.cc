@@ -42,10 +42,10 @@ absl::StatusOr<Write> PrepareRecordWrite(Shard& shard, const wire::Message& mess
   v1::WriteRequest header;
   EMBANK_ASSIGN_OR_RETURN(std::shared_ptr<RequestMemory> memory, DecodeWrite(message, header));
   wire::Arrays& arrays = memory->arrays;
-  EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit,
-                          shard.Enter(header.generation(), Shard::Purpose::kWrite));
+  EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit, shard.Enter(header.generation()));
   EMBANK_ASSIGN_OR_RETURN(RecordRequest request, ReadRequest(visit, header, arrays));
-  EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({header.writer(), header.sequence()}));
+  const WriteId id = WriteIdOf(header);
+  EMBANK_RETURN_IF_ERROR(CheckWriteId(id, *request.part.table));
   const std::vector<int64_t>& ids = request.part.ids;
   EMBANK_RETURN_IF_ERROR(
       CheckArraySize("values", arrays.values, ids.size() * request.record_bytes));
@@ -68,8 +68,7 @@ absl::StatusOr<Write> PrepareRecordWrite(Shard& shard, const wire::Message& mess
 Reply HandleReadRecords(const Services& services, const wire::Message& message) {
   v1::LookupRequest header;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, header));
-  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
-                          services.shard.Enter(header.generation(), Shard::Purpose::kRead));
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit, services.shard.Enter(header.generation()));
   EMBANK_ASSIGN_OR_RETURN(const RecordRequest request, ReadRequest(visit, header, arrays));
   const StoredTable& table = *request.part.table;
   if (table.spec().grow)

@@ -40,9 +40,17 @@ absl::StatusOr<std::shared_ptr<StoredTable>> FindTable(const Holdings& holdings,
   return absl::NotFoundError("no such table; it was dropped or replaced, so open it again");
 }
 
-absl::StatusOr<WriteId> CheckWriteId(WriteId id) {
-  if (id.writer != 0 && id.sequence != 0) return id;
+absl::Status CheckWriteId(WriteId id, const StoredTable& table) {
+  if (id.writer != 0 && id.sequence != 0) return table.marks().CheckRemembers(id);
   return absl::InvalidArgumentError("a write needs a writer and a sequence, neither of them 0");
+}
+
+absl::StatusOr<Gradients> TakeGradients(RequestPart& part, std::vector<const std::byte*> rows) {
+  EMBANK_ASSIGN_OR_RETURN(const float largest,
+                          LargestFinite(rows, part.dim(), "gradient",
+                                        part.has_bags ? std::span<const int64_t>() : part.ids));
+  return Gradients{std::move(part.ids), std::move(rows), std::move(part.bags),
+                   std::move(part.weights), largest};
 }
 
 absl::Status CheckSettings(const v1::Part& part, Merge merge) {
@@ -105,6 +113,7 @@ absl::StatusOr<std::vector<RequestPart>> ReadParts(
     if (proto.weighted() && !part.has_bags) {
       return absl::InvalidArgumentError("a part has weights but no bags");
     }
+    part.id_count = proto.id_count();
     part.value_rows = part.has_bags ? proto.bag_count() : proto.id_count();
     ids += proto.id_count();
     bags += proto.bag_count();
@@ -128,9 +137,15 @@ absl::StatusOr<std::vector<RequestPart>> ReadParts(
 
 absl::Status ForEachPart(const std::vector<RequestPart>& parts,
                          absl::FunctionRef<absl::Status(int)> work) {
-  return ParallelTry(parts.size(), ValueBytes(parts), [&](size_t i) {
+  return ParallelTry(parts.size(), NamedBytes(parts), [&](size_t i) {
     return AboutTable(parts[i].table->spec().name, work(static_cast<int>(i)));
   });
+}
+
+size_t NamedBytes(const std::vector<RequestPart>& parts) {
+  size_t bytes = 0;
+  for (const RequestPart& part : parts) bytes += part.id_count * part.row_bytes();
+  return bytes;
 }
 
 size_t ValueBytes(const std::vector<RequestPart>& parts) {

@@ -11,6 +11,7 @@
 #include "common/wire/message.h"
 #include "embank/v1/shard.pb.h"
 #include "server/cluster/shard.h"
+#include "server/writes/gradients.h"
 
 namespace embank {
 
@@ -20,6 +21,7 @@ struct RequestPart {
   std::vector<uint32_t> bags;  // The bag of each ID; empty unless the part has bags.
   std::vector<float> weights;  // Empty unless it is weighted.
   bool has_bags = false;
+  size_t id_count = 0;
   size_t value_rows = 0;  // How many rows of values it gets or brings.
 
   size_t dim() const { return table->spec().dim; }
@@ -35,7 +37,16 @@ absl::StatusOr<std::vector<RequestPart>> ReadParts(
 
 absl::StatusOr<std::shared_ptr<StoredTable>> FindTable(const Holdings& holdings, uint64_t table_id);
 
-absl::StatusOr<WriteId> CheckWriteId(WriteId id);
+// Fails unless `table` can tell whether it has had the write.
+absl::Status CheckWriteId(WriteId id, const StoredTable& table);
+
+template <typename Request>
+WriteId WriteIdOf(const Request& request) {
+  return {request.writer(), request.sequence(), request.begun()};
+}
+
+// Checks that `rows` are finite, and takes the part's IDs, bags and weights.
+absl::StatusOr<Gradients> TakeGradients(RequestPart& part, std::vector<const std::byte*> rows);
 // The step of a part of an update, or with Merge::kKeepLast of an assignment, and its rate.
 absl::Status CheckSettings(const v1::Part& part, Merge merge);
 // The part's rate, or else the table's.
@@ -52,6 +63,8 @@ absl::Status CheckLimit(const char* what, int64_t amount, int64_t limit);
 absl::Status ForEachPart(const std::vector<RequestPart>& parts,
                          absl::FunctionRef<absl::Status(int)> work);
 
+// The float32 rows of all the parts' IDs, and of all their values.
+size_t NamedBytes(const std::vector<RequestPart>& parts);
 size_t ValueBytes(const std::vector<RequestPart>& parts);
 
 absl::Status CheckArraySize(const char* name, const wire::ArrayReader& array, size_t bytes);

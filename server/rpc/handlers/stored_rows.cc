@@ -19,15 +19,15 @@ namespace {
 absl::StatusOr<Write> PrepareDeletion(Shard& shard, const wire::Message& message) {
   v1::WriteRequest request;
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
-  EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit,
-                          shard.Enter(request.generation(), Shard::Purpose::kWrite));
+  EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit, shard.Enter(request.generation()));
   EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
                           ReadParts(visit, request.parts(), arrays));
   EMBANK_RETURN_IF_ERROR(CheckArraySize("values", arrays.values, 0));
-  EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({request.writer(), request.sequence()}));
   if (parts.size() != 1 || parts[0].has_bags)
     return absl::InvalidArgumentError("a deletion has one part, without bags");
   StoredTable& table = *parts[0].table;
+  const WriteId id = WriteIdOf(request);
+  EMBANK_RETURN_IF_ERROR(CheckWriteId(id, table));
   EMBANK_RETURN_IF_ERROR(CheckGrows(table.spec()));
   absl::StatusOr<Selection> selection = table.Select(parts[0].ids);
   EMBANK_RETURN_IF_ERROR(AboutTable(table.spec().name, selection.status()));
@@ -40,10 +40,11 @@ absl::StatusOr<Write> PrepareEviction(Shard& shard, const wire::Message& message
   v1::EvictRequest request;
   EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
   EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit,
-                          shard.Enter(request.generation(), Shard::Purpose::kWrite));
+                          shard.Enter(request.generation(), Shard::Stay::kLong));
   EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.holdings, request.table_id()));
   EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
-  EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({request.writer(), request.sequence()}));
+  const WriteId id = WriteIdOf(request);
+  EMBANK_RETURN_IF_ERROR(CheckWriteId(id, *table));
   EMBANK_RETURN_IF_ERROR(CheckGrows(table->spec()));
   EMBANK_RETURN_IF_ERROR(ValidateIdleSteps(request.idle_steps()));
   Write write{std::move(visit.pass)};
@@ -78,8 +79,7 @@ Reply HandleScan(const Services& services, const wire::Message& message) {
   v1::ScanRequest request;
   EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
   if (request.records()) EMBANK_RETURN_IF_ERROR(services.role.CheckHasRecords());
-  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
-                          services.shard.Enter(request.generation(), Shard::Purpose::kRead));
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit, services.shard.Enter(request.generation()));
   EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.holdings, request.table_id()));
   EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
 

@@ -1,4 +1,7 @@
 // The calls that update and assign rows.
+#include <algorithm>
+#include <array>
+#include <iterator>
 #include <memory>
 #include <utility>
 #include <vector>
@@ -16,31 +19,28 @@
 namespace embank {
 namespace {
 
-// Checks a part, and leaves `batch` with a row for each distinct ID, in place of one for each ID or
-// bag.
-absl::Status CheckAndMerge(const v1::Part& proto, const RequestPart& part, Merge merge,
-                           RowBatch& batch) {
-  EMBANK_RETURN_IF_ERROR(CheckSettings(proto, merge));
-  EMBANK_RETURN_IF_ERROR(CheckFinite(batch.rows, part.dim(),
-                                     merge == Merge::kSum ? "gradient" : "value",
-                                     part.has_bags ? std::span<const int64_t>() : part.ids));
+// A repeated ID takes its last row.
+absl::StatusOr<std::unique_ptr<RowWrite>> MakeAssignment(
+    const v1::Part& proto, const RequestPart& part, WriteId id,
+    const std::vector<const std::byte*>& rows) {
+  EMBANK_RETURN_IF_ERROR(LargestFinite(rows, part.dim(), "value", part.ids).status());
   const Deduped deduped = Dedup(part.ids);
   absl::StatusOr<Selection> selection = part.table->Select(deduped.ids);
   if (!selection.ok()) return part.table->Select(part.ids).status();  // With the true position.
-  batch.selection = *std::move(selection);
-  if (part.has_bags) {
-    std::vector<const std::byte*> bag_rows(part.ids.size());
-    for (size_t i = 0; i < bag_rows.size(); ++i) bag_rows[i] = batch.rows[part.bags[i]];
-    batch.rows = std::move(bag_rows);
-  }
-  return MergeInPlace(deduped, part.weights, part.dim(), merge, batch.rows, batch.owned);
+  RowBatch batch{part.table, id, *std::move(selection),
+                 std::vector<const std::byte*>(deduped.ids.size())};
+  for (size_t i = 0; i < rows.size(); ++i) batch.rows[deduped.inverse[i]] = rows[i];
+  return std::make_unique<RowAssignment>(std::move(batch), proto.step());
 }
 
-std::unique_ptr<RowWrite> MakeRowWrite(const v1::Part& proto, Merge merge, RowBatch batch) {
-  if (merge == Merge::kKeepLast)
-    return std::make_unique<RowAssignment>(std::move(batch), proto.step());
-  const double lr = LearningRateOf(proto, *batch.table);
-  return std::make_unique<RowUpdate>(std::move(batch), proto.step(), lr);
+absl::StatusOr<std::unique_ptr<RowWrite>> MakeUpdate(const v1::Part& proto, RequestPart& part,
+                                                     WriteId id,
+                                                     std::vector<const std::byte*> rows) {
+  EMBANK_ASSIGN_OR_RETURN(const Gradients gradients, TakeGradients(part, std::move(rows)));
+  EMBANK_ASSIGN_OR_RETURN(RowBatch batch,
+                          SumGradients(part.table, id, std::array{GradientSource{&gradients}}));
+  return std::make_unique<RowUpdate>(std::move(batch), proto.step(),
+                                     LearningRateOf(proto, *part.table));
 }
 
 // Every part is checked before any takes memory, and all have their memory before any is applied.
@@ -50,36 +50,41 @@ absl::StatusOr<Write> PrepareRowWrite(Shard& shard, const wire::Message& message
   wire::Arrays& arrays = memory->arrays;
   EMBANK_ASSIGN_OR_RETURN(const wire::ValueType value_type,
                           wire::ValueTypeFromProto(request.values_dtype()));
-  EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit,
-                          shard.Enter(request.generation(), Shard::Purpose::kWrite));
-  EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
+  EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit, shard.Enter(request.generation()));
+  EMBANK_ASSIGN_OR_RETURN(std::vector<RequestPart> parts,
                           ReadParts(visit, request.parts(), arrays));
   EMBANK_RETURN_IF_ERROR(
       CheckArraySize("values", arrays.values, wire::WireBytes(ValueBytes(parts), value_type)));
-  EMBANK_ASSIGN_OR_RETURN(const WriteId id, CheckWriteId({request.writer(), request.sequence()}));
   EMBANK_RETURN_IF_ERROR(CheckTablesDiffer(parts));
   if (!parts.empty())
     EMBANK_RETURN_IF_ERROR(ReadPartitions(*parts[0].table, request.partitions()).status());
 
-  std::vector<RowBatch> batches;
-  batches.reserve(parts.size());
-  for (const RequestPart& part : parts)
-    batches.push_back({part.table, id, {}, memory->ReadRows(part, value_type)});
-  EMBANK_RETURN_IF_ERROR(ForEachPart(
-      parts, [&](int i) { return CheckAndMerge(request.parts(i), parts[i], merge, batches[i]); }));
-
-  std::vector<std::unique_ptr<Change>> changes(parts.size());
-  absl::Status reserved = ForEachPart(parts, [&](int i) {
-    std::unique_ptr<RowWrite> change = MakeRowWrite(request.parts(i), merge, std::move(batches[i]));
-    EMBANK_RETURN_IF_ERROR(change->Reserve());
-    changes[i] = std::move(change);
+  std::vector<std::vector<const std::byte*>> rows;
+  rows.reserve(parts.size());
+  for (const RequestPart& part : parts) rows.push_back(memory->ReadRows(part, value_type));
+  const WriteId id = WriteIdOf(request);
+  std::vector<std::unique_ptr<RowWrite>> changes(parts.size());
+  EMBANK_RETURN_IF_ERROR(ForEachPart(parts, [&](int i) -> absl::Status {
+    const v1::Part& proto = request.parts(i);
+    EMBANK_RETURN_IF_ERROR(CheckWriteId(id, *parts[i].table));
+    EMBANK_RETURN_IF_ERROR(CheckSettings(proto, merge));
+    EMBANK_ASSIGN_OR_RETURN(changes[i], merge == Merge::kSum
+                                            ? MakeUpdate(proto, parts[i], id, std::move(rows[i]))
+                                            : MakeAssignment(proto, parts[i], id, rows[i]));
     return absl::OkStatus();
-  });
+  }));
+
+  absl::Status reserved;
+  if (std::ranges::any_of(parts, [](const RequestPart& part) { return part.table->spec().grow; }))
+    reserved = ForEachPart(parts, [&](int i) { return changes[i]->Reserve(); });
   if (!reserved.ok()) {
     EMBANK_RETURN_IF_ERROR(shard.CheckDevice());  // A broken GPU also refuses memory.
     return reserved;
   }
-  return Write{std::move(visit.pass), std::move(memory), std::move(changes), ValueBytes(parts)};
+  return Write{std::move(visit.pass),
+               std::move(memory),
+               {std::make_move_iterator(changes.begin()), std::make_move_iterator(changes.end())},
+               NamedBytes(parts)};
 }
 
 wire::Message ReplyWithSteps(wire::MessageWriter writer, std::span<const Effect> effects) {

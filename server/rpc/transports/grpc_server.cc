@@ -28,11 +28,14 @@
 namespace embank {
 namespace {
 
-constexpr TransportTraits kGrpc{
-    .label = "grpc", .name = "gRPC", .needs_admission = true, .carries_every_method = true};
+constexpr TransportTraits kGrpc{.label = "grpc",
+                                .name = "gRPC",
+                                .needs_admission = true,
+                                .carries_every_method = true,
+                                .shares_threads = true};
 constexpr std::chrono::milliseconds kWatchInterval{200};
 
-std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const TlsIdentity& identity) {
+std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const wire::TlsIdentity& identity) {
   if (identity.certificate.empty()) return grpc::InsecureServerCredentials();
   grpc::SslServerCredentialsOptions tls;
   tls.pem_key_cert_pairs.push_back({identity.key, identity.certificate});
@@ -203,7 +206,7 @@ class GrpcServer::GrpcCall final : public IncomingCall {
 GrpcServer::GrpcServer(Dispatcher& dispatcher)
     : dispatcher_(dispatcher), service_(std::make_unique<grpc::AsyncGenericService>()) {}
 
-absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Create(const TlsIdentity& tls,
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Create(const wire::TlsIdentity& tls,
                                                                Dispatcher& dispatcher) {
   // Never undone. After a client has stopped reading, shutting gRPC down waits 10 s for a poller,
   // and a stopping shard needs that time to save its rows.

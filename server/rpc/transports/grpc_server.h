@@ -9,6 +9,7 @@
 
 #include <absl/status/statusor.h>
 
+#include "common/net/tls.h"
 #include "common/threads/mutex.h"
 #include "server/rpc/dispatcher.h"
 
@@ -23,16 +24,10 @@ class ExternalConnectionAcceptor;
 
 namespace embank {
 
-// Both are PEM, or empty for no TLS.
-struct TlsIdentity {
-  std::string certificate;
-  std::string key;
-};
-
 // It has no port of its own, and is handed its connections.
 class GrpcServer {
  public:
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Create(const TlsIdentity& tls,
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Create(const wire::TlsIdentity& tls,
                                                             Dispatcher& dispatcher);
   // Gives the calls under way a moment to finish, cancels the rest, and waits until all have ended.
   ~GrpcServer();

@@ -1,5 +1,7 @@
 #include "server/rpc/transports/shm_server.h"
 
+#include <poll.h>
+#include <sys/mman.h>
 #include <sys/socket.h>
 
 #include <algorithm>
@@ -11,9 +13,13 @@
 #include <spdlog/spdlog.h>
 
 #include "common/base/exhaustion.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
 #include "common/net/shm_handshake.h"
 #include "common/net/shm_protocol.h"
+#include "common/threads/janitor.h"
 #include "server/net/descriptors.h"
+#include "server/rpc/transports/blocking_call.h"
 
 namespace embank {
 namespace {
@@ -36,112 +42,85 @@ wire::Arena SpaceBehind(const wire::Message& request, const Pages& buffer) {
       std::span(buffer.get(), shm::kBufferBytes).subspan(wire::Arena::RoundUp(used)));
 }
 
-// A call on a channel, whose thread waits for the answer.
-class ShmCall final : public IncomingCall {
+class ShmCall final : public BlockingCall {
  public:
-  ShmCall(Dispatcher& dispatcher, const shm::Packet& packet, const Pages& buffer,
-          std::span<std::byte> outputs)
-      : IncomingCall(dispatcher, kSharedMemory),
-        packet_(packet),
-        buffer_(buffer),
-        outputs_(outputs) {}
+  ShmCall(Dispatcher& dispatcher, const Descriptor& socket, const Pages& buffer)
+      : BlockingCall(dispatcher, kSharedMemory, socket.get()), buffer_(buffer) {}
 
-  const shm::Packet& WaitForAnswer() {
-    MutexLock lock(mutex_);
-    while (!is_answered_) answered_.Wait(mutex_);
+  // Returns the answer.
+  const shm::Packet& Run(const shm::Packet& packet, Rights rights, std::span<std::byte> outputs) {
+    Begin({packet.Text(), rights});
+    if (WaitToRead()) Dispatch(Open(packet, outputs));
+    const absl::Status& status = WaitForAnswer().status();
+    answer_.code = status.raw_code();
+    answer_.SetText(Shorten(status.message(), answer_.text.size()));
     return answer_;
   }
 
  private:
-  void ReadRequest() override {
-    Request request{.message = {}, .outputs = outputs_};
-    const absl::Status status = CatchExhaustion("it", [&] {
-      std::optional<wire::Message> message = packet_.Open(buffer_);
+  absl::StatusOr<Request> Open(const shm::Packet& packet, std::span<std::byte> outputs) const {
+    Request request{.message = {}, .outputs = outputs};
+    EMBANK_RETURN_IF_ERROR(CatchExhaustion("it", [&] {
+      std::optional<wire::Message> message = packet.Open(buffer_);
       if (!message)
         return absl::InvalidArgumentError("the request is not within the shared buffer");
       request.reply_memory = std::make_shared<wire::Arena>(SpaceBehind(*message, buffer_));
       request.message = *std::move(message);
       return absl::OkStatus();
-    });
-    status.ok() ? Dispatch(std::move(request)) : Dispatch(status);
+    }));
+    return request;
   }
 
   absl::Status SendReply(const wire::Message& reply) override {
-    if (!answer_.PointTo(reply, buffer_))
-      return absl::UnavailableError("the reply does not fit in the shared buffer; use gRPC");
-    Finish(absl::OkStatus());
-    return absl::OkStatus();
+    if (answer_.PointTo(reply, buffer_)) return BlockingCall::SendReply({});
+    return absl::UnavailableError("the reply does not fit in the shared buffer; use gRPC or TCP");
   }
 
-  void SendError(const absl::Status& error) override { Finish(error); }
-
-  void Finish(const absl::Status& status) {
-    answer_.code = status.raw_code();
-    answer_.SetText(status.message());
-    MutexLock lock(mutex_);
-    is_answered_ = true;
-    answered_.NotifyOne();
-  }
-
-  const shm::Packet& packet_;
   const Pages& buffer_;
-  const std::span<std::byte> outputs_;
-  shm::Packet answer_;  // Written before is_answered_ is set, and read after.
-
-  Mutex mutex_;
-  bool is_answered_ ABSL_GUARDED_BY(mutex_) = false;
-  CondVar answered_;
+  shm::Packet answer_;
 };
+
+// Waits for the next packet, but only for as long as idle memory is kept.
+bool ComesSoon(const Descriptor& socket) {
+  pollfd wanted{socket.get(), POLLIN, 0};
+  return poll(&wanted, 1, static_cast<int>(absl::ToInt64Milliseconds(kIdleMemoryLifetime))) != 0;
+}
+
+// The pages stay the client's, which frees them. They only leave this process, until they are next
+// touched.
+void LetGoOf(const Pages& shared) {
+  if (shared) madvise(shared.get(), shared.get_deleter().bytes, MADV_DONTNEED);
+}
 
 }  // namespace
 
 ShmServer::ShmServer(std::string socket_name, Dispatcher& dispatcher)
     : socket_name_(std::move(socket_name)),
       dispatcher_(dispatcher),
-      listener_(shm::Listen(socket_name_)) {
+      listener_(shm::Listen(socket_name_)),
+      threads_(kMostChannels, [this](const Descriptor& socket) { Serve(socket); }) {
   if (listener_) {
     acceptor_ = std::thread([this] { AcceptUntilStopped(); });
   } else {
-    spdlog::warn("cannot listen on a Unix socket, so clients on this host will use gRPC");
+    spdlog::warn("cannot listen on a Unix socket, so clients on this host will use TCP");
   }
 }
 
 ShmServer::~ShmServer() {
   if (!listener_) return;
-  MutexLock lock(mutex_);
   stopping_ = true;
-  changed_.NotifyAll();
   shutdown(listener_.get(), SHUT_RDWR);
-  for (int socket : sockets_) shutdown(socket, SHUT_RD);
-  while (!sockets_.empty()) changed_.Wait(mutex_);
-  lock.Unlock();
   acceptor_.join();
 }
 
 void ShmServer::AcceptUntilStopped() {
-  while (true) {
+  while (!stopping_) {
     Descriptor socket(accept4(listener_.get(), nullptr, nullptr, SOCK_CLOEXEC));
-    MutexLock lock(mutex_);
-    if (stopping_) return;
     if (!socket) {  // Out of descriptors, most likely; do not spin.
-      changed_.WaitUntil(mutex_, After(absl::Milliseconds(50)));
-      continue;
+      if (!stopping_) std::this_thread::sleep_for(std::chrono::milliseconds(50));
+    } else if (!AreDescriptorsScarce(socket.get(), kSpareOfCallers)) {
+      threads_.Start(std::move(socket));
     }
-    if (sockets_.size() == kMostChannels || AreDescriptorsScarce(socket.get(), kSpareOfCallers))
-      continue;
-    const int fd = socket.get();
-    const absl::Status started = CatchExhaustion("it", [&] {
-      mutex_.AssumeHeld();
-      sockets_.insert(fd);
-      std::thread([this, socket = std::move(socket)] {
-        Serve(socket);
-        MutexLock ending(mutex_);
-        sockets_.erase(socket.get());
-        changed_.NotifyAll();
-      }).detach();
-      return absl::OkStatus();
-    });
-    if (!started.ok()) sockets_.erase(fd);
   }
 }
 
@@ -155,12 +134,16 @@ void ShmServer::Serve(const Descriptor& socket) {
   Pages outputs;
   Descriptor file;
   while (const std::optional<shm::Packet> packet = shm::Receive(socket, &file)) {
-    if (file) outputs = shm::MapFile(std::exchange(file, Descriptor()), shm::kOutputBytes);
-    ShmCall call(dispatcher_, *packet, buffer, {outputs.get(), outputs ? shm::kOutputBytes : 0});
-    call.Begin({packet->Text(), rights});
-    const bool sent = shm::Send(socket, call.WaitForAnswer());
+    if (file) outputs = shm::MapOutputFile(std::exchange(file, Descriptor()));
+    ShmCall call(dispatcher_, socket, buffer);
+    const bool sent = shm::Send(
+        socket,
+        call.Run(*packet, rights, {outputs.get(), outputs ? outputs.get_deleter().bytes : 0}));
     call.End();
     if (!sent) return;
+    if (ComesSoon(socket)) continue;
+    LetGoOf(buffer);
+    LetGoOf(outputs);
   }
 }
 

@@ -1,14 +1,14 @@
 // The shard's side of common/net/shm_protocol.h.
 #pragma once
 
+#include <atomic>
 #include <cstddef>
-#include <set>
 #include <string>
 #include <thread>
 
 #include "common/base/descriptor.h"
-#include "common/threads/mutex.h"
 #include "server/rpc/dispatcher.h"
+#include "server/rpc/transports/connection_threads.h"
 
 namespace embank {
 
@@ -18,7 +18,7 @@ namespace embank {
 // and offsets once, into memory of their own, and use what stays in the buffer only as numbers.
 class ShmServer {
  public:
-  // Each channel may come to hold a whole buffer of memory. Further clients use gRPC.
+  // Each channel may come to hold a whole buffer of memory. Further clients use TCP.
   static constexpr size_t kMostChannels = 256;
 
   // Where it cannot listen, it says so in the log and does nothing.
@@ -32,12 +32,9 @@ class ShmServer {
   const std::string socket_name_;
   Dispatcher& dispatcher_;
   const Descriptor listener_;
+  ConnectionThreads threads_;
+  std::atomic<bool> stopping_ = false;
   std::thread acceptor_;
-
-  Mutex mutex_;
-  std::set<int> sockets_ ABSL_GUARDED_BY(mutex_);
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  CondVar changed_;
 };
 
 }  // namespace embank

@@ -1,0 +1,66 @@
+"""The step of autograd's graph that crosses to the shards."""
+
+from typing import Any, NamedTuple
+
+import torch
+
+from embank import _native
+from embank._arrays import Floats
+from embank.torch._gradient import TableGradient, gather_noted, note
+
+
+class Source(NamedTuple):
+    """Where a feature's gradient comes from, and where it goes."""
+
+    answer: int  # An index.
+    columns: slice | None  # Of that answer, unless it is all the feature's.
+    feature: _native.Feature
+    gradient: TableGradient
+
+
+# An input to every lookup, so that autograd visits the lookups and then, once all have run, this.
+with torch.inference_mode(False):
+    _anchor = torch.zeros((), dtype=torch.float32, device="cpu", requires_grad=True)
+_anchor.register_post_accumulate_grad_hook(lambda _: gather_noted())
+
+
+def track(answers: list[Floats], sources: list[Source]) -> list[torch.Tensor]:
+    """The answers as tensors. The gradients of those that have sources will reach their tables."""
+    if not sources or not torch.is_grad_enabled():
+        return [torch.from_numpy(answer) for answer in answers]
+    return list(_Rows.apply(_anchor, answers, sources))
+
+
+class _Rows(torch.autograd.Function):
+    """Brings rows that have been looked up into the graph, and takes their gradients out of it."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, anchor: torch.Tensor, answers: list[Floats], sources: list[Source]
+    ) -> tuple[torch.Tensor, ...]:
+        ctx.sources = sources
+        ctx.set_materialize_grads(False)  # A table whose rows went unused takes no step.
+        outputs = tuple(torch.from_numpy(answer) for answer in answers)
+        trained = {source.answer for source in sources}
+        ctx.mark_non_differentiable(
+            *(one for index, one in enumerate(outputs) if index not in trained)
+        )
+        return outputs
+
+    @staticmethod
+    def backward(ctx: Any, *outputs: torch.Tensor | None) -> tuple[torch.Tensor, None, None]:
+        matrices = [None if output is None else _as_matrix(output) for output in outputs]
+        # Backwards, which is the order in which autograd would visit separate lookups.
+        for answer, columns, feature, gradient in reversed(ctx.sources):
+            if (matrix := matrices[answer]) is not None:
+                note(gradient, feature, matrix if columns is None else matrix[:, columns])
+        return _anchor.new_zeros(()), None, None
+
+
+def _as_matrix(gradient: torch.Tensor) -> Floats:
+    """Without a copy if each row is in one stretch, as those of a slice of columns are."""
+    if gradient.layout is not torch.strided:
+        gradient = gradient.to_dense()
+    if gradient.ndim != 2 or gradient.stride(1) != 1:
+        gradient = gradient.reshape(-1, gradient.shape[-1]).contiguous()
+    return gradient.numpy(force=True)

@@ -1,0 +1,156 @@
+"""A step's gradient for one table, and what it looks like as a `.grad`."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch.utils._pytree import tree_map_only
+
+from embank import _native
+
+
+class Gathered:
+    """Stands for a row for each distinct ID, but keeps bags pooled until those rows are needed."""
+
+    def __init__(self, dim: int) -> None:
+        self._dim = dim
+        self._native = _native.Gradient(dim)
+        self._shown: torch.Tensor | None = None  # The rows, once a program may have changed them.
+
+    @property
+    def is_pooled(self) -> bool:
+        return self._native.is_pooled
+
+    def current(self) -> _native.Gradient:
+        """With whatever a program has done to the rows."""
+        if self._shown is not None:
+            self._native.values = self._shown.contiguous().numpy(force=True)
+        return self._native
+
+    def for_adding(self) -> _native.Gradient:
+        """The same, when more is about to be added to it, which makes new rows."""
+        current, self._shown = self.current(), None
+        return current
+
+    def as_grad(self) -> torch.Tensor:
+        if self.is_pooled:
+            return PooledGrad(self, (self._native.count_distinct(), self._dim))
+        return self.rows()
+
+    def rows(self) -> torch.Tensor:
+        """The summed rows, which a program may change. From now on they are what is sent."""
+        if self._shown is None:
+            self._native = self._native.summed()
+            with torch.inference_mode(False):
+                self._shown = torch.from_numpy(self._native.values)
+        return self._shown
+
+    def set_rows(self, rows: torch.Tensor) -> None:
+        own = self.rows()
+        if (rows.shape, rows.dtype, rows.device) != (own.shape, own.dtype, own.device):
+            raise RuntimeError(
+                f"a table's gradient must stay float32, on the CPU and of the shape {tuple(own.shape)}"
+            )
+        self._shown = rows
+
+    def read_rows(self) -> torch.Tensor:
+        """The summed rows, only to be read. Bags stay pooled."""
+        if self._shown is not None:
+            return self._shown
+        return torch.from_numpy(self._native.summed().values)
+
+    def scale(self, factor: float) -> None:
+        if self._shown is None:
+            self._native.scale(factor)
+        else:
+            self._shown.mul_(factor)
+
+
+_PROPERTIES = (
+    "device",
+    "dtype",
+    "is_cpu",
+    "is_cuda",
+    "is_sparse",
+    "layout",
+    "ndim",
+    "requires_grad",
+    "shape",
+)
+_DESCRIBING = {
+    *(getattr(torch.Tensor, name).__get__ for name in _PROPERTIES),
+    *(torch.Tensor.dim, torch.Tensor.numel, torch.Tensor.size, torch.Tensor.__len__),
+}
+_NORMS = {torch.linalg.vector_norm, torch.linalg.norm, torch.norm, torch.Tensor.norm}
+_SCALING = {
+    torch.Tensor.mul_: 1,
+    torch.Tensor.__imul__: 1,
+    torch.Tensor.div_: -1,
+    torch.Tensor.__itruediv__: -1,
+}
+_UNSCALE = torch._amp_foreach_non_finite_check_and_unscale_
+
+
+class PooledGrad(torch.Tensor):
+    """The `.grad` of a gradient that is pooled. It behaves as the summed rows.
+
+    What scalers and clipping do to it, which is to take its norm and to multiply it by a number,
+    leaves the bags pooled. Anything else is done on the rows, which then take their place.
+    """
+
+    _gathered: Gathered
+
+    def __new__(cls, gathered: Gathered, shape: tuple[int, int]) -> "PooledGrad":
+        grad = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=torch.float32, device="cpu")
+        grad._gathered = gathered
+        return grad
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func in _DESCRIBING:
+            with torch._C.DisableTorchFunctionSubclass():
+                return func(*args, **kwargs or {})
+        if func is _UNSCALE and not kwargs:
+            return _unscale(*args)
+        if func in _SCALING and not kwargs and isinstance(args[0], cls) and _is_factor(args[1]):
+            args[0]._gathered.scale(float(args[1]) ** _SCALING[func])
+            return args[0]
+        rows = Gathered.read_rows if func in _NORMS else Gathered.rows
+        args, kwargs = tree_map_only(cls, lambda grad: rows(grad._gathered), (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        args, kwargs = tree_map_only(cls, lambda grad: grad._gathered.rows(), (args, kwargs or {}))
+        return func(*args, **kwargs)
+
+    def __deepcopy__(self, memo: Any) -> torch.Tensor:
+        return self._gathered.read_rows().clone()
+
+    def __reduce_ex__(self, protocol: Any) -> Any:
+        return self._gathered.read_rows().__reduce_ex__(protocol)
+
+
+def _is_factor(value: object) -> bool:
+    """A real number that can be divided by."""
+    if type(value) is torch.Tensor and value.ndim == 0:
+        value = value.item()
+    return isinstance(value, int | float) and 1e-30 < abs(value) < 1e30
+
+
+def _unscale(grads: list[torch.Tensor], found_inf: torch.Tensor, factor: torch.Tensor) -> None:
+    """What a GradScaler calls. A gradient that is still pooled is finite."""
+    others = []
+    for grad in grads:
+        if not isinstance(grad, PooledGrad):
+            others.append(grad)
+        elif grad._gathered.is_pooled:
+            grad._gathered.scale(float(factor))
+        else:
+            others.append(grad._gathered.rows())
+    if others:
+        _UNSCALE(others, found_inf, factor)

@@ -1,0 +1,44 @@
+#include "python/native/row_sum.h"
+
+#include <algorithm>
+#include <numeric>
+#include <stdexcept>
+
+#include "client/batch/plan_slot.h"
+#include "common/rows/merged_rows.h"
+#include "common/rows/row_ops.h"
+#include "common/threads/parallel.h"
+#include "embank/limits.h"
+
+namespace embank::python {
+
+void RowSum::ReserveMore(size_t count) {
+  if (ids_.size() + count > kMaxBatchIds)
+    throw std::invalid_argument("a step takes fewer than 2^31 IDs");
+  if (!ids_.empty()) return;  // Later terms leave it to the vectors, which grow by more.
+  ids_.reserve(count);
+  rows_.reserve(count);
+}
+
+RowSum::Result RowSum::Sum(size_t dim, const std::optional<IdPlan>& plan) const {
+  const size_t row_bytes = dim * sizeof(float);
+  const auto distinct = internal::Deduplicate(ids_, plan);
+  const MergedRows merged(distinct->deduped, distinct->repeats, rows_, scales_, dim, Merge::kSum);
+  std::vector<uint32_t> all(distinct->deduped.ids.size());
+  std::iota(all.begin(), all.end(), 0);
+  Result result{distinct->deduped.ids, AllocateBuffer(all.size() * row_bytes)};
+
+  const size_t block = BlockRows(row_bytes);
+  std::vector<float> largest((all.size() + block - 1) / block);
+  ParallelTry(largest.size(), rows_.size() * row_bytes, [&](size_t i) {
+    const size_t count = std::min(block, all.size() - i * block);
+    std::byte* const out = result.values.get() + i * block * row_bytes;
+    merged.Write(std::span(all).subspan(i * block, count), out);
+    largest[i] = MaxMagnitude(out, count * dim);
+    return absl::OkStatus();
+  }).IgnoreError();
+  result.largest = MaxMagnitude(largest);
+  return result;
+}
+
+}  // namespace embank::python
