@@ -104,7 +104,7 @@ def main() -> None:
     kinds = ["dense", "growing"]
     parser.add_argument("--tables", choices=kinds, nargs="+", default=kinds)
     parser.add_argument("--shards", type=int, default=3)
-    parser.add_argument("--transport", choices=["auto", "grpc"], default="auto")
+    parser.add_argument("--transport", choices=["auto", "tcp", "grpc"], default="auto")
     parser.add_argument("--rounds", type=int, default=3)
     flags = parser.parse_args()
     with tempfile.TemporaryDirectory(dir=flags.folder) as folder:

@@ -13,20 +13,27 @@ import workload
 
 # For each script in peers/, the systems that it reports and what to call them.
 SCRIPTS = {
-    "embank_numpy": {"embank-shm": "embank, same host", "embank-grpc": "embank, gRPC"},
+    "embank_numpy": {
+        "embank-shm": "embank, same host",
+        "embank-tcp": "embank, TCP",
+        "embank-grpc": "embank, gRPC",
+    },
     "embank_torch": {"embank-torch": "embank.torch, same host"},
     "tensorflow_ps": {"tensorflow-ps": "TensorFlow parameter servers"},
     "torch_rpc": {"torch-rpc": "torch.distributed.rpc servers"},
     "redis_store": {"redis": "Redis, MGET and MSET"},
     "torch_local": {"torch-local": "nn.Embedding, in process"},
     "fbgemm_local": {"fbgemm": "FBGEMM, in process"},
-    "bare_kernels": {"bare-kernels": "bare kernels, one thread"},
+    "bare_kernels": {"bare-kernels": "bare kernels, two threads"},
 }
 LABELS = {system: label for systems in SCRIPTS.values() for system, label in systems.items()}
 SERVERS = ("tensorflow-ps", "torch-rpc")
 RATIOS = [
     ("embank-shm", "the faster parameter server", SERVERS),
+    ("embank-tcp", "the faster parameter server", SERVERS),
     ("embank-grpc", "the faster parameter server", SERVERS),
+    ("bare-kernels", "the faster parameter server", SERVERS),
+    ("embank-tcp", "embank, gRPC", ("embank-grpc",)),
     ("embank-shm", "nn.Embedding", ("torch-local",)),
     ("embank-torch", "nn.Embedding", ("torch-local",)),
     ("embank-shm", "Redis", ("redis",)),
@@ -85,7 +92,7 @@ def ratio(results: Results, ours: str, rivals: list[str], ids: str, batch: int) 
     )
     by_round = np.median(theirs_ms, axis=1) / np.median(ours_ms, axis=1)
     overall = np.median(theirs_ms) / np.median(ours_ms)
-    return f"{overall:.1f} ({by_round.min():.1f} to {by_round.max():.1f})"
+    return f"{overall:.2f} ({by_round.min():.2f} to {by_round.max():.2f})"
 
 
 def print_ratios(results: Results, batch: int) -> None:
@@ -126,7 +133,9 @@ def main() -> None:
         if system != "bare-kernels"
     }
     title = f"{args.batch[0]:,} IDs of {args.rows:,} x {args.dim}, Adagrad, {args.shards} shards"
-    chart.draw(medians, title, args.chart)
+    chart.draw(
+        medians, [f"{ids.capitalize()} IDs" for ids in workload.DISTRIBUTIONS], title, args.chart
+    )
     print(f"the chart is in {args.chart}", file=sys.stderr)
 
 

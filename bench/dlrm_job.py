@@ -6,6 +6,7 @@ first ID is skewed and the rest are uniform. Only the embeddings run: there is n
 
 import argparse
 import json
+import os
 import tempfile
 import time
 from collections.abc import Callable
@@ -13,6 +14,8 @@ from collections.abc import Callable
 import numpy as np
 import torch
 import torch.distributed as dist
+
+import network
 
 # fmt: off
 ROWS = [40_000_000, 39060, 17295, 7424, 20265, 3, 7122, 1543, 63, 40_000_000, 3067956, 405282, 10,
@@ -28,7 +31,8 @@ Step = Callable[[], None]
 Build = Callable[[argparse.Namespace, str, list[Batch]], list[Step]]
 
 
-def make_parser(description: str) -> argparse.ArgumentParser:
+def make_shared_parser(description: str) -> argparse.ArgumentParser:
+    """The flags that dlrm.py passes on."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--ranks", type=int, default=2)
     parser.add_argument("--shards", type=int, default=2)
@@ -36,8 +40,14 @@ def make_parser(description: str) -> argparse.ArgumentParser:
     parser.add_argument("--dim", type=int, default=128)
     parser.add_argument("--max-rows", type=int, default=500_000)
     parser.add_argument("--steps", type=int, default=30)
+    parser.add_argument("--ways", nargs="+", help="some of the settings; for dlrm.py, TorchRec's")
+    return parser
+
+
+def make_parser(description: str) -> argparse.ArgumentParser:
+    parser = make_shared_parser(description)
     parser.add_argument("--one-hot", action="store_true", help="bags of one, as in the first DLRM")
-    parser.add_argument("--ways", nargs="+", help="some of the system's settings")
+    parser.add_argument("--namespaces", nargs="+", help="a host of network.py for each rank")
     return parser
 
 
@@ -87,6 +97,9 @@ def run_ranks(system: str, build: Build, args: argparse.Namespace) -> None:
 
 
 def _run_rank(rank: int, system: str, build: Build, args: argparse.Namespace, folder: str) -> None:
+    if args.namespaces:
+        network.enter(args.namespaces[rank])
+    os.environ["GLOO_SOCKET_IFNAME"] = network.DEVICE if args.namespaces else "lo"
     torch.set_num_threads(1)
     dist.init_process_group("gloo", f"file://{folder}/store", rank=rank, world_size=args.ranks)
     data = batches(args, rank)

@@ -113,14 +113,12 @@ def tls(args: argparse.Namespace, client: embank.Client) -> None:
             addresses.append(shard.address)
         secured = embank.connect(addresses, tls_ca=certificate, token_file=token)
         create_table(secured, args.rows, args.dim)
-        clients = {
-            "same host": client,
-            "same host, with TLS and a token": secured,
-            "gRPC": embank.connect(client.addresses, transport="grpc"),
-            "gRPC, with TLS and a token": embank.connect(
-                addresses, transport="grpc", tls_ca=certificate, token_file=token
-            ),
-        }
+        clients = {}
+        for name, transport in {"same host": "auto", "TCP": "tcp", "gRPC": "grpc"}.items():
+            clients[name] = embank.connect(client.addresses, transport=transport)
+            clients[f"{name}, with TLS and a token"] = embank.connect(
+                addresses, transport=transport, tls_ca=certificate, token_file=token
+            )
         for batch in args.batch:
             steps: dict[str, Callable[[Ids], object]] = {
                 name: make_step(one.table("table"), batch) for name, one in clients.items()

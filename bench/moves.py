@@ -17,7 +17,7 @@ import numpy as np
 import embank
 import workload
 
-Transport = Literal["auto", "grpc"]
+Transport = Literal["auto", "tcp", "grpc"]
 
 EMBANK = workload.BUILD / "bin/embank"
 

@@ -1,7 +1,10 @@
 #!/usr/bin/env bash
 # Installs the peers, builds embank, and runs one benchmark. Further arguments go to it; try --help.
 #
-#   compare         embank and every peer in turn, on one workload (the default)
+#   dlrm            embank beside TorchRec: several ranks, and 26 features (the default)
+#   compare         embank and every other peer in turn, on one table
+#   groups          what a group's update costs, from 2 to 256 ranks and 1 to 1,000 tables
+#   crowds          the memory that many ranks and clients take; reads during an eviction
 #   features        many tables, bags, bfloat16 on the wire, TLS, creating a table
 #   growth          the time for an ID as rows, batch, dim, shards and clients grow; idling; memory
 #   growing_tables  tables that grow, beside dense ones
@@ -12,14 +15,15 @@ set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../scripts/common.sh"
 
-name=compare
+name=dlrm
 if [[ ${1:--} != -* ]]; then
   name=$1
   shift
 fi
 case $name in
   compare) install_packages redis-server ;;
-  features | growth | growing_tables | moves | overlap) ;;
+  dlrm) install_packages iproute2 ;;
+  crowds | features | groups | growth | growing_tables | moves | overlap) ;;
   word_vectors) install_packages dict-gcide dict-wn ;;
   *)
     sed -n '2,/^set/s/^# \?//p' "$0" >&2
@@ -29,6 +33,8 @@ esac
 build_programs
 configure_with_python -DEMBANK_BUILD_EXAMPLES=ON
 install_python_packages "$venv" "$root/bench/requirements.txt"
+# TorchRec asks for the GPU build of FBGEMM, so it comes without its dependencies.
+install_python_packages "$venv" "$root/bench/torchrec.txt" --no-deps
 build "$root/build" embank_python bare_kernels
 export PYTHONPATH=$root/bench
 exec "$venv/bin/python" "$root/bench/$name.py" "$@"

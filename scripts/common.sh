@@ -65,7 +65,7 @@ build_programs() {
   build "$root/build" embank_cli word_vectors
 }
 
-# install_python_packages DIRECTORY REQUIREMENTS_FILE: makes a virtual environment, or adds to it.
+# install_python_packages DIRECTORY REQUIREMENTS_FILE [PIP_OPTION...]: makes a virtual environment, or adds to it.
 install_python_packages() {
   local name=${2#"$root/"}
   local installed=$1/${name//\//-}
@@ -73,7 +73,7 @@ install_python_packages() {
   install_packages python3 python3-dev python3-venv
   say "Installing the Python packages in $name"
   [[ -x $1/bin/python ]] || python3 -m venv "$1"
-  "$1/bin/python" -m pip install --quiet --no-compile --requirement "$2" >&2
+  "$1/bin/python" -m pip install --quiet --no-compile --requirement "$2" "${@:3}" >&2
   cp "$2" "$installed"
 }
 

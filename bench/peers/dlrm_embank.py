@@ -1,6 +1,7 @@
 """embank on the job in dlrm_job.py.
 
 A way is a transport. With "/dict" after it, the model joins the features itself, with torch.cat.
+With "/bfloat16", that is the type on the wire.
 """
 
 import argparse
@@ -16,7 +17,8 @@ from dlrm_job import NAMES, Batch, Step
 
 def build(args: argparse.Namespace, way: str, data: list[Batch]) -> list[Step]:
     transport, _, form = way.partition("/")
-    client = embank.connect(args.cluster, transport=transport)
+    wire_dtype = "bfloat16" if form == "bfloat16" else "float32"
+    client = embank.connect(args.cluster, transport=transport, wire_dtype=wire_dtype)
     optimizer = embank.Adagrad(lr=dlrm_job.LEARNING_RATE)
     tables = [
         client.create_table(name, rows, args.dim, optimizer=optimizer, exist_ok=True)

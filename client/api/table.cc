@@ -42,30 +42,38 @@ Table Table::WithPlan(const IdPlan& plan) const {
   return planned;
 }
 
+Table Table::WithStride(int64_t floats) const {
+  Table strided = *this;
+  strided.stride_ = floats;
+  return strided;
+}
+
 absl::Status Table::Lookup(absl::Span<const int64_t> ids, absl::Span<float> out) const {
-  return connection_->Lookup(std::array{LookupArguments{{state_, ids, {}, plan_}, out}});
+  return connection_->Lookup(std::array{LookupArguments{{state_, ids, {}, plan_, stride_}, out}});
 }
 
 absl::Status Table::Update(absl::Span<const int64_t> ids, absl::Span<const float> gradients,
                            UpdateOptions options) const {
   return connection_->Write(
-      std::array{WriteArguments{{state_, ids, {}, plan_}, gradients, options.lr}}, Merge::kSum);
+      std::array{WriteArguments{{state_, ids, {}, plan_, stride_}, gradients, options.lr}},
+      Merge::kSum);
 }
 
 absl::Status Table::Assign(absl::Span<const int64_t> ids, absl::Span<const float> values) const {
-  return connection_->Write(std::array{WriteArguments{{state_, ids, {}, plan_}, values}},
+  return connection_->Write(std::array{WriteArguments{{state_, ids, {}, plan_, stride_}, values}},
                             Merge::kKeepLast);
 }
 
 absl::Status Table::LookupBags(absl::Span<const int64_t> ids, const Bags& bags,
                                absl::Span<float> out) const {
-  return connection_->Lookup(std::array{LookupArguments{{state_, ids, bags, plan_}, out}});
+  return connection_->Lookup(std::array{LookupArguments{{state_, ids, bags, plan_, stride_}, out}});
 }
 
 absl::Status Table::UpdateBags(absl::Span<const int64_t> ids, const Bags& bags,
                                absl::Span<const float> gradients, UpdateOptions options) const {
   return connection_->Write(
-      std::array{WriteArguments{{state_, ids, bags, plan_}, gradients, options.lr}}, Merge::kSum);
+      std::array{WriteArguments{{state_, ids, bags, plan_, stride_}, gradients, options.lr}},
+      Merge::kSum);
 }
 
 absl::StatusOr<int64_t> Table::Delete(absl::Span<const int64_t> ids) const {
@@ -84,29 +92,33 @@ absl::StatusOr<int64_t> Table::Evict(int64_t idle_steps) const {
 Scanner Table::Scan(int64_t batch_size) const { return {connection_, state_, batch_size}; }
 
 Pending Table::LookupAsync(absl::Span<const int64_t> ids, absl::Span<float> out) const {
-  return connection_->LookupAsync(std::vector{LookupArguments{{state_, ids, {}, plan_}, out}});
+  return connection_->LookupAsync(
+      std::vector{LookupArguments{{state_, ids, {}, plan_, stride_}, out}});
 }
 
 Pending Table::UpdateAsync(absl::Span<const int64_t> ids, absl::Span<const float> gradients,
                            UpdateOptions options) const {
   return connection_->WriteAsync(
-      std::vector{WriteArguments{{state_, ids, {}, plan_}, gradients, options.lr}}, Merge::kSum);
+      std::vector{WriteArguments{{state_, ids, {}, plan_, stride_}, gradients, options.lr}},
+      Merge::kSum);
 }
 
 Pending Table::AssignAsync(absl::Span<const int64_t> ids, absl::Span<const float> values) const {
-  return connection_->WriteAsync(std::vector{WriteArguments{{state_, ids, {}, plan_}, values}},
-                                 Merge::kKeepLast);
+  return connection_->WriteAsync(
+      std::vector{WriteArguments{{state_, ids, {}, plan_, stride_}, values}}, Merge::kKeepLast);
 }
 
 Pending Table::LookupBagsAsync(absl::Span<const int64_t> ids, const Bags& bags,
                                absl::Span<float> out) const {
-  return connection_->LookupAsync(std::vector{LookupArguments{{state_, ids, bags, plan_}, out}});
+  return connection_->LookupAsync(
+      std::vector{LookupArguments{{state_, ids, bags, plan_, stride_}, out}});
 }
 
 Pending Table::UpdateBagsAsync(absl::Span<const int64_t> ids, const Bags& bags,
                                absl::Span<const float> gradients, UpdateOptions options) const {
   return connection_->WriteAsync(
-      std::vector{WriteArguments{{state_, ids, bags, plan_}, gradients, options.lr}}, Merge::kSum);
+      std::vector{WriteArguments{{state_, ids, bags, plan_, stride_}, gradients, options.lr}},
+      Merge::kSum);
 }
 
 }  // namespace embank

@@ -27,7 +27,7 @@ struct Target {
   std::span<const int64_t> ids;
   std::optional<Bags> bags = {};
   std::optional<IdPlan> plan = {};
-  int64_t stride = 0;  // As in LookupItem.
+  int64_t stride = 0;  // As in Table::WithStride. 0 stands for the dim.
 
   // Checks the IDs and the bags, and that the array called `name`, of `floats` floats, has the
   // right number of rows. The rest may be used once this has passed.

@@ -112,6 +112,7 @@ struct TableAccess {
   static Connection* ConnectionOf(const Table& table) { return table.connection_.get(); }
   static const std::shared_ptr<TableState>& StateOf(const Table& table) { return table.state_; }
   static const std::optional<IdPlan>& PlanOf(const Table& table) { return table.plan_; }
+  static int64_t StrideOf(const Table& table) { return table.stride_; }
 };
 
 }  // namespace embank::internal

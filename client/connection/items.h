@@ -12,13 +12,13 @@ namespace embank::internal {
 
 inline LookupArguments ToArguments(const LookupItem& item) {
   return {{TableAccess::StateOf(item.table), item.ids, item.bags, TableAccess::PlanOf(item.table),
-           item.stride},
+           TableAccess::StrideOf(item.table)},
           item.out};
 }
 
 inline WriteArguments ToArguments(const UpdateItem& item) {
   return {{TableAccess::StateOf(item.table), item.ids, item.bags, TableAccess::PlanOf(item.table),
-           item.stride},
+           TableAccess::StrideOf(item.table)},
           item.gradients,
           item.lr};
 }

@@ -23,6 +23,9 @@ absl::Status Check(const Table& table, cudaError_t error) {
 
 // A pointer to the host or to another GPU would end the whole CUDA context, and not just this call.
 absl::Status CheckArguments(const Table& table, absl::Span<const int64_t> ids, const float* rows) {
+  if (internal::TableAccess::StrideOf(table) != 0)
+    return AboutTable(table.name(), absl::InvalidArgumentError(
+                                        "rows on a GPU must lie end to end, without a stride"));
   EMBANK_RETURN_IF_ERROR(AboutTable(
       table.name(), internal::CheckBatchIds(ids, *internal::TableAccess::StateOf(table))));
   if (ids.empty()) return absl::OkStatus();

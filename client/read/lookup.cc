@@ -22,13 +22,24 @@
 namespace embank::internal {
 namespace {
 
+constexpr size_t kMostCachedOutputBytes = size_t{12} << 20;
+
+size_t OutputBytes(std::span<const LookupArguments> all) {
+  size_t bytes = 0;
+  for (const LookupArguments& one : all) bytes += one.target.rows() * one.target.table->row_bytes();
+  return bytes;
+}
+
 class LookupCall {
  public:
   LookupCall(Router& router, std::span<const LookupArguments> all, const DataOptions& options)
       : router_(router), all_(all), value_type_(options.value_type), lookups_(all.size()) {
     const std::shared_ptr<const Cluster> cluster = router.cluster();
+    const Writing writing =
+        OutputBytes(all) > kMostCachedOutputBytes ? Writing::kPastTheCache : Writing::kCached;
     ParallelTry(all.size(), PlanningCost(all), [&](size_t i) {
-      lookups_[i] = std::make_unique<TableLookup>(all[i], cluster->layout, options.pool_on_shards);
+      lookups_[i] =
+          std::make_unique<TableLookup>(all[i], cluster->layout, options.pool_on_shards, writing);
       return absl::OkStatus();
     }).IgnoreError();
     for (size_t i = 0; i < all.size(); ++i) {
@@ -49,10 +60,7 @@ class LookupCall {
     if (waves.size() == 1 && value_type_ == wire::ValueType::kFloat32)
       placement_ = Placement(outputs.file(), all_, lookups_);
     for (const Wave& wave : waves) EMBANK_RETURN_IF_ERROR(Fetch(wave));
-    size_t bytes = 0;
-    for (const LookupArguments& one : all_)
-      bytes += one.target.rows() * one.target.table->row_bytes();
-    return ParallelTry(lookups_.size(), bytes, [&](size_t i) {
+    return ParallelTry(lookups_.size(), OutputBytes(all_), [&](size_t i) {
       lookups_[i]->Finish();
       return absl::OkStatus();
     });

@@ -1,21 +1,50 @@
 #include "client/read/table_lookup.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 #include <numeric>
 #include <utility>
 
 #include "common/rows/batch_checks.h"
-#include "common/rows/prefetch.h"
 #include "common/rows/row_ops.h"
 #include "common/threads/parallel.h"
 
 namespace embank::internal {
+namespace {
+
+// Collects rows to copy, so that the copying loop can look ahead.
+class RowCopier {
+ public:
+  RowCopier(size_t dim, Writing writing) : dim_(dim), writing_(writing) {}
+  ~RowCopier() { Flush(); }
+
+  void Copy(const std::byte* from, std::byte* to) {
+    from_[count_] = from;
+    to_[count_] = to;
+    if (++count_ == from_.size()) Flush();
+  }
+
+ private:
+  void Flush() {
+    CopyRows({from_.data(), count_}, {to_.data(), count_}, dim_, writing_);
+    count_ = 0;
+  }
+
+  const size_t dim_;
+  const Writing writing_;
+  size_t count_ = 0;
+  std::array<const std::byte*, 512> from_;
+  std::array<std::byte*, 512> to_;
+};
+
+}  // namespace
 
 TableLookup::TableLookup(const LookupArguments& arguments, const Layout& layout,
-                         bool pool_on_shards)
+                         bool pool_on_shards, Writing writing)
     : target_(arguments.target),
       out_(arguments.out),
+      writing_(writing),
       has_bags_(target_.NeedsPooling()),
       bags_(has_bags_ ? BagOfEachPosition(target_.offsets(), target_.ids.size())
                       : std::vector<uint32_t>()),
@@ -51,14 +80,9 @@ void TableLookup::Place(std::span<const uint32_t> indexes, std::span<const std::
     }
   } else {
     const Repeats& repeats = plan_.repeats();
-    const RowPrefetcher prefetcher(row_bytes);
+    RowCopier copier(target_.table->dim(), writing_);
     for (size_t i = 0; i < rows.size(); ++i) {
-      if (i + prefetcher.distance() < rows.size()) {
-        prefetcher.Fetch(Row(repeats.Of(indexes[i + prefetcher.distance()])[0]));
-      }
-      for (uint32_t position : repeats.Of(indexes[i])) {
-        memcpy(Row(position), rows[i], row_bytes);
-      }
+      for (const uint32_t position : repeats.Of(indexes[i])) copier.Copy(rows[i], Row(position));
     }
   }
 }
@@ -70,9 +94,10 @@ void TableLookup::FillRepeats() {
   const Repeats& repeats = plan_.repeats();
   if (plan_.units() == count) return;
   ParallelFor(count, (count - plan_.units()) * row_bytes / count, [&](size_t begin, size_t end) {
+    RowCopier copier(target_.table->dim(), writing_);
     for (size_t position = begin; position < end; ++position) {
       const size_t first = repeats.Of(inverse[position])[0];
-      if (first != position) memcpy(Row(position), Row(first), row_bytes);
+      if (first != position) copier.Copy(Row(first), Row(position));
     }
   });
 }

@@ -8,6 +8,7 @@
 #include "client/batch/arguments.h"
 #include "client/batch/batch_plan.h"
 #include "common/base/buffer.h"
+#include "common/rows/row_ops.h"
 
 namespace embank::internal {
 
@@ -15,7 +16,8 @@ namespace embank::internal {
 class TableLookup {
  public:
   // `arguments` have been checked, and outlive this.
-  TableLookup(const LookupArguments& arguments, const Layout& layout, bool pool_on_shards);
+  TableLookup(const LookupArguments& arguments, const Layout& layout, bool pool_on_shards,
+              Writing writing);
 
   TableLookup(const TableLookup&) = delete;
   TableLookup& operator=(const TableLookup&) = delete;
@@ -48,6 +50,7 @@ class TableLookup {
 
   const Target& target_;
   const std::span<float> out_;
+  const Writing writing_;
   const bool has_bags_;
   const std::vector<uint32_t> bags_;
   const BatchPlan plan_;

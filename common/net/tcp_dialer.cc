@@ -118,6 +118,8 @@ absl::StatusOr<bool> TcpDialer::Greet() {
   const std::string_view heard(greeting_.data(), greeting_.size() - unread_.size());
   if (heard == tcp::Greeting(!tls_)) return TlsMismatch(tls_.has_value());
   if (!tcp::kPlainGreeting.starts_with(heard) && !tcp::kTlsGreeting.starts_with(heard)) {
+    if (Clock::now() >= greeting_is_due_)
+      return absl::UnavailableError("connecting took so long that it may have taken us for gRPC");
     return absl::InvalidArgumentError(
         "it does not offer the transport \"tcp\", so it is older or behind an HTTP/2 proxy; "
         "upgrade it, or use the transport \"auto\"");

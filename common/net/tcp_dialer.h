@@ -14,6 +14,7 @@
 #include "common/net/stream.h"
 #include "common/net/tcp_protocol.h"
 #include "common/net/tls.h"
+#include "common/threads/deadline.h"
 
 namespace embank::wire {
 
@@ -47,6 +48,7 @@ class TcpDialer {
   Stage stage_ = Stage::kNew;
   std::shared_ptr<Resolution> resolution_;
   size_t tried_ = 0;
+  const Deadline greeting_is_due_ = After(tcp::kPatienceForAGreeting);
   std::optional<Stream> stream_;
   Stream::Outgoing unsent_;
   std::array<char, tcp::kPlainGreeting.size()> greeting_ = {};

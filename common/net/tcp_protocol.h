@@ -13,6 +13,8 @@
 #include <cstdint>
 #include <string_view>
 
+#include <absl/time/time.h>
+
 namespace embank::wire::tcp {
 
 // As long as HTTP/2's own greeting, and ended like an HTTP/1 request. So a proxy or an older shard
@@ -20,6 +22,10 @@ namespace embank::wire::tcp {
 inline constexpr std::string_view kPlainGreeting = "EMBANK /1/plain-text\r\n\r\n";
 inline constexpr std::string_view kTlsGreeting = "EMBANK /1/tls-follow\r\n\r\n";
 static_assert(kPlainGreeting.size() == 24 && kTlsGreeting.size() == 24);
+
+// A connection that has been silent for this long goes to gRPC, whose server may have to speak
+// first.
+inline constexpr absl::Duration kPatienceForAGreeting = absl::Seconds(1);
 
 inline std::string_view Greeting(bool tls) { return tls ? kTlsGreeting : kPlainGreeting; }
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <cstring>
@@ -30,8 +31,9 @@ struct RowGroups {
   [[gnu::always_inline]] void Prefetch(const RowPrefetcher& prefetcher,
                                        std::span<const uint32_t> which, size_t i) const {
     if (i + prefetcher.distance() >= which.size()) return;
-    const size_t ahead = starts[which[i + prefetcher.distance()]];
-    if (ahead < rows.size()) prefetcher.Fetch(rows[ahead]);
+    const size_t group = which[i + prefetcher.distance()];
+    const size_t end = std::min<size_t>(starts[group + 1], starts[group] + prefetcher.distance());
+    for (size_t row = starts[group]; row < end; ++row) prefetcher.Fetch(rows[row]);
   }
 
   // A sum runs from left to right, and an empty one is zero.
@@ -41,7 +43,7 @@ struct RowGroups {
     const size_t end = starts[group + 1];
     if (begin == end) memset(out, 0, dim * sizeof(float));
     for (size_t i = begin; i < end; ++i) {
-      if (i + prefetcher.distance() < end) prefetcher.Ahead(rows, i);
+      if (i + prefetcher.distance() < end) prefetcher.Fetch(rows[i + prefetcher.distance()]);
       const std::byte* const row = rows[i];
       const float scale = scales.empty() ? 1.0F : scales[i];
       if (i == begin) {  // NOLINT(bugprone-branch-clone): it cannot see into `omp simd`.

@@ -1,6 +1,7 @@
 #include "common/rows/row_ops.h"
 
 #include <algorithm>
+#include <array>
 #include <cstring>
 
 #include "common/base/portable.h"
@@ -12,6 +13,7 @@
 #define HWY_TARGET_INCLUDE "common/rows/row_ops.cc"
 #include <hwy/foreach_target.h>
 #include <hwy/highway.h>
+#include <hwy/cache_control.h>
 // clang-format on
 
 HWY_BEFORE_NAMESPACE();
@@ -22,18 +24,72 @@ void SumGroupsLoop(const RowGroups& groups, std::span<const uint32_t> which, siz
   const RowPrefetcher prefetcher(dim * sizeof(float));
   for (size_t i = 0; i < which.size(); ++i) {
     groups.Prefetch(prefetcher, which, i);
+    if (i + prefetcher.distance() < which.size())
+      prefetcher.Fetch(out + (i + prefetcher.distance()) * stride * sizeof(float));
     groups.Sum(which[i], dim, prefetcher, out + i * stride * sizeof(float));
   }
 }
 
 void AddRowsLoop(std::span<const std::byte* const> rows, std::span<const uint32_t> targets,
                  size_t dim, std::byte* out, size_t stride) {
+  const RowPrefetcher prefetcher(dim * sizeof(float));
   for (size_t i = 0; i < rows.size(); ++i) {
+    prefetcher.Ahead(rows, i);
     const std::byte* const row = rows[i];
     std::byte* const sum = out + targets[i] * stride * sizeof(float);
 #pragma omp simd
     for (size_t c = 0; c < dim; ++c) Store(sum, c, Load<float>(sum, c) + Load<float>(row, c));
   }
+}
+
+size_t ScatterRowsLoop(std::span<const std::byte* const> rows, std::span<const float> scales,
+                       std::span<const uint32_t> targets, size_t begun, size_t dim,
+                       std::byte* out) {
+  const RowPrefetcher prefetcher(dim * sizeof(float));
+  for (size_t i = 0; i < rows.size(); ++i) {
+    prefetcher.Ahead(rows, i);
+    if (i + prefetcher.distance() < rows.size())
+      prefetcher.Fetch(out + targets[i + prefetcher.distance()] * dim * sizeof(float));
+    const std::byte* const row = rows[i];
+    std::byte* const sum = out + targets[i] * dim * sizeof(float);
+    const float scale = scales.empty() ? 1.0F : scales[i];
+    if (targets[i] == begun) {  // NOLINT(bugprone-branch-clone): it cannot see into `omp simd`.
+      ++begun;
+#pragma omp simd
+      for (size_t c = 0; c < dim; ++c) Store(sum, c, scale * Load<float>(row, c));
+    } else {
+#pragma omp simd
+      for (size_t c = 0; c < dim; ++c)
+        Store(sum, c, Load<float>(sum, c) + scale * Load<float>(row, c));
+    }
+  }
+  return begun;
+}
+
+void CopyRowsLoop(std::span<const std::byte* const> from, std::span<std::byte* const> to,
+                  size_t dim, Writing writing) {
+  namespace hn = hwy::HWY_NAMESPACE;
+  constexpr size_t kLineFloats = 16;
+  const hn::CappedTag<float, kLineFloats> tag;
+  const RowPrefetcher prefetcher(dim * sizeof(float));
+  const bool may_stream = writing == Writing::kPastTheCache && dim % kLineFloats == 0;
+  for (size_t i = 0; i < from.size(); ++i) {
+    prefetcher.Ahead(from, i);
+    const std::byte* const row = from[i];
+    std::byte* const copy = to[i];
+    if (may_stream && reinterpret_cast<uintptr_t>(copy) % (kLineFloats * sizeof(float)) == 0) {
+      for (size_t c = 0; c < dim; c += hn::Lanes(tag)) {
+        alignas(64) std::array<float, kLineFloats> floats;  // The row itself may be unaligned.
+        memcpy(floats.data(), row + c * sizeof(float), hn::Lanes(tag) * sizeof(float));
+        hn::Stream(hn::Load(tag, floats.data()), tag, reinterpret_cast<float*>(copy) + c);
+      }
+    } else {
+      prefetcher.Ahead(to, i);
+#pragma omp simd
+      for (size_t c = 0; c < dim; ++c) Store(copy, c, Load<float>(row, c));
+    }
+  }
+  if (may_stream) hwy::FlushStream();
 }
 
 void WidenRowsLoop(std::span<const std::byte* const> rows, size_t dim, std::byte* out) {
@@ -80,6 +136,8 @@ namespace embank {
 
 HWY_EXPORT(SumGroupsLoop);
 HWY_EXPORT(AddRowsLoop);
+HWY_EXPORT(ScatterRowsLoop);
+HWY_EXPORT(CopyRowsLoop);
 HWY_EXPORT(WidenRowsLoop);
 HWY_EXPORT(NarrowLoop);
 HWY_EXPORT(MaxMagnitudeLoop);
@@ -93,6 +151,16 @@ void SumGroups(const RowGroups& groups, std::span<const uint32_t> which, size_t 
 void AddRows(std::span<const std::byte* const> rows, std::span<const uint32_t> targets, size_t dim,
              std::byte* out, size_t stride) {
   HWY_DYNAMIC_DISPATCH(AddRowsLoop)(rows, targets, dim, out, stride);
+}
+
+size_t ScatterRows(std::span<const std::byte* const> rows, std::span<const float> scales,
+                   std::span<const uint32_t> targets, size_t begun, size_t dim, std::byte* out) {
+  return HWY_DYNAMIC_DISPATCH(ScatterRowsLoop)(rows, scales, targets, begun, dim, out);
+}
+
+void CopyRows(std::span<const std::byte* const> from, std::span<std::byte* const> to, size_t dim,
+              Writing writing) {
+  HWY_DYNAMIC_DISPATCH(CopyRowsLoop)(from, to, dim, writing);
 }
 
 void WidenRows(std::span<const std::byte* const> rows, size_t dim, std::byte* out) {

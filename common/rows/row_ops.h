@@ -24,6 +24,20 @@ inline void SumGroups(const RowGroups& groups, std::span<const uint32_t> which, 
 void AddRows(std::span<const std::byte* const> rows, std::span<const uint32_t> targets, size_t dim,
              std::byte* out, size_t stride);
 
+// Adds `rows[i]`, times its scale unless `scales` is empty, to row `targets[i]` of `out`. The
+// targets are numbered in order of first appearance, and the first `begun` have had a row already;
+// any other is set to its first. Returns how many have begun afterwards. The bits are those of
+// SumGroups.
+size_t ScatterRows(std::span<const std::byte* const> rows, std::span<const float> scales,
+                   std::span<const uint32_t> targets, size_t begun, size_t dim, std::byte* out);
+
+// How rows are written. Past the cache is faster for an output that would not stay there anyway.
+enum class Writing { kCached, kPastTheCache };
+
+// Copies `from[i]` to `to[i]`.
+void CopyRows(std::span<const std::byte* const> from, std::span<std::byte* const> to, size_t dim,
+              Writing writing);
+
 // Writes `rows`, of `dim` bfloat16 each, to consecutive float32 rows of `out`.
 void WidenRows(std::span<const std::byte* const> rows, size_t dim, std::byte* out);
 

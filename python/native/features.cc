@@ -128,11 +128,11 @@ struct FeatureLookups {
       }
       const size_t stride = concatenate ? width : feature->dim();
       const size_t floats = rows == 0 ? 0 : rows * stride - column;
-      items.push_back({feature->table.WithPlan(feature->plan),
-                       feature->ids,
-                       {last_result + (rows == 0 ? 0 : column), floats},
-                       feature->bags(),
-                       static_cast<int64_t>(stride)});
+      items.push_back(
+          {feature->table.WithPlan(feature->plan).WithStride(static_cast<int64_t>(stride)),
+           feature->ids,
+           {last_result + (rows == 0 ? 0 : column), floats},
+           feature->bags()});
       if (concatenate) column += feature->dim();
     }
   }

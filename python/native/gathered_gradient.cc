@@ -2,12 +2,10 @@
 
 #include <algorithm>
 #include <cmath>
-#include <cstring>
 #include <utility>
 
 #include "common/rows/batch_checks.h"
 #include "common/rows/dedup.h"
-#include "common/rows/prefetch.h"
 #include "common/rows/row_ops.h"
 
 namespace embank::python {
@@ -70,11 +68,10 @@ std::optional<GatheredGradient::PooledTerm> GatheredGradient::Keep(
   for (size_t bag = 0; bag < rows.size(); ++bag)
     rows[bag] = reinterpret_cast<const std::byte*>(gradient.values +
                                                    static_cast<int64_t>(bag) * gradient.stride);
-  const RowPrefetcher prefetcher(dim_ * sizeof(float));
-  for (size_t bag = 0; bag < rows.size(); ++bag) {
-    prefetcher.Ahead(rows, bag);
-    memcpy(values.get() + bag * dim_ * sizeof(float), rows[bag], dim_ * sizeof(float));
-  }
+  std::vector<std::byte*> copies(rows.size());
+  for (size_t bag = 0; bag < rows.size(); ++bag)
+    copies[bag] = values.get() + bag * dim_ * sizeof(float);
+  CopyRows(rows, copies, dim_, Writing::kCached);
   const double weight = feature.weights.empty() ? 1 : MaxMagnitude(feature.weights);
   const double largest = MaxMagnitude(values.get(), rows.size() * dim_);
   return PooledTerm{gradient.feature, std::move(values),
@@ -139,8 +136,13 @@ void GatheredGradient::Scale(float factor) {
   if (!rows_->ids.empty()) rows_->largest *= std::abs(factor);
 }
 
-void GatheredGradient::Rescan() {
-  rows_->largest = MaxMagnitude(FloatsOf(rows_->values, rows_->ids.size() * dim_));
+void GatheredGradient::SetValues(std::span<const float> values) {
+  if (values.data() != FloatsOf(rows_->values, 0).data()) {
+    rows_ = std::make_shared<RowSum::Result>(*rows_);
+    rows_->values = AllocateBuffer(values.size_bytes());
+    std::ranges::copy(values, FloatsOf(rows_->values, 0).data());
+  }
+  rows_->largest = MaxMagnitude(values);
 }
 
 void GatheredGradient::AppendItems(const Table& table, double lr,

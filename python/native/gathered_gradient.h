@@ -25,7 +25,7 @@ struct OutputGradient {
 // keeps a row for each bag where the lookup was pooled.
 //
 // It stays pooled only while no sum can overflow. So a NaN or an infinity is always in its rows.
-// Copies share the values, which only Scale and Rescan change.
+// Copies share the values, which only Scale changes.
 class GatheredGradient {
  public:
   explicit GatheredGradient(size_t dim) : dim_(dim) {}
@@ -41,9 +41,10 @@ class GatheredGradient {
   // Turns it all into rows.
   void SumBags();
 
-  // These are all of it unless it is pooled. After the values have been written to, call Rescan.
+  // These are all of it unless it is pooled.
   const RowSum::Result& rows() const { return *rows_; }
-  void Rescan();
+  // For those rows. They are copied, unless they are its own, which have been written to.
+  void SetValues(std::span<const float> values);
 
   void AppendItems(const Table& table, double lr, std::vector<UpdateItem>& items) const;
 

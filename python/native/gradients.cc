@@ -60,9 +60,7 @@ void SetValues(GatheredGradient& gradient, const Array<const float>& values) {
   const RowSum::Result& rows = gradient.rows();
   if (gradient.is_pooled() || values.size() != rows.ids.size() * gradient.dim())
     throw std::invalid_argument("a table's gradient must keep its shape");
-  if (values.size() > 0 && static_cast<const void*>(values.data()) != rows.values.get())
-    memmove(rows.values.get(), values.data(), values.nbytes());
-  gradient.Rescan();
+  gradient.SetValues({values.data(), values.size()});
 }
 
 std::vector<UpdateItem> ItemsOf(const Steps& steps) {

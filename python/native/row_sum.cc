@@ -23,11 +23,18 @@ void RowSum::ReserveMore(size_t count) {
 RowSum::Result RowSum::Sum(size_t dim, const std::optional<IdPlan>& plan) const {
   const size_t row_bytes = dim * sizeof(float);
   const auto distinct = internal::Deduplicate(ids_, plan);
-  const MergedRows merged(distinct->deduped, distinct->repeats, rows_, scales_, dim, Merge::kSum);
-  std::vector<uint32_t> all(distinct->deduped.ids.size());
-  std::iota(all.begin(), all.end(), 0);
-  Result result{distinct->deduped.ids, AllocateBuffer(all.size() * row_bytes)};
+  const Deduped& deduped = distinct->deduped;
+  Result result{deduped.ids, AllocateBuffer(deduped.ids.size() * row_bytes)};
+  // Reading the rows in their own order is faster, but only one thread can do it.
+  if (ids_.size() * row_bytes <= size_t{2} << 20) {
+    ScatterRows(rows_, scales_, deduped.inverse, 0, dim, result.values.get());
+    result.largest = MaxMagnitude(result.values.get(), deduped.ids.size() * dim);
+    return result;
+  }
 
+  const MergedRows merged(deduped, distinct->repeats, rows_, scales_, dim, Merge::kSum);
+  std::vector<uint32_t> all(deduped.ids.size());
+  std::iota(all.begin(), all.end(), 0);
   const size_t block = BlockRows(row_bytes);
   std::vector<float> largest((all.size() + block - 1) / block);
   ParallelTry(largest.size(), rows_.size() * row_bytes, [&](size_t i) {

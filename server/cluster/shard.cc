@@ -104,6 +104,9 @@ ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
 
   report.layout = current->CurrentLayout();
   report.restoring = current->catalog.restoring;
+  // So that new clients can write even after a clock that was ahead has been set back.
+  for (const auto& [id, table] : current->tables)
+    report.time = std::max(report.time, table->marks().forgotten() + 1);
   for (const TableEntry& entry : current->catalog.tables) {
     if (!table_name || (!table_name->empty() && entry.spec.name != table_name)) continue;
     const StoredTable& table = *current->tables.at(entry.id);

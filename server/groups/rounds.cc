@@ -92,11 +92,11 @@ absl::Status Rounds::Admit(WaitingPart& waiting, Commit& commit, Answers& answer
   if (part.deadline < next_expiry_) wake_timer_.NotifyAll();
   EMBANK_RETURN_IF_ERROR(waiting_.Link(waiting));
   ReplaceEarlierParts(waiting, answers);
-  if (waiting_.bytes() > most_waiting_bytes_) {
+  if (waiting_.bytes() > most_waiting_bytes_ && !waiting.IsCommitting()) {
     return absl::ResourceExhaustedError(
         absl::StrCat("the gradients that wait for other ranks would take over ",
                      FormatBytes(static_cast<double>(most_waiting_bytes_)),
-                     "; use smaller batches or more shards, or raise --memory-limit"));
+                     "; use smaller batches or more shards, or set --memory-limit above that"));
   }
 
   for (const Contribution& one : waiting.contributions) {
@@ -248,6 +248,8 @@ void Rounds::ExpireUntilStopped() {
     next_expiry_ = first == nullptr ? After(kLongestWait) : first->part.deadline;
     if (first == nullptr || Clock::now() < next_expiry_) {
       wake_timer_.WaitUntil(mutex_, next_expiry_);
+    } else if (first->IsCommitting()) {
+      waiting_.StopExpiry(*first);
     } else {
       waiting_.FailWithItsRounds(
           *first, CatchExhaustion("it", [&] { return WhoIsMissing(*first); }), answers);

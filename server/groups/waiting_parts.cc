@@ -8,6 +8,13 @@
 
 namespace embank {
 
+bool WaitingPart::IsCommitting() const {
+  return std::ranges::all_of(contributions, [](const Contribution& one) {
+    return one.open.empty() ||
+           (one.round != nullptr && one.round->Committing(one.open, nullptr).Includes(one.open));
+  });
+}
+
 // All are answered before any is freed, which takes time.
 Answers::~Answers() {
   for (const GroupCall& call : cancelled_) call.answer(absl::CancelledError());
@@ -72,8 +79,12 @@ void WaitingParts::Decide(WaitingPart& waiting, const absl::Status& verdict, Ans
     round->Remove(one);
     if (round->is_unused()) rounds_.erase(Round::Key(round->key()));
   }
-  if (const auto expiry = std::exchange(waiting.expiry, std::nullopt)) by_deadline_.erase(*expiry);
+  StopExpiry(waiting);
   AnswerIfDue(waiting, answers);
+}
+
+void WaitingParts::StopExpiry(WaitingPart& waiting) {
+  if (const auto expiry = std::exchange(waiting.expiry, std::nullopt)) by_deadline_.erase(*expiry);
 }
 
 void WaitingParts::AnswerIfDue(WaitingPart& waiting, Answers& answers) {
@@ -108,7 +119,9 @@ void WaitingParts::DecideIn(Round& round, absl::FunctionRef<bool(Contribution&)>
 
 void WaitingParts::FailWithItsRounds(WaitingPart& waiting, const absl::Status& failure,
                                      Answers& answers) {
-  const auto is_other = [&](const Contribution& one) { return one.waiting != &waiting; };
+  const auto is_other = [&](const Contribution& one) {
+    return one.waiting != &waiting && !one.waiting->IsCommitting();
+  };
   for (const Contribution& one : waiting.contributions) {
     if (one.round != nullptr) DecideIn(*one.round, is_other, failure, answers);
   }

@@ -27,6 +27,9 @@ struct WaitingPart {
   std::optional<absl::Status> verdict = {};  // Once it has one, it is in no round.
   std::list<WaitingPart>::iterator self = {};
   std::optional<std::multimap<Deadline, WaitingPart*>::iterator> expiry = {};
+
+  // Whether all that it waits for is being committed, so that only the commits can answer it.
+  bool IsCommitting() const;
 };
 
 // Sends its answers when it is destroyed. Declare it before a lock, so that this comes after.
@@ -76,7 +79,8 @@ class WaitingParts {
   void DecideIf(absl::FunctionRef<bool(const WaitingPart&)> which, const absl::Status& verdict,
                 Answers& answers);
 
-  // Fails `waiting`, and all that share a round with it.
+  void StopExpiry(WaitingPart& waiting);
+  // Fails `waiting`, and all that share a round with it and are not committing.
   void FailWithItsRounds(WaitingPart& waiting, const absl::Status& failure, Answers& answers);
 
   // The commit of `complete` has ended with `status`.

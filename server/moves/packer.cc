@@ -64,9 +64,9 @@ absl::Status Packer::AddWrittenRows() {
   return absl::OkStatus();
 }
 
-absl::Status Packer::Complete(Marks::Writers writers) {
+absl::Status Packer::Complete(const PartitionSet& along) {
   for (const auto& [id, table] : tables_) {
-    const std::vector<Mark> marks = table->marks().Export(partition_, writers);
+    const std::vector<Mark> marks = table->marks().Export(partition_, along);
     std::span<const Mark> rest = marks;
     do {
       const auto some = rest.first(std::min(rest.size(), kShipmentBytes / kMarkBytes));

@@ -23,8 +23,9 @@ class Packer {
   absl::Status AddWrittenRows();  // Since they were last added, of tables that watch the partition.
   absl::Status Flush();           // Sends what has been added, if anything.
 
-  // Adds the marks and the steps, and sends a shipment that completes the partition.
-  absl::Status Complete(Marks::Writers writers = Marks::Writers::kAll);
+  // Adds the marks and the steps, and sends a shipment that completes the partition. For `along`,
+  // see Marks::Export.
+  absl::Status Complete(const PartitionSet& along = {});
 
   size_t WrittenBytes() const;
   size_t sent_bytes() const { return sent_bytes_; }

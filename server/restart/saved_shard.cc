@@ -85,13 +85,12 @@ absl::Status SavePartitions(const Shard& shard, const SavedShard& saved,
   for (const TableEntry& entry : SavedTables(saved))
     tables[entry.id] = shard.holdings()->Find(entry.id);
   std::vector<uint32_t> partitions = ServedPartitions(saved);
+  const PartitionSet served(saved.catalog.layout.placement.partitions(), partitions);
   if (saved.shipments != 0) partitions.push_back(saved.catalog.move->partition);
   for (const uint32_t partition : partitions) {
     Packer packer(tables, partition, write);
     EMBANK_RETURN_IF_ERROR(packer.AddAllRows());
-    // Loading merges the partitions' marks, so one list of all the writers is enough.
-    EMBANK_RETURN_IF_ERROR(packer.Complete(
-        partition == partitions[0] ? Marks::Writers::kAll : Marks::Writers::kWhoseLatestItHas));
+    EMBANK_RETURN_IF_ERROR(packer.Complete(served));
   }
   return shard.CheckDevice();
 }

@@ -99,8 +99,11 @@ void IncomingCall::Dispatch(absl::StatusOr<Request> request) {
   if (asked_for_memory_) dispatcher_.admission_.BeginWork(*this);
   if (!request.ok()) return Fail(request.status());
   record_.request_bytes += request->message.size();
-  if (method_->MayWaitForOtherCalls()) ReleaseMemory();
-  if (method_->shape == Shape::kGroup) waits_for_group_ = true;
+  if (method_->shape == Shape::kGroup) {
+    waits_for_group_ = true;
+  } else if (method_->MayWaitForOtherCalls()) {
+    ReleaseMemory();
+  }
   const std::chrono::milliseconds delay = method_->executor == Executor::kWriter
                                               ? dispatcher_.services_.shard.committer().delay()
                                               : std::chrono::milliseconds(0);
@@ -132,6 +135,7 @@ WorkQueue* IncomingCall::ChooseQueue(bool is_slowed) const {
 }
 
 void IncomingCall::RunHandler(Request request) {
+  if (method_->shape == Shape::kGroup) ReleaseMemory();  // From here on, the rounds count it.
   Services services = dispatcher_.services_;
   services.reply_memory = std::move(request.reply_memory);
   services.outputs = request.outputs;

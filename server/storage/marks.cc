@@ -127,7 +127,7 @@ uint64_t Marks::LastSequence(uint64_t writer, const PartitionSet& partitions) co
   return (SeenAt(found->second, latest) & partitions).empty() ? latest - 1 : latest;
 }
 
-std::vector<Mark> Marks::Export(uint32_t partition, Writers which) const {
+std::vector<Mark> Marks::Export(uint32_t partition, const PartitionSet& along) const {
   std::vector<Mark> marks;
   MutexLock lock(mutex_);
   for (const auto& [writer, index] : index_of_) {
@@ -135,7 +135,7 @@ std::vector<Mark> Marks::Export(uint32_t partition, Writers which) const {
     if ((words_[index * words_each_ + partition / 64] >> partition % 64 & 1) != 0) {
       const std::vector<uint32_t>* const counts = FindRemoved({writer, sequence});
       marks.push_back({writer, sequence, counts == nullptr ? 0 : (*counts)[partition], begun});
-    } else if (which == Writers::kAll && sequence > 1) {
+    } else if (sequence > 1 && (along & SeenAt(index, sequence)).empty()) {
       marks.push_back({writer, sequence - 1, 0, begun});
     }
   }

@@ -68,12 +68,10 @@ class Marks {
   // A writer's highest sequence in any of `partitions`, or 0.
   uint64_t LastSequence(uint64_t writer, const PartitionSet& partitions) const;
 
-  // Which writers Export lists. One that has not written its latest to the partition is listed
-  // with the sequence before that.
-  enum class Writers { kAll, kWhoseLatestItHas };
-
-  // For the partition's next owner, which gives them to Import.
-  std::vector<Mark> Export(uint32_t partition, Writers which) const;
+  // For the partition's next owner, which gives them to Import. A writer that has not written its
+  // latest to the partition is listed with the sequence before that, unless it has to one of
+  // `along`: the partitions, if any, whose marks the same owner imports.
+  std::vector<Mark> Export(uint32_t partition, const PartitionSet& along = {}) const;
   void Import(uint32_t partition, std::span<const Mark> marks, uint32_t forgotten);
 
   // Forgets the writers whose last write began before `time`, and that have not written since the

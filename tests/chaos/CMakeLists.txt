@@ -6,7 +6,7 @@ set_source_files_properties(ledger.cc PROPERTIES COMPILE_OPTIONS -O1)  # It loop
 # The shard's own code, linked so that it never finds a writer's marks.
 add_executable(embank_without_marks without_marks.cc "${PROJECT_SOURCE_DIR}/cli/main.cc")
 target_include_directories(embank_without_marks PRIVATE "${PROJECT_SOURCE_DIR}")
-target_link_libraries(embank_without_marks PRIVATE embank_commands embank_no_gpu)
+target_link_libraries(embank_without_marks PRIVATE embank_commands embank_no_gpu embank_storage)
 target_link_options(embank_without_marks PRIVATE "LINKER:--wrap=_ZN6embank5Marks5BeginENS_7WriteIdE")
 add_dependencies(chaos embank_cli embank_without_marks)
 

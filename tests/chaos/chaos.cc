@@ -269,7 +269,7 @@ class Chaos {
   }
 
   void Train(Dice& dice, int writer) {
-    const Client client = Connect(writer % 2 == 0 ? Transport::kAuto : Transport::kGrpc);
+    const Client client = Connect(kEveryTransport[writer % 3]);
     const std::vector<Table> tables = OpenShared(client);
     while (Rest()) {
       Require(
@@ -279,7 +279,7 @@ class Chaos {
   }
 
   void TrainTogether(Dice& dice, int rank) {
-    const Client client = Connect();
+    const Client client = Connect(rank == 0 ? Transport::kAuto : Transport::kGrpc);
     const std::vector<Table> tables = OpenShared(client);
     const Group group = Must(client.JoinGroup("chaos", {rank, 2, Reduce::kSum}));
     for (int64_t round = 1;; ++round) {

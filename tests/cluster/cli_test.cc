@@ -126,6 +126,7 @@ TEST(Status, ShowsTheWholeClusterFromOneMember) {
               {"partitions", 128},
               {"memory_used", 256 * 3 * 4},
               {"memory_limit", 3 << 29},
+              {"waiting_bytes", 0},
               {"tables", {{{"name", name}, {"stored_rows", 256}, {"memory_used", 256 * 3 * 4}}}},
               {"problem", nullptr}}));
   }

@@ -28,13 +28,12 @@ auto ByTheDeadline(Call call) {
 // Whether the victim is the coordinator, and how the client reaches it.
 using Setting = std::tuple<bool, Transport>;
 
-std::string NameOf(const testing::TestParamInfo<Setting>& info) {
+std::string NameOfSetting(const testing::TestParamInfo<Setting>& info) {
   const auto [coordinator, transport] = info.param;
-  return std::string(coordinator ? "Coordinator" : "Member") +
-         (transport == Transport::kGrpc ? "OverGrpc" : "");
+  return std::string(coordinator ? "Coordinator" : "Member") + "Over_" + NameOf(transport);
 }
 
-auto Transports() { return testing::Values(Transport::kAuto, Transport::kGrpc); }
+auto Transports() { return testing::ValuesIn(kEveryTransport); }
 
 class Failure : public testing::TestWithParam<Setting> {
  protected:
@@ -54,7 +53,8 @@ class Failure : public testing::TestWithParam<Setting> {
   Floats rows_ = Floats(1000);
 };
 
-INSTANTIATE_TEST_SUITE_P(Of, Failure, testing::Combine(testing::Bool(), Transports()), NameOf);
+INSTANTIATE_TEST_SUITE_P(Of, Failure, testing::Combine(testing::Bool(), Transports()),
+                         NameOfSetting);
 
 TEST_P(Failure, AKilledShardIsNamedByTheDeadline) {
   ASSERT_OK(Lookup());
@@ -119,7 +119,7 @@ TEST_P(Failure, AnyLiveMemberIsEnoughToConnect) {
 
 class MemberFailure : public Failure {};
 INSTANTIATE_TEST_SUITE_P(Of, MemberFailure, testing::Values(Setting{false, Transport::kAuto}),
-                         NameOf);
+                         NameOfSetting);
 
 TEST_P(MemberFailure, ACreationThatMeetsAFrozenShardLeavesNothingBehind) {
   const std::vector<int64_t> before = cluster_.MemoryUsed();

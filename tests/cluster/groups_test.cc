@@ -106,6 +106,32 @@ TEST(Group, NamesTheMissingRankAndLeavesNothingOfThatStep) {
   EXPECT_EQ(AllRows(ranks[0].table), (Floats{0, 6, 0, 0}));
 }
 
+TEST(Group, ThousandsOfMissingRanksAndManyTablesMakeAShortMessageThatBeginsWithTheCause) {
+  const TestCluster cluster(1);
+  for (const Transport transport : kEveryTransport) {
+    const Client client = cluster.Connect({.timeout = absl::Seconds(0.5), .transport = transport});
+    std::vector<UpdateItem> items;
+    for (char letter = 'a'; letter <= 'z'; ++letter)
+      items.push_back(
+          {Must(client.CreateTable(Counter(std::string(100, letter), 1, 1), {.exist_ok = true}))});
+    const absl::Status status = Must(client.JoinGroup("job", {0, 16'384})).UpdateMany(items);
+    EXPECT_ERROR(status, kDeadlineExceeded, "1, 2, 3, 4, 5 and 16378 more", "and 21 more");
+    EXPECT_THAT(std::string(status.message()),
+                testing::StartsWith("shard " + cluster.addresses()[0] +
+                                    ": 16383 ranks of group \"job\" sent no"));
+    EXPECT_LT(status.message().size(), 1000);
+  }
+}
+
+TEST(Group, ASumThatOverflowsOnlyAcrossTheRanksIsRefused) {
+  const TestCluster cluster(1);
+  const std::vector<Rank> ranks =
+      MakeRanks([&] { return cluster.Connect(); }, Counter("t", 4, 1), 2, Reduce::kSum);
+  for (const absl::Status& status : Step(ranks, {{{1, 2}, {1, 3e38}}, {{2}, {3e38}}}))
+    EXPECT_ERROR(status, kInvalidArgument, "ID 2", "sum to infinity");
+  EXPECT_THAT(AllRows(ranks[0].table), testing::Each(0));
+}
+
 TEST(Group, RefusesBadInputBeforeSendingAndRanksThatDisagree) {
   TestCluster cluster(2);
   const std::vector<Rank> ranks =

@@ -13,10 +13,8 @@ using testing::Each;
 bool MachineHas(int64_t bytes) { return Must(ReadHostMemory()).available > bytes; }
 
 using LargeCalls = testing::TestWithParam<Transport>;
-INSTANTIATE_TEST_SUITE_P(On, LargeCalls, testing::Values(Transport::kAuto, Transport::kGrpc),
-                         [](const auto& info) {
-                           return info.param == Transport::kGrpc ? "Grpc" : "SharedMemory";
-                         });
+INSTANTIATE_TEST_SUITE_P(On, LargeCalls, testing::ValuesIn(kEveryTransport),
+                         [](const auto& info) { return NameOf(info.param); });
 
 TEST_P(LargeCalls, A300MegabyteUpdateIsOneOptimizerStep) {
   constexpr int64_t kRows = 600'000;

@@ -18,10 +18,11 @@ TEST(Model, MatchesWithTheSameBitsOnAnyNumberOfShards) {
   }
 }
 
-TEST(Model, MatchesWithTheSameBitsOnEitherTransportAndEverySimdTarget) {
+TEST(Model, MatchesWithTheSameBitsOnEveryTransportAndEverySimdTarget) {
   const std::array best = {History(2, {}, false), History(2, {}, true)};
   for (const bool pool_on_shards : {false, true})
     EXPECT_TRUE(SameBits(History(2, {}, pool_on_shards, Transport::kGrpc), best[pool_on_shards]));
+  EXPECT_TRUE(SameBits(History(2, {}, true, Transport::kTcp), best[1]));
 
   const Words targets = SimdTargets();
   ASSERT_EQ(ActiveSimdTarget(), targets.front());

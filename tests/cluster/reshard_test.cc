@@ -83,8 +83,7 @@ TEST_F(Reshard, FourBusyTrainersSeeNoErrorAndEveryUpdateCountsOnce) {
   std::vector<std::vector<Table>> tables;
   std::vector<std::mt19937> randoms;
   for (int i = 0; i < 4; ++i) {
-    const Client& client = clients.emplace_back(
-        Connect({.transport = i % 2 == 0 ? Transport::kAuto : Transport::kGrpc}));
+    const Client& client = clients.emplace_back(Connect({.transport = kEveryTransport[i % 3]}));
     tables.push_back(
         {Must(client.CreateTable(Counter("dense", kRows, kDim), {.exist_ok = true})),
          Must(client.CreateTable(Growing(Counter("growing", kRows, kDim)), {.exist_ok = true}))});

@@ -228,7 +228,7 @@ TEST_F(Restart, ThatFailsLeavesTheSavedRowsForTheNext) {
   };
   const std::vector<std::pair<std::string, std::string>> spoiled = {
       {changed(0), "no embank shard wrote it"},
-      {changed(12), "format version 3"},
+      {changed(13), "format version 514"},
       {changed(23), "damaged after byte 16"},  // A length.
       {changed(whole.size() / 2), "damaged"},
       {whole.substr(0, whole.size() / 2), "cut short"},

@@ -1,4 +1,4 @@
-// Every call in the service descriptors, with every kind of token, on both transports.
+// Every call in the service descriptors, with every kind of token, on every transport.
 #include <sys/socket.h>
 
 #include <set>
@@ -57,9 +57,15 @@ class Secured : public testing::Test {
   Credentials With(const std::string& token) const { return {File("tls.crt"), token}; }
 
   // The calls that got past the guard. Each has an empty request.
-  Paths AnsweredOverGrpc(const std::string& token) {
+  Paths AnsweredOverSockets(const std::string& token) {
+    Paths answered = AnsweredOver(wire::Transports::kGrpc, token);
+    EXPECT_EQ(AnsweredOver(wire::Transports::kTcp, token), answered);
+    return answered;
+  }
+
+  Paths AnsweredOver(wire::Transports transport, const std::string& token) {
     wire::Endpoint endpoint(cluster_[0].address(),
-                            wire::MakeNetwork(Must(wire::Resolve(With(token)))));
+                            wire::MakeNetwork(Must(wire::Resolve(With(token))), transport));
     Paths answered;
     for (const std::string& path : AllPaths()) {
       if (path == kHealthWatch) continue;  // It never ends; the Python suite makes it.
@@ -113,13 +119,13 @@ TEST(Methods, AreExactlyThoseOfTheDescriptors) {
 
 TEST_F(Secured, WithoutTheTokenOnlyHealthIsAnswered) {
   for (const std::string& token : {std::string(), token_ + "0", token_.substr(1)}) {
-    EXPECT_EQ(AnsweredOverGrpc(token), Paths{kHealthCheck});
+    EXPECT_EQ(AnsweredOverSockets(token), Paths{kHealthCheck});
     EXPECT_EQ(AnsweredOverSharedMemory(token), Paths{});
   }
 }
 
 TEST_F(Secured, TheReadOnlyTokenLooksUpAndNothingElse) {
-  EXPECT_EQ(AnsweredOverGrpc(read_token_),
+  EXPECT_EQ(AnsweredOverSockets(read_token_),
             (Paths{wire::kLookup, wire::kDescribe, kHealthCheck, kReflection, kOldReflection}));
   EXPECT_EQ(AnsweredOverSharedMemory(read_token_),
             (Paths{wire::kLookup, wire::kDescribe, kHealthCheck}));
@@ -128,7 +134,7 @@ TEST_F(Secured, TheReadOnlyTokenLooksUpAndNothingElse) {
 TEST_F(Secured, TheTokenMayMakeEveryCall) {
   Paths all = AllPaths();
   all.erase(kHealthWatch);
-  EXPECT_EQ(AnsweredOverGrpc(token_), all);
+  EXPECT_EQ(AnsweredOverSockets(token_), all);
   EXPECT_TRUE(AnsweredOverSharedMemory(token_).contains(wire::kUpdate));
 }
 

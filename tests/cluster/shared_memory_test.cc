@@ -114,7 +114,7 @@ TEST(SharedMemoryFallback, AShardThatItsAddressDoesNotLeadToDirectlyIsCalledOver
   const TestCluster cluster(2);
   const LossyProxy proxy(std::stoi(cluster.addresses()[0].substr(strlen("127.0.0.1:"))));
   const Client client = Must(Client::Connect({proxy.address(), cluster.addresses()[1]}));
-  EXPECT_THAT(client.transports(), ElementsAre("grpc", "shm"));
+  EXPECT_THAT(client.transports(), ElementsAre("tcp", "shm"));
   const Table table = Must(client.CreateTable(Counter("t", 1000, 2)));
   ASSERT_OK(table.Update(Range(1000), Floats(2000, -1)));
   EXPECT_THAT(AllRows(table), Each(1));

@@ -4,6 +4,7 @@
 #include <string>
 #include <vector>
 
+#include <absl/strings/match.h>
 #include <absl/strings/str_cat.h>
 
 #include "client/admin/catalog_calls.h"
@@ -14,6 +15,7 @@
 #include "common/model/features.h"
 #include "common/model/spec.h"
 #include "common/transport/call.h"
+#include "embank/group.h"
 #include "tests/support/test_cluster.h"
 
 namespace embank::test {
@@ -78,6 +80,26 @@ TEST_F(Upgrade, ACallThatAShardDoesNotKnowIsRefusedByName) {
   std::vector<wire::Call> calls = {{.endpoint = shard.get()}};
   wire::CallAll("/embank.v1.Shard/TimeTravel", calls, {.timeout = absl::Seconds(30)});
   EXPECT_ERROR(calls[0].reply, kUnimplemented, "shard " + shard->address(), "upgrade");
+}
+
+TEST_F(Upgrade, AGroupSendsBagsToAnyShard) {
+  const Table table = Must(client_.CreateTable(Counter("t", 4000, 16)));
+  const Group group = Must(client_.JoinGroup("g", {}));
+  const Ids ids = Range(4000);
+  const Ids offsets = {0, 2000};
+  const Floats gradients(32, -1);
+  for (int i = 0; i < 2; ++i)
+    ASSERT_OK(group.UpdateMany(
+        std::array{UpdateItem{table, ids, gradients, Bags{offsets, BagMode::kSum}}}));
+  EXPECT_THAT(AllRows(table), testing::Each(2));
+  EXPECT_EQ(table.step(), 2);
+}
+
+TEST_F(Upgrade, TcpIsRefusedByNameOnAShardOfTheRelease) {
+  const absl::Status status = Client::Connect(addresses_, {.transport = Transport::kTcp}).status();
+  EXPECT_EQ(absl::StrContains(status.message(), "does not offer the transport \"tcp\""),
+            OldProgram() != nullptr)
+      << status;
 }
 
 TEST_F(Upgrade, TheFeaturesOfTheReleaseCostNoCall) {

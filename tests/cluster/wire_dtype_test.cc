@@ -29,7 +29,7 @@ TEST(WireDType, HalvesTheBytes) {
 TEST(WireDType, RoundsRowsAndSummedGradientsToTheNearestButNotAssignments) {
   const TestCluster cluster(2);
   const Table exact = Must(cluster.Connect().CreateTable(Counter("t", 5, 1)));
-  for (const Transport transport : {Transport::kAuto, Transport::kGrpc}) {
+  for (const Transport transport : kEveryTransport) {
     const Table table = Must(
         cluster.Connect({.transport = transport, .wire_dtype = DType::kBFloat16}).OpenTable("t"));
     const Floats values = {1 + 0.5F * kUlp, 1 + 1.5F * kUlp, -1 - 0.6F * kUlp, FLT_MAX, 0};

@@ -163,5 +163,23 @@ TEST(Gate, NoCallSeesHalfOfWhatMovesDoAndCallsDoNotHoldThemOff) {
   EXPECT_THAT(halves, ElementsAre(100, 100));
 }
 
+TEST(Gate, LetsShortCallsThroughWhileAMoveWaitsForALongOne) {
+  Gate gate;
+  Gate::Pass eviction = gate.EnterForLong();
+  std::atomic<bool> has_closed = false;
+  std::jthread move([&] {
+    const Gate::Closed closed(gate);
+    has_closed = true;
+  });
+  for (int i = 0; i < 20; ++i) {
+    std::this_thread::sleep_for(std::chrono::milliseconds(1));
+    const Gate::Pass lookup = gate.Enter();
+  }
+  EXPECT_FALSE(has_closed);
+  eviction.reset();
+  move.join();
+  EXPECT_TRUE(has_closed);
+}
+
 }  // namespace
 }  // namespace embank::test

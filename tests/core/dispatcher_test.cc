@@ -27,6 +27,12 @@ constexpr TransportTraits kNarrow{.label = "narrow",
                                   .needs_admission = false,
                                   .carries_every_method = false};
 
+constexpr TransportTraits kPolled{.label = "polled",
+                                  .name = "a polled pipe",
+                                  .needs_admission = false,
+                                  .carries_every_method = true,
+                                  .shares_threads = true};
+
 // A call whose transport is the test.
 class ScriptedCall final : public IncomingCall {
  public:
@@ -95,6 +101,20 @@ TEST_F(Dispatching, AnswersAControlCallFromAnotherThread) {
   EXPECT_EQ(status, absl::OkStatus());
   EXPECT_NE(thread, std::this_thread::get_id());
   EXPECT_EQ(cluster_.shards[0].phase(), Phase::kForming);
+}
+
+TEST_F(Dispatching, ASharedThreadRunsOnlySmallCallsThatNeitherSleepNorCompleteARound) {
+  const auto stays = [&](const TransportTraits& transport, const char* path, int64_t bytes) {
+    return Begin(transport, path, Rights::kAll, bytes).Run(v1::DescribeRequest()).thread ==
+           std::this_thread::get_id();
+  };
+  EXPECT_TRUE(stays(kPolled, wire::kUpdate, 100));
+  EXPECT_FALSE(stays(kPolled, wire::kLookup, 1 << 20));
+  EXPECT_FALSE(stays(kPolled, wire::kUpdateTogether, 100));
+  cluster_.shards[0].committer().set_delay(std::chrono::milliseconds(2));
+  EXPECT_FALSE(stays(kPolled, wire::kUpdate, 100));
+  EXPECT_TRUE(stays(kPolled, wire::kLookup, 100));
+  EXPECT_TRUE(stays(kNarrow, wire::kUpdate, 1 << 20));
 }
 
 TEST_F(Dispatching, RefusesWhatATransportDoesNotCarry) {

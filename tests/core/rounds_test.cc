@@ -27,7 +27,11 @@ class GroupShard {
     std::vector<uint32_t> partitions = {0, 1, 2, 3};
     uint64_t join_id = 100 + rank;
     absl::Duration wait = absl::Minutes(5);
+    const void* call = nullptr;
+    std::weak_ptr<float>* watcher = nullptr;  // Of the memory that it brings.
   };
+
+  static constexpr int64_t kPartBytes = 1000;
 
   explicit GroupShard(uint32_t world_size, Committer::Approver approver = nullptr)
       : world_size_(world_size), committer_(std::move(approver)) {
@@ -44,17 +48,21 @@ class GroupShard {
     for (int64_t id : ids_) {
       const uint32_t partition = table_->partitioner().Partition(id);
       if (std::count(part.partitions.begin(), part.partitions.end(), partition) == 0) continue;
-      item.ids.push_back(id);
-      item.gradients.push_back(reinterpret_cast<const std::byte*>(gradient.get()));
+      item.gradients.ids.push_back(id);
+      item.gradients.rows.push_back(reinterpret_cast<const std::byte*>(gradient.get()));
     }
     const auto answer = std::make_shared<std::promise<absl::Status>>();
     std::future<absl::Status> future = answer->get_future();
+    if (part.watcher != nullptr) *part.watcher = gradient;
     rounds_.Add({Rank(part.rank, part.join_id),
-                 part.partitions,
+                 PartitionSet(4, part.partitions),
                  {item},
                  After(part.wait),
-                 [] { return false; },
-                 [answer, gradient](const absl::Status& status) { answer->set_value(status); }},
+                 0,
+                 gradient,
+                 kPartBytes},
+                {part.call != nullptr ? part.call : answer.get(), [] { return false; },
+                 [answer](const absl::Status& status) { answer->set_value(status); }},
                 gate_.Enter());
     return future;
   }
@@ -69,7 +77,7 @@ class GroupShard {
   const std::shared_ptr<StoredTable> table_ = MakeColumnTable(budget_);
   Gate gate_;
   Committer committer_;
-  Rounds rounds_{committer_};
+  Rounds rounds_{committer_, 40 * kPartBytes};
 };
 
 bool IsAnswered(const std::future<absl::Status>& answer) {
@@ -133,6 +141,20 @@ TEST(Rounds, NoRankAndNoRepeatIsAnsweredWhileTheCommitIsHeldBack) {
   EXPECT_THAT(shard.Rows(), Each(2));
 }
 
+TEST(Rounds, ARoundThatIsBeingCommittedNeitherExpiresNorRunsOutOfMemory) {
+  HeldWrites held;
+  GroupShard shard(40, held.approver());
+  std::vector<std::future<absl::Status>> answers;
+  answers.reserve(42);
+  for (uint32_t rank = 0; rank < 40; ++rank) answers.push_back(shard.Send({rank}));
+  answers.push_back(shard.Send({0}));
+  answers.push_back(shard.Send({.rank = 1, .wait = absl::ZeroDuration()}));
+  EXPECT_EQ(answers.back().wait_for(std::chrono::milliseconds(50)), std::future_status::timeout);
+  ASSERT_TRUE(held.Release());
+  for (auto& answer : answers) EXPECT_OK(answer.get());
+  EXPECT_THAT(shard.Rows(), Each(40));
+}
+
 TEST(Rounds, AnotherClientsRoundIsNotTakenForARepeatWhileTheCommitIsHeldBack) {
   HeldWrites held;
   GroupShard shard(1, held.approver());
@@ -176,6 +198,47 @@ TEST(Rounds, AMoveCancelsOnlyThePartsThatWaitForItsPartition) {
   EXPECT_ERROR(high.get(), kFailedPrecondition, "partition 3 is moving");
   EXPECT_OK(shard.Send({.rank = 1, .partitions = {0, 1}}).get());
   EXPECT_OK(low.get());
+}
+
+TEST(Rounds, ARepeatReplacesItsEarlierPartAndBothCallsAreAnswered) {
+  GroupShard shard(2);
+  std::weak_ptr<float> first;
+  std::vector<std::future<absl::Status>> answers;
+  answers.push_back(shard.Send({.rank = 0, .watcher = &first}));
+  EXPECT_FALSE(first.expired());
+  while (answers.size() < 100) answers.push_back(shard.Send({0}));
+  EXPECT_TRUE(first.expired());
+  EXPECT_EQ(shard.rounds().waiting_bytes(), GroupShard::kPartBytes);
+  EXPECT_FALSE(IsAnswered(answers[0]));
+  answers.push_back(shard.Send({1}));
+  for (auto& answer : answers) EXPECT_OK(answer.get());
+  EXPECT_THAT(shard.Rows(), Each(2));
+  EXPECT_EQ(shard.rounds().waiting_bytes(), 0);
+}
+
+TEST(Rounds, APartOutlivesTheCallsThatItRepeatedButNotItsOwn) {
+  GroupShard shard(2);
+  const std::array<int, 3> calls = {};
+  std::vector<std::future<absl::Status>> answers;
+  answers.reserve(calls.size());
+  for (const int& call : calls) answers.push_back(shard.Send({.rank = 0, .call = &call}));
+  shard.rounds().Drop(calls.data());
+  EXPECT_EQ(answers[0].get(), absl::CancelledError());
+  EXPECT_FALSE(IsAnswered(answers[1]));
+  shard.rounds().Drop(&calls[2]);
+  EXPECT_EQ(answers[1].get(), absl::CancelledError());
+  EXPECT_FALSE(IsAnswered(shard.Send({1})));
+  EXPECT_THAT(shard.Rows(), Each(0));
+}
+
+TEST(Rounds, PartsThatWouldTakeTooMuchMemoryFailTheirRound) {
+  GroupShard shard(100);
+  std::future<absl::Status> first = shard.Send({0});
+  for (uint32_t rank = 1; rank < 40; ++rank) shard.Send({rank});
+  EXPECT_FALSE(IsAnswered(first));
+  EXPECT_ERROR(shard.Send({40}).get(), kResourceExhausted, "wait for other ranks");
+  EXPECT_ERROR(first.get(), kResourceExhausted, "wait for other ranks");
+  EXPECT_EQ(shard.rounds().waiting_bytes(), 0);
 }
 
 TEST(Rounds, ARoundThatExpiresNamesTheRanksThatLackAnyOfItsPartitions) {

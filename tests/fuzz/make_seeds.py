@@ -13,6 +13,7 @@ import grpc
 import numpy as np
 import safetensors.numpy
 
+GREETING = b"EMBANK /1/plain-text\r\n\r\n"
 SOURCE = Path(__file__).parents[2]
 ROWS = np.arange(-3, 6, dtype=np.float32).reshape(3, 3) / 7
 BINARY = [b"a b " + ROWS[0].tobytes(), b"\xe9 " + ROWS[1].tobytes(), b"7 " + ROWS[2].tobytes()]
@@ -64,6 +65,7 @@ def requests():
         yield [pb.WriteRequest(**write, **rows, partitions=[1])]
         yield [pb.WriteRequest(**write, **rows, values=values * 2)]
         yield [pb.GroupRequest(**group, token=1, values=values)] * 2
+        yield [pb.GroupRequest(**group | bags, token=1, values=values, begun=5)] * 2
         yield [pb.ScanRequest(**ours, table_id=table, most=3, partitions=[1])]
         yield [pb.EvictRequest(**write, table_id=table, partitions=[1], step=5, idle_steps=1)]
         yield [pb.CommitRequest(**ours, table_ids=[table])]
@@ -97,8 +99,22 @@ def frames(request):
             yield head + request.SerializeToString()
 
 
+def tcp_frames(request):
+    """The same, as the TCP transport sends it."""
+    token, message = b"Bearer t", request.SerializeToString()
+    for method in request.DESCRIPTOR.file.services_by_name["Shard"].methods:
+        if method.input_type is request.DESCRIPTOR:
+            path = f"/embank.v1.Shard/{method.name}".encode()
+            yield (
+                struct.pack("<IIHH", len(message), 0, len(path), len(token))
+                + path
+                + token
+                + message
+            )
+
+
 root = Path(sys.argv[1])
-for parser in [*SEEDS, "manifest", "requests"]:
+for parser in [*SEEDS, "manifest", "requests", "tcp"]:
     (root / parser).mkdir(parents=True, exist_ok=True)
 for parser, seeds in SEEDS.items():
     for number, seed in enumerate(seeds):
@@ -109,3 +125,9 @@ for manifest in Path(__file__).parents[1].glob("golden/*/manifest.json"):
 for number, series in enumerate(requests()):
     for variant, calls in enumerate(itertools.product(*map(frames, series))):
         (root / "requests" / f"seed-{number}-{variant}").write_bytes(b"".join(calls))
+    for variant, calls in enumerate(itertools.product(*map(tcp_frames, series))):
+        (root / "tcp" / f"seed-{number}-{variant}").write_bytes(b"\0" + GREETING + b"".join(calls))
+for code in (0, 3):
+    (root / "tcp" / f"reply-{code}").write_bytes(
+        b"\1" + GREETING + struct.pack("<II", 2, code) + b"hi"
+    )

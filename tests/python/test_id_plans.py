@@ -11,6 +11,7 @@ import torch
 import embank
 import embank.torch
 from conftest import reuses
+from embank import _native
 
 IDS = np.array([7, 3, 7, 99, 3, 7])
 
@@ -139,13 +140,13 @@ def test_a_copy_of_a_plan_has_only_the_batch(table, copier):
 @pytest.mark.parametrize("background", [False, True])
 @pytest.mark.parametrize("kind", [embank.torch.Embedding, embank.torch.EmbeddingBag])
 def test_a_torch_step_reuses_the_plan_of_its_prefetch(table, monkeypatch, kind, background):
-    plans, prefetch_many = [], table.client.prefetch_many
+    plans, prefetch_features = [], _native.prefetch_features
 
-    def noting_plans(items):
-        plans.extend(plan for _, plan in items)
-        return prefetch_many(items)
+    def noting_plans(client, features, concatenate):
+        plans.extend(feature.plan for feature in features)
+        return prefetch_features(client, features, concatenate)
 
-    monkeypatch.setattr(table.client, "prefetch_many", noting_plans)
+    monkeypatch.setattr(_native, "prefetch_features", noting_plans)
     module = kind(table)
     optimizer = embank.torch.Optimizer(module, background=background)
     batches = [torch.from_numpy(IDS - step)[:, None] for step in range(4)]  # Bags of one ID.
@@ -155,7 +156,7 @@ def test_a_torch_step_reuses_the_plan_of_its_prefetch(table, monkeypatch, kind, 
         module(batches[step]).sum().backward()
         optimizer.step()
     optimizer.flush()
-    assert [reuses(plan) for plan in plans] == [2, 2, 2, 0]  # By the sum and by the update.
+    assert [plan.reuses for plan in plans] == [2, 2, 2, 0]  # By the sum and by the update.
     assert table[:][:, 0].tolist() == after_descent(IDS, IDS - 1, IDS - 2)
 
 

@@ -13,7 +13,9 @@ from watched import Watched
 SERVING, NOT_SERVING = b"\x08\x01", b"\x08\x02"  # As HealthCheckResponse encodes them.
 
 
-@pytest.mark.parametrize(("transport", "label"), [("auto", "shm"), ("grpc", "grpc")])
+@pytest.mark.parametrize(
+    ("transport", "label"), [("auto", "shm"), ("tcp", "tcp"), ("grpc", "grpc")]
+)
 def test_the_counts_are_those_of_the_calls(shards, transport, label):
     shard = Watched(shards, "--memory-limit", "100MB")
     client = embank.connect(shard.address, transport=transport)

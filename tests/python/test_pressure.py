@@ -40,9 +40,14 @@ def half_a_call(path):
     return PREFACE + frame(4, 0, 0, b"") + frame(1, 4, 1, block) + frame(0, 0, 1, start)
 
 
-def train(address, table_name, steps):
+def half_a_tcp_call(path, size=60 * MIB):
+    head = struct.pack("<IIHH", size, 0, len(path), 0)
+    return b"EMBANK /1/plain-text\r\n\r\n" + head + path.encode() + bytes(1024)
+
+
+def train(address, table_name, steps, transport="grpc"):
     """Steps of 2 MiB, on a new connection."""
-    with embank.connect(address, transport="grpc") as client:
+    with embank.connect(address, transport=transport) as client:
         table = client.table(table_name)
         for _ in range(steps):
             table.update(range(8192), -np.ones_like(table[:8192]))
@@ -73,11 +78,12 @@ def test_a_flood_of_large_requests_waits_and_takes_bounded_memory(shard):
     eventually(lambda: shard.metric("in_flight_bytes") == shard.metric("waiting_calls") == 0)
 
 
-def test_a_flood_of_trainers_loses_no_update(shard):
+@pytest.mark.parametrize("transport", ["tcp", "grpc"])
+def test_a_flood_of_trainers_loses_no_update(shard, transport):
     before, gradients = shard.peak_bytes(), -np.ones((60_000, 64), np.float32)  # 15 MB
 
     def step(_):
-        with embank.connect(shard.address, transport="grpc", timeout=120) as client:
+        with embank.connect(shard.address, transport=transport, timeout=120) as client:
             table = client.table("t")
             table.update(range(60_000), gradients)
             table[:60_000]
@@ -102,6 +108,19 @@ def test_idle_and_stalled_connections_starve_no_one(shard):
         with shard.channel() as channel:
             assert channel.unary_unary("/grpc.health.v1.Health/Check")(b"", timeout=30)
         assert shard.get("/readyz")[0] == 200
+        shard.process.terminate()
+        assert shard.process.wait() == 0
+
+
+def test_stalled_tcp_connections_starve_no_one_and_hold_up_no_stop(shard):
+    with ExitStack() as stack:
+        for _ in range(100):
+            dial(stack, shard.address).sendall(b"EMBANK")
+            dial(stack, shard.address).sendall(half_a_tcp_call("/embank.v1.Shard/Update"))
+            dial(stack, shard.address).sendall(half_a_tcp_call("/no/Such", 2**32 - 1))
+        eventually(lambda: shard.metric("shed_calls_total", reason="busy") > 0)
+        assert (train(shard.address, "t", 20, "tcp") == 20).all()
+        assert shard.metric("shed_calls_total", reason="slow") > 0
         shard.process.terminate()
         assert shard.process.wait() == 0
 

@@ -6,6 +6,7 @@ import pickle
 import subprocess
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import embank
@@ -54,7 +55,10 @@ def connect(addresses, secrets):
     return with_options
 
 
-def test_a_wrong_token_or_certificate_fails_at_once_with_its_cause(connect, addresses, tmp_path):
+@pytest.mark.parametrize("transport", ["auto", "tcp"])
+def test_a_wrong_token_or_certificate_fails_at_once_with_its_cause(
+    connect, addresses, tmp_path, transport
+):
     other = make_secrets(tmp_path / "other")
     for options, cause in [
         ({"token": ""}, "needs a token"),
@@ -63,19 +67,28 @@ def test_a_wrong_token_or_certificate_fails_at_once_with_its_cause(connect, addr
         ({"tls_ca": other / "tls.crt"}, "certificate is not trusted"),
     ]:
         with pytest.raises(PermissionError, match=cause) as error:
-            connect(**options)
+            connect(**options, transport=transport)
         assert any(address in str(error.value) for address in addresses)
         assert "guessed" not in str(error.value)
 
 
-def test_a_shard_of_another_name_or_without_tls_is_refused(shards, tmp_path):
+def test_large_steps_go_through_tls_on_tcp(connect):
+    client = connect(transport="tcp")
+    table = client.create_table("t", 100_000, 64, init=embank.Constant(1), optimizer=embank.SGD(1))
+    table.update(range(100_000), table[:] * np.arange(100_000)[:, None])
+    assert (table[:] == 1 - np.arange(100_000)[:, None]).all()
+    assert client.transports == ["tcp"] * 2
+
+
+@pytest.mark.parametrize("transport", ["auto", "tcp"])
+def test_a_shard_of_another_name_or_without_tls_is_refused(shards, tmp_path, transport):
     other = make_secrets(tmp_path / "other", "ps0")
     for address, cause in [
         (shards.start("127.0.0.1:0", *tls_flags(other)), "does not name 127.0.0.1"),
         (shards.start(), "does not use TLS"),
     ]:
         with pytest.raises(PermissionError, match=cause):
-            embank.connect(address, timeout=3600, tls_ca=other / "tls.crt")
+            embank.connect(address, 3600, transport, tls_ca=other / "tls.crt")
 
 
 def test_shards_that_do_not_trust_each_other_say_so(shards, secrets, tmp_path):
@@ -86,7 +99,7 @@ def test_shards_that_do_not_trust_each_other_say_so(shards, secrets, tmp_path):
         embank.connect(addresses, 3600, tls_ca=secrets / "tls.crt", token_file=secrets / "token")
 
 
-@pytest.mark.parametrize("transport", ["auto", "grpc"])
+@pytest.mark.parametrize("transport", ["auto", "tcp", "grpc"])
 def test_the_read_only_token_looks_up_and_changes_nothing(connect, secrets, transport, tmp_path):
     writer = connect()
     writer.create_table("t", 10, 2, init=embank.Constant(3), grow=True)

@@ -29,7 +29,7 @@ def free_addresses(shards, count):
     return addresses
 
 
-@pytest.mark.parametrize("transport", ["auto", "grpc"])
+@pytest.mark.parametrize("transport", ["auto", "tcp", "grpc"])
 def test_shards_serve_a_table_that_none_could_hold(client, saved, transport):
     with embank.LocalCluster(4, memory_limit="8MB", checkpoint=saved) as cluster:
         served = embank.connect(cluster.addresses, transport=transport)

@@ -5,6 +5,7 @@ import torch
 from torch import nn
 
 import embank.torch
+from embank import _native
 from twins import DIM, OPTIMIZERS, ROWS, Twins, descend, ids, loss_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
@@ -85,9 +86,9 @@ def test_a_collection_makes_one_round_trip(client, monkeypatch):
     )
     twins.remote.sparse = embank.torch.Optimizer(collection)
     calls = []
-    for name in ("lookup_many", "update_many"):
-        call = getattr(client, name)
-        monkeypatch.setattr(client, name, lambda items, call=call: calls.append(1) or call(items))
+    for name in ("lookup_features", "send_gradients"):
+        call = getattr(_native, name)
+        monkeypatch.setattr(_native, name, lambda *all, call=call: calls.append(1) or call(*all))
 
     def step(side):
         a, b, c = ids(3, 4), (ids(9), torch.tensor([0, 4, 4]), torch.rand(9)), ids(3)

@@ -33,5 +33,9 @@ class Watched:
         return grpc.insecure_channel(self.address, [(f"grpc.{k}", v) for k, v in options.items()])
 
     def peak_bytes(self):
-        status = Path(f"/proc/{self.process.pid}/status").read_text()
-        return int(status.split("VmHWM:")[1].split()[0]) * 1024
+        return memory_of(self.process.pid, "VmHWM")
+
+
+def memory_of(pid, field):
+    """In bytes, from the kernel's status of the process."""
+    return int(Path(f"/proc/{pid}/status").read_text().split(f"{field}:")[1].split()[0]) * 1024

@@ -9,6 +9,8 @@
 #include <utility>
 #include <vector>
 
+#include "common/net/tcp_protocol.h"
+
 namespace embank::test {
 namespace {
 
@@ -86,7 +88,13 @@ void LossyProxy::AcceptUntilStopped() {
 
 void LossyProxy::ForwardRequests(const Link& link) {
   std::array<uint8_t, 1 << 16> data{};
+  bool is_first = true;
   for (ssize_t size = 0; (size = recv(link.client.get(), data.data(), data.size(), 0)) > 0;) {
+    if (const std::optional<Loss> loss = other_protocols_; loss && is_first && data[0] != 'P') {
+      if (loss == Loss::kSilence) continue;
+      return link.Cut();
+    }
+    is_first = false;
     request_bytes_ += size;
     std::this_thread::sleep_until(link.requests_wait_until.load());
     if (!SendAll(link.shard.get(), data.data(), size)) break;
@@ -94,18 +102,24 @@ void LossyProxy::ForwardRequests(const Link& link) {
   shutdown(link.shard.get(), SHUT_RDWR);
 }
 
-// Goes by HTTP/2 frames. One of type DATA means that the shard has done what was asked.
+// Goes by the frames of HTTP/2, or of embank's TCP protocol. Any of the second kind, and one of
+// type DATA of the first, means that the shard has done what was asked.
 void LossyProxy::ForwardReplies(const Link& link) {
   const int shard = link.shard.get();
   const int client = link.client.get();
-  constexpr size_t kFrameHeader = 9;
   constexpr uint8_t kData = 0;
-  std::vector<uint8_t> frame(kFrameHeader);
-  while (ReceiveAll(shard, frame.data(), kFrameHeader)) {
-    const size_t size = frame[0] << 16 | frame[1] << 8 | frame[2];
-    frame.resize(kFrameHeader + size);
-    if (!ReceiveAll(shard, frame.data() + kFrameHeader, size)) break;
-    if (const int period = period_; frame[3] == kData && period > 0 && ++replies_ % period == 0) {
+  std::vector<uint8_t> frame(wire::tcp::kPlainGreeting.size());
+  const bool is_http2 = recv(shard, frame.data(), 1, MSG_PEEK) != 1 || frame[0] != 'E';
+  const bool greeted = is_http2 || (ReceiveAll(shard, frame.data(), frame.size()) &&
+                                    SendAll(client, frame.data(), frame.size()));
+  const size_t head = is_http2 ? 9 : sizeof(wire::tcp::ReplyHead);
+  while (greeted && ReceiveAll(shard, frame.data(), head)) {
+    const size_t size = is_http2 ? frame[0] << 16 | frame[1] << 8 | frame[2]
+                                 : frame[3] << 24 | frame[2] << 16 | frame[1] << 8 | frame[0];
+    frame.resize(head + size);
+    if (!ReceiveAll(shard, frame.data() + head, size)) break;
+    if (const int period = period_;
+        (!is_http2 || frame[3] == kData) && period > 0 && ++replies_ % period == 0) {
       ++lost_replies_;
       if (loss_ == Loss::kSilence) return;
       break;

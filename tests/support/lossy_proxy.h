@@ -3,6 +3,7 @@
 #include <atomic>
 #include <cstdint>
 #include <list>
+#include <optional>
 #include <string>
 #include <thread>
 
@@ -34,6 +35,9 @@ class LossyProxy {
   void DelayReplies(absl::Duration delay);
   void ResetConnections();
 
+  // From now on it acts like an HTTP/2 proxy, which passes on no connection that begins otherwise.
+  void CarryOnlyHttp2(Loss others) { other_protocols_ = others; }
+
   int lost_replies() const { return lost_replies_; }
   int64_t request_bytes() const { return request_bytes_; }
   int64_t reply_bytes() const { return reply_bytes_; }
@@ -59,6 +63,7 @@ class LossyProxy {
   const ReservedPort listener_;
   std::atomic<int> period_ = 0;
   std::atomic<Loss> loss_ = Loss::kReset;
+  std::atomic<std::optional<Loss>> other_protocols_ = std::optional<Loss>();
   std::atomic<int> replies_ = 0;
   std::atomic<int> lost_replies_ = 0;
   std::atomic<int64_t> request_bytes_ = 0;

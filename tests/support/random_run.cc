@@ -211,8 +211,7 @@ class RandomRun {
 
 Floats RunModel(const TestCluster& cluster, const ClientOptions& options) {
   const Client client = cluster.Connect(options);
-  EXPECT_THAT(client.transports(),
-              testing::Each(options.transport == Transport::kAuto ? "shm" : "grpc"));
+  EXPECT_THAT(client.transports(), testing::Each(NameOf(options.transport)));
   const std::array<Initializer, 3> initializers = {Normal{0.5}, Uniform{-1, 2}, Constant{0.3}};
   const std::array<Optimizer, 4> optimizers = {
       SGD{.lr = 0.01}, Adagrad{.lr = 0.1, .initial_accumulator_value = 0.5},

@@ -26,9 +26,17 @@ std::string Program(const std::string& name) {
   return std::filesystem::read_symlink("/proc/self/exe").replace_filename(name);
 }
 
-// With SO_REUSEADDR, which gRPC also sets, a port can be bound twice while only one side listens.
-wire::SharedNetwork PlainNetwork() { return wire::MakeNetwork(std::make_shared<wire::Security>()); }
+wire::SharedNetwork PlainNetwork() {
+  return wire::MakeNetwork(std::make_shared<wire::Security>(), wire::Transports::kGrpc);
+}
 
+std::string NameOf(Transport transport) {
+  if (transport == Transport::kAuto) return "shm";
+  return transport == Transport::kTcp ? "tcp" : "grpc";
+}
+
+// With SO_REUSEADDR, which a shard also sets, a port can be bound twice while only one side
+// listens.
 ReservedPort::ReservedPort() : socket_(::socket(AF_INET, SOCK_STREAM | SOCK_CLOEXEC, 0)) {
   sockaddr_in address{AF_INET, 0, {htonl(INADDR_LOOPBACK)}, {}};
   socklen_t size = sizeof(address);

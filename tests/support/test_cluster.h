@@ -1,6 +1,7 @@
 // Real shard processes on loopback, and shorthand for calling them.
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <deque>
 #include <functional>
@@ -25,6 +26,11 @@ std::string Program(const std::string& name);
 
 // For a test that makes calls itself: gRPC, without TLS or a token.
 wire::SharedNetwork PlainNetwork();
+
+inline constexpr std::array kEveryTransport = {Transport::kAuto, Transport::kTcp, Transport::kGrpc};
+
+// What Client::transports calls it, for a shard on this host.
+std::string NameOf(Transport transport);
 
 // Holds a port on which nothing listens, so that no other test's shard can be given it meanwhile.
 class ReservedPort {

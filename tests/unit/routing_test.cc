@@ -7,7 +7,8 @@
 #include <random>
 #include <set>
 
-#include "client/batch/batch_plan.h"
+#include "client/batch/limits.h"
+#include "client/batch/pieces.h"
 #include "tests/support/property.h"
 
 namespace embank::test {
@@ -61,9 +62,9 @@ TEST(Routing, ConsecutiveStridedAndZipfRankedIdsLoadShardsWithinATenth) {
     for (const auto& [name, ids] : patterns) {
       const internal::BatchPlan plan({ids, 4}, internal::Destinations::Of(layout), false,
                                      {std::nullopt, IdPlan()});
+      const auto shares = plan.Split(0, plan.units(), internal::Destinations::Of(layout));
       std::set<size_t> loads;
-      for (const auto& share : plan.Split(0, plan.units(), internal::Destinations::Of(layout)))
-        loads.insert(share.ids.size());
+      for (const auto& share : *shares) loads.insert(share.units.size());
       EXPECT_LE(*loads.rbegin() * 10, *loads.begin() * 11) << name << " on " << shards << " shards";
     }
   }
@@ -88,7 +89,7 @@ TEST(Dedup, AgreesWithAMap) {
   });
 }
 
-TEST(Pieces, CoverEveryIdOnceWithinTheLimitsAndNameATableOnceEach) {
+TEST(Pieces, CoverEveryIdOnceWithinTheLimitsAndNameATableOnceInAWave) {
   ExpectProperty([] {
     const Layout layout = LayoutOf(1);
     Ids ids(600);
@@ -103,15 +104,18 @@ TEST(Pieces, CoverEveryIdOnceWithinTheLimitsAndNameATableOnceEach) {
                                              internal::PlanHandles{std::nullopt, handle}));
     }
     std::vector<size_t> covered(plans.size());
-    for (const internal::Piece& piece : internal::CutIntoPieces(pointers)) {
-      size_t bytes = 0;
+    for (const internal::Wave& wave : internal::CutIntoWaves(pointers, *rc::gen::inRange(1, 4))) {
+      RC_ASSERT(wave.size() <= internal::kWavePieces);
       std::set<size_t> named;
-      for (const internal::Cut& cut : piece) {
-        RC_ASSERT(named.insert(cut.plan).second);
-        RC_ASSERT(std::exchange(covered[cut.plan], cut.end) == cut.begin);
-        bytes += (cut.end - cut.begin) * (plans[cut.plan].row_bytes() + 8);
+      for (const internal::Piece& piece : wave) {
+        size_t bytes = 0;
+        for (const internal::Cut& cut : piece) {
+          RC_ASSERT(named.insert(cut.plan).second);
+          RC_ASSERT(std::exchange(covered[cut.plan], cut.end) == cut.begin);
+          bytes += (cut.end - cut.begin) * (plans[cut.plan].row_bytes() + 8);
+        }
+        RC_ASSERT(bytes <= internal::kPieceBytes);
       }
-      RC_ASSERT(bytes <= internal::kPieceBytes);
     }
     for (size_t i = 0; i < plans.size(); ++i) RC_ASSERT(covered[i] == plans[i].units());
   });

@@ -74,10 +74,6 @@ struct LookupItem {
   absl::Span<const int64_t> ids = {};
   absl::Span<float> out = {};
   std::optional<Bags> bags = {};
-  // How many floats apart the rows of `out` start; by default, the table's dim. With the sum of
-  // several tables' dims, each item fills its own columns of one [batch, sum of dims] matrix: give
-  // it that matrix from its first column on.
-  int64_t stride = 0;
 };
 
 // One table's part in UpdateMany: the arguments of Table::Update, or with `bags` of UpdateBags.
@@ -87,7 +83,6 @@ struct UpdateItem {
   absl::Span<const float> gradients = {};
   std::optional<Bags> bags = {};
   std::optional<double> lr = {};
-  int64_t stride = 0;  // Of `gradients`, as in LookupItem.
 };
 
 struct Imported {

@@ -93,6 +93,11 @@ class Table {
   // A handle on the same table, whose lookups and updates keep their plan in `plan`.
   Table WithPlan(const IdPlan& plan) const;
 
+  // A handle on the same table, whose calls take and write rows that start `floats` apart, and not
+  // end to end. With the sum of several tables' dims, each has its own columns of one
+  // [batch, sum of dims] matrix: give it that matrix from its first column on.
+  Table WithStride(int64_t floats) const;
+
   // Writes a row to `out` for each ID. It sees every write acknowledged before it began.
   absl::Status Lookup(absl::Span<const int64_t> ids, absl::Span<float> out) const;
 
@@ -143,6 +148,7 @@ class Table {
   std::shared_ptr<internal::Connection> connection_;
   std::shared_ptr<internal::TableState> state_;
   std::optional<IdPlan> plan_;
+  int64_t stride_ = 0;
 };
 
 // Whether a failed write, creation or drop may have taken effect, wholly or on some shards. If not,

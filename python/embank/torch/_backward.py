@@ -26,34 +26,33 @@ _anchor.register_post_accumulate_grad_hook(lambda _: gather_noted())
 
 def track(answers: list[Floats], sources: list[Source]) -> list[torch.Tensor]:
     """The answers as tensors. The gradients of those that have sources will reach their tables."""
-    if not sources or not torch.is_grad_enabled():
-        return [torch.from_numpy(answer) for answer in answers]
-    return list(_Rows.apply(_anchor, answers, sources))
+    if not torch.is_grad_enabled():
+        sources = []
+    by_answer: list[list[Source]] = [[] for _ in answers]
+    for source in sources:
+        by_answer[source.answer].append(source)
+    return [
+        _Rows.apply(_anchor, answer, own) if own else torch.from_numpy(answer)
+        for answer, own in zip(answers, by_answer, strict=True)
+    ]
 
 
 class _Rows(torch.autograd.Function):
-    """Brings rows that have been looked up into the graph, and takes their gradients out of it."""
+    """Brings one answer into the graph, and takes its gradient out of it."""
 
     @staticmethod
     def forward(
-        ctx: Any, anchor: torch.Tensor, answers: list[Floats], sources: list[Source]
-    ) -> tuple[torch.Tensor, ...]:
+        ctx: Any, anchor: torch.Tensor, answer: Floats, sources: list[Source]
+    ) -> torch.Tensor:
         ctx.sources = sources
-        ctx.set_materialize_grads(False)  # A table whose rows went unused takes no step.
-        outputs = tuple(torch.from_numpy(answer) for answer in answers)
-        trained = {source.answer for source in sources}
-        ctx.mark_non_differentiable(
-            *(one for index, one in enumerate(outputs) if index not in trained)
-        )
-        return outputs
+        return torch.from_numpy(answer)
 
     @staticmethod
-    def backward(ctx: Any, *outputs: torch.Tensor | None) -> tuple[torch.Tensor, None, None]:
-        matrices = [None if output is None else _as_matrix(output) for output in outputs]
+    def backward(ctx: Any, output: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        matrix = _as_matrix(output)
         # Backwards, which is the order in which autograd would visit separate lookups.
-        for answer, columns, feature, gradient in reversed(ctx.sources):
-            if (matrix := matrices[answer]) is not None:
-                note(gradient, feature, matrix if columns is None else matrix[:, columns])
+        for _, columns, feature, gradient in reversed(ctx.sources):
+            note(gradient, feature, matrix if columns is None else matrix[:, columns])
         return _anchor.new_zeros(()), None, None
 
 

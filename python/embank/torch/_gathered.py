@@ -15,11 +15,18 @@ class Gathered:
     def __init__(self, dim: int) -> None:
         self._dim = dim
         self._native = _native.Gradient(dim)
+        self._distinct: int | None = None
         self._shown: torch.Tensor | None = None  # The rows, once a program may have changed them.
 
     @property
     def is_pooled(self) -> bool:
         return self._native.is_pooled
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        if self._distinct is None:
+            self._distinct = self._native.count_distinct()
+        return self._distinct, self._dim
 
     def current(self) -> _native.Gradient:
         """With whatever a program has done to the rows."""
@@ -29,13 +36,11 @@ class Gathered:
 
     def for_adding(self) -> _native.Gradient:
         """The same, when more is about to be added to it, which makes new rows."""
-        current, self._shown = self.current(), None
+        current, self._shown, self._distinct = self.current(), None, None
         return current
 
     def as_grad(self) -> torch.Tensor:
-        if self.is_pooled:
-            return PooledGrad(self, (self._native.count_distinct(), self._dim))
-        return self.rows()
+        return PooledGrad(self) if self.is_pooled else self.rows()
 
     def rows(self) -> torch.Tensor:
         """The summed rows, which a program may change. From now on they are what is sent."""
@@ -45,13 +50,12 @@ class Gathered:
                 self._shown = torch.from_numpy(self._native.values)
         return self._shown
 
-    def set_rows(self, rows: torch.Tensor) -> None:
-        own = self.rows()
-        if (rows.shape, rows.dtype, rows.device) != (own.shape, own.dtype, own.device):
-            raise RuntimeError(
-                f"a table's gradient must stay float32, on the CPU and of the shape {tuple(own.shape)}"
-            )
-        self._shown = rows
+    def with_rows(self, rows: torch.Tensor) -> "Gathered":
+        """Another gradient for the same IDs. This one stays as it is, for whoever holds it."""
+        other = Gathered(self._dim)
+        other._native = self._native.summed()
+        other._shown = rows._gathered.rows() if isinstance(rows, PooledGrad) else rows
+        return other
 
     def read_rows(self) -> torch.Tensor:
         """The summed rows, only to be read. Bags stay pooled."""
@@ -100,8 +104,8 @@ class PooledGrad(torch.Tensor):
 
     _gathered: Gathered
 
-    def __new__(cls, gathered: Gathered, shape: tuple[int, int]) -> "PooledGrad":
-        grad = torch.Tensor._make_wrapper_subclass(cls, shape, dtype=torch.float32, device="cpu")
+    def __new__(cls, gathered: Gathered) -> "PooledGrad":
+        grad = cls._make_wrapper_subclass(cls, gathered.shape, dtype=torch.float32, device="cpu")
         grad._gathered = gathered
         return grad
 

@@ -3,9 +3,11 @@
 import threading
 import warnings
 import weakref
+from collections.abc import Callable
 from typing import Any
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from embank import _native
 from embank._arrays import Floats
@@ -17,6 +19,8 @@ _by_table: weakref.WeakValueDictionary[int, "TableGradient"] = weakref.WeakValue
 # What the running backward passes have brought so far, where autograd has it.
 _noted: dict["TableGradient", list[tuple[_native.Feature, Floats]]] = {}
 _lock = threading.RLock()  # Guards those two, and what is gathered for each table.
+with torch.inference_mode(False):
+    _zero = torch.zeros((), dtype=torch.float32, device="cpu")
 
 
 def gradient_of(table: Table) -> "TableGradient":
@@ -50,29 +54,53 @@ def gather_noted() -> None:
 
 
 class Leaf(torch.Tensor):
-    """What an optimizer holds in place of a table.
+    """What an optimizer holds in place of a table: zeros, in the shape of its `.grad`.
 
-    Its `.grad` has a row for each distinct ID. With none it is empty, not None, because a
-    GradScaler insists on finding some gradient.
+    That has a row for each distinct ID. With none it is empty, not None, because a GradScaler
+    insists on finding some gradient.
     """
 
-    __torch_function__ = torch._C._disabled_torch_function_impl  # type: ignore[assignment]
-
     gathered: Gathered | None = None  # None until a backward pass reaches the table.
+    _set_aside: Gathered | None = None  # By `.grad = None`, after which one may be assigned again.
     _grad_read: torch.Tensor | None = None  # So that `.grad` is the same object each time.
+    _table_name: str
+    _width: int
+
+    def __new__(cls, table: Table) -> "Leaf":
+        with torch.inference_mode(False):
+            leaf = cls._make_subclass(cls, _zero.expand(0, table.dim), True)
+        leaf._table_name, leaf._width = table.name, table.dim
+        return leaf
+
+    # It takes its shape only when a program looks, because that takes counting the distinct IDs.
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        with torch._C.DisableTorchFunctionSubclass():
+            tree_map_only(cls, cls._take_shape, (args, kwargs))
+            return func(*args, **kwargs or {})
+
+    def _take_shape(self) -> None:
+        with _lock, torch.inference_mode(False):
+            self.data = _zero.expand(self._for_same_ids().shape)
+
+    def _for_same_ids(self) -> Gathered:
+        return self.gathered or self._set_aside or Gathered(self._width)
 
     def for_adding(self) -> _native.Gradient:
-        self.gathered, self._grad_read = self.gathered or Gathered(self.shape[1]), None
+        self.gathered = self.gathered or Gathered(self._width)
+        self._set_aside = self._grad_read = None
         return self.gathered.for_adding()
 
     def clear(self) -> None:
-        self.gathered = self._grad_read = None
+        self.gathered = self._set_aside = self._grad_read = None
 
     @property
     def grad(self) -> torch.Tensor:
         with _lock:
             if self.gathered is None:
-                return self.new_empty(0, self.shape[1])
+                return _zero.new_empty(0, self._width)
             if self._grad_read is None or not self.gathered.is_pooled:
                 self._grad_read = self.gathered.as_grad()
             return self._grad_read
@@ -81,9 +109,25 @@ class Leaf(torch.Tensor):
     def grad(self, grad: torch.Tensor | None) -> None:
         with _lock:
             if grad is None:
-                self.clear()
+                self._set_aside = self.gathered or self._set_aside
+                self.gathered = self._grad_read = None
             elif grad is not self._grad_read:  # As it is after `leaf.grad *= 2`.
-                (self.gathered or Gathered(self.shape[1])).set_rows(grad)
+                self._assign(grad)
+
+    @grad.deleter
+    def grad(self) -> None:
+        self.grad = None
+
+    def _assign(self, grad: torch.Tensor) -> None:
+        earlier = self._for_same_ids()
+        if (grad.shape, grad.dtype, grad.device) != (earlier.shape, _zero.dtype, _zero.device):
+            problem = (
+                f"its gradient must stay float32, on the CPU and of the shape {earlier.shape}, "
+                "which is a row for each distinct ID; start from its own .grad"
+            )
+            raise RuntimeError(about(self._table_name, problem))
+        if self.gathered or self._set_aside:
+            self.gathered, self._grad_read = earlier.with_rows(grad), None
 
     def __deepcopy__(self, memo: Any) -> torch.Tensor:
         return self.detach().clone()
@@ -107,9 +151,7 @@ class TableGradient:
         self.optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
         self.synchronous = False
         self.steps = 0
-        with torch.inference_mode(False):
-            empty = torch.empty(0, table.dim, dtype=torch.float32, device="cpu")
-            self.leaf = torch.Tensor._make_subclass(Leaf, empty, True)
+        self.leaf = Leaf(table)
 
     def take(self) -> _native.Gradient | None:
         """Clears the gradient, and returns it; or None, if no backward pass has reached it."""

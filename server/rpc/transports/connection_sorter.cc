@@ -30,7 +30,7 @@ ConnectionSorter::~ConnectionSorter() {
 void ConnectionSorter::Add(Descriptor socket) {
   CatchExhaustion("", [&] {
     MutexLock lock(mutex_);
-    added_.push_back({std::move(socket), After(absl::Seconds(1))});
+    added_.push_back({std::move(socket), After(wire::tcp::kPatienceForAGreeting)});
     return absl::OkStatus();
   }).IgnoreError();
   eventfd_write(wake_.get(), 1);

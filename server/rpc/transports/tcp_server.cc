@@ -26,9 +26,9 @@ namespace tcp = wire::tcp;
 constexpr TransportTraits kTcp{
     .label = "tcp", .name = "TCP", .needs_admission = true, .carries_every_method = true};
 
-// How long a connection may keep its thread while no byte moves.
-constexpr absl::Duration kPatienceWithAStranger = absl::Seconds(10);  // Until a call is let in.
-constexpr absl::Duration kPatienceWithACaller = absl::Minutes(10);
+// How long a connection may keep its thread in all, until it shows a token that the shard asks for.
+constexpr absl::Duration kPatienceWithAStranger = absl::Seconds(10);
+constexpr absl::Duration kPatienceWithACaller = absl::Minutes(10);  // While no byte moves.
 
 std::string PeerOf(int socket) {
   sockaddr_storage address{};
@@ -81,10 +81,11 @@ class TcpConnection {
     if (!Read(std::as_writable_bytes(std::span(text_)))) return false;
     const absl::string_view text = text_;
 
+    const auto rights = dispatcher_.guard().RightsOf(text.substr(head.path_bytes));
+    if (dispatcher_.guard().Check(rights, Need::kReadToken).ok()) stranger_until_.reset();
     TcpCall call(dispatcher_, stream_.socket(), peer_);
-    call.Begin({text.substr(0, head.path_bytes),
-                dispatcher_.guard().RightsOf(text.substr(head.path_bytes)),
-                int64_t{head.message_bytes} + head.reply_bytes});
+    call.Begin(
+        {text.substr(0, head.path_bytes), rights, int64_t{head.message_bytes} + head.reply_bytes});
     bool is_open =
         call.WaitToRead() ? Dispatch(call, head.message_bytes) : Skip(head.message_bytes);
     const Reply& reply = call.WaitForAnswer();
@@ -96,7 +97,6 @@ class TcpConnection {
 
  private:
   bool Dispatch(TcpCall& call, size_t bytes) {
-    patience_ = kPatienceWithACaller;
     IncomingCall::Request request;
     Buffer buffer;
     const absl::Status allocated = CatchExhaustion("it", [&] {
@@ -147,25 +147,24 @@ class TcpConnection {
 
   // It does not throw, because a call that has begun must be ended.
   bool Finish(absl::FunctionRef<absl::StatusOr<bool>()> step) {
-    return CatchExhaustion(
-               "",
-               [&] {
-                 absl::StatusOr<bool> done = step();
-                 for (; done.ok() && !*done; done = step()) {
-                   pollfd socket{stream_.socket(), stream_.wanted(), 0};
-                   if (poll(&socket, 1, static_cast<int>(absl::ToInt64Milliseconds(patience_))) ==
-                       0)
-                     return absl::DeadlineExceededError("");
-                 }
-                 return done.status();
-               })
-        .ok();
+    const auto finish = [&] {
+      while (!stranger_until_ || Clock::now() < *stranger_until_) {
+        const absl::StatusOr<bool> done = step();
+        if (done.value_or(true)) return done.status();
+        pollfd socket{stream_.socket(), stream_.wanted(), 0};
+        const timespec patience =
+            absl::ToTimespec(stranger_until_ ? Until(*stranger_until_) : kPatienceWithACaller);
+        if (ppoll(&socket, 1, &patience, nullptr) == 0) break;
+      }
+      return absl::DeadlineExceededError("");
+    };
+    return CatchExhaustion("", finish).ok();
   }
 
   Dispatcher& dispatcher_;
   wire::Stream stream_;
   const std::string peer_;
-  absl::Duration patience_ = kPatienceWithAStranger;
+  std::optional<Deadline> stranger_until_ = After(kPatienceWithAStranger);
   std::string text_;  // The current call's path and authorization.
 };
 

@@ -64,6 +64,13 @@ def test_a_client_gets_the_released_bits(client, builds, transport, start_shard,
     assert used == ["shm" if transport == "auto" else "grpc"] * 2
 
 
+def test_pytorch_trains_to_the_released_bits_without_pooling_on_shards(start_shard):
+    hashes = [
+        build.run(jobs.train_bags, [start_shard(build), start_shard(build)]) for build in (OLD, NEW)
+    ]
+    assert hashes[0] == hashes[1]
+
+
 def test_the_releases_own_tests_pass_with_todays_command(tmp_path):
     package = tmp_path / "embank"
     package.mkdir()

@@ -3,6 +3,7 @@
 The arguments are a job's name and a JSON object of its arguments. It prints the result as JSON.
 """
 
+import hashlib
 import json
 import select
 import sys
@@ -107,6 +108,31 @@ def count(client, column, rank=None):
         transports.update(client.transports)
         if found[0][-1, column] != 0:
             return {"steps": steps, "transports": sorted(transports)}
+
+
+def train_bags(client):
+    """Trains in PyTorch without pooling on shards, and returns a hash of the tables' bits."""
+    import torch
+
+    client = embank.connect(client.addresses, TIMEOUT, pool_on_shards=False)
+    a, b = (client.create_table(name, 500, 16, seed=1, replace=True) for name in "ab")
+    bag = embank.torch.EmbeddingBag
+    model = embank.torch.EmbeddingBagCollection(
+        {"sum": bag(a, "sum"), "tied": bag(a, padding_idx=3), "mean": b}
+    )
+    optimizer, scaler = embank.torch.Optimizer(model), torch.amp.GradScaler("cpu", 3000.0)
+    torch.manual_seed(0)
+    for step in range(6):
+        for _ in range(1 + step % 2):
+            features = {name: torch.randint(500, (16, 30)) for name in ("tied", "mean")}
+            features["sum"] = (torch.randint(500, (16, 30)), None, torch.rand(16, 30))
+            scaler.scale(torch.cat(list(model(features).values()), 1).sin().sum()).backward()
+        if step % 3:
+            scaler.unscale_(optimizer)
+            embank.torch.clip_grad_norm_(model, 1)
+        scaler.step(optimizer)
+        scaler.update()
+    return hashlib.sha256(a[:].tobytes() + b[:].tobytes()).hexdigest()
 
 
 def main():
