@@ -1,4 +1,4 @@
-"""The memory that many ranks and clients take on a shard, and how long an eviction holds up reads."""
+"""The memory that many ranks and clients take on a shard, and how evictions hold up reads."""
 
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -28,7 +28,10 @@ def late_rank(cluster: embank.LocalCluster) -> str:
     before = resident_mb(cluster)
     with ThreadPoolExecutor(31) as pool:
         early = pool.map(step, range(31))
-        seen = [time.sleep(1) or resident_mb(cluster) for _ in range(20)]
+        seen = []
+        for _ in range(20):
+            time.sleep(1)
+            seen.append(resident_mb(cluster))
         step(31)
         list(early)
     return f"{before:.0f} MB resident before, {seen[0]:.0f} after 1 s, {max(seen):.0f} at most"
@@ -58,7 +61,8 @@ def idle_clients(cluster: embank.LocalCluster) -> str:
             table.update(np.arange(16_384), table[np.arange(16_384)])
         after = resident_mb(cluster)
         time.sleep(4)
-        return f"{before:.0f} MB resident before, {after:.0f} right after, {resident_mb(cluster):.0f} 4 s later"
+        later = resident_mb(cluster)
+        return f"{before:.0f} MB resident before, {after:.0f} right after, {later:.0f} 4 s later"
 
 
 def eviction(cluster: embank.LocalCluster) -> str:

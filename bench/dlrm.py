@@ -68,7 +68,7 @@ class Turns:
 
 
 def start_network(args: argparse.Namespace, stack: ExitStack) -> tuple[list[str], str]:
-    """Gives each rank and each shard a host. Returns the ranks' flags, and the shards' addresses."""
+    """Gives each rank and shard a host. Returns the ranks' flags, and the shards' addresses."""
     hosts = network.Network(args.ranks + args.shards, args.gigabits, args.delay / 1e3).hosts
     for host in hosts[args.ranks :]:
         words = ["nsenter", f"--net={host.namespace}", str(workload.BUILD / "bin/embank"), "serve"]
@@ -103,9 +103,8 @@ def print_results(workloads: list[Turns]) -> None:
     workload.print_table(["a step", *heading], rows)
     for turns in workloads:
         if "embank+alone" in turns.systems():
-            print(
-                f"{turns.title}: the ranks' time over one rank's: {turns.ratio('embank+auto', 'embank+alone')}"
-            )
+            ratio = turns.ratio("embank+auto", "embank+alone")
+            print(f"{turns.title}: the ranks' time over one rank's: {ratio}")
 
 
 def main() -> None:

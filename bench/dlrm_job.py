@@ -14,6 +14,7 @@ from collections.abc import Callable
 import numpy as np
 import torch
 import torch.distributed as dist
+from torch.multiprocessing.spawn import spawn
 
 import network
 
@@ -93,7 +94,7 @@ def report(system: str, ms: list[float]) -> None:
 def run_ranks(system: str, build: Build, args: argparse.Namespace) -> None:
     """Prints a JSON line for each way, as "system+way"."""
     with tempfile.TemporaryDirectory() as folder:
-        torch.multiprocessing.spawn(_run_rank, (system, build, args, folder), args.ranks)
+        spawn(_run_rank, (system, build, args, folder), args.ranks)
 
 
 def _run_rank(rank: int, system: str, build: Build, args: argparse.Namespace, folder: str) -> None:

@@ -14,6 +14,7 @@ import torch
 
 import embank
 import workload
+from embank._client import Transport
 from moves import Shard
 from peers import fbgemm_local
 from peers.embank_numpy import create_table, make_step
@@ -114,7 +115,8 @@ def tls(args: argparse.Namespace, client: embank.Client) -> None:
         secured = embank.connect(addresses, tls_ca=certificate, token_file=token)
         create_table(secured, args.rows, args.dim)
         clients = {}
-        for name, transport in {"same host": "auto", "TCP": "tcp", "gRPC": "grpc"}.items():
+        transports: dict[str, Transport] = {"same host": "auto", "TCP": "tcp", "gRPC": "grpc"}
+        for name, transport in transports.items():
             clients[name] = embank.connect(client.addresses, transport=transport)
             clients[f"{name}, with TLS and a token"] = embank.connect(
                 addresses, transport=transport, tls_ca=certificate, token_file=token

@@ -16,9 +16,10 @@ import numpy as np
 
 import embank
 import workload
+from embank._client import Transport
 from embank._table import as_updates
 
-TRANSPORTS = {"auto": "same host", "tcp": "TCP", "grpc": "gRPC"}
+TRANSPORTS: dict[Transport, str] = {"auto": "same host", "tcp": "TCP", "grpc": "gRPC"}
 # Ranks, tables, and the IDs of one rank in one table.
 SHAPES = [
     (2, 1, 16_384),
@@ -42,18 +43,22 @@ def cpu_clock(pid: int) -> Callable[[], float]:
 
 
 def measure(
-    cluster: embank.LocalCluster, transport: str, shape: tuple[int, int, int], turns: int
+    cluster: embank.LocalCluster, transport: Transport, shape: tuple[int, int, int], turns: int
 ) -> list[float]:
-    """The milliseconds of a plain step; then a group's time, shard's CPU and ranks' CPU over its."""
+    """A plain step's milliseconds; then a group's time, shard's CPU and ranks' CPU over its."""
     ranks, tables, count = shape
     steps = int(np.clip(400_000 // (ranks * tables * (count + 30)), 1, 10))
     clocks = (time.perf_counter, cpu_clock(cluster.pids[0]), time.process_time)
     readings: list[list[float]] = []
     barrier = threading.Barrier(ranks, lambda: readings.append([clock() for clock in clocks]))
 
+    def release_the_others_after_a_failure() -> None:
+        if len(readings) <= 2 * turns + 2:
+            barrier.abort()
+
     def run(rank: int) -> None:
         with ExitStack() as stack:
-            stack.callback(lambda: len(readings) > 2 * turns + 2 or barrier.abort())
+            stack.callback(release_the_others_after_a_failure)
             client = stack.enter_context(embank.connect(cluster.addresses, 300, transport))
             random = np.random.default_rng(rank)
             chosen = client.tables()
@@ -68,9 +73,9 @@ def measure(
             updates = as_updates(items, None)  # Once, so that the threads do not queue for Python.
             group = client.group(f"{transport} {shape}", rank=rank, world_size=ranks)
             barrier.wait()
-            for sender in [client._connection.ready(), group._handle()] * (turns + 1):
+            for update in [client._connection.ready().update, group._handle().update] * (turns + 1):
                 for _ in range(steps):
-                    sender.update(updates)
+                    update(updates)
                 barrier.wait()
 
     with ThreadPoolExecutor(ranks) as pool:
@@ -98,9 +103,7 @@ def main() -> None:
             f"{ms:,.1f}: {' / '.join(f'{one:.2f}' for one in ratios)}" for ms, *ratios in results
         ]
         rows.append([*(f"{size:,}" for size in shape), *cells])
-    print(
-        "A cell has a plain step's ms; then a group's time / shard's CPU / ranks' CPU, over a plain step's."
-    )
+    print("A plain step's ms; then a group's time / shard's CPU / ranks' CPU, over a plain step's.")
     workload.print_table(["ranks", "tables", "IDs", *TRANSPORTS.values()], rows)
 
 

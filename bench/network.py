@@ -15,6 +15,7 @@ import subprocess
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import NamedTuple
 
 DEVICE = "link0"
@@ -32,7 +33,7 @@ class Host(NamedTuple):
 
 def enter(namespace: str) -> None:
     """Moves this thread, and those that it starts, to a host."""
-    with open(namespace) as file:
+    with Path(namespace).open() as file:
         _check(_LIBC.setns(file.fileno(), _NEW_NETWORK))
 
 

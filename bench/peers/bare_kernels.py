@@ -1,10 +1,11 @@
-"""embank's kernels alone, on two threads: no checks, no summing of repeats, no routing, no locks."""
+"""embank's kernels alone, on two threads: no checks, summing of repeats, routing or locks."""
 
 import ctypes
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
+from numpy.typing import NDArray
 
 import workload
 
@@ -23,14 +24,14 @@ class BareTable:
         if not self._table:
             raise MemoryError("the table does not fit")
 
-    def look_up(self, ids: workload.Ids, out: np.ndarray, half: int) -> None:
+    def look_up(self, ids: workload.Ids, out: NDArray[np.float32], half: int) -> None:
         self._run(self._library.LookUp, ids, out, half)
 
-    def update(self, ids: workload.Ids, gradients: np.ndarray, half: int) -> None:
+    def update(self, ids: workload.Ids, gradients: NDArray[np.float32], half: int) -> None:
         self._run(self._library.Update, ids, gradients, half)
 
     def _run(
-        self, kernel: Callable[..., None], ids: workload.Ids, rows: np.ndarray, half: int
+        self, kernel: Callable[..., None], ids: workload.Ids, rows: NDArray[np.float32], half: int
     ) -> None:
         own = slice(half * len(ids) // 2, (half + 1) * len(ids) // 2)
         kernel(self._table, ids[own].ctypes.data, *ids[own].shape, rows[own].ctypes.data)

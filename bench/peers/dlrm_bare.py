@@ -1,9 +1,12 @@
 """embank's kernels alone on the job in dlrm_job.py, on two threads of one process."""
 
+from functools import partial
+
 import numpy as np
 
 import dlrm_job
 from peers.bare_kernels import BareTable, TwoThreads
+from workload import Ids
 
 
 def main() -> None:
@@ -15,23 +18,19 @@ def main() -> None:
     rows = np.ones_like(gradients)
     threads = TwoThreads()
 
-    def step(batch: list[np.ndarray]) -> None:
-        threads.run(
-            lambda half: [
-                table.look_up(ids, out, half)
-                for table, ids, out in zip(tables, batch, rows, strict=True)
-            ]
-        )
-        threads.run(
-            lambda half: [
-                table.update(ids, own, half)
-                for table, ids, own in zip(tables, batch, gradients, strict=True)
-            ]
-        )
+    def look_up(batch: list[Ids], half: int) -> None:
+        for table, ids, out in zip(tables, batch, rows, strict=True):
+            table.look_up(ids, out, half)
 
-    dlrm_job.report(
-        "bare", dlrm_job.time_steps([lambda batch=batch: step(batch) for batch in data])
-    )
+    def update(batch: list[Ids], half: int) -> None:
+        for table, ids, own in zip(tables, batch, gradients, strict=True):
+            table.update(ids, own, half)
+
+    def step(batch: list[Ids]) -> None:
+        threads.run(partial(look_up, batch))
+        threads.run(partial(update, batch))
+
+    dlrm_job.report("bare", dlrm_job.time_steps([partial(step, batch) for batch in data]))
 
 
 if __name__ == "__main__":

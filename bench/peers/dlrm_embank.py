@@ -6,6 +6,7 @@ With "/bfloat16", that is the type on the wire.
 
 import argparse
 import contextlib
+from typing import cast
 
 import torch
 
@@ -13,12 +14,16 @@ import dlrm_job
 import embank
 import embank.torch
 from dlrm_job import NAMES, Batch, Step
+from embank._client import Transport
 
 
 def build(args: argparse.Namespace, way: str, data: list[Batch]) -> list[Step]:
     transport, _, form = way.partition("/")
-    wire_dtype = "bfloat16" if form == "bfloat16" else "float32"
-    client = embank.connect(args.cluster, transport=transport, wire_dtype=wire_dtype)
+    client = embank.connect(
+        args.cluster,
+        transport=cast(Transport, transport),
+        wire_dtype="bfloat16" if form == "bfloat16" else "float32",
+    )
     optimizer = embank.Adagrad(lr=dlrm_job.LEARNING_RATE)
     tables = [
         client.create_table(name, rows, args.dim, optimizer=optimizer, exist_ok=True)

@@ -52,6 +52,10 @@ class BatchPlan {
     return pooled() ? batch_.weights : std::span<const float>();
   }
 
+  // A call with such a plan is not cut for speed alone, so a full shard refuses all of it or none.
+  bool may_add_rows() const { return may_add_rows_; }
+  void SetMayAddRows() { may_add_rows_ = true; }
+
   Load LoadOf(size_t units) const;
   size_t MostUnitsInAPiece() const;
 
@@ -78,6 +82,7 @@ class BatchPlan {
   PartitionMap pooled_placement_;
   std::vector<uint32_t> order_;  // Of the units. Empty for their own.
   std::vector<size_t> run_ends_;
+  bool may_add_rows_ = false;
 };
 
 }  // namespace embank::internal

@@ -20,9 +20,13 @@ Cut CutOfRun(Plans plans, size_t index, size_t run) {
 // The pieces get equal work, as far as the limits and the sizes of the cuts allow.
 std::vector<Piece> Pack(std::span<const Cut> cuts, Plans plans, size_t shards) {
   const auto load_of = [&](const Cut& cut) { return plans[cut.plan]->LoadOf(cut.end - cut.begin); };
-  size_t work = 0;
-  for (const Cut& cut : cuts) work += load_of(cut).named_bytes;
-  const size_t count = std::clamp<size_t>(work / (kLeastRequestWork * shards), 1, kWavePieces);
+  Load total;
+  for (const Cut& cut : cuts) total = total + load_of(cut);
+  const size_t work = total.named_bytes;
+  const size_t count =
+      total.FitsInAPiece() && std::ranges::any_of(plans, &BatchPlan::may_add_rows)
+          ? 1
+          : std::clamp<size_t>(work / (kLeastRequestWork * shards), 1, kWavePieces);
   std::vector<Piece> pieces;
   Load load;  // Of the last piece.
   for (const Cut& cut : cuts) {

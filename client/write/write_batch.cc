@@ -37,7 +37,10 @@ absl::Status WriteBatch::Prepare(std::span<const WriteArguments> all, const Layo
     if (write.ok()) writes_[i] = *std::move(write);
     return AboutTable(tables_[i]->entry.spec.name, write.status());
   }));
-  for (const std::unique_ptr<TableWrite>& write : writes_) plans_.push_back(&write->plan());
+  for (size_t i = 0; i < writes_.size(); ++i) {
+    if (tables_[i]->entry.spec.grow) writes_[i]->plan().SetMayAddRows();
+    plans_.push_back(&writes_[i]->plan());
+  }
   return absl::OkStatus();
 }
 

@@ -85,7 +85,7 @@ absl::Status SavePartitions(const Shard& shard, const SavedShard& saved,
   for (const TableEntry& entry : SavedTables(saved))
     tables[entry.id] = shard.holdings()->Find(entry.id);
   std::vector<uint32_t> partitions = ServedPartitions(saved);
-  const PartitionSet served(saved.catalog.layout.placement.partitions(), partitions);
+  const PartitionSet served(saved.catalog.layout.placement.PartitionCount(), partitions);
   if (saved.shipments != 0) partitions.push_back(saved.catalog.move->partition);
   for (const uint32_t partition : partitions) {
     Packer packer(tables, partition, write);

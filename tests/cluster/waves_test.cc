@@ -115,6 +115,23 @@ TEST_P(Waves, AGroupsBagsAndPooledLookupsStayExactWhilePartitionsMove) {
   train(0);
 }
 
+TEST(Pieces, AFullShardChangesNoTableOfACallThatFitsInAPiece) {
+  const TestCluster cluster(1, {"--memory-limit", "8MB"});
+  const Client client = cluster.Connect();
+  const Table dense = Must(client.CreateTable(Counter("dense", 10'000, 128)));
+  TableSpec spec = Counter("growing", 10'000, 128);
+  spec.grow = true;
+  const Table growing = Must(client.CreateTable(spec));
+  const Ids ids = Range(10'000);
+  const Floats gradient(ids.size() * 128, -1);
+  EXPECT_ERROR(client.UpdateMany({{dense, ids, gradient}, {growing, ids, gradient}}),
+               kResourceExhausted, "table \"growing\"");
+  EXPECT_EQ(dense.step(), 0);
+  Floats rows(gradient.size(), 1);
+  ASSERT_OK(dense.Lookup(ids, absl::MakeSpan(rows)));
+  EXPECT_TRUE(rows == Floats(rows.size(), 0));
+}
+
 TEST(Stride, MustSuitTheDimAndTheArray) {
   const TestCluster cluster(1);
   const Client client = cluster.Connect();

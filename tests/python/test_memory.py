@@ -3,14 +3,17 @@
 import os
 import shutil
 import struct
-import sys
+import subprocess
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
 import pytest
+from google.protobuf import message_factory
+from google.protobuf.descriptor_pb2 import FileDescriptorSet
 
 import embank
 from conftest import ROOT
@@ -25,8 +28,12 @@ class Stub:
     """Adds 1 to row 0 of the shard's first table, of dim 1, as a program in any language would."""
 
     def __init__(self, shard):
-        sys.path.append(str(ROOT / "proto/embank/v1"))
-        self.pb, self.shard = grpc.protos("shard.proto"), shard
+        # In a process of its own, because grpc_tools crashes one that has loaded TensorFlow.
+        command = ["protoc", "--descriptor_set_out=/dev/stdout", "shard.proto"]
+        described = subprocess.check_output(command, cwd=ROOT / "proto/embank/v1")
+        classes = message_factory.GetMessages(FileDescriptorSet.FromString(described).file)
+        self.pb = SimpleNamespace(**{one.__name__: one for one in classes.values()})
+        self.shard = shard
         report = self.pb.DescribeReply.FromString(self.call("Describe", b""))
         self.generation, self.table = report.layout.generation, report.tables[0].entry.id
 

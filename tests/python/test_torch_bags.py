@@ -122,7 +122,7 @@ def test_bags_stay_pooled_through_accumulation_a_scaler_and_clipping(shards, ran
 
 @pytest.fixture
 def pooled(client):
-    """An optimizer's leaf with a pooled gradient, the summed rows by ID, and what a step takes off."""
+    """A leaf with a pooled gradient, the summed rows by ID, and what a step takes off."""
     table = client.create_table("t", ROWS, 64, init=embank.Constant(0), optimizer=embank.SGD(lr=1))
     module = embank.torch.EmbeddingBag(table, "sum")
     optimizer = embank.torch.Optimizer(module)
@@ -173,7 +173,7 @@ def blend(leaf):
 
 
 def normalize(leaf):
-    leaf.grad /= leaf.grad.abs().max()
+    leaf.grad /= 2 ** leaf.grad.abs().max().log2().ceil()
 
 
 def multiply(leaf):

@@ -24,7 +24,7 @@ def fetch(uses: Sequence[Use]) -> list[torch.Tensor]:
 
 
 def fetch_concatenated(names: Sequence[str], uses: Sequence[Use]) -> torch.Tensor:
-    """The outputs side by side. As a rule the shards' rows land in that tensor, and nowhere else."""
+    """The outputs side by side. As a rule the shards' rows land in that tensor, with no copy."""
     features, ahead = _read(uses)
     answer = _whole_answer(uses, features, ahead) if _can_share_a_result(uses, features) else None
     if answer is None:

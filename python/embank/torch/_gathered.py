@@ -105,7 +105,8 @@ class PooledGrad(torch.Tensor):
     _gathered: Gathered
 
     def __new__(cls, gathered: Gathered) -> "PooledGrad":
-        grad = cls._make_wrapper_subclass(cls, gathered.shape, dtype=torch.float32, device="cpu")
+        cpu = torch.device("cpu")
+        grad = cls._make_wrapper_subclass(cls, gathered.shape, dtype=torch.float32, device=cpu)
         grad._gathered = gathered
         return grad
 

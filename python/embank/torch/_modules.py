@@ -200,7 +200,7 @@ class EmbeddingBagCollection(torch.nn.Module):
     def prefetch(
         self, features: Mapping[str, Feature], *, max_staleness: int = 1, concatenate: bool = False
     ) -> None:
-        """As `Embedding.prefetch`, in one round trip. Give `concatenate` as `forward` will get it."""
+        """As `Embedding.prefetch`, in one round trip. Give `concatenate` as to `forward`."""
         uses = self._uses(features, Purpose(ahead=True, concatenated=concatenate))
         prefetch(uses, max_staleness, concatenate=concatenate)
 

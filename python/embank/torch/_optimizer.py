@@ -109,8 +109,8 @@ class Optimizer(torch.optim.Optimizer):
         rates = [float(group["lr"]) for group in self.param_groups]
         overflowed = bool(getattr(self, "found_inf", False))
         if (scale := getattr(self, "grad_scale", None)) is not None and not overflowed:
-            for summed in filter(None, sums):
-                summed.scale(1 / float(scale))
+            for scaled in filter(None, sums):
+                scaled.scale(1 / float(scale))
         if team is not None:
             sums = team.agree(self, sums, rates, overflowed)
         if overflowed:

@@ -115,8 +115,8 @@ def _check_same_tables(proposals: list[tuple[str, list[tuple[str, int]]]]) -> st
             ours, others = (list_some([name for name, _ in one[same:]]) for one in (first, theirs))
             after = f" after the first {same}" if same else ""
             raise FailedPreconditionError(
-                f"rank 0 has the tables [{ours}]{after}, and rank {rank} has others, [{others}]; all "
-                "ranks must connect to one cluster and open the same tables in the same order, "
+                f"rank 0 has the tables [{ours}]{after}, and rank {rank} has others, [{others}]; "
+                "all ranks must connect to one cluster and open the same tables in the same order, "
                 "with exist_ok, not replace"
             )
     return name
