@@ -91,7 +91,9 @@ absl::StatusOr<bool> Stream::Read(std::span<std::byte>& rest) {
 }
 
 absl::StatusOr<bool> Stream::Write(Outgoing& rest) {
-  DropSent(rest, 0);
+  // After an empty last one, TLS would tell the system that more follows, and the rest would wait.
+  rest.erase(std::remove_if(rest.begin(), rest.end(), [](Bytes one) { return one.empty(); }),
+             rest.end());
   if (tls_) return WriteTls(rest);
   while (!rest.empty()) {
     absl::InlinedVector<iovec, 12> parts;

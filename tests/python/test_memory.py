@@ -125,7 +125,7 @@ def test_a_full_shard_whose_marks_passed_its_limit_starts_again(shards, tmp_path
     restarted = Watched(shards, *flags, address=shard.address)
     assert restarted.metric("table_marks") == writers + 1
     assert restarted.metric("memory_used_bytes") > 2 * MIB
-    assert table[0][0] == 1 + writers and (table[1:rows] == 1).all()
+    assert table[0][0] == 1 + writers and (table[range(1, rows)] == 1).all()
 
 
 def test_idle_clients_on_this_host_give_their_pages_back(shards):

@@ -134,14 +134,14 @@ finally:
 """
 
 
-def test_a_shard_in_another_network_namespace_is_called_over_grpc_without_a_word():
+def test_a_shard_in_another_network_namespace_is_called_over_tcp_without_a_word():
     isolated = ["unshare", "--map-root-user", "--net"]
     veth = ["ip", "link", "add", "near", "type", "veth", "peer", "name", "far"]
     if subprocess.run([*isolated, *veth], capture_output=True).returncode != 0:
         pytest.skip("needs network namespaces and veth")
     command = [*isolated, sys.executable, "-c", IN_TWO_NAMESPACES]
     result = subprocess.run(command, capture_output=True, text=True)
-    assert (result.stdout, result.stderr) == ("['grpc'] [3.]\n", "")
+    assert (result.stdout, result.stderr) == ("['tcp'] [3.]\n", "")
 
 
 def test_results_that_are_kept_are_never_overwritten(client):
