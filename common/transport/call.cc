@@ -143,7 +143,7 @@ class WaitLoop {
       return;
     }
     ++state.unanswered;
-    state.due = options_.repeat == Repeat::kNever
+    state.due = options_.repeat != Repeat::kUntilTimeout
                     ? deadline_
                     : After(Patience(calls_[index], options_.timeout) * state.unanswered);
   }
@@ -202,9 +202,11 @@ class WaitLoop {
     State& state = states_[index];
     state.failure = std::move(reason);
     state.failed_at = Clock::now();
-    if (!state.retry) state.retry.emplace(kAfterAFailedConnection, kLongestWait);
+    const bool is_first = !state.retry;
+    if (is_first) state.retry.emplace(kAfterAFailedConnection, kLongestWait);
     state.due = state.retry->ScheduleNext();
-    if (options_.repeat == Repeat::kNever) GiveUp(index);
+    if (options_.repeat == Repeat::kNever || (options_.repeat == Repeat::kOnceIfBroken && !is_first))
+      GiveUp(index);
   }
 
   void Answer(size_t index, absl::StatusOr<Message> reply) {

@@ -28,7 +28,8 @@ struct Call {
   bool called_off = false;  // It was ended by is_outdated or ends_all.
 };
 
-enum class Repeat { kUntilTimeout, kNever };
+// With kOnceIfBroken, a call is made again only if its connection fails, and only once.
+enum class Repeat { kUntilTimeout, kOnceIfBroken, kNever };
 
 struct CallOptions {
   absl::Duration timeout = {};

@@ -86,7 +86,8 @@ std::vector<absl::StatusOr<Outcome>> RemotePeers::Sync(std::span<const Member> m
     calls.push_back({EndpointOf(member), wire::Encode(request)});
   }
   // The coordinator repeats this itself, and a shard that is building is slow to answer on purpose.
-  wire::CallAll(wire::kSync, calls, {.timeout = timeout, .repeat = wire::Repeat::kNever});
+  // But it needs all the answers at once, which it might never get if connections break in turn.
+  wire::CallAll(wire::kSync, calls, {.timeout = timeout, .repeat = wire::Repeat::kOnceIfBroken});
 
   std::vector<absl::StatusOr<Outcome>> outcomes;
   for (const wire::Call& call : calls) {
