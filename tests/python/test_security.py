@@ -3,6 +3,7 @@
 import json
 import os
 import pickle
+import socket
 import subprocess
 from pathlib import Path
 
@@ -78,6 +79,14 @@ def test_large_steps_go_through_tls_on_tcp(connect):
     table.update(range(100_000), table[:] * np.arange(100_000)[:, None])
     assert (table[:] == 1 - np.arange(100_000)[:, None]).all()
     assert client.transports == ["tcp"] * 2
+
+
+def test_a_tcp_connection_that_shows_no_token_is_closed(shards, secrets):
+    host, port = shards.start("127.0.0.1:0", "--token-file", secrets / "token").split(":")
+    greeting = b"EMBANK /1/plain-text\r\n\r\n"
+    with socket.create_connection((host, int(port)), timeout=60) as silent:
+        silent.sendall(greeting)
+        assert silent.makefile("rb").read() == greeting
 
 
 @pytest.mark.parametrize("transport", ["auto", "tcp"])
