@@ -1,10 +1,11 @@
-// The inbox of the transports whose attempts are driven through a socket, on the caller's thread.
+// The inbox of the transports whose attempts are driven through a socket, while the caller waits.
 #pragma once
 
 #include <poll.h>
 
 #include <memory>
 #include <optional>
+#include <span>
 #include <vector>
 
 #include "common/transport/transport.h"
@@ -16,9 +17,10 @@ class Exchange {
  public:
   virtual ~Exchange() = default;
 
-  virtual pollfd wanted() const = 0;  // What it waits for.
+  virtual pollfd wanted() const = 0;                  // What it waits for.
+  virtual size_t bytes_to_move() const { return 0; }  // Roughly the most in its next Advance.
 
-  // Goes on without blocking, once that has come. Returns how it ended, if it has.
+  // Goes on without blocking, on any thread, once that has come. Returns how it ended, if it has.
   virtual std::optional<Arrival> Advance() = 0;
 };
 
@@ -31,13 +33,16 @@ inline absl::Status ErrorInReply(uint32_t code, absl::string_view text) {
 
 class SocketInbox : public Inbox {
  public:
+  void Start(std::unique_ptr<Exchange> exchange);  // Which has not advanced yet.
   void Expect(std::unique_ptr<Exchange> exchange) { exchanges_.push_back(std::move(exchange)); }
-  void Put(Arrival arrival) { arrived_.push_back(std::move(arrival)); }
 
   bool expects_any() const override { return !exchanges_.empty() || !arrived_.empty(); }
   std::optional<Arrival> Next(Deadline until) override;
 
  private:
+  void Put(Arrival arrival) { arrived_.push_back(std::move(arrival)); }
+  void Advance(std::span<const pollfd> sockets);  // With an entry for each exchange.
+
   std::vector<std::unique_ptr<Exchange>> exchanges_;
   std::vector<Arrival> arrived_;
 };

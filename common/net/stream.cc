@@ -18,6 +18,10 @@
 namespace embank::wire {
 namespace {
 
+// A reader that is woken for each packet of a large message slows both ends down.
+constexpr size_t kLargestPacket = size_t{64} << 10;
+constexpr size_t kMostBytesForAWakeUp = size_t{1} << 20;
+
 absl::Status ConnectionClosed() { return absl::UnavailableError("the connection was closed"); }
 
 void DropSent(Stream::Outgoing& rest, size_t bytes) {
@@ -39,6 +43,12 @@ Stream::Stream(int socket) : socket_(socket) {
   set(IPPROTO_TCP, TCP_KEEPIDLE, 60);
   set(IPPROTO_TCP, TCP_KEEPINTVL, 15);
   set(IPPROTO_TCP, TCP_KEEPCNT, 4);
+}
+
+void Stream::WakeAt(size_t bytes) {
+  const int value = static_cast<int>(bytes);
+  if (std::exchange(wake_at_, value) != value)
+    setsockopt(socket_, SOL_SOCKET, SO_RCVLOWAT, &value, sizeof(value));
 }
 
 bool Stream::IsQuiet() const {
@@ -82,11 +92,17 @@ absl::StatusOr<bool> Stream::Read(std::span<std::byte>& rest) {
       if (result != 1) return AfterTls(result);
     } else {
       const ssize_t result = recv(socket_, rest.data(), rest.size(), MSG_DONTWAIT);
-      if (result <= 0) return result == 0 ? ConnectionClosed() : AfterSystem(POLLIN);
+      if (result == 0) return ConnectionClosed();
+      if (result < 0) {
+        absl::StatusOr<bool> outcome = AfterSystem(POLLIN);
+        WakeAt(rest.size() < kLargestPacket ? 1 : std::min(rest.size(), kMostBytesForAWakeUp));
+        return outcome;
+      }
       bytes = result;
     }
     rest = rest.subspan(bytes);
   }
+  WakeAt(1);
   return true;
 }
 

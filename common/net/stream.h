@@ -43,6 +43,7 @@ class Stream {
 
  private:
   absl::StatusOr<bool> WriteTls(Outgoing& rest);
+  void WakeAt(size_t bytes);  // The socket has POLLIN once it holds that many, or is closed.
   // For a call of OpenSSL, or of the system, that has not succeeded.
   absl::StatusOr<bool> AfterTls(int result);
   absl::StatusOr<bool> AfterSystem(int16_t wanted);
@@ -51,6 +52,7 @@ class Stream {
   Descriptor owned_;
   TlsSession tls_;  // Null without TLS.
   int16_t wanted_ = 0;
+  int wake_at_ = 1;
 };
 
 }  // namespace embank::wire

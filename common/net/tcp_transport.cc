@@ -121,7 +121,15 @@ class TcpExchange final : public Exchange {
   std::shared_ptr<const Progress> progress() const { return progress_; }
 
   pollfd wanted() const override {
-    return stream_ ? pollfd{stream_->socket(), stream_->wanted(), 0} : dialer_->wanted();
+    if (!stream_) return dialer_->wanted();
+    const bool has_begun = *progress_ == Progress::kCalling;
+    return {stream_->socket(), has_begun ? stream_->wanted() : int16_t{POLLOUT}, 0};
+  }
+
+  size_t bytes_to_move() const override {
+    if (!stream_) return 0;
+    if (!unsent_.empty()) return request_head_.message_bytes;
+    return body_ ? unread_.size() : request_head_.reply_bytes;
   }
 
   std::optional<Arrival> Advance() override {
@@ -191,12 +199,7 @@ class TcpChannel : public Channel {
     }
     auto exchange = std::make_unique<TcpExchange>(transport_, attempt);
     latest_ = exchange->progress();
-    auto& inbox = inboxes.Of<SocketInbox>();
-    if (std::optional<Arrival> arrival = exchange->Advance()) {
-      inbox.Put(*std::move(arrival));
-    } else {
-      inbox.Expect(std::move(exchange));
-    }
+    inboxes.Of<SocketInbox>().Start(std::move(exchange));
     return true;
   }
 

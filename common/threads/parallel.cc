@@ -13,8 +13,6 @@ namespace embank {
 namespace {
 
 constexpr size_t kRangeBytes = size_t{64} << 10;
-// Less work than this is not worth a wake-up.
-constexpr size_t kBytesPerThread = size_t{384} << 10;
 
 size_t MostHelpers() {
   static const size_t helpers = std::min<size_t>(UsableCores() - 1, 3);

@@ -7,6 +7,9 @@
 
 namespace embank {
 
+// Less work than this is not worth a wake-up.
+inline constexpr size_t kBytesPerThread = size_t{384} << 10;
+
 // Calls `work(begin, end)` on ranges that together cover `count` items of `item_bytes` each. If
 // that is a lot of bytes, a few process-wide helper threads take some of the ranges: copying rows
 // is bound by how many cache misses one core can have in flight. The caller takes ranges too, so it

@@ -205,7 +205,8 @@ class WaitLoop {
     const bool is_first = !state.retry;
     if (is_first) state.retry.emplace(kAfterAFailedConnection, kLongestWait);
     state.due = state.retry->ScheduleNext();
-    if (options_.repeat == Repeat::kNever || (options_.repeat == Repeat::kOnceIfBroken && !is_first))
+    if (options_.repeat == Repeat::kNever ||
+        (options_.repeat == Repeat::kOnceIfBroken && !is_first))
       GiveUp(index);
   }
 
