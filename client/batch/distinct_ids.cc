@@ -28,6 +28,7 @@ bool DistinctIds::IsOf(std::span<const int64_t> ids) const {
 // Short loops without growing vectors run twice as fast.
 std::vector<Share> ShareOut(std::span<const int64_t> ids, std::span<const uint32_t> order,
                             size_t begin, size_t end, Destinations destinations) {
+  constexpr size_t kAhead = 64;
   const Partitioner partitioner = destinations.placement.partitioner();
   const auto unit = [&](size_t i) {
     return order.empty() ? static_cast<uint32_t>(begin + i) : order[begin + i];
@@ -35,6 +36,7 @@ std::vector<Share> ShareOut(std::span<const int64_t> ids, std::span<const uint32
   std::vector<uint32_t> owners(end - begin);
   std::vector<uint32_t> counts(destinations.count);
   for (size_t i = 0; i < owners.size(); ++i) {
+    if (!order.empty() && i + kAhead < owners.size()) __builtin_prefetch(&ids[unit(i + kAhead)]);
     owners[i] = destinations.placement.OwnerOf(partitioner.Partition(ids[unit(i)]));
     ++counts[owners[i]];
   }

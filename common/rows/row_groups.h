@@ -30,6 +30,11 @@ struct RowGroups {
   // For iteration `i` of a loop over the groups `which`.
   [[gnu::always_inline]] void Prefetch(const RowPrefetcher& prefetcher,
                                        std::span<const uint32_t> which, size_t i) const {
+    // In a large batch, finding a group's rows misses the cache twice too.
+    if (i + 3 * prefetcher.distance() < which.size()) {
+      __builtin_prefetch(&starts[which[i + 3 * prefetcher.distance()]]);
+      __builtin_prefetch(rows.data() + starts[which[i + 2 * prefetcher.distance()]]);
+    }
     if (i + prefetcher.distance() >= which.size()) return;
     const size_t group = which[i + prefetcher.distance()];
     const size_t end = std::min<size_t>(starts[group + 1], starts[group] + prefetcher.distance());
