@@ -101,6 +101,7 @@ std::optional<uint32_t> FewestRuns(Plans plans, Partitioner partitioner) {
 
 Wave WaveOfRun(Plans plans, size_t run, size_t shards) {
   std::vector<Cut> cuts;
+  cuts.reserve(plans.size());
   for (size_t index = 0; index < plans.size(); ++index) cuts.push_back(CutOfRun(plans, index, run));
   return Pack(cuts, plans, shards);
 }

@@ -4,6 +4,7 @@
 
 #include <embank/limits.h>
 
+#include "client/batch/limits.h"
 #include "common/base/portable.h"
 #include "common/threads/atomic_max.h"
 #include "common/transport/shared_file.h"

@@ -34,7 +34,7 @@ absl::Status WriteBatch::Prepare(std::span<const WriteArguments> all, const Layo
   writes_.resize(groups.size());
   EMBANK_RETURN_IF_ERROR(ParallelTry(groups.size(), PlanningCost(all), [&](size_t i) {
     auto write = TableWrite::Prepare(std::move(groups[i]), merge_, layout, may_pool);
-    if (write.ok()) writes_[i] = *std::move(write);
+    if (write.ok()) writes_[i] = std::move(*write);
     return AboutTable(tables_[i]->entry.spec.name, write.status());
   }));
   for (size_t i = 0; i < writes_.size(); ++i) {

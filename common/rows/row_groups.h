@@ -33,7 +33,8 @@ struct RowGroups {
     // In a large batch, finding a group's rows misses the cache twice too.
     if (i + 3 * prefetcher.distance() < which.size()) {
       __builtin_prefetch(&starts[which[i + 3 * prefetcher.distance()]]);
-      __builtin_prefetch(rows.data() + starts[which[i + 2 * prefetcher.distance()]]);
+      __builtin_prefetch(
+          static_cast<const void*>(rows.data() + starts[which[i + 2 * prefetcher.distance()]]));
     }
     if (i + prefetcher.distance() >= which.size()) return;
     const size_t group = which[i + prefetcher.distance()];

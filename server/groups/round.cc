@@ -110,7 +110,8 @@ std::optional<CompleteRound> Round::FindComplete(const Contribution& latest) {
   if (by_rank_.size() < world_size_) return std::nullopt;
   CompleteRound complete{this, latest.open - Committing(latest.open, nullptr)};
   for (const auto& [rank, contributions] : by_rank_) {
-    if ((complete.partitions &= OpenPartitionsOf(contributions)).empty()) return std::nullopt;
+    complete.partitions &= OpenPartitionsOf(contributions);
+    if (complete.partitions.empty()) return std::nullopt;
   }
   complete.sources.reserve(world_size_);
   for (uint32_t rank = 0; rank < world_size_; ++rank) {

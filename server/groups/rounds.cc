@@ -166,7 +166,7 @@ void Rounds::Apply(std::list<Commit>::iterator commit, Gate::Pass pass) {
     write.changes.resize(rounds.size());
     return ParallelTry(rounds.size(), write.row_bytes, [&](size_t i) {
       absl::StatusOr<std::unique_ptr<Change>> change = rounds[i]->Combine();
-      if (change.ok()) write.changes[i] = *std::move(change);
+      if (change.ok()) write.changes[i] = std::move(*change);
       return AboutTable(rounds[i]->sources[0].contribution->item->table->spec().name,
                         change.status());
     });

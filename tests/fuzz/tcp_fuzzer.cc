@@ -8,6 +8,7 @@
 #include <thread>
 
 #include <absl/strings/str_cat.h>
+#include <embank/limits.h>
 
 #include "common/net/network.h"
 #include "common/transport/call.h"
