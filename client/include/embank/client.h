@@ -182,10 +182,16 @@ class Client {
   // until the new one is.
   absl::Status Save(const std::filesystem::path& directory, const SaveOptions& options = {}) const;
 
+  // Saves the tables as they are now, while training goes on. It returns once this client's
+  // background calls have ended and the shards have marked that moment. The options are copied.
+  // Saves run one after another, apart from other background calls, and tell their progress on
+  // another thread.
+  Pending SaveAsync(const std::filesystem::path& directory, const SaveOptions& options = {}) const;
+
   // Replaces the checkpoint's tables, heals a cluster that has lost shards, and returns the
   // `extra`. It first checks all of the checkpoint, which is DATA_LOSS if it is damaged, and that
-  // it fits. This client's handles go on working; other clients must Reconnect. docs/checkpoints.md
-  // has the rules.
+  // it fits. This client's handles go on working; other clients of those tables must Reconnect.
+  // docs/checkpoints.md has the rules.
   absl::StatusOr<std::string> Restore(const std::filesystem::path& directory,
                                       const RestoreOptions& options = {}) const;
 

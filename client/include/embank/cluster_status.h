@@ -54,9 +54,17 @@ struct TableStatus {
   int64_t memory_used = 0;
 };
 
+// A table that takes memory, but cannot be used yet.
+struct UnfinishedTable {
+  std::string name;
+  bool restoring = false;  // Otherwise it is being imported. Either may have been cut short.
+  int64_t memory_used = 0;
+};
+
 struct ClusterStatus {
   std::vector<ShardStatus> shards;  // The members, then any other address that was asked.
   std::vector<TableStatus> tables;  // In order of name.
+  std::vector<UnfinishedTable> unfinished = {};  // In order of name.
 };
 
 // Asks the shards at `addresses`, and the other members of their cluster, waiting at most `timeout`
