@@ -10,7 +10,7 @@ set_source_files_properties(kernels/cpu/kernels.cc storage/marks.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 set_source_files_properties(kernels/cpu/kernels.cc PROPERTIES COMPILE_OPTIONS "${EMBANK_ALIGNED_LOOPS}")
 
-embank_library(embank_cluster FOLDERS cluster coordinator groups moves roles writes)
+embank_library(embank_cluster FOLDERS cluster coordinator cuts groups moves roles writes)
 target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)
 
 embank_library(embank_serving FOLDERS serving)

@@ -14,10 +14,18 @@ namespace embank {
 struct TableEntry {
   uint64_t id = 0;  // Random, so that a late write misses a table re-created under the same name.
   TableSpec spec;   // Its seed is set.
-  // It is being restored or imported. Until that is committed it is not listed, and does not hold
-  // its name.
+  // It is being restored or imported, and is not listed until that is committed.
   bool staged = false;
   int64_t first_step = 0;
+  // Drawn anew by each restore of the table. Calls name it, which fences those from before.
+  uint64_t epoch = 0;
+  // It is staged by a restore that has an epoch. Only then does a staged table hold its name.
+  bool restoring = false;
+  bool keeps_rows = false;  // That restore fills only the catalog's lost partitions.
+
+  // The epoch that a call must name. Only the restore itself inverts it.
+  uint64_t EpochOfCalls() const { return restoring ? ~epoch : epoch; }
+  bool HoldsItsName() const { return !staged || restoring; }
 };
 
 // One partition on its way from its owner to another member. Only the sender says how it ended.
@@ -38,6 +46,7 @@ struct Catalog {
   std::optional<TableEntry> pending;  // Being built on the shards; clients do not see it yet.
   bool restoring = false;
   std::optional<Move> move = {};  // While there is one, the tables stay as they are.
+  std::vector<uint32_t> lost = {};  // While restoring: the partitions that went with lost shards.
 };
 
 // One shard's share of one table.
@@ -46,6 +55,7 @@ struct TableReport {
   int64_t step = 0;
   int64_t stored_rows = 0;
   int64_t memory_used = 0;
+  bool has_unfenced_clients = false;  // Which name no epoch, so that only a generation fences them.
 };
 
 // What a shard says about itself.
@@ -69,6 +79,8 @@ struct ShardReport {
   std::vector<std::string> features = {};  // See common/model/features.h.
   uint32_t time = 0;          // Its clock, in seconds since 1970. 0 from a shard of release 0.1.0.
   int64_t waiting_bytes = 0;  // Of groups' parts that wait for other ranks.
+  bool has_cuts = false;
+  std::vector<uint32_t> lost = {};  // As in its catalog.
 };
 
 }  // namespace embank

@@ -1,14 +1,12 @@
 #include <algorithm>
-#include <bit>
-#include <cmath>
 
 #include <absl/strings/str_cat.h>
 #include <embank/plan.h>
 
-#include "common/base/pages.h"
 #include "common/base/status_macros.h"
 #include "common/model/layout.h"
 #include "common/model/spec.h"
+#include "common/sizing/growth.h"
 #include "common/sizing/sizing.h"
 
 namespace embank {
@@ -60,22 +58,10 @@ absl::Status PlanTrainer(const TableSpec& spec, const TrainerSpec& trainer, Plan
 
 }  // namespace
 
-// A huge page, but less under a tiny limit, and more under one that would otherwise take more
-// mappings than the kernel allows a process.
-size_t SlabBytesUnder(int64_t memory_limit) {
-  const auto bytes = static_cast<size_t>(memory_limit);
-  const size_t least = std::clamp<size_t>(std::bit_floor(bytes / 64), 4096, kHugePageBytes);
-  return std::clamp<size_t>(std::bit_ceil(bytes / 16384), least, size_t{256} << 20);
-}
-
 double LoadedBytes(const TableSpec& spec, int64_t rows, int64_t memory_limit) {
-  const double records = static_cast<double>(rows) * static_cast<double>(RecordBytes(spec));
-  if (!spec.grow) return records;
-  const auto slab = static_cast<double>(SlabBytesUnder(memory_limit));
-  const double used = std::max(std::floor(slab / static_cast<double>(RecordBytes(spec))), 1.0) *
-                      static_cast<double>(RecordBytes(spec));
+  if (!spec.grow) return static_cast<double>(rows) * static_cast<double>(RecordBytes(spec));
   constexpr int64_t kMargin = 2;  // The index's maps grow at sizes that chance picks.
-  return std::ceil(records / used) * std::max(slab, used) +
+  return SlabFor(RecordBytes(spec), memory_limit).BytesFor(rows) +
          static_cast<double>(rows) * (kIndexBytesPerRow + kMargin);
 }
 

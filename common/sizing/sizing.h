@@ -10,9 +10,6 @@ namespace embank {
 // A growing table's index has 16 bytes an entry, and is two thirds full on average.
 inline constexpr int64_t kIndexBytesPerRow = 25;
 
-// The size in which a growing table takes memory on a shard with this limit.
-size_t SlabBytesUnder(int64_t memory_limit);
-
 // What a shard with this limit needs to take in `rows` of the table. For a growing one it is an
 // estimate.
 double LoadedBytes(const TableSpec& spec, int64_t rows, int64_t memory_limit);

@@ -1,6 +1,7 @@
 #include "common/wire/convert.h"
 
 #include <algorithm>
+#include <functional>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -75,6 +76,9 @@ v1::TableEntry ToProto(const TableEntry& entry) {
   proto.set_id(entry.id);
   proto.set_staged(entry.staged);
   proto.set_first_step(entry.first_step);
+  proto.set_epoch(entry.epoch);
+  proto.set_restoring(entry.restoring);
+  proto.set_keeps_rows(entry.keeps_rows);
   v1::TableSpec& spec = *proto.mutable_spec();
   spec.set_name(entry.spec.name);
   spec.set_rows(entry.spec.rows);
@@ -103,7 +107,46 @@ absl::StatusOr<TableEntry> FromProto(const v1::TableEntry& proto) {
   EMBANK_ASSIGN_OR_RETURN(spec, ResolveSpec(spec));
   if (proto.first_step() < 0 || proto.first_step() > int64_t{1} << 62)
     return absl::InvalidArgumentError("the first step is out of range");
-  return TableEntry{proto.id(), std::move(spec), proto.staged(), proto.first_step()};
+  if (proto.restoring() ? !proto.staged() || proto.epoch() == 0 : proto.keeps_rows())
+    return absl::InvalidArgumentError("a table that is restoring must be staged and have an epoch");
+  return TableEntry{proto.id(),    std::move(spec),   proto.staged(),    proto.first_step(),
+                    proto.epoch(), proto.restoring(), proto.keeps_rows()};
+}
+
+absl::StatusOr<std::vector<TableEntry>> FromProto(
+    const google::protobuf::RepeatedPtrField<v1::TableEntry>& proto) {
+  if (proto.size() > kMaxTables)
+    return absl::InvalidArgumentError(absl::StrCat("it lists over ", kMaxTables, " tables"));
+  std::vector<TableEntry> entries;
+  for (const v1::TableEntry& entry : proto) {
+    EMBANK_ASSIGN_OR_RETURN(entries.emplace_back(), FromProto(entry));
+  }
+  return entries;
+}
+
+v1::DescribeReply::Table ToProto(const TableReport& table) {
+  v1::DescribeReply::Table proto;
+  *proto.mutable_entry() = ToProto(table.entry);
+  proto.set_step(table.step);
+  proto.set_stored_rows(table.stored_rows);
+  proto.set_memory_used(table.memory_used);
+  proto.set_has_unfenced_clients(table.has_unfenced_clients);
+  return proto;
+}
+
+absl::StatusOr<TableReport> FromProto(const v1::DescribeReply::Table& proto) {
+  EMBANK_ASSIGN_OR_RETURN(TableEntry entry, FromProto(proto.entry()));
+  return TableReport{std::move(entry), proto.step(), proto.stored_rows(), proto.memory_used(),
+                     proto.has_unfenced_clients()};
+}
+
+absl::StatusOr<std::vector<uint32_t>> PartitionsFromProto(
+    const google::protobuf::RepeatedField<uint32_t>& proto, const Layout& layout) {
+  std::vector<uint32_t> partitions(proto.begin(), proto.end());
+  if (std::ranges::adjacent_find(partitions, std::greater_equal()) != partitions.end() ||
+      (!partitions.empty() && partitions.back() >= layout.PartitionCount()))
+    return absl::InvalidArgumentError("the partitions are out of order, or out of range");
+  return partitions;
 }
 
 v1::Layout ToProto(const Layout& layout) {
@@ -136,6 +179,7 @@ v1::Catalog ToProto(const Catalog& catalog) {
   *proto.mutable_layout() = ToProto(catalog.layout);
   for (const TableEntry& entry : catalog.tables) *proto.add_tables() = ToProto(entry);
   if (catalog.pending) *proto.mutable_pending() = ToProto(*catalog.pending);
+  proto.mutable_lost()->Add(catalog.lost.begin(), catalog.lost.end());
   if (catalog.move) {
     v1::Move& move = *proto.mutable_move();
     move.set_number(catalog.move->number);
@@ -147,16 +191,12 @@ v1::Catalog ToProto(const Catalog& catalog) {
 }
 
 absl::StatusOr<Catalog> FromProto(const v1::Catalog& proto) {
-  if (proto.tables_size() > kMaxTables) {
-    return absl::InvalidArgumentError(absl::StrCat("the catalog has over ", kMaxTables, " tables"));
-  }
   Catalog catalog;
   catalog.version = proto.version();
   catalog.restoring = proto.restoring();
   EMBANK_ASSIGN_OR_RETURN(catalog.layout, FromProto(proto.layout()));
-  for (const v1::TableEntry& entry : proto.tables()) {
-    EMBANK_ASSIGN_OR_RETURN(catalog.tables.emplace_back(), FromProto(entry));
-  }
+  EMBANK_ASSIGN_OR_RETURN(catalog.tables, FromProto(proto.tables()));
+  EMBANK_ASSIGN_OR_RETURN(catalog.lost, PartitionsFromProto(proto.lost(), catalog.layout));
   if (proto.has_pending()) {
     EMBANK_ASSIGN_OR_RETURN(catalog.pending, FromProto(proto.pending()));
   }
@@ -183,18 +223,14 @@ v1::DescribeReply ToProto(const ShardReport& report) {
   proto.set_simd(report.simd);
   proto.set_memory_used(report.memory_used);
   proto.set_memory_limit(report.memory_limit);
-  for (const TableReport& table : report.tables) {
-    v1::DescribeReply::Table& out = *proto.add_tables();
-    *out.mutable_entry() = ToProto(table.entry);
-    out.set_step(table.step);
-    out.set_stored_rows(table.stored_rows);
-    out.set_memory_used(table.memory_used);
-  }
+  for (const TableReport& table : report.tables) *proto.add_tables() = ToProto(table);
   proto.set_failure(report.failure);
   proto.set_restoring(report.restoring);
   proto.set_checkpoint(report.checkpoint);
   proto.set_time(report.time);
   proto.set_waiting_bytes(report.waiting_bytes);
+  proto.set_has_cuts(report.has_cuts);
+  proto.mutable_lost()->Add(report.lost.begin(), report.lost.end());
   proto.mutable_features()->Add(report.features.begin(), report.features.end());
   if (report.memory_available) proto.set_memory_available(*report.memory_available);
   return proto;
@@ -216,18 +252,18 @@ absl::StatusOr<ShardReport> FromProto(const v1::DescribeReply& proto) {
                      .checkpoint = proto.checkpoint(),
                      .features = {proto.features().begin(), proto.features().end()},
                      .time = proto.time(),
-                     .waiting_bytes = proto.waiting_bytes()};
+                     .waiting_bytes = proto.waiting_bytes(),
+                     .has_cuts = proto.has_cuts()};
   if (proto.has_memory_available()) report.memory_available = proto.memory_available();
   if (proto.has_layout()) {
     EMBANK_ASSIGN_OR_RETURN(report.layout, FromProto(proto.layout()));
+    EMBANK_ASSIGN_OR_RETURN(report.lost, PartitionsFromProto(proto.lost(), *report.layout));
   }
   if (proto.has_last_layout()) {
     EMBANK_ASSIGN_OR_RETURN(report.last_layout, FromProto(proto.last_layout()));
   }
   for (const v1::DescribeReply::Table& table : proto.tables()) {
-    EMBANK_ASSIGN_OR_RETURN(TableEntry entry, FromProto(table.entry()));
-    report.tables.push_back(
-        {std::move(entry), table.step(), table.stored_rows(), table.memory_used()});
+    EMBANK_ASSIGN_OR_RETURN(report.tables.emplace_back(), FromProto(table));
   }
   return report;
 }

@@ -2,11 +2,13 @@
 
 #include <algorithm>
 #include <optional>
+#include <utility>
 
 #include <absl/strings/str_cat.h>
 
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/model/partition_set.h"
 
 namespace embank {
 namespace {
@@ -20,21 +22,76 @@ bool HaveSameMove(const Catalog& old, const Catalog& next) {
   return old.layout.generation == next.layout.generation && next.move && next.move == old.move;
 }
 
+// Whether the member has the same partitions under both, apart from those that are `lost`.
+bool KeepsItsPartitions(const Layout& old, const Layout& next, uint32_t member,
+                        const std::vector<uint32_t>& lost) {
+  const uint32_t count = next.PartitionCount();
+  if (old.PartitionCount() != count) return false;
+  const PartitionSet held(count, PartitionsOfInstance(next.members[member].instance, old));
+  const PartitionSet given(count, next.PartitionsOf(member));
+  const PartitionSet excused(count, lost);
+  return excused.Includes(held - given) && excused.Includes(given - held);
+}
+
 // A catalog cannot move rows: it must give the member the partitions that it has. Only a restore
-// that keeps no tables may deal them anew.
-bool MayFollow(const Holdings& previous, const Catalog& catalog, uint32_t member) {
+// may deal them anew, and only those whose rows it replaces in all tables.
+bool MayFollow(const Holdings& previous, const Catalog& catalog, uint32_t member,
+               const Transition& transition) {
   const Layout& old = previous.catalog.layout;
   const Layout& next = catalog.layout;
-  const std::vector<uint32_t> held = PartitionsOfInstance(
-      next.members[member].instance,
-      HaveSameMove(previous.catalog, catalog) ? old : previous.CurrentLayout());
-  const bool same_rows =
-      old.PartitionCount() == next.PartitionCount() && held == next.PartitionsOf(member);
-  if (old.generation != next.generation) return same_rows || catalog.tables.empty();
-  return same_rows && (old == next || next.Follows(old));
+  const Layout current = HaveSameMove(previous.catalog, catalog) ? old : previous.CurrentLayout();
+  const bool same_rows = KeepsItsPartitions(current, next, member, {});
+  if (old.generation == next.generation)
+    return same_rows && transition.refilled.empty() && (old == next || next.Follows(old));
+  if (transition.next.tables.empty()) return true;
+  if (!same_rows && transition.refilled.size() < transition.next.tables.size()) return false;
+  return KeepsItsPartitions(current, next, member, catalog.lost);
+}
+
+// A new table must not pass for one that has kept its rows.
+bool MayStartEmpty(const TableEntry& entry, const Catalog& catalog, uint32_t member) {
+  if (!entry.restoring) return !catalog.layout.HasPartitions(member);
+  return !entry.keeps_rows ||
+         std::ranges::includes(catalog.lost, catalog.layout.PartitionsOf(member));
+}
+
+// Sorts the tables of `previous` into those that stay, are refilled and go.
+void SortTables(const Holdings& previous, Transition& transition) {
+  absl::flat_hash_map<uint64_t, uint64_t> epochs;
+  for (const TableEntry& entry : previous.catalog.tables) epochs[entry.id] = entry.epoch;
+  transition.gone = previous.tables;
+  for (const TableEntry& entry : transition.next.catalog.tables) {
+    const bool is_restored_anew = entry.restoring && epochs[entry.id] != entry.epoch;
+    std::shared_ptr<StoredTable> table = previous.Find(entry.id);
+    if (!table || (is_restored_anew && !entry.keeps_rows)) continue;
+    if (is_restored_anew) transition.refilled.push_back(table.get());
+    transition.gone.erase(entry.id);
+    transition.next.tables[entry.id] = std::move(table);
+  }
 }
 
 }  // namespace
+
+Fences FencesOf(const Catalog& catalog) {
+  Fences fences;
+  const auto add = [&](const TableEntry& entry) {
+    if (entry.epoch != 0 || entry.staged || entry.first_step != 0)
+      fences[entry.id] = {entry.EpochOfCalls(), entry.staged, entry.restoring, entry.first_step};
+  };
+  for (const TableEntry& entry : catalog.tables) add(entry);
+  if (catalog.pending) add(*catalog.pending);
+  return fences;
+}
+
+absl::Status NoSuchTable() {
+  return absl::NotFoundError("no such table; it was dropped or replaced, so open it again");
+}
+
+absl::Status RestoreUnderWay() {
+  return absl::AbortedError(
+      "a restore of the table is under way, or was cut short; wait for it to end and call "
+      "reconnect(), or run it again");
+}
 
 bool Holdings::HasMoved() const {
   return (sender && sender->has_given_up()) ||
@@ -50,10 +107,9 @@ bool Holdings::HasPartitions(uint64_t instance) const {
   return !PartitionsOfInstance(instance, CurrentLayout()).empty();
 }
 
-bool Holdings::IsStaged(uint64_t table_id) const {
-  const auto is_it = [&](const TableEntry& entry) { return entry.id == table_id && entry.staged; };
-  return std::any_of(catalog.tables.begin(), catalog.tables.end(), is_it) ||
-         (catalog.pending && is_it(*catalog.pending));
+Fence Holdings::FenceOf(uint64_t table_id) const {
+  const auto found = fences.find(table_id);
+  return found == fences.end() ? Fence() : found->second;
 }
 
 std::shared_ptr<StoredTable> Holdings::Find(uint64_t table_id) const {
@@ -61,16 +117,52 @@ std::shared_ptr<StoredTable> Holdings::Find(uint64_t table_id) const {
   return IsBuilding(table_id) ? builder->table() : nullptr;
 }
 
+absl::StatusOr<std::shared_ptr<StoredTable>> Holdings::FindForCall(
+    uint64_t table_id, std::optional<uint64_t> epoch) const {
+  const Fence fence = FenceOf(table_id);
+  if (fence.restoring && epoch != fence.epoch) return RestoreUnderWay();
+  std::shared_ptr<StoredTable> table = Find(table_id);
+  if (!table) return NoSuchTable();
+  if (!epoch) {
+    table->NoteUnfencedClient();
+  } else if (*epoch != fence.epoch) {
+    return absl::AbortedError(
+        "the table has been restored from a checkpoint since this client opened it; call "
+        "reconnect()");
+  }
+  return table;
+}
+
 void Holdings::StopMove() const {
   if (sender) sender->Stop();
   if (receiver) receiver->Stop();
 }
 
-absl::StatusOr<Holdings> CarryOver(const Holdings* previous, const Catalog& catalog,
-                                   uint32_t member, const TableMemory& memory) {
-  Holdings next{catalog};
+Holdings Transition::Interim(const Holdings& previous) const {
+  Holdings interim{previous.catalog};
+  Catalog& catalog = interim.catalog;
+  catalog.layout = previous.CurrentLayout();
+  catalog.move.reset();
+  if (next.builder) {
+    interim.builder = next.builder;
+  } else if (std::optional<TableEntry> built = std::exchange(catalog.pending, std::nullopt)) {
+    catalog.tables.push_back(*std::move(built));
+  }
+  std::erase_if(catalog.tables,
+                [&](const TableEntry& entry) { return !next.tables.contains(entry.id); });
+  for (const TableEntry& entry : catalog.tables) interim.tables[entry.id] = next.tables.at(entry.id);
+  interim.credit = next.credit;
+  interim.fences = next.fences;
+  return interim;
+}
+
+absl::StatusOr<Transition> CarryOver(const Holdings* previous, const Catalog& catalog,
+                                     uint32_t member, const TableMemory& memory) {
+  Transition transition{Holdings{catalog}};
+  Holdings& next = transition.next;
   if (previous != nullptr) {
-    if (!MayFollow(*previous, catalog, member))
+    SortTables(*previous, transition);
+    if (!MayFollow(*previous, catalog, member, transition))
       return absl::InvalidArgumentError("the layout differs from the cluster's");
     if (HaveSameMove(previous->catalog, catalog)) {
       next.sender = previous->sender;
@@ -79,16 +171,22 @@ absl::StatusOr<Holdings> CarryOver(const Holdings* previous, const Catalog& cata
     if (catalog.pending && previous->IsBuilding(catalog.pending->id))
       next.builder = previous->builder;
   }
-  for (const TableEntry& entry : catalog.tables) {
-    std::shared_ptr<StoredTable>& table = next.tables[entry.id];
-    if (previous != nullptr) table = previous->Find(entry.id);
-    if (table) continue;
-    if (catalog.layout.HasPartitions(member))
-      return absl::DataLossError(absl::StrCat("it has no rows for table ", Quote(entry.spec.name)));
-    EMBANK_ASSIGN_OR_RETURN(
-        table, StoredTable::Allocate(entry.spec, catalog.layout.partitioner(), {}, memory));
+  // Tables that keep their rows could not draw on a credit.
+  if (catalog.lost.empty() && std::ranges::any_of(catalog.tables, &TableEntry::restoring)) {
+    next.credit = previous != nullptr && previous->credit
+                      ? previous->credit
+                      : std::make_shared<Reservation>(memory.budget);
   }
-  return next;
+  for (const TableEntry& entry : catalog.tables) {
+    if (next.tables.contains(entry.id)) continue;
+    if (!MayStartEmpty(entry, catalog, member))
+      return absl::DataLossError(absl::StrCat("it has no rows for table ", Quote(entry.spec.name)));
+    if (entry.restoring) continue;
+    EMBANK_ASSIGN_OR_RETURN(
+        next.tables[entry.id],
+        StoredTable::Allocate(entry.spec, catalog.layout.partitioner(), {}, memory));
+  }
+  return transition;
 }
 
 }  // namespace embank

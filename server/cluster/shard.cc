@@ -12,6 +12,7 @@
 #include "common/base/text.h"
 #include "common/model/features.h"
 #include "common/rows/simd.h"
+#include "server/cluster/restored_tables.h"
 
 namespace embank {
 namespace {
@@ -59,6 +60,13 @@ absl::StatusOr<Shard::Visit> Shard::Enter(uint64_t generation, Stay stay) {
   return visit;
 }
 
+absl::Status Shard::WithGateClosed(uint64_t generation,
+                                   absl::FunctionRef<absl::Status(const Holdings&)> work) {
+  const Gate::Closed closed(gate_);
+  EMBANK_ASSIGN_OR_RETURN(const std::shared_ptr<const Holdings> current, HoldingsOf(generation));
+  return work(*current);
+}
+
 // Not during a move, whose sender has checked that the receiver suits the marks as they are.
 void Shard::ForgetIdleWriters(absl::Duration lifetime) {
   rounds_.ForgetIdleRanks();
@@ -92,7 +100,8 @@ ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
                      .checkpoint = options_.checkpoint,
                      .features = ShardFeatures(),
                      .time = WallSeconds(),
-                     .waiting_bytes = rounds_.waiting_bytes()};
+                     .waiting_bytes = rounds_.waiting_bytes(),
+                     .has_cuts = !cuts_.empty()};
   const Gate::Pass pass = gate_.Enter();  // So that the rows are those of the layout.
   MutexLock lock(mutex_);
   const std::shared_ptr<const Holdings> current = membership_.holdings();
@@ -104,6 +113,7 @@ ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
 
   report.layout = current->CurrentLayout();
   report.restoring = current->catalog.restoring;
+  report.lost = current->catalog.lost;
   // So that new clients can write even after a clock that was ahead has been set back.
   for (const auto& [id, table] : current->tables)
     report.time = std::max(report.time, table->marks().forgotten() + 1);
@@ -111,7 +121,7 @@ ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
     if (!table_name || (!table_name->empty() && entry.spec.name != table_name)) continue;
     const StoredTable& table = *current->tables.at(entry.id);
     report.tables.push_back({entry, std::max(table.step(), entry.first_step), table.stored_rows(),
-                             table.memory_used()});
+                             table.memory_used(), table.has_unfenced_clients()});
   }
   return report;
 }
@@ -154,24 +164,22 @@ absl::Status Shard::Adopt(const Catalog& catalog) {
   if (holder != 0 && holder != layout.generation && !is_restore)
     return absl::FailedPreconditionError("it belongs to another cluster");
   const bool is_same_cluster = previous && !is_restore;
-  const uint64_t old_version = is_same_cluster ? previous->catalog.version : 0;
-  if (is_same_cluster && old_version >= catalog.version) return absl::OkStatus();
+  if (is_same_cluster && previous->catalog.version >= catalog.version) return absl::OkStatus();
   const std::optional<uint32_t> member = layout.IndexOf(instance_);
   if (!member) return Leave(previous.get(), catalog);
-  EMBANK_ASSIGN_OR_RETURN(Holdings next, CarryOver(previous.get(), catalog, *member, memory()));
+  // So that it is settled which partitions it has.
+  if (previous && is_restore && !catalog.lost.empty()) previous->StopMove();
+  EMBANK_ASSIGN_OR_RETURN(Transition transition,
+                          CarryOver(previous.get(), catalog, *member, memory()));
+  Holdings& next = transition.next;
 
   Announce(is_same_cluster ? &previous->catalog.layout : nullptr, layout);
-  if (!next.sender && !next.receiver) {
-    if (previous) previous->StopMove();
-    PrepareMove(next, *member);
-  }
+  const bool begins_move = !next.sender && !next.receiver;
+  if (previous && begins_move) previous->StopMove();
+  if (is_restore) cuts_.ForgetIf([](const StoredTable& /*table*/) { return true; });
+  EMBANK_RETURN_IF_ERROR(ExchangeTables(std::move(previous), transition, *member));
+  if (begins_move) PrepareMove(next, *member);
   if (catalog.pending && !next.builder) {
-    // First free what the catalog no longer lists, because the new table may need that memory. The
-    // version stays behind until the builder exists.
-    Holdings freed = next;
-    freed.catalog.version = old_version;
-    previous.reset();
-    Install(std::move(freed));
     TableSpec spec = catalog.pending->spec;
     // A restore overwrites every row of a dense table, so random initial values would be wasted.
     if (catalog.restoring && !spec.grow) spec.init = Constant{};
@@ -184,11 +192,40 @@ absl::Status Shard::Adopt(const Catalog& catalog) {
   return absl::OkStatus();
 }
 
+// The version stays behind until the end, so after a failure the same catalog is tried again.
+absl::Status Shard::ExchangeTables(std::shared_ptr<const Holdings> previous, Transition& transition,
+                                   uint32_t member) {
+  Holdings& next = transition.next;
+  const bool same_generation =
+      previous && previous->catalog.layout.generation == next.catalog.layout.generation;
+  const bool allocates = transition.LacksTables() || !transition.refilled.empty() ||
+                         (next.catalog.pending && !next.builder);
+  if (previous && (allocates || !transition.gone.empty())) {
+    Install(transition.Interim(*std::exchange(previous, nullptr)));
+    had_unfenced_clients_ |= departures_.Free(std::move(transition.gone), next);
+  }
+  if (transition.LacksTables() && !departures_.AreOver())
+    return absl::UnavailableError("calls still use the tables that the restore replaces");
+
+  const Tables kept = next.tables;
+  EMBANK_RETURN_IF_ERROR(AllocateRestoredTables(next, member, memory()));
+  if (!transition.refilled.empty())
+    EMBANK_RETURN_IF_ERROR(TakeOverLostPartitions(transition.refilled, next.catalog, member, gate_));
+  // The restore looks at this, and then fences them by a new generation.
+  if (std::exchange(had_unfenced_clients_, false) && same_generation) {
+    for (const auto& [id, table] : next.tables) {
+      if (!kept.contains(id)) table->NoteUnfencedClient();
+    }
+  }
+  return absl::OkStatus();
+}
+
 absl::Status Shard::Leave(const Holdings* previous, const Catalog& catalog) {
   Release(catalog.layout.generation);
   if (previous == nullptr || previous->HasPartitions(instance_))
     return absl::InvalidArgumentError("the layout does not name this shard");
   previous->StopMove();
+  cuts_.ForgetIf([](const StoredTable& /*table*/) { return true; });
   Become(Membership::Removed{catalog.layout, catalog.version});
   if (options_.on_membership) options_.on_membership(nullptr);
   spdlog::info("left the cluster, and can be stopped");

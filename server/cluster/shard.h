@@ -8,15 +8,18 @@
 #include <optional>
 #include <string>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include "common/model/catalog.h"
 #include "common/model/outcome.h"
 #include "common/threads/deadline.h"
 #include "common/threads/mutex.h"
+#include "server/cluster/departures.h"
 #include "server/cluster/holdings.h"
 #include "server/cluster/membership.h"
 #include "server/cluster/phase.h"
+#include "server/cuts/cuts.h"
 #include "server/groups/rounds.h"
 #include "server/moves/move_context.h"
 #include "server/net/peers.h"
@@ -33,6 +36,7 @@ struct ShardOptions {
   Device* device = &HostDevice();                   // It outlives the shard, as do the peers.
   Peers* peers = nullptr;                           // Needed to send partitions.
   absl::Duration move_patience = absl::Seconds(3);  // With a receiver that does not answer.
+  absl::Duration cut_life = absl::Seconds(30);      // With a reader that is silent.
 
   Committer::Approver approver = {};  // By default, each write is applied at once.
 
@@ -74,17 +78,24 @@ class Shard {
   // HoldingsOf, for a call on rows. A thread has one visit at a time.
   absl::StatusOr<Visit> Enter(uint64_t generation, Stay stay = Stay::kShort);
 
+  // Runs `work` on the holdings while no call on rows is under way.
+  absl::Status WithGateClosed(uint64_t generation,
+                              absl::FunctionRef<absl::Status(const Holdings&)> work);
+
   // Lets the marks of idle writers expire. Call it with pauses of `lifetime`.
   void ForgetIdleWriters(absl::Duration lifetime);
 
   Committer& committer() { return committer_; }
   Rounds& rounds() { return rounds_; }
+  Cuts& cuts() { return cuts_; }
+  int64_t snapshot_bytes() const { return budget_.borrowed(); }
   const MoveCounts& moves() const { return move_counts_; }
   TableMemory memory() { return {*options_.device, budget_, options_.available_memory}; }
   MoveContext move_context() {
     return {gate_,
             committer_,
             rounds_,
+            cuts_,
             move_counts_,
             options_.peers,
             *options_.device,
@@ -107,8 +118,8 @@ class Shard {
   absl::Status Claim(uint64_t generation);
   void Release(uint64_t generation);
 
-  // Adopts `catalog` unless it has a later one: starts on its pending table or its move, frees
-  // unlisted tables, and leaves the cluster if it is no longer a member.
+  // Adopts `catalog` unless it has a later one: frees unlisted tables, allocates restored ones,
+  // starts on its pending table or its move, and leaves the cluster if it is no longer a member.
   absl::Status Adopt(const Catalog& catalog);
 
   // The state of the pending table, or of the partition that it is sending; done if there is none.
@@ -137,6 +148,9 @@ class Shard {
 
   absl::Status Leave(const Holdings* previous, const Catalog& catalog)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
+  // Frees the tables that go, and then allocates those that come, which may need that memory.
+  absl::Status ExchangeTables(std::shared_ptr<const Holdings> previous, Transition& transition,
+                              uint32_t member) ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
   void Announce(const Layout* previous, const Layout& layout)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
   void PrepareMove(Holdings& holdings, uint32_t member);
@@ -150,6 +164,7 @@ class Shard {
   mutable Gate gate_;
   Committer committer_{options_.approver};
   Rounds rounds_{committer_, std::max(options_.memory_limit, int64_t{1} << 30)};
+  Cuts cuts_{memory(), options_.cut_life};
   MoveCounts move_counts_;
   mutable std::once_flag failure_logged_;
 
@@ -157,6 +172,9 @@ class Shard {
   mutable Mutex mutex_;                              // Held only briefly.
   Membership membership_ ABSL_GUARDED_BY(mutex_);
   CondVar membership_changed_;
+  Departures departures_ ABSL_GUARDED_BY(change_mutex_){rounds_, cuts_};
+  // Of the tables that a restore has replaced in this generation, and not yet allocated anew.
+  bool had_unfenced_clients_ ABSL_GUARDED_BY(change_mutex_) = false;
 };
 
 }  // namespace embank

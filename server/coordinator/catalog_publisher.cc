@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "common/base/text.h"
 #include "server/coordinator/steps.h"
 
 namespace embank {
@@ -11,7 +12,7 @@ namespace {
 // Whether it lists a move that must be seen through, or a table that is to be dropped if its client
 // falls silent.
 bool ListsWorkUnderWay(const Catalog& catalog) {
-  const auto is_staged = [](const TableEntry& entry) { return entry.staged; };
+  const auto is_staged = [](const TableEntry& entry) { return entry.staged && !entry.restoring; };
   return catalog.move || catalog.pending ||
          (!catalog.restoring &&
           std::any_of(catalog.tables.begin(), catalog.tables.end(), is_staged));
@@ -31,14 +32,15 @@ std::vector<absl::StatusOr<Outcome>> CatalogPublisher::Broadcast(const Catalog& 
   const size_t other_members = recipients.size();
   AppendFormerMembers(catalog.layout, recipients);
 
-  const absl::Status adopted = shard_.Adopt(catalog);
+  const absl::Status adopted =
+      About("shard " + catalog.layout.members[self].address, shard_.Adopt(catalog));
   std::vector<absl::StatusOr<Outcome>> outcomes = peers_.Sync(recipients, catalog, Until(deadline));
 
   for (size_t i = other_members; i < recipients.size(); ++i) {
     if (!IsTransient(outcomes[i].status())) ForgetFormerMember(recipients[i]);
   }
   outcomes.resize(other_members);
-  if (!RecordAnswers(catalog, outcomes) || ListsWorkUnderWay(catalog)) request_repair_();
+  if (!RecordAnswers(catalog, adopted, outcomes) || ListsWorkUnderWay(catalog)) request_repair_();
 
   // Once another shard has failed, waiting for this one's build would be wasted.
   const bool worth_waiting = catalog.move || Combine(outcomes).status.ok();
@@ -93,10 +95,10 @@ void CatalogPublisher::AppendFormerMembers(const Layout& layout, std::vector<Mem
   }
 }
 
-bool CatalogPublisher::RecordAnswers(const Catalog& catalog,
+bool CatalogPublisher::RecordAnswers(const Catalog& catalog, const absl::Status& own,
                                      std::span<const absl::StatusOr<Outcome>> answers) {
   MutexLock lock(mutex_);
-  obstacle_ = absl::OkStatus();
+  obstacle_ = IsTransient(own) ? own : absl::OkStatus();
   for (const absl::StatusOr<Outcome>& answer : answers) {
     if (IsTransient(answer.status())) obstacle_.Update(answer.status());
   }

@@ -67,8 +67,8 @@ class CatalogPublisher {
   // Appends the former members that are to be sent a catalog with this layout.
   void AppendFormerMembers(const Layout& layout, std::vector<Member>& recipients)
       ABSL_LOCKS_EXCLUDED(mutex_);
-  // Takes the answers of the other members. Returns whether all shards have been reached.
-  bool RecordAnswers(const Catalog& catalog, std::span<const absl::StatusOr<Outcome>> answers)
+  // Takes this shard's answer and the others'. Returns whether all shards have been reached.
+  bool RecordAnswers(const Catalog& catalog, const absl::Status& own, std::span<const absl::StatusOr<Outcome>> answers)
       ABSL_LOCKS_EXCLUDED(mutex_);
   bool IsDelivered(const Catalog& catalog) const ABSL_LOCKS_EXCLUDED(mutex_);
 

@@ -19,6 +19,10 @@ bool IsCoordinatorOf(const Shard& shard, const Layout& layout) {
   return layout.members[layout.coordinator].instance == shard.instance();
 }
 
+Outcome AnotherRestoreHasBegun() {
+  return Outcome::Done(absl::AbortedError("another restore has begun meanwhile"));
+}
+
 }  // namespace
 
 Coordinator::Coordinator(Shard& shard, Peers& peers, Options options)
@@ -55,24 +59,21 @@ Outcome Coordinator::Form(std::vector<Member> members, uint32_t partitions, Dead
   return Outcome::Done();
 }
 
-Outcome Coordinator::Reform(const Layout& layout,
-                            const std::optional<std::vector<std::string>>& replaced,
-                            Deadline deadline) {
-  if (!IsCoordinatorOf(shard_, layout))
+Outcome Coordinator::Reform(const Reformation& reformation, Deadline deadline) {
+  if (!IsCoordinatorOf(shard_, reformation.layout))
     return Outcome::Done(absl::FailedPreconditionError("a shard has restarted during the restore"));
   if (!mutex_.TryLockUntil(deadline)) return publisher_.Unfinished();
   MutexLock lock(mutex_, std::adopt_lock);
-  if (Outcome begun = BeginRestore(layout, replaced, deadline); !Succeeded(begun)) return begun;
+  if (Outcome begun = BeginRestore(reformation, deadline); !Succeeded(begun)) return begun;
   Outcome outcome = publisher_.Publish(catalog_, deadline);
   return outcome.done ? outcome : publisher_.Unfinished();
 }
 
-Outcome Coordinator::BeginRestore(const Layout& layout,
-                                  const std::optional<std::vector<std::string>>& replaced,
-                                  Deadline deadline) {
+Outcome Coordinator::BeginRestore(const Reformation& reformation, Deadline deadline) {
+  const auto& [layout, replaced, staged, lost] = reformation;
   const bool in_charge = TakeCharge();
   if (in_charge && catalog_.layout.generation == layout.generation) return Outcome::Done();
-  Catalog next{1, layout, {}, {}, true};
+  Catalog next{1, layout, {}, {}, true, {}, lost};
   if (replaced) {
     if (in_charge) {
       if (Outcome awaited = rebalancer_.AwaitMove(deadline); !awaited.done) return awaited;
@@ -81,17 +82,30 @@ Outcome Coordinator::BeginRestore(const Layout& layout,
       return Outcome::Done(absl::FailedPreconditionError(
           "partitions moved while the checkpoint was being checked; run the restore again"));
     }
-    next.tables = tables_.CommittedExcept(*replaced);
+    next.tables = tables_.KeptExcept(*replaced);
   }
-  if (const absl::Status adopted = shard_.Adopt(next); !adopted.ok())
-    return Outcome::Done(About("shard " + layout.members[layout.coordinator].address, adopted));
+  absl::StatusOr<std::vector<TableEntry>> tables = WithStaged(std::move(next.tables), staged);
+  if (!tables.ok()) return Outcome::Done(tables.status());
+  next.tables = *std::move(tables);
+  const absl::Status adopted =
+      About("shard " + layout.members[layout.coordinator].address, shard_.Adopt(next));
+  if (!adopted.ok()) return {!IsTransient(adopted), adopted};
   spdlog::warn("restoring a checkpoint onto {}, and keeping {}",
                Plural(std::ssize(layout.members), "shard"),
-               Plural(std::ssize(next.tables), "other table"));
+               Plural(std::ssize(next.tables) - std::ssize(staged), "other table"));
   catalog_ = std::move(next);
   rebalancer_.Reset(0);
   results_.Clear();  // A restored table takes the ID of the one that it replaces.
   return Outcome::Done();
+}
+
+Outcome Coordinator::Stage(uint64_t generation, const std::vector<TableEntry>& tables,
+                           Deadline deadline) {
+  return BetweenMoves(deadline, [&] {
+    mutex_.AssumeHeld();
+    if (generation != catalog_.layout.generation) return AnotherRestoreHasBegun();
+    return tables_.Stage(tables, deadline);
+  });
 }
 
 Outcome Coordinator::CreateTable(const TableEntry& table, IfExists if_exists, Deadline deadline) {
@@ -115,13 +129,11 @@ Outcome Coordinator::DropTable(uint64_t table_id, Deadline deadline) {
   });
 }
 
-Outcome Coordinator::Commit(uint64_t generation, const std::vector<uint64_t>& table_ids,
-                            IfExists if_exists, Deadline deadline) {
+Outcome Coordinator::Commit(uint64_t generation, const Commitment& commitment, Deadline deadline) {
   return BetweenMoves(deadline, [&] {
     mutex_.AssumeHeld();
-    if (generation != catalog_.layout.generation)
-      return Outcome::Done(absl::AbortedError("another restore has begun meanwhile"));
-    return tables_.Commit(table_ids, if_exists, deadline);
+    if (generation != catalog_.layout.generation) return AnotherRestoreHasBegun();
+    return tables_.Commit(commitment, deadline);
   });
 }
 

@@ -42,17 +42,27 @@ class Coordinator {
 
   using Change = MemberChange;
 
+  // How a restore that fences all clients begins.
+  struct Reformation {
+    Layout layout;  // It names this shard as its coordinator.
+    // Without these, all tables go. With them, the shards hold the same partitions as before, and
+    // only unfinished imports and the tables with these names go.
+    std::optional<std::vector<std::string>> replaced = {};
+    std::vector<TableEntry> staged = {};  // A released client creates them one by one instead.
+    std::vector<uint32_t> lost = {};      // As in Catalog.
+  };
+
   Coordinator(Shard& shard, Peers& peers, Options options);
 
   // Makes a cluster of blank shards, with this one as its coordinator. `members` include it.
   Outcome Form(std::vector<Member> members, uint32_t partitions, Deadline deadline)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Begins a restore on the shards of `layout`, which names this one as its coordinator. Without
-  // `replaced`, all tables go. With it, the shards hold the same partitions as before, and only the
-  // staged tables and those with these names go.
-  Outcome Reform(const Layout& layout, const std::optional<std::vector<std::string>>& replaced,
-                 Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
+  Outcome Reform(const Reformation& reformation, Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
+
+  // Begins a restore that touches only these tables.
+  Outcome Stage(uint64_t generation, const std::vector<TableEntry>& tables, Deadline deadline)
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
   Outcome CreateTable(const TableEntry& table, IfExists if_exists, Deadline deadline)
       ABSL_LOCKS_EXCLUDED(mutex_);
@@ -62,9 +72,8 @@ class Coordinator {
 
   Outcome DropTable(uint64_t table_id, Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
 
-  // Makes staged tables visible and ends a restore. `if_exists` is kFail or kReplace.
-  Outcome Commit(uint64_t generation, const std::vector<uint64_t>& table_ids, IfExists if_exists,
-                 Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
+  // Makes staged tables visible and ends a restore.
+  Outcome Commit(uint64_t generation, const Commitment& commitment, Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Keeps staged tables for another `staged_life`. It does not wait for other operations.
   void Renew(const std::vector<uint64_t>& table_ids) { leases_.Renew(table_ids); }
@@ -94,8 +103,7 @@ class Coordinator {
 
   // Makes catalog_ the first of the restore's generation, unless it is already. It does not
   // publish it.
-  Outcome BeginRestore(const Layout& layout,
-                       const std::optional<std::vector<std::string>>& replaced, Deadline deadline)
+  Outcome BeginRestore(const Reformation& reformation, Deadline deadline)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   void Repair() ABSL_LOCKS_EXCLUDED(mutex_);

@@ -10,7 +10,7 @@
 
 namespace embank {
 
-// How the latest creations and rebalancings ended, so that a late repeat of a request gets the same
+// How the latest creations, stagings and rebalancings ended, so that a late repeat of a request gets the same
 // answer and does nothing. A request is known by its random ID. Not thread-safe.
 class RecentResults {
  public:
@@ -19,9 +19,10 @@ class RecentResults {
     if (results_.size() > kCapacity) results_.pop_front();
   }
 
+  // The one that was added last.
   std::optional<absl::Status> Find(uint64_t id) const {
-    for (const auto& [known, result] : results_) {
-      if (known == id) return result;
+    for (auto one = results_.rbegin(); one != results_.rend(); ++one) {
+      if (one->first == id) return one->second;
     }
     return std::nullopt;
   }

@@ -1,15 +1,18 @@
 #include "server/coordinator/table_directory.h"
 
 #include <algorithm>
-#include <iterator>
 #include <utility>
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <absl/strings/str_cat.h>
 #include <embank/limits.h>
 #include <spdlog/spdlog.h>
 
+#include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "common/model/spec.h"
+#include "server/cluster/holdings.h"
 
 namespace embank {
 namespace {
@@ -21,14 +24,43 @@ EntryIterator FindEntryById(std::vector<TableEntry>& tables, uint64_t id) {
                       [&](const TableEntry& entry) { return entry.id == id; });
 }
 
-// A staged table does not hold its name yet.
 EntryIterator FindEntryByName(std::vector<TableEntry>& tables, const std::string& name) {
   return std::find_if(tables.begin(), tables.end(), [&](const TableEntry& entry) {
-    return entry.spec.name == name && !entry.staged;
+    return entry.spec.name == name && entry.HoldsItsName();
   });
 }
 
+bool IsImportOf(const TableEntry& entry, const std::string& name) {
+  return !entry.HoldsItsName() && entry.spec.name == name;
+}
+
+absl::Status RestoredMeanwhile() {
+  return absl::AbortedError("another restore of these tables has begun meanwhile, or one was dropped");
+}
+
 }  // namespace
+
+absl::StatusOr<std::vector<TableEntry>> WithStaged(std::vector<TableEntry> tables,
+                                                   const std::vector<TableEntry>& staged) {
+  absl::flat_hash_set<std::string> names;
+  absl::flat_hash_set<uint64_t> ids;
+  for (const TableEntry& entry : staged) {
+    if (!entry.restoring || entry.epoch != staged[0].epoch ||
+        !names.insert(entry.spec.name).second || !ids.insert(entry.id).second) {
+      return absl::InvalidArgumentError(
+          "a restore's tables must be restoring, and share an epoch but no name or ID");
+    }
+  }
+  std::erase_if(tables, [&](const TableEntry& entry) { return names.contains(entry.spec.name); });
+  for (const TableEntry& entry : tables) {
+    if (ids.contains(entry.id))
+      return absl::AlreadyExistsError("table " + Quote(entry.spec.name) + " has a restored one's ID");
+  }
+  tables.insert(tables.end(), staged.begin(), staged.end());
+  if (std::ssize(tables) <= kMaxTables) return tables;
+  return absl::FailedPreconditionError(
+      absl::StrCat("the cluster would have over ", kMaxTables, " tables; drop some"));
+}
 
 TableDirectory::TableDirectory(Catalog& catalog, CatalogPublisher& publisher,
                                RecentResults& results, StagingLeases& leases,
@@ -42,16 +74,30 @@ TableDirectory::TableDirectory(Catalog& catalog, CatalogPublisher& publisher,
 Outcome TableDirectory::Create(const TableEntry& table, IfExists if_exists, Deadline deadline) {
   if (const std::optional<absl::Status> result = results_.Find(table.id))
     return Outcome::Done(*result);
-  if (catalog_.pending)
-    return catalog_.pending->id == table.id ? BuildPending(deadline) : publisher_.Unfinished();
+  if (catalog_.pending && catalog_.pending->id == table.id) return BuildPending(deadline);
+  if (catalog_.pending && !(table.staged && IsImportOf(*catalog_.pending, table.spec.name)))
+    return publisher_.Unfinished();
   if (const std::optional<absl::Status> result = ResultWithoutBuilding(table, if_exists)) {
     results_.Add(table.id, *result);
     return Outcome::Done(*result);
   }
+  if (table.staged) DropImportsOf(table.spec.name);
   catalog_.pending = table;
   pending_progress_ = 0;
   ++catalog_.version;
   return BuildPending(deadline);
+}
+
+// A rerun cannot tell an import that was killed from one that is slow, so the later one wins.
+void TableDirectory::DropImportsOf(const std::string& name) {
+  const auto is_earlier = [&](const TableEntry& entry) {
+    if (!IsImportOf(entry, name)) return false;
+    spdlog::warn("a new import of table {} takes the place of an unfinished one", Quote(name));
+    results_.Add(entry.id, absl::AbortedError("another import of the table has taken its place"));
+    return true;
+  };
+  if (catalog_.pending && is_earlier(*catalog_.pending)) catalog_.pending.reset();
+  std::erase_if(catalog_.tables, is_earlier);
 }
 
 std::optional<absl::Status> TableDirectory::ResultWithoutBuilding(const TableEntry& table,
@@ -70,6 +116,7 @@ std::optional<absl::Status> TableDirectory::ResultWithoutBuilding(const TableEnt
                                                       " tables, the most it can hold; drop one"));
   }
   if (if_exists == IfExists::kReplace) return std::nullopt;
+  if (existing->restoring) return About(subject, RestoreUnderWay());
   if (if_exists == IfExists::kFail) {
     return absl::AlreadyExistsError(subject +
                                     " already exists; open it, or set exist_ok or replace");
@@ -136,6 +183,40 @@ void TableDirectory::AbandonPending() {
   ++catalog_.version;
 }
 
+Outcome TableDirectory::Stage(const std::vector<TableEntry>& tables, Deadline deadline) {
+  if (tables.empty()) return Outcome::Done();
+  const uint64_t epoch = tables[0].epoch;
+  const auto is_its = [&](const TableEntry& entry) { return entry.epoch == epoch; };
+  const auto listed = static_cast<size_t>(std::ranges::count_if(catalog_.tables, is_its));
+  if (listed != tables.size()) {
+    if (const std::optional<absl::Status> result = results_.Find(epoch))
+      return Outcome::Done(*result);
+    if (listed > 0) return Outcome::Done(RestoredMeanwhile());
+    if (catalog_.pending) return publisher_.Unfinished();
+    absl::StatusOr<std::vector<TableEntry>> next = WithStaged(catalog_.tables, tables);
+    if (!next.ok()) return Outcome::Done(next.status());
+    results_.Add(epoch, RestoredMeanwhile());  // For a repeat that no longer finds its tables.
+    catalog_.tables = *std::move(next);
+    ++catalog_.version;
+    spdlog::warn("restoring {}: {}", Plural(std::ssize(tables), "table"),
+                 ListSome(tables.size(), [&](size_t i) { return Quote(tables[i].spec.name); }));
+  }
+  // Another client's table may be pending by now, and how that is getting on does not count.
+  absl::Status failure;
+  bool delivered = true;
+  for (const absl::StatusOr<Outcome>& answer : publisher_.Broadcast(catalog_, deadline)) {
+    delivered = delivered && answer.ok();
+    if (!IsTransient(answer.status())) failure.Update(answer.status());
+  }
+  if (failure.ok()) return delivered ? Outcome::Done() : publisher_.Unfinished();
+  results_.Add(epoch, failure);
+  std::erase_if(catalog_.tables,
+                [&](const TableEntry& entry) { return is_its(entry) && entry.restoring; });
+  ++catalog_.version;
+  publisher_.Publish(catalog_, deadline);
+  return Outcome::Done(failure);
+}
+
 Outcome TableDirectory::Drop(uint64_t table_id, Deadline deadline) {
   if (const auto found = FindEntryById(catalog_.tables, table_id); found != catalog_.tables.end()) {
     spdlog::info("dropped table {}", Quote(found->spec.name));
@@ -145,49 +226,59 @@ Outcome TableDirectory::Drop(uint64_t table_id, Deadline deadline) {
   return publisher_.Deliver(catalog_, deadline);
 }
 
-Outcome TableDirectory::Commit(const std::vector<uint64_t>& table_ids, IfExists if_exists,
-                               Deadline deadline) {
-  if (const absl::Status status = Unstage(table_ids, if_exists); !status.ok())
-    return Outcome::Done(status);
+Outcome TableDirectory::Commit(const Commitment& commitment, Deadline deadline) {
+  if (const absl::Status status = Unstage(commitment); !status.ok()) return Outcome::Done(status);
   return publisher_.Deliver(catalog_, deadline);
 }
 
-absl::Status TableDirectory::Unstage(const std::vector<uint64_t>& table_ids, IfExists if_exists) {
+absl::Status TableDirectory::Unstage(const Commitment& commitment) {
   std::vector<TableEntry> tables = catalog_.tables;  // A copy, so that a failure changes nothing.
+  absl::flat_hash_map<uint64_t, TableEntry*> by_id;
+  absl::flat_hash_map<std::string, uint64_t> holders;  // Of each name.
+  for (TableEntry& entry : tables) {
+    by_id[entry.id] = &entry;
+    if (entry.HoldsItsName()) holders[entry.spec.name] = entry.id;
+  }
   bool changed = catalog_.restoring;
-  for (const uint64_t id : table_ids) {
-    const auto found = FindEntryById(tables, id);
-    if (found == tables.end())
-      return absl::NotFoundError("it was dropped, because its client was silent for too long");
-    if (!found->staged) continue;
-    const auto existing = FindEntryByName(tables, found->spec.name);
-    if (existing != tables.end() && if_exists != IfExists::kReplace)
+  for (const uint64_t id : commitment.table_ids) {
+    TableEntry* const entry = by_id[id];
+    if (entry == nullptr && commitment.epoch == 0) {
+      return absl::NotFoundError(
+          "it was dropped, because its client was silent for too long or another import began");
+    }
+    if (entry == nullptr || entry->epoch != commitment.epoch) return RestoredMeanwhile();
+    if (!entry->staged) continue;
+    const auto [holder, is_free] = holders.try_emplace(entry->spec.name, id);
+    if (holder->second != id && commitment.if_exists != IfExists::kReplace)
       return absl::AlreadyExistsError("another table has taken its name meanwhile");
-    found->staged = false;
-    if (existing != tables.end()) tables.erase(existing);
+    holder->second = id;
+    entry->staged = entry->restoring = entry->keeps_rows = false;
     changed = true;
   }
+  std::erase_if(tables, [&](const TableEntry& entry) {
+    return entry.HoldsItsName() && holders.at(entry.spec.name) != entry.id;
+  });
   catalog_.tables = std::move(tables);
   catalog_.restoring = false;
+  catalog_.lost.clear();
   if (changed) ++catalog_.version;
   return absl::OkStatus();
 }
 
-std::vector<TableEntry> TableDirectory::CommittedExcept(
-    const std::vector<std::string>& names) const {
+std::vector<TableEntry> TableDirectory::KeptExcept(const std::vector<std::string>& names) const {
+  const absl::flat_hash_set<std::string> replaced(names.begin(), names.end());
   std::vector<TableEntry> kept;
-  std::copy_if(catalog_.tables.begin(), catalog_.tables.end(), std::back_inserter(kept),
-               [&](const TableEntry& entry) {
-                 return !entry.staged &&
-                        std::find(names.begin(), names.end(), entry.spec.name) == names.end();
-               });
+  for (const TableEntry& entry : catalog_.tables) {
+    if (entry.HoldsItsName() && !replaced.contains(entry.spec.name))
+      kept.emplace_back(entry).keeps_rows = false;
+  }
   return kept;
 }
 
 void TableDirectory::RestartTimers() {
   pending_expiry_ = After(abandon_after_);
   for (const TableEntry& entry : catalog_.tables) {
-    if (entry.staged) leases_.Renew({&entry.id, 1});
+    if (!entry.HoldsItsName()) leases_.Renew({&entry.id, 1});
   }
 }
 
@@ -199,7 +290,7 @@ void TableDirectory::DropExpiredStaged() {
   // A restore's tables need no lease, and the tables must stay as they are during a move.
   if (catalog_.restoring || catalog_.move) return;
   catalog_.version += std::erase_if(catalog_.tables, [&](const TableEntry& entry) {
-    if (!entry.staged || leases_.IsHeld(entry.id)) return false;
+    if (entry.HoldsItsName() || leases_.IsHeld(entry.id)) return false;
     spdlog::warn("abandoned the unfinished import of table {}", Quote(entry.spec.name));
     return true;
   });

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include <absl/status/status.h>
+#include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
 #include "common/model/catalog.h"
@@ -20,13 +20,23 @@ namespace embank {
 // What creating a table does when its name is taken.
 enum class IfExists { kFail, kKeepIfSame, kReplace };
 
+struct Commitment {
+  std::vector<uint64_t> table_ids;
+  IfExists if_exists = IfExists::kFail;  // Or kReplace.
+  uint64_t epoch = 0;                    // That they all have.
+};
+
+// `tables` without those whose names `staged` takes, and then `staged`.
+absl::StatusOr<std::vector<TableEntry>> WithStaged(std::vector<TableEntry> tables,
+                                                   const std::vector<TableEntry>& staged);
+
 // Decides which tables the catalog lists, and publishes each change. Not thread-safe.
 //
 // A new table is pending while the shards build it, and only one can be pending. Once all shards
-// have built it, it is listed. An imported or restored table is then staged, which hides it until
-// its client has filled and committed it.
+// have built it, it is listed. An imported table is then staged, which hides it until its client
+// has filled and committed it. A restore's tables need no building, and are staged at once.
 //
-// Create, Drop and Commit must not be called while a partition is moving.
+// Create, Stage, Drop and Commit must not be called while a partition is moving.
 class TableDirectory {
  public:
   // A pending table is abandoned when nobody has asked about it for `abandon_after`.
@@ -38,13 +48,18 @@ class TableDirectory {
   // Ends an unfinished Create with CANCELLED; otherwise reports how it ended.
   Outcome CancelCreate(uint64_t table_id, Deadline deadline);
 
+  // Puts a restore's tables, which share an epoch, in the place of those with their names. If a
+  // shard has no room for them, they are dropped.
+  Outcome Stage(const std::vector<TableEntry>& tables, Deadline deadline);
+
   Outcome Drop(uint64_t table_id, Deadline deadline);
 
   // Makes all these staged tables visible, or none, and ends a restore.
-  Outcome Commit(const std::vector<uint64_t>& table_ids, IfExists if_exists, Deadline deadline);
+  Outcome Commit(const Commitment& commitment, Deadline deadline);
 
-  // The committed tables, except those with these names.
-  std::vector<TableEntry> CommittedExcept(const std::vector<std::string>& names) const;
+  // The tables that hold their names, except those with these. Any that a restore had yet to refill
+  // must then be restored whole.
+  std::vector<TableEntry> KeptExcept(const std::vector<std::string>& names) const;
 
   // Gives the clients of the pending and the staged tables their full time again. It is for a
   // catalog that was taken over, which does not say when they were last heard from.
@@ -62,7 +77,8 @@ class TableDirectory {
   // Takes the pending table out of that state. Returns the result for its client.
   absl::Status FinishPending(const absl::Status& built);
   void AbandonPending();
-  absl::Status Unstage(const std::vector<uint64_t>& table_ids, IfExists if_exists);
+  void DropImportsOf(const std::string& name);
+  absl::Status Unstage(const Commitment& commitment);
 
   Catalog& catalog_;
   CatalogPublisher& publisher_;

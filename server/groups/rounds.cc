@@ -227,6 +227,17 @@ void Rounds::CancelAll(const absl::Status& status) {
   waiting_.DecideIf([](const WaitingPart& /*waiting*/) { return true; }, status, answers);
 }
 
+void Rounds::CancelForTables(absl::FunctionRef<absl::Status(const StoredTable&)> verdict) {
+  const auto judge = [&](const WaitingPart& waiting) {
+    for (const GroupPart::Item& item : waiting.part.items)
+      EMBANK_RETURN_IF_ERROR(verdict(*item.table));
+    return absl::OkStatus();
+  };
+  Answers answers;
+  MutexLock lock(mutex_);
+  waiting_.FailEach(judge, answers);
+}
+
 void Rounds::ForgetIdleRanks() {
   const Deadline long_ago = Clock::now() - std::chrono::seconds(kIdleGroupSeconds);
   MutexLock lock(mutex_);

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <absl/container/flat_hash_map.h>
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
 #include "common/threads/mutex.h"
@@ -43,6 +44,8 @@ class Rounds {
   void Drop(const void* call);      // The one with this key, whose caller has gone.
   void Cancel(uint32_t partition);  // Those that wait for it, because it is moving.
   void CancelAll(const absl::Status& status);
+  // Those with a table for which `verdict` gives an error, which they get.
+  void CancelForTables(absl::FunctionRef<absl::Status(const StoredTable&)> verdict);
 
   // Forgets the join IDs of ranks that have sent nothing for kIdleGroupSeconds.
   void ForgetIdleRanks();

@@ -96,9 +96,16 @@ void WaitingParts::AnswerIfDue(WaitingPart& waiting, Answers& answers) {
 
 void WaitingParts::DecideIf(absl::FunctionRef<bool(const WaitingPart&)> which,
                             const absl::Status& verdict, Answers& answers) {
+  FailEach([&](const WaitingPart& waiting) { return which(waiting) ? verdict : absl::OkStatus(); },
+           answers);
+}
+
+void WaitingParts::FailEach(absl::FunctionRef<absl::Status(const WaitingPart&)> judge,
+                            Answers& answers) {
   for (auto next = parts_.begin(); next != parts_.end();) {
     WaitingPart& waiting = *next++;
-    if (which(waiting)) Decide(waiting, verdict, answers);
+    if (const absl::Status verdict = judge(waiting); !verdict.ok())
+      Decide(waiting, verdict, answers);
   }
 }
 

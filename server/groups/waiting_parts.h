@@ -78,6 +78,8 @@ class WaitingParts {
   void Decide(WaitingPart& waiting, const absl::Status& verdict, Answers& answers);
   void DecideIf(absl::FunctionRef<bool(const WaitingPart&)> which, const absl::Status& verdict,
                 Answers& answers);
+  // Decides each part for which `judge` gives an error.
+  void FailEach(absl::FunctionRef<absl::Status(const WaitingPart&)> judge, Answers& answers);
 
   void StopExpiry(WaitingPart& waiting);
   // Fails `waiting`, and all that share a round with it and are not committing.

@@ -85,6 +85,8 @@ void ReadShard(const Shard& shard, Readings& out) {
   out.Gauge("embank_memory_limit_bytes", "Memory that tables may take.").Add(report.memory_limit);
   out.Gauge("embank_waiting_bytes", "Memory for gradients that wait for their group's other ranks.")
       .Add(report.waiting_bytes);
+  out.Gauge("embank_snapshot_bytes", "Memory for old rows that saves under way have yet to read.")
+      .Add(shard.snapshot_bytes());
   const auto member = report.layout ? report.layout->IndexOf(report.instance) : std::nullopt;
   out.Gauge("embank_partitions", "Partitions that this shard holds.")
       .Add(member && report.layout ? std::ssize(report.layout->PartitionsOf(*member)) : 0);

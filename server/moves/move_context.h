@@ -5,6 +5,7 @@
 
 #include <absl/time/time.h>
 
+#include "server/cuts/cuts.h"
 #include "server/groups/rounds.h"
 #include "server/kernels/device.h"
 #include "server/net/peers.h"
@@ -25,6 +26,7 @@ struct MoveContext {
   Gate& gate;
   Committer& committer;
   Rounds& rounds;
+  const Cuts& cuts;
   MoveCounts& counts;
   Peers* peers;  // Only a sender needs them.
   Device& device;

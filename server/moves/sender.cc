@@ -27,6 +27,7 @@ constexpr absl::Duration kLongestFirstPause = absl::Milliseconds(150);
 
 constexpr size_t kFewBytes = size_t{256} << 10;
 constexpr milliseconds kLongestWriteDelay{64};
+constexpr milliseconds kWhileACutLasts{5};
 constexpr int kMostPasses = 24;
 
 constexpr Pauses kShipPauses{absl::Milliseconds(2)};
@@ -45,6 +46,8 @@ Sender::Sender(MoveContext context, const Catalog& catalog, Tables tables, Stage
       receiver_(catalog.layout.members[move_.to]),
       own_partitions_(catalog.layout.PartitionsOf(catalog.layout.OwnerOf(move_.partition))),
       tables_(std::move(tables)),
+      has_epochs_(std::ranges::any_of(catalog.tables,
+                                      [](const TableEntry& entry) { return entry.epoch != 0; })),
       longest_pause_(kLongestFirstPause),
       stage_(stage),
       outcome_(stage == Stage::kAbandoned ? Outcome::Done(SenderStopped()) : Outcome()) {}
@@ -94,19 +97,24 @@ void Sender::Run() {
   if (answered) Report(Outcome::Done());
 }
 
-// An older shard would apply a late write whose mark has expired here.
+// An older shard would apply a late write whose mark has expired here, or that is from before a
+// table's restore.
 absl::Status Sender::CheckReceiver() const {
   const auto has_forgotten = [](const auto& table) {
     return table.second->marks().forgotten() != 0;
   };
-  if (std::none_of(tables_.begin(), tables_.end(), has_forgotten)) return absl::OkStatus();
+  Features needed;
+  if (std::ranges::any_of(tables_, has_forgotten)) needed.emplace_back(kMarksExpire);
+  if (has_epochs_) needed.emplace_back(kTableRestores);
+  if (needed.empty()) return absl::OkStatus();
   EMBANK_ASSIGN_OR_RETURN(const ShardReport report,
                           context_.peers->Describe({&receiver_, 1}, context_.patience)[0]);
-  return CheckFeatures(receiver_.address, report.features, {kMarksExpire});
+  return CheckFeatures(receiver_.address, report.features, needed);
 }
 
 absl::Status Sender::Copy() {
   EMBANK_RETURN_IF_ERROR(CheckReceiver());
+  EMBANK_RETURN_IF_ERROR(AwaitCuts());
   SetWatched(true);
   Packer packer(tables_, move_.partition, [this](Shipment& shipment) { return Send(shipment); });
   const Deadline started = Clock::now();
@@ -119,7 +127,12 @@ absl::Status Sender::Copy() {
         static_cast<double>(packer.sent_bytes()) *
         absl::FDivDuration(kShortPause, absl::FromChrono(Clock::now() - started));
     if (written <= kFewBytes || static_cast<double>(written) <= in_a_pause || pass >= kMostPasses) {
-      Pause();
+      if (!Pause()) {
+        EMBANK_RETURN_IF_ERROR(AwaitCuts());
+        pass = 0;
+        before = SIZE_MAX;
+        continue;
+      }
       EMBANK_RETURN_IF_ERROR(packer.AddWrittenRows());
       EMBANK_RETURN_IF_ERROR(packer.Complete());
       if (paused_until_) return GiveUp();
@@ -148,7 +161,7 @@ absl::Status Sender::Send(Shipment& shipment) {
     }
     absl::Status status = context_.peers->Ship(
         receiver_, shipment, paused_until_ ? Until(*paused_until_) : retry.time_left());
-    if (status.ok()) Report(Outcome::Waiting(status, sequence_));
+    if (status.ok()) Report(Outcome::Waiting(status, sequence_ + waits_));
     if (!IsTransient(status) || !retry.Pause()) return status;
   }
   return SenderStopped();
@@ -159,11 +172,23 @@ void Sender::SetWatched(bool watched) {
     PartitionTransfer(*table, move_.partition).SetWatched(watched);
 }
 
-void Sender::Pause() {
+absl::Status Sender::AwaitCuts() {
+  context_.committer.set_delay(milliseconds(0));
+  while (!context_.cuts.empty()) {
+    if (stopping_) return SenderStopped();
+    Report(Outcome::Waiting(absl::OkStatus(), sequence_ + ++waits_));
+    std::this_thread::sleep_for(kWhileACutLasts);
+  }
+  return absl::OkStatus();
+}
+
+bool Sender::Pause() {
   const Gate::Closed closed(context_.gate);
+  if (!context_.cuts.empty()) return false;
   paused_until_ = After(std::min(longest_pause_, context_.patience));
   for (const auto& [id, table] : tables_) table->SetServed(move_.partition, false);
   context_.rounds.Cancel(move_.partition);
+  return true;
 }
 
 void Sender::Resume() {

@@ -48,7 +48,8 @@ class Sender {
   absl::Status Copy();
   absl::Status Send(Shipment& shipment);
   void SetWatched(bool watched);
-  void Pause();
+  absl::Status AwaitCuts();
+  bool Pause();  // False if the shard has a cut, whose reader needs the partition.
   void Resume();
   absl::Status GiveUp();
   bool Activate();  // False if it was stopped first.
@@ -61,9 +62,11 @@ class Sender {
   const Member receiver_;
   const std::vector<uint32_t> own_partitions_;
   const Tables tables_;
+  const bool has_epochs_;
 
-  // Only the thread uses the next three.
+  // Only the thread uses the next four.
   uint64_t sequence_ = 0;
+  uint64_t waits_ = 0;  // They count as progress too.
   std::optional<Deadline> paused_until_;
   absl::Duration longest_pause_;
 

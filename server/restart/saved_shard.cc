@@ -13,7 +13,8 @@ namespace embank {
 namespace {
 
 std::vector<uint32_t> ServedPartitions(const SavedShard& saved) {
-  const auto& [version, layout, tables, pending, restoring, move] = saved.catalog;
+  const Layout& layout = saved.catalog.layout;
+  const std::optional<Move>& move = saved.catalog.move;
   const uint32_t member = *layout.IndexOf(saved.instance);
   return (saved.moved ? layout.WithOwner(move->partition, move->to) : layout).PartitionsOf(member);
 }

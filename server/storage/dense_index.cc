@@ -60,6 +60,18 @@ std::optional<uint64_t> DenseIndex::List(uint32_t partition, uint64_t cursor, si
   return cursor < end ? std::optional(cursor) : std::nullopt;
 }
 
+void DenseIndex::Positions(Keys keys, std::span<uint64_t> positions) const {
+  for (size_t i = 0; i < positions.size(); ++i) positions[i] = partitioner_.Slot(keys.ids[i]);
+}
+
+void DenseIndex::ListRange(uint32_t partition, PositionRange range, RowList& rows) const {
+  const uint64_t end = RowsIn(partition);
+  for (uint64_t slot = range.first; slot <= range.last && slot < end; ++slot) {
+    rows.ids.push_back(partitioner_.Id(partition, slot));
+    rows.records.push_back(Record(partition, slot));
+  }
+}
+
 // No other thread uses the partition's records, so this never takes the lock.
 absl::Status DenseIndex::Import(uint32_t partition, const Parcel& parcel,
                                 FairSharedMutex& /*mutex*/) {

@@ -43,6 +43,10 @@ class DenseIndex final : public RowIndex {
   std::optional<uint64_t> List(uint32_t partition, uint64_t cursor, size_t most,
                                RowList& rows) const override;
 
+  uint64_t last_position() const override { return partitioner_.Slot(rows_); }
+  void Positions(Keys keys, std::span<uint64_t> positions) const override;
+  void ListRange(uint32_t partition, PositionRange range, RowList& rows) const override;
+
   std::vector<uint32_t> Steps(Keys /*keys*/) const override { return {}; }
   void RestoreSteps(Keys /*keys*/, InRows /*whole_records*/) override {}
 
@@ -50,12 +54,16 @@ class DenseIndex final : public RowIndex {
   absl::StatusOr<std::unique_ptr<NewRows>> Reserve(std::vector<uint32_t> /*partitions*/) override {
     return absl::InternalError("a dense table has all its rows already");
   }
-  void Remove(Keys /*keys*/, std::span<uint8_t> /*removed*/) override {}
-  size_t RemoveIdle(uint32_t /*partition*/, int64_t /*step*/, int64_t /*idle_steps*/,
-                    std::optional<uint64_t>& cursor,
-                    absl::FunctionRef<void(int64_t)> /*before*/) override {
-    cursor.reset();
+  absl::StatusOr<size_t> ExpectKeys(uint32_t /*partition*/, size_t /*rows*/,
+                                    bool /*tight*/) override {
     return 0;
+  }
+  absl::Status ExpectRecords(size_t /*count*/) override { return absl::OkStatus(); }
+  void Remove(Keys /*keys*/, std::span<uint8_t> /*removed*/) override {}
+  std::vector<int64_t> FindIdle(uint32_t /*partition*/, int64_t /*step*/, int64_t /*idle_steps*/,
+                                std::optional<uint64_t>& cursor) const override {
+    cursor.reset();
+    return {};
   }
   bool Compact(uint32_t /*partition*/, size_t& /*cursor*/) override { return false; }
 

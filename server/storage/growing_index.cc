@@ -203,7 +203,9 @@ absl::Status GrowingIndex::Import(uint32_t partition, const Parcel& parcel,
     Free(std::exchange(maps_[partition], KeyMap(parcel.salt)));
     EMBANK_RETURN_IF_ERROR(Resize(maps_[partition], parcel.expected_rows));
   }
-  for (int64_t id : parcel.removed_ids) RemoveKey(partition, id);
+  for (const int64_t id : parcel.removed_ids) {
+    if (const uint32_t number = RemoveKey(partition, id); number != 0) pool_.Give({&number, 1});
+  }
   const size_t missing = Find(keys, records);
   SpareRecords spare(*this);
   EMBANK_RETURN_IF_ERROR(spare.Provide(std::span(partitions).first(missing)));
@@ -266,39 +268,46 @@ absl::StatusOr<std::unique_ptr<NewRows>> GrowingIndex::Reserve(std::vector<uint3
   return spare;
 }
 
-void GrowingIndex::Remove(Keys keys, std::span<uint8_t> removed) {
-  for (size_t i = 0; i < removed.size(); ++i)
-    removed[i] = RemoveKey(keys.partitions[i], keys.ids[i]) ? 1 : 0;
+absl::StatusOr<size_t> GrowingIndex::ExpectKeys(uint32_t partition, size_t rows, bool tight) {
+  KeyMap& map = maps_[partition];
+  if (map.bytes() == 0) {
+    if (tight) map = KeyMap(map.salt() - map.salt() % kIndexPhases + TightestPhase(rows));
+    EMBANK_RETURN_IF_ERROR(Resize(map, rows));
+  }
+  return rows - std::min(rows, map.size());
 }
 
-bool GrowingIndex::RemoveKey(uint32_t partition, int64_t id) {
+void GrowingIndex::Remove(Keys keys, std::span<uint8_t> removed) {
+  std::vector<uint32_t> numbers;
+  numbers.reserve(removed.size());
+  for (size_t i = 0; i < removed.size(); ++i) {
+    const uint32_t number = RemoveKey(keys.partitions[i], keys.ids[i]);
+    if (number != 0) numbers.push_back(number);
+    removed[i] = number != 0 ? 1 : 0;
+  }
+  pool_.Give(numbers);
+}
+
+uint32_t GrowingIndex::RemoveKey(uint32_t partition, int64_t id) {
   KeyMap& map = maps_[partition];
   KeyMap::Entry* const entry = map.Find(id, map.Home(map.Hash(id)));
-  if (entry == nullptr) return false;
-  pool_.Give({&entry->record, 1});
+  if (entry == nullptr) return 0;
+  const uint32_t number = entry->record;
   map.Erase(entry);
   Count(partition, -1);
-  return true;
+  return number;
 }
 
 // The cursor is a hash, so it stays good when writes rearrange the map between two calls.
-size_t GrowingIndex::RemoveIdle(uint32_t partition, int64_t step, int64_t idle_steps,
-                                std::optional<uint64_t>& cursor,
-                                absl::FunctionRef<void(int64_t)> before) {
+std::vector<int64_t> GrowingIndex::FindIdle(uint32_t partition, int64_t step, int64_t idle_steps,
+                                            std::optional<uint64_t>& cursor) const {
   constexpr size_t kEntriesAtATime = 8192;
-  KeyMap& map = maps_[partition];
-  std::vector<int64_t> keys;
-  std::vector<uint32_t> numbers;
-  cursor = map.VisitFrom(cursor.value_or(0), kEntriesAtATime, [&](const KeyMap::Entry& entry) {
-    if (Age(entry, step) < idle_steps) return;
-    before(entry.key);
-    keys.push_back(entry.key);
-    numbers.push_back(entry.record);
-  });
-  for (const int64_t key : keys) map.Erase(map.Find(key, map.Home(map.Hash(key))));
-  pool_.Give(numbers);
-  Count(partition, -std::ssize(numbers));
-  return numbers.size();
+  std::vector<int64_t> ids;
+  const auto keep_if_idle = [&](const KeyMap::Entry& entry) {
+    if (Age(entry, step) >= idle_steps) ids.push_back(entry.key);
+  };
+  cursor = maps_[partition].VisitFrom(cursor.value_or(0), kEntriesAtATime, keep_if_idle);
+  return ids;
 }
 
 bool GrowingIndex::Compact(uint32_t partition, size_t& cursor) {
@@ -334,15 +343,27 @@ bool GrowingIndex::Compact(uint32_t partition, size_t& cursor) {
   return count == beyond.size() && cursor < map.entries().size();
 }
 
+void GrowingIndex::Append(const KeyMap::Entry& entry, RowList& rows) const {
+  rows.ids.push_back(entry.key);
+  rows.steps.push_back(entry.step);
+  rows.records.push_back(pool_.Address(entry.record));
+}
+
+void GrowingIndex::Positions(Keys keys, std::span<uint64_t> positions) const {
+  for (size_t i = 0; i < positions.size(); ++i)
+    positions[i] = maps_[keys.partitions[i]].Hash(keys.ids[i]);
+}
+
+void GrowingIndex::ListRange(uint32_t partition, PositionRange range, RowList& rows) const {
+  maps_[partition].VisitRange(range.first, range.last,
+                              [&](const KeyMap::Entry& entry) { Append(entry, rows); });
+}
+
 std::optional<uint64_t> GrowingIndex::List(uint32_t partition, uint64_t cursor, size_t most,
                                            RowList& rows) const {
   const KeyMap& map = maps_[partition];
   const std::vector<KeyMap::Entry> entries = map.InOrderFrom(cursor, most);
-  for (const KeyMap::Entry& entry : entries) {
-    rows.ids.push_back(entry.key);
-    rows.steps.push_back(entry.step);
-    rows.records.push_back(pool_.Address(entry.record));
-  }
+  for (const KeyMap::Entry& entry : entries) Append(entry, rows);
   const uint64_t next = entries.size() < most ? 0 : map.Hash(entries.back().key) + 1;
   return next == 0 ? std::nullopt : std::optional(next);
 }

@@ -8,7 +8,6 @@
 #include <span>
 #include <vector>
 
-#include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
 
 #include "server/storage/key_map.h"
@@ -32,15 +31,20 @@ class GrowingIndex final : public RowIndex {
   std::optional<uint64_t> List(uint32_t partition, uint64_t cursor, size_t most,
                                RowList& rows) const override;
 
+  uint64_t last_position() const override { return UINT64_MAX; }
+  void Positions(Keys keys, std::span<uint64_t> positions) const override;
+  void ListRange(uint32_t partition, PositionRange range, RowList& rows) const override;
+
   std::vector<uint32_t> Steps(Keys keys) const override;
   void RestoreSteps(Keys keys, InRows whole_records) override;
 
   bool can_add_rows() const override { return true; }
   absl::StatusOr<std::unique_ptr<NewRows>> Reserve(std::vector<uint32_t> partitions) override;
+  absl::StatusOr<size_t> ExpectKeys(uint32_t partition, size_t rows, bool tight) override;
+  absl::Status ExpectRecords(size_t count) override { return pool_.Expect(count); }
   void Remove(Keys keys, std::span<uint8_t> removed) override;
-  size_t RemoveIdle(uint32_t partition, int64_t step, int64_t idle_steps,
-                    std::optional<uint64_t>& cursor,
-                    absl::FunctionRef<void(int64_t)> before) override;
+  std::vector<int64_t> FindIdle(uint32_t partition, int64_t step, int64_t idle_steps,
+                                std::optional<uint64_t>& cursor) const override;
   bool Compact(uint32_t partition, size_t& cursor) override;
 
   Parcel OpeningParcel(uint32_t partition) const override;
@@ -53,7 +57,9 @@ class GrowingIndex final : public RowIndex {
 
   template <typename Visit>
   void Probe(Keys keys, Visit visit) const;
-  bool RemoveKey(uint32_t partition, int64_t id);  // Returns whether it was there.
+  // Returns the number of its record, which the caller gives back, or 0 if it was not there.
+  uint32_t RemoveKey(uint32_t partition, int64_t id);
+  void Append(const KeyMap::Entry& entry, RowList& rows) const;
   uint32_t StepOf(const std::byte* whole_record) const;
 
   // The keys that a partition's map has, and those that it has promised to take.

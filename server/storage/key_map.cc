@@ -23,14 +23,6 @@ Device::Memory AllocateZeros(size_t bytes) {
 
 }  // namespace
 
-size_t KeyMap::BytesFor(size_t keys) const {
-  if (keys == 0) return 0;
-  // The salt picks where between one size and the next this map's sizes lie.
-  double capacity = 4 + 2 * static_cast<double>(salt_ % 1024) / 1024;
-  while (keys * 5 > static_cast<size_t>(capacity) * 4) capacity *= 1.5;
-  return static_cast<size_t>(capacity) * sizeof(Entry);
-}
-
 void KeyMap::Resize(size_t keys) {
   const size_t new_bytes = BytesFor(keys);
   const Device::Memory old_memory =
@@ -81,6 +73,13 @@ std::optional<uint64_t> KeyMap::VisitFrom(uint64_t from, size_t places,
     }
   }
   return std::nullopt;
+}
+
+void KeyMap::VisitRange(uint64_t first, uint64_t last,
+                        absl::FunctionRef<void(const Entry&)> visit) const {
+  VisitFrom(first, HomeIndex(last) - HomeIndex(first) + 1, [&](const Entry& entry) {
+    if (const uint64_t hash = Hash(entry.key); first <= hash && hash <= last) visit(entry);
+  });
 }
 
 std::vector<KeyMap::Entry> KeyMap::InOrderFrom(uint64_t from, size_t most) const {

@@ -9,6 +9,7 @@
 #include <absl/functional/function_ref.h>
 
 #include "common/base/portable.h"
+#include "common/sizing/growth.h"
 #include "server/kernels/device.h"
 
 namespace embank {
@@ -27,7 +28,7 @@ class KeyMap {
   };
 
   // Keys that arrive in the order of another map's hashes pile up, so give each table its own
-  // `salt`.
+  // `salt`. Its low bits are the map's phase.
   explicit KeyMap(uint64_t salt) : salt_(salt) {}
 
   uint64_t salt() const { return salt_; }
@@ -35,8 +36,11 @@ class KeyMap {
   size_t bytes() const { return entries_.size_bytes(); }
   std::span<Entry> entries() const { return entries_; }  // With the free ones.
 
-  bool Holds(size_t keys) const { return keys * 5 <= entries_.size() * 4; }
-  size_t BytesFor(size_t keys) const;
+  bool Holds(size_t keys) const { return IndexHolds(entries_.size(), keys); }
+  size_t BytesFor(size_t keys) const {
+    static_assert(sizeof(Entry) == kIndexEntryBytes);
+    return IndexEntries(keys, salt_ % kIndexPhases) * sizeof(Entry);
+  }
   // Moves to BytesFor(keys) of memory; `keys` is at least size(). Throws std::bad_alloc.
   void Resize(size_t keys);
 
@@ -66,6 +70,9 @@ class KeyMap {
   // `from` up to the one that it returns, or up to the highest if it returns nothing.
   std::optional<uint64_t> VisitFrom(uint64_t from, size_t places,
                                     absl::FunctionRef<void(const Entry&)> visit) const;
+
+  // Visits the entries with hashes from `first` to `last`.
+  void VisitRange(uint64_t first, uint64_t last, absl::FunctionRef<void(const Entry&)> visit) const;
 
  private:
   size_t HomeIndex(uint64_t hash) const {

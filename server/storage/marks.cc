@@ -194,6 +194,11 @@ void Marks::SetCounted(bool counted) {
   Recount();
 }
 
+bool Marks::HasUndatedWriter() const {
+  MutexLock lock(mutex_);
+  return std::ranges::any_of(heads_, [](const Head& head) { return head.begun == 0; });
+}
+
 size_t Marks::size() const {
   MutexLock lock(mutex_);
   return heads_.size();

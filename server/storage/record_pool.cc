@@ -10,7 +10,6 @@
 
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
-#include "common/sizing/sizing.h"
 
 namespace embank {
 namespace {
@@ -23,13 +22,10 @@ RecordPool::RecordPool(size_t record_bytes, TableMemory memory, Reservation& res
     : memory_(std::move(memory)),
       reservation_(reservation),
       record_bytes_(record_bytes),
-      slab_bytes_(SlabBytesUnder(memory_.budget.limit())),
-      slab_records_(std::max<size_t>(slab_bytes_ / record_bytes, 1)),
-      shift_(static_cast<int>(std::bit_width(slab_records_ - 1))) {
-  if (record_bytes > slab_bytes_ / 64)
-    slab_bytes_ = slab_records_ * record_bytes;  // Or what is left over would be a large share.
+      shape_(SlabFor(record_bytes, memory_.budget.limit())),
+      shift_(static_cast<int>(std::bit_width(shape_.records - 1))) {
   most_slabs_ = std::min({(size_t{1} << (32 - shift_)) - 1,
-                          memory_.budget.limit() / slab_bytes_ + 1, size_t{1} << 17});
+                          memory_.budget.limit() / shape_.bytes + 1, size_t{1} << 17});
   absl::StatusOr<Pages> pages = MapPages(most_slabs_ * sizeof(std::byte*));
   if (!pages.ok()) throw std::bad_alloc();
   starts_memory_ = *std::move(pages);
@@ -39,10 +35,19 @@ RecordPool::RecordPool(size_t record_bytes, TableMemory memory, Reservation& res
 absl::Status RecordPool::Take(size_t count, std::vector<uint32_t>& numbers) {
   numbers.reserve(numbers.size() + count);
   MutexLock lock(mutex_);
-  const size_t slabs = (used_ + count + slab_records_ - 1) / slab_records_;
-  if (slabs > live_slabs_) EMBANK_RETURN_IF_ERROR(AddSlabs(slabs - live_slabs_));
+  EMBANK_RETURN_IF_ERROR(MakeRoom(count));
   TakeFromSlabs(slabs_.size(), count, numbers);
   return absl::OkStatus();
+}
+
+absl::Status RecordPool::Expect(size_t count) {
+  MutexLock lock(mutex_);
+  return MakeRoom(count);
+}
+
+absl::Status RecordPool::MakeRoom(size_t count) {
+  const size_t slabs = (used_ + count + shape_.records - 1) / shape_.records;
+  return slabs > live_slabs_ ? AddSlabs(slabs - live_slabs_) : absl::OkStatus();
 }
 
 void RecordPool::TakeUpTo(uint32_t limit, size_t count, std::vector<uint32_t>& numbers) {
@@ -52,7 +57,7 @@ void RecordPool::TakeUpTo(uint32_t limit, size_t count, std::vector<uint32_t>& n
 }
 
 absl::Status RecordPool::AddSlabs(size_t count) {
-  const auto bytes = static_cast<int64_t>(count * slab_bytes_);
+  const auto bytes = static_cast<int64_t>(count * shape_.bytes);
   const auto refuse = [&](const auto&... reason) {
     return absl::ResourceExhaustedError(
         absl::StrCat("its new rows need ", FormatSize(bytes), " more, but ", reason...));
@@ -62,8 +67,9 @@ absl::Status RecordPool::AddSlabs(size_t count) {
       return refuse("the shard's machine or cgroup has only ", FormatSize(left), " left");
     }
   }
+  if (count > most_slabs_) return refuse("the shard's limit is ", FormatSize(memory_.budget.limit()));
   std::vector<Slab> added(count);
-  for (Slab& slab : added) slab.taken.resize((slab_records_ + 63) / 64);
+  for (Slab& slab : added) slab.taken.resize((shape_.records + 63) / 64);
   if (slabs_.capacity() < slabs_.size() + count) slabs_.reserve(2 * (slabs_.size() + count));
   if (!reservation_.TryGrow(bytes)) {
     return refuse("the shard has ", FormatSize(memory_.budget.free()), " of ",
@@ -72,7 +78,7 @@ absl::Status RecordPool::AddSlabs(size_t count) {
   std::string refusal =
       live_slabs_ + count > most_slabs_ ? "one shard holds no more rows of one table" : "";
   for (size_t i = 0; i < count && refusal.empty(); ++i)
-    added[i].memory = memory_.device.Allocate(slab_bytes_, refusal);
+    added[i].memory = memory_.device.Allocate(shape_.bytes, refusal);
   if (!refusal.empty()) {
     reservation_.Shrink(bytes);
     return refuse(refusal);
@@ -92,7 +98,7 @@ absl::Status RecordPool::AddSlabs(size_t count) {
 void RecordPool::TakeFromSlabs(size_t slab_limit, size_t count, std::vector<uint32_t>& numbers) {
   for (; first_open_ < slab_limit; ++first_open_) {
     Slab& slab = slabs_[first_open_];
-    for (; count > 0 && slab.memory && slab.used < slab_records_; --count, ++slab.used, ++used_) {
+    for (; count > 0 && slab.memory && slab.used < shape_.records; --count, ++slab.used, ++used_) {
       while (~slab.taken[slab.first_free_word] == 0) ++slab.first_free_word;
       uint64_t& word = slab.taken[slab.first_free_word];
       const int bit = std::countr_one(word);
@@ -122,14 +128,14 @@ void RecordPool::Give(std::span<const uint32_t> numbers) {
 void RecordPool::FreeSlab(size_t index) {
   slabs_[index] = {};
   --live_slabs_;
-  reservation_.Shrink(static_cast<int64_t>(slab_bytes_));
+  reservation_.Shrink(static_cast<int64_t>(shape_.bytes));
 }
 
 uint32_t RecordPool::PackedLimit() {
   MutexLock lock(mutex_);
   size_t end = 0;
   for (size_t capacity = 0; capacity < used_; ++end)
-    capacity += slabs_[end].memory ? slab_records_ : 0;
+    capacity += slabs_[end].memory ? shape_.records : 0;
   return static_cast<uint32_t>(end << shift_);
 }
 

@@ -9,6 +9,7 @@
 #include <absl/status/status.h>
 
 #include "common/base/pages.h"
+#include "common/sizing/growth.h"
 #include "common/threads/mutex.h"
 #include "server/storage/table_memory.h"
 
@@ -30,6 +31,9 @@ class RecordPool {
   // RESOURCE_EXHAUSTED. The records are not initialized.
   absl::Status Take(size_t count, std::vector<uint32_t>& numbers);
 
+  // Takes the memory for `count` more records.
+  absl::Status Expect(size_t count);
+
   void Give(std::span<const uint32_t> numbers);
 
   // If all records had the lowest numbers possible, none would be in a slab beyond this number.
@@ -46,6 +50,7 @@ class RecordPool {
     size_t first_free_word = 0;  // None before it has a free record.
   };
 
+  absl::Status MakeRoom(size_t count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   absl::Status AddSlabs(size_t count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void TakeFromSlabs(size_t slab_limit, size_t count, std::vector<uint32_t>& numbers)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -54,9 +59,8 @@ class RecordPool {
   const TableMemory memory_;
   Reservation& reservation_;
   const size_t record_bytes_;
-  size_t slab_bytes_;
-  size_t slab_records_;
-  int shift_;
+  const SlabShape shape_;
+  const int shift_;
   size_t most_slabs_;
   // Each slab's address. It never moves, so Address needs no lock.
   Pages starts_memory_;

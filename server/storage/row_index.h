@@ -7,7 +7,6 @@
 #include <span>
 #include <vector>
 
-#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
@@ -28,6 +27,12 @@ struct RowList {
   std::vector<int64_t> ids;
   std::vector<std::byte*> records;
   std::vector<uint32_t> steps;  // When each was last written. Empty if the index does not know.
+};
+
+// The positions from `first` to `last`.
+struct PositionRange {
+  uint64_t first;
+  uint64_t last;
 };
 
 // Memory that an index has set aside for rows that are yet to be added. What is left of it goes
@@ -66,12 +71,19 @@ class RowIndex {
   virtual std::optional<uint64_t> List(uint32_t partition, uint64_t cursor, size_t most,
                                        RowList& rows) const = 0;
 
+  // Each key that a partition could have has a position of its own, and List's cursor is one. They
+  // are spread evenly from 0 to the last. That one needs no lock.
+  virtual uint64_t last_position() const = 0;
+  virtual void Positions(Keys keys, std::span<uint64_t> positions) const = 0;
+  // Appends the rows in `range`, in any order.
+  virtual void ListRange(uint32_t partition, PositionRange range, RowList& rows) const = 0;
+
   // When each of the keys, which are stored, was last written. Empty if the index does not know.
   virtual std::vector<uint32_t> Steps(Keys keys) const = 0;
   // Takes those steps from the keys' whole records.
   virtual void RestoreSteps(Keys keys, InRows whole_records) = 0;
 
-  // If this is false, every ID has a record. Reserve then fails, and the three after it do nothing.
+  // If this is false, every ID has a record. Reserve then fails, and the five after it do nothing.
   // It needs no lock.
   virtual bool can_add_rows() const = 0;
 
@@ -79,14 +91,18 @@ class RowIndex {
   // RESOURCE_EXHAUSTED. It changes no row.
   virtual absl::StatusOr<std::unique_ptr<NewRows>> Reserve(std::vector<uint32_t> partitions) = 0;
 
+  // Makes an empty partition's part of the index ready for `rows`, and returns how many of them it
+  // lacks. With `tight` it takes the least memory that it can.
+  virtual absl::StatusOr<size_t> ExpectKeys(uint32_t partition, size_t rows, bool tight) = 0;
+  // Takes the memory for that many more records. It needs no lock.
+  virtual absl::Status ExpectRecords(size_t count) = 0;
+
   // Removes the keys, and sets `removed` to 1 for each that was stored.
   virtual void Remove(Keys keys, std::span<uint8_t> removed) = 0;
-  // Removes the rows last written `idle_steps` or more before `step`, and returns how many. It
-  // first shows `before` each of their IDs. It does a little at a time from `cursor`, which starts
-  // at 0 and is left empty at the end.
-  virtual size_t RemoveIdle(uint32_t partition, int64_t step, int64_t idle_steps,
-                            std::optional<uint64_t>& cursor,
-                            absl::FunctionRef<void(int64_t)> before) = 0;
+  // The IDs last written `idle_steps` or more before `step`. It does a little at a time from
+  // `cursor`, which starts at 0 and is left empty at the end.
+  virtual std::vector<int64_t> FindIdle(uint32_t partition, int64_t step, int64_t idle_steps,
+                                        std::optional<uint64_t>& cursor) const = 0;
   // Moves a partition's records together, so that the memory of removed rows goes back to the
   // budget. It does a little at a time from `cursor`, which starts at 0, and returns whether there
   // is more.

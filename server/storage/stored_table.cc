@@ -21,7 +21,7 @@ StoredTable::StoredTable(const TableSpec& spec, Partitioner partitioner, const T
       initial_state_(InitialState(spec.optimizer)),
       partitioner_(partitioner),
       device_(memory.device),
-      reservation_(memory.budget),
+      reservation_(memory.budget, memory.credit),
       stripes_(device_.is_host() ? Selection::kMostStripes : 1, partitioner),
       marks_(partitioner.partitions(), reservation_),
       is_served_(partitioner.partitions()) {}
@@ -68,6 +68,11 @@ void StoredTable::InitializeRecords(std::span<const uint64_t> keys, Records reco
 void StoredTable::SetCounted(uint32_t partition, bool counted) {
   MutexLock lock(stripes_.Of(partition).mutex);
   index_->SetCounted(partition, counted);
+  ++tenure_;
+}
+
+int64_t StoredTable::RowsPerPartition() const {
+  return stored_rows() / std::max<int64_t>(std::ranges::count(is_served_, 1), 1);
 }
 
 absl::Status StoredTable::CheckServes(std::span<const uint32_t> partitions) const {
@@ -186,6 +191,18 @@ std::optional<ScanPlace> StoredTable::Scan(ScanPlace from, size_t most, std::vec
     if (next) return ScanPlace{from.partition, *next};
   }
   return std::nullopt;
+}
+
+absl::Status StoredTable::MakeRoom(std::span<const uint32_t> partitions,
+                                   std::span<const int64_t> rows, bool tight) {
+  size_t records = 0;
+  for (const uint32_t partition : partitions) {
+    MutexLock lock(stripes_.Of(partition).mutex);
+    EMBANK_ASSIGN_OR_RETURN(const size_t lacking,
+                            index_->ExpectKeys(partition, rows[partition], tight));
+    records += lacking;
+  }
+  return index_->ExpectRecords(records);
 }
 
 void StoredTable::Compact(std::span<const uint32_t> partitions) {

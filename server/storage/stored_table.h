@@ -65,6 +65,15 @@ class StoredTable {
   void SetServed(uint32_t partition, bool served) { is_served_[partition] = served ? 1 : 0; }
   // Says whether the partition's rows count as stored here.
   void SetCounted(uint32_t partition, bool counted);
+  int64_t tenure() const { return tenure_; }  // Rises whenever a partition comes or goes.
+
+  // These two need a pass, or the gate closed.
+  bool Serves(uint32_t partition) const { return is_served_[partition] != 0; }
+  int64_t RowsPerPartition() const;  // On average.
+
+  // Whether anyone has used it without naming its epoch.
+  bool has_unfenced_clients() const { return has_unfenced_clients_ || marks_.HasUndatedWriter(); }
+  void NoteUnfencedClient() { has_unfenced_clients_.store(true, std::memory_order_relaxed); }
 
   // FAILED_PRECONDITION unless it serves all of them.
   absl::Status CheckServes(std::span<const uint32_t> partitions) const;
@@ -93,12 +102,17 @@ class StoredTable {
   // As Lookup, but whole records, of a dense table.
   void ReadRecords(const Selection& selection, std::byte* out) const;
 
+  // Takes the memory for the rows that `partitions` are about to get. `rows` goes by partition.
+  absl::Status MakeRoom(std::span<const uint32_t> partitions, std::span<const int64_t> rows,
+                        bool tight);
+
   // Moves the partitions' rows together, which gives the memory of removed rows back to the budget.
   void Compact(std::span<const uint32_t> partitions);
 
-  // The rest are for writes and moves, which take the stripes' locks themselves.
+  // The rest are for writes, cuts and moves, which take the stripes' locks themselves.
 
   Stripes& stripes() { return stripes_; }
+  Reservation& reservation() { return reservation_; }
   Marks& marks() { return marks_; }
   const Marks& marks() const { return marks_; }
   RowIndex& index() { return *index_; }
@@ -130,6 +144,8 @@ class StoredTable {
   Marks marks_;
   std::vector<uint8_t> is_served_;  // By partition.
   std::atomic<int64_t> step_ = 0;
+  std::atomic<int64_t> tenure_ = 0;
+  std::atomic<bool> has_unfenced_clients_ = false;
   mutable TableTraffic traffic_;
 };
 

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <atomic>
 #include <cstddef>
 #include <cstdint>
 #include <optional>
@@ -22,23 +23,44 @@ namespace embank {
 template <typename T>
 using PerRow = absl::InlinedVector<T, 32>;
 
-// The IDs that have been written or removed in one partition, while somebody watches it.
+// Hears of the rows that are about to change, under their stripe's lock.
+class Tracker {
+ public:
+  virtual ~Tracker() = default;
+  virtual void NoteWritten(Keys keys) = 0;
+  virtual void NoteRemoved(Keys keys) = 0;
+};
+
+// Hears of them earlier, while their write can still be refused, and also under the lock.
+class Preserver {
+ public:
+  virtual ~Preserver() = default;
+  virtual absl::Status Preserve(Keys keys) = 0;
+};
+
+// The IDs that have been written or removed in one partition, while a move watches it.
 struct WrittenIds {
   std::optional<uint32_t> watched;
   absl::flat_hash_set<int64_t> ids;
 
-  void Note(uint32_t partition, int64_t id) {
-    if (watched == partition) ids.insert(id);
-  }
   void Note(Keys keys) {
-    for (size_t i = 0; watched && i < keys.ids.size(); ++i) Note(keys.partitions[i], keys.ids[i]);
+    for (size_t i = 0; watched && i < keys.ids.size(); ++i) {
+      if (keys.partitions[i] == *watched) ids.insert(keys.ids[i]);
+    }
   }
 };
 
 // A run of a table's consecutive partitions that share a lock.
 struct Stripe {
+  // Every change to rows calls the first before it is committed, and one of the others after.
+  absl::Status Preserve(Keys keys) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+  void NoteWritten(Keys keys) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+  void NoteRemoved(Keys keys) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex);
+
   mutable FairSharedMutex mutex;  // It also guards their records, and their part of the index.
   WrittenIds written ABSL_GUARDED_BY(mutex);
+  std::vector<Tracker*> trackers ABSL_GUARDED_BY(mutex);
+  std::vector<Preserver*> preservers ABSL_GUARDED_BY(mutex);
 };
 
 // All the stripes of a table. A thread holds the lock of one at a time, for one kernel call, so
@@ -60,6 +82,16 @@ class Stripes {
   absl::Status ForEach(const Selection& selection, size_t row_bytes,
                        absl::FunctionRef<absl::Status(size_t, const Selection::Slice&)> work) const;
 
+  // Add needs the gate closed, so that no write is half heard. If it throws, call Remove. Remove
+  // passes over one that is not there.
+  void Add(Tracker& tracker);
+  void Add(Preserver& preserver);
+  void Remove(Tracker& tracker);
+  void Remove(Preserver& preserver);
+
+  // If not, a write need not call Stripe::Preserve.
+  bool has_preservers() const { return preservers_ > 0; }
+
  private:
   size_t IndexOf(uint32_t partition) const {
     return partition * stripes_.size() >> partition_bits_;
@@ -67,6 +99,7 @@ class Stripes {
 
   const int partition_bits_;
   std::vector<Stripe> stripes_;
+  std::atomic<int64_t> preservers_ = 0;  // In all stripes.
 };
 
 }  // namespace embank

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <functional>
+#include <memory>
 
 #include "server/kernels/device.h"
 #include "server/storage/memory_budget.h"
@@ -22,6 +23,7 @@ struct TableMemory {
   Device& device;
   MemoryBudget& budget;
   AvailableMemory available_on_host;
+  std::weak_ptr<Reservation> credit = {};  // For a table that is being restored.
 };
 
 }  // namespace embank

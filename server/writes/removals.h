@@ -17,6 +17,7 @@ class Deletion final : public Change {
   Deletion(std::shared_ptr<StoredTable> table, WriteId id, Selection selection)
       : Change(std::move(table)), id_(id), selection_(std::move(selection)) {}
 
+  absl::Status Reserve() override;
   int64_t Apply() override;
 
  private:
@@ -37,6 +38,7 @@ class Eviction final : public Change {
         step_(step),
         idle_steps_(idle_steps) {}
 
+  absl::Status Reserve() override;
   int64_t Apply() override;
 
  private:

@@ -66,10 +66,12 @@ bool RowWrite::IsNew(const StripeRows& rows, size_t i) const {
 
 absl::Status RowWrite::Reserve() {
   RowIndex& row_index = table().index();
-  if (!row_index.can_add_rows()) return absl::OkStatus();
+  if (!row_index.can_add_rows() && !table().stripes().has_preservers()) return absl::OkStatus();
   const auto reserve = [&](size_t index, const Selection::Slice& slice) -> absl::Status {
     Stripe& stripe = table().stripes()[index];
     MutexLock lock(stripe.mutex);
+    EMBANK_RETURN_IF_ERROR(stripe.Preserve(slice.keys));
+    if (!row_index.can_add_rows()) return absl::OkStatus();
     StripeRows unseen = Unseen(slice, table().marks().Seen(id_));
     if (row_index.Find(unseen.keys(), unseen.records) == 0) return absl::OkStatus();
     std::vector<uint32_t> partitions;
@@ -79,9 +81,12 @@ absl::Status RowWrite::Reserve() {
     EMBANK_ASSIGN_OR_RETURN(new_rows_[index], row_index.Reserve(std::move(partitions)));
     return absl::OkStatus();
   };
+  MemoryBudget& budget = table().reservation().budget();
+  const bool had_lent = budget.borrowed() > 0;
   absl::Status status =
       table().stripes().ForEach(selection_, table().format().weight_bytes, reserve);
-  if (status.ok()) return status;
+  if (!absl::IsResourceExhausted(status)) return status;
+  if (had_lent || budget.borrowed() > 0) return budget.HoldWrite();
   return {status.code(),
           absl::StrCat(status.message(), "; evict or delete rows, or give the shards more memory")};
 }
@@ -105,7 +110,7 @@ void RowWrite::ApplyToStripe(size_t index, const Selection::Slice& slice) {
   StripeRows unseen = Unseen(slice, seen);
   if (unseen.ids.size() < slice.size())
     table().traffic().skipped_retries += (touched & seen).size();
-  stripe.written.Note(unseen.keys());
+  stripe.NoteWritten(unseen.keys());
   const int64_t latest = std::max(step_, table().step());  // The writer may have been idle.
   if (table().index().FindForWrite(unseen.keys(), latest, unseen.records) > 0)
     AddNewRows(index, latest, unseen);
@@ -203,6 +208,14 @@ void RecordWrite::RunKernel(const StripeRows& rows) {
   const PerRow<const std::byte*> records = RowsOf(rows);
   table().index().RestoreSteps(rows.keys(), records);
   table().device().Write(table().format(), rows.records, records);
+}
+
+RowInitialization::RowInitialization(RowBatch batch) : RowWrite(std::move(batch), 0, Admit::kAll) {}
+
+void RowInitialization::RunKernel(const StripeRows& rows) {
+  std::vector<uint64_t> keys(rows.ids.size());
+  for (size_t i = 0; i < keys.size(); ++i) keys[i] = RowKey(*table().spec().seed, rows.ids[i]);
+  table().InitializeRecords(keys, rows.records);
 }
 
 }  // namespace embank

@@ -29,14 +29,11 @@ struct RowBatch {
   std::vector<float> scales = {};
 };
 
-// What the three kinds share: skipping repeats, finding or adding the records, and marking the
+// What the kinds share: skipping repeats, finding or adding the records, and marking the
 // partitions. A kind supplies the kernel.
 class RowWrite : public Change {
  public:
-  // Sets aside the memory for the rows that it will add, or fails with RESOURCE_EXHAUSTED. It
-  // changes no row, so a request that first reserves for all its tables is refused whole or not at
-  // all.
-  absl::Status Reserve();
+  absl::Status Reserve() override;
 
   size_t size() const { return selection_.size(); }  // Its number of rows.
 
@@ -120,6 +117,15 @@ class RecordWrite final : public RowWrite {
 
  private:
   void InitializeNewRecords(std::span<const uint64_t> /*keys*/, Records /*records*/) override {}
+  void RunKernel(const StripeRows& rows) override;
+};
+
+// Gives rows their initial weights and state. The batch has no rows of values.
+class RowInitialization final : public RowWrite {
+ public:
+  explicit RowInitialization(RowBatch batch);
+
+ private:
   void RunKernel(const StripeRows& rows) override;
 };
 

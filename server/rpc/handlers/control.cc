@@ -1,3 +1,5 @@
+#include <algorithm>
+
 #include <embank/limits.h>
 
 #include "common/base/status_macros.h"
@@ -41,7 +43,12 @@ Reply HandleDescribe(const Services& services, const wire::Message& message) {
   ShardReport report = services.shard.Report(
       request.without_tables() ? std::nullopt : std::optional(request.table_name()));
   if (request.generation() != 0) {
-    EMBANK_RETURN_IF_ERROR(services.shard.HoldingsOf(request.generation()).status());
+    EMBANK_ASSIGN_OR_RETURN(const auto holdings, services.shard.HoldingsOf(request.generation()));
+    // It may be opening them.
+    for (const TableReport& table : report.tables) {
+      if (!request.knows_epochs() && !table.entry.staged)
+        holdings->FindForCall(table.entry.id, std::nullopt).IgnoreError();
+    }
   } else if (!request.without_tables()) {
     report.memory_available = services.shard.AvailableOnMachine();
   }
@@ -59,6 +66,7 @@ Reply HandleCreateTable(const Services& services, const wire::Message& message) 
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::CreateTableRequest>(message));
   EMBANK_RETURN_IF_ERROR(services.shard.HoldingsOf(request.generation()).status());
   EMBANK_ASSIGN_OR_RETURN(const TableEntry table, wire::FromProto(request.table()));
+  if (table.epoch != 0) return absl::InvalidArgumentError("a new table has no epoch");
   if (request.exist_ok() && request.replace()) {
     return absl::InvalidArgumentError("exist_ok and replace cannot both be set");
   }
@@ -81,11 +89,24 @@ Reply HandleDropTable(const Services& services, const wire::Message& message) {
 
 Reply HandleReform(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::ReformRequest>(message));
-  EMBANK_ASSIGN_OR_RETURN(const Layout layout, wire::FromProto(request.layout()));
-  std::optional<std::vector<std::string>> replaced;
+  Coordinator::Reformation reformation;
+  auto& [layout, replaced, staged, lost] = reformation;
+  EMBANK_ASSIGN_OR_RETURN(layout, wire::FromProto(request.layout()));
+  EMBANK_ASSIGN_OR_RETURN(staged, wire::FromProto(request.staged()));
+  EMBANK_ASSIGN_OR_RETURN(lost, wire::PartitionsFromProto(request.lost(), layout));
   if (request.keep_tables())
     replaced.emplace(request.replaced_tables().begin(), request.replaced_tables().end());
-  return Encode(services.coordinator.Reform(layout, replaced, DeadlineOf(request)));
+  return Encode(services.coordinator.Reform(reformation, DeadlineOf(request)));
+}
+
+Reply HandleStage(const Services& services, const wire::Message& message) {
+  EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::StageRequest>(message));
+  EMBANK_RETURN_IF_ERROR(services.shard.HoldingsOf(request.generation()).status());
+  EMBANK_ASSIGN_OR_RETURN(const std::vector<TableEntry> tables, wire::FromProto(request.tables()));
+  if (std::ranges::any_of(tables, &TableEntry::keeps_rows))
+    return absl::InvalidArgumentError("only a restore that fences all clients can keep rows");
+  return Coordinated(services,
+                     services.coordinator.Stage(request.generation(), tables, DeadlineOf(request)));
 }
 
 Reply HandleCommit(const Services& services, const wire::Message& message) {
@@ -102,7 +123,7 @@ Reply HandleCommit(const Services& services, const wire::Message& message) {
     return Encode(Outcome::Done());
   }
   const IfExists if_exists = request.replace() ? IfExists::kReplace : IfExists::kFail;
-  return Coordinated(services, services.coordinator.Commit(request.generation(), ids, if_exists,
+  return Coordinated(services, services.coordinator.Commit(request.generation(), {ids, if_exists, request.epoch()},
                                                            DeadlineOf(request)));
 }
 

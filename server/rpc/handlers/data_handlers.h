@@ -24,5 +24,9 @@ Reply HandleScan(const Services& services, const wire::Message& message);
 Reply HandleReadRecords(const Services& services, const wire::Message& message);
 absl::Status HandleWriteRecords(const Services& services, const wire::Message& message,
                                 LateReply reply);
+Reply HandleMakeRoom(const Services& services, const wire::Message& message);
+
+Reply HandleCut(const Services& services, const wire::Message& message);
+Reply HandleKeepCut(const Services& services, const wire::Message& message);
 
 }  // namespace embank

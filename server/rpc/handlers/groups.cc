@@ -138,7 +138,7 @@ Reply HandleJoinGroup(const Services& services, const wire::Message& message) {
   const uint64_t writer = rank.writer();
   v1::JoinGroupReply reply;
   for (const v1::Part& part : request.parts()) {
-    EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.holdings, part.table_id()));
+    EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.holdings, part));
     EMBANK_ASSIGN_OR_RETURN(const PartitionSet partitions, ReadPartitionSet(*table, request));
     reply.add_rounds(table->marks().LastSequence(writer, partitions));
     reply.add_steps(table->step());

@@ -44,6 +44,7 @@ Reply HandleDescribe(const Services& services, const wire::Message& message);
 Reply HandleForm(const Services& services, const wire::Message& message);
 Reply HandleCreateTable(const Services& services, const wire::Message& message);
 Reply HandleDropTable(const Services& services, const wire::Message& message);
+Reply HandleStage(const Services& services, const wire::Message& message);
 Reply HandleReform(const Services& services, const wire::Message& message);
 Reply HandleCommit(const Services& services, const wire::Message& message);
 Reply HandleClaim(const Services& services, const wire::Message& message);

@@ -1,4 +1,5 @@
 // The calls that move whole records, for checkpoints.
+#include <algorithm>
 #include <memory>
 #include <utility>
 
@@ -38,6 +39,16 @@ absl::StatusOr<RecordRequest> ReadRequest(const Shard::Visit& visit, const Reque
                        static_cast<size_t>(WholeRecordBytes(spec))};
 }
 
+// A restored table's pages are first touched here. Small writes are within the spare bytes.
+absl::Status CheckMachineHasRoom(const Shard& shard, size_t bytes) {
+  constexpr size_t kSmallWriteBytes = size_t{256} << 10;
+  if (bytes <= kSmallWriteBytes) return absl::OkStatus();
+  const std::optional<int64_t> left = shard.AvailableOnMachine();
+  if (!left || *left >= TableMemory::kSpareBytes) return absl::OkStatus();
+  return absl::ResourceExhaustedError("its machine or cgroup has only " +
+                                      FormatBytes(static_cast<double>(*left)) + " left");
+}
+
 absl::StatusOr<Write> PrepareRecordWrite(Shard& shard, const wire::Message& message) {
   v1::WriteRequest header;
   EMBANK_ASSIGN_OR_RETURN(std::shared_ptr<RequestMemory> memory, DecodeWrite(message, header));
@@ -47,16 +58,23 @@ absl::StatusOr<Write> PrepareRecordWrite(Shard& shard, const wire::Message& mess
   const WriteId id = WriteIdOf(header);
   EMBANK_RETURN_IF_ERROR(CheckWriteId(id, *request.part.table));
   const std::vector<int64_t>& ids = request.part.ids;
-  EMBANK_RETURN_IF_ERROR(
-      CheckArraySize("values", arrays.values, ids.size() * request.record_bytes));
+  const size_t records = header.initial() ? 0 : ids.size();
+  EMBANK_RETURN_IF_ERROR(CheckArraySize("values", arrays.values, records * request.record_bytes));
   if (!visit.holdings->IsStaged(header.parts(0).table_id()))
     return absl::InvalidArgumentError("records are written only to a staged table");
   if (Dedup(ids).ids.size() != ids.size())
     return absl::InvalidArgumentError("an ID has two records");
 
-  auto change =
-      std::make_unique<RecordWrite>(RowBatch{request.part.table, id, std::move(request.selection),
-                                             arrays.values.Rows(ids.size(), request.record_bytes)});
+  EMBANK_RETURN_IF_ERROR(CheckMachineHasRoom(shard, ids.size() * request.record_bytes));
+
+  RowBatch batch{request.part.table, id, std::move(request.selection),
+                 arrays.values.Rows(records, request.record_bytes)};
+  std::unique_ptr<Change> change;
+  if (header.initial()) {
+    change = std::make_unique<RowInitialization>(std::move(batch));
+  } else {
+    change = std::make_unique<RecordWrite>(std::move(batch));
+  }
   EMBANK_RETURN_IF_ERROR(change->Reserve());
   Write write{std::move(visit.pass), std::move(memory)};
   write.changes.push_back(std::move(change));
@@ -74,10 +92,15 @@ Reply HandleReadRecords(const Services& services, const wire::Message& message) 
   if (table.spec().grow)
     return absl::InvalidArgumentError("a growing table's records are read by scanning it");
   wire::MessageWriter writer(services.reply_memory);
-  table.ReadRecords(
-      request.selection,
+  std::byte* const out =
       writer.AddArray(wire::Field::kValues, request.part.ids.size() * request.record_bytes)
-          .Reserve(0));
+          .Reserve(0);
+  if (header.cut() != 0) {
+    EMBANK_ASSIGN_OR_RETURN(const auto cut, services.shard.cuts().Find(header.cut(), table));
+    EMBANK_RETURN_IF_ERROR(cut->snapshot.ReadRecords(request.selection, out));
+  } else {
+    table.ReadRecords(request.selection, out);
+  }
   EMBANK_RETURN_IF_ERROR(services.shard.CheckDevice());
   return std::move(writer).Finish(v1::LookupReply());
 }
@@ -89,6 +112,23 @@ absl::Status HandleWriteRecords(const Services& services, const wire::Message& m
   };
   return CommitWrite(services, PrepareRecordWrite(services.shard, message), empty_reply,
                      std::move(reply));
+}
+
+Reply HandleMakeRoom(const Services& services, const wire::Message& message) {
+  v1::RoomRequest request;
+  EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
+  EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit,
+                          services.shard.Enter(request.generation(), Shard::Stay::kLong));
+  EMBANK_ASSIGN_OR_RETURN(const auto table,
+                          visit.holdings->FindForCall(request.table_id(), request.epoch()));
+  EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
+  const std::span<const int64_t> rows(request.rows().data(), request.rows().size());
+  const auto is_count = [](int64_t count) { return count >= 0 && count <= UINT32_MAX; };
+  if (!visit.holdings->IsStaged(request.table_id()) || !std::ranges::all_of(rows, is_count) ||
+      rows.size() != table->partitioner().partitions())
+    return absl::InvalidArgumentError("room is made in a staged table, by each partition's rows");
+  EMBANK_RETURN_IF_ERROR(table->MakeRoom(partitions, rows, request.tight()));
+  return wire::Encode(v1::RoomReply());
 }
 
 }  // namespace embank

@@ -34,12 +34,6 @@ absl::Status CheckLimit(const char* what, int64_t amount, int64_t limit) {
       absl::StrCat("the request names ", amount, " ", what, ", over the limit of ", limit));
 }
 
-absl::StatusOr<std::shared_ptr<StoredTable>> FindTable(const Holdings& holdings,
-                                                       uint64_t table_id) {
-  if (std::shared_ptr<StoredTable> table = holdings.Find(table_id)) return table;
-  return absl::NotFoundError("no such table; it was dropped or replaced, so open it again");
-}
-
 absl::Status CheckWriteId(WriteId id, const StoredTable& table) {
   if (id.writer != 0 && id.sequence != 0) return table.marks().CheckRemembers(id);
   return absl::InvalidArgumentError("a write needs a writer and a sequence, neither of them 0");
@@ -108,7 +102,7 @@ absl::StatusOr<std::vector<RequestPart>> ReadParts(
   int64_t row_bytes = 0;
   for (const v1::Part& proto : parts) {
     RequestPart& part = result.emplace_back();
-    EMBANK_ASSIGN_OR_RETURN(part.table, FindTable(*visit.holdings, proto.table_id()));
+    EMBANK_ASSIGN_OR_RETURN(part.table, FindTable(*visit.holdings, proto));
     part.has_bags = proto.bag_count() > 0;
     if (proto.weighted() && !part.has_bags) {
       return absl::InvalidArgumentError("a part has weights but no bags");

@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <vector>
 
 #include <absl/status/statusor.h>
@@ -35,7 +36,13 @@ absl::StatusOr<std::vector<RequestPart>> ReadParts(
     const Shard::Visit& visit, const google::protobuf::RepeatedPtrField<v1::Part>& parts,
     wire::Arrays& arrays);
 
-absl::StatusOr<std::shared_ptr<StoredTable>> FindTable(const Holdings& holdings, uint64_t table_id);
+// `naming` is a part, or a request that has a table's ID and epoch itself.
+template <typename Naming>
+absl::StatusOr<std::shared_ptr<StoredTable>> FindTable(const Holdings& holdings,
+                                                       const Naming& naming) {
+  return holdings.FindForCall(naming.table_id(),
+                              naming.has_epoch() ? std::optional(naming.epoch()) : std::nullopt);
+}
 
 // Fails unless `table` can tell whether it has had the write.
 absl::Status CheckWriteId(WriteId id, const StoredTable& table);

@@ -33,6 +33,7 @@ absl::StatusOr<Write> PrepareDeletion(Shard& shard, const wire::Message& message
   EMBANK_RETURN_IF_ERROR(AboutTable(table.spec().name, selection.status()));
   Write write{std::move(visit.pass)};
   write.changes.push_back(std::make_unique<Deletion>(parts[0].table, id, *std::move(selection)));
+  EMBANK_RETURN_IF_ERROR(write.changes[0]->Reserve());
   return write;
 }
 
@@ -41,7 +42,7 @@ absl::StatusOr<Write> PrepareEviction(Shard& shard, const wire::Message& message
   EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
   EMBANK_ASSIGN_OR_RETURN(Shard::Visit visit,
                           shard.Enter(request.generation(), Shard::Stay::kLong));
-  EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.holdings, request.table_id()));
+  EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.holdings, request));
   EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
   const WriteId id = WriteIdOf(request);
   EMBANK_RETURN_IF_ERROR(CheckWriteId(id, *table));
@@ -54,6 +55,7 @@ absl::StatusOr<Write> PrepareEviction(Shard& shard, const wire::Message& message
     write.changes.push_back(
         std::make_unique<Eviction>(table, id, partitions, request.step(), request.idle_steps()));
   }
+  EMBANK_RETURN_IF_ERROR(write.changes[0]->Reserve());
   return write;
 }
 
@@ -61,6 +63,31 @@ wire::Message ReplyWithRemoved(wire::MessageWriter writer, std::span<const Effec
   v1::RemoveReply reply;
   reply.set_removed(effects[0].removed);
   return std::move(writer).Finish(reply);
+}
+
+absl::StatusOr<std::optional<ScanPlace>> ScanCut(const TableCut& cut, const v1::ScanRequest& request,
+                                                 std::span<const uint32_t> partitions,
+                                                 size_t row_bytes, std::vector<int64_t>& ids,
+                                                 std::byte* out) {
+  std::optional<ChangesIn> changes;
+  if (request.since() != 0 || request.removed()) {
+    EMBANK_ASSIGN_OR_RETURN(changes, cut.ChangesSince(request.since()));
+  }
+  for (const uint32_t partition : partitions) {
+    if (partition < request.from().partition()) continue;
+    const uint64_t cursor = partition == request.from().partition() ? request.from().cursor() : 0;
+    const size_t most = request.most() - ids.size();
+    std::optional<uint64_t> next;
+    if (changes && request.removed()) {
+      next = changes->ListRemoved(partition, cursor, most, ids);
+    } else {
+      EMBANK_ASSIGN_OR_RETURN(next,
+                              cut.snapshot.List(partition, cursor, most, changes ? &*changes : nullptr,
+                                                ids, out + ids.size() * row_bytes));
+    }
+    if (next) return ScanPlace{partition, *next};
+  }
+  return std::nullopt;
 }
 
 }  // namespace
@@ -80,11 +107,15 @@ Reply HandleScan(const Services& services, const wire::Message& message) {
   EMBANK_RETURN_IF_ERROR(wire::Decode(message, request).status());
   if (request.records()) EMBANK_RETURN_IF_ERROR(services.role.CheckHasRecords());
   EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit, services.shard.Enter(request.generation()));
-  EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.holdings, request.table_id()));
+  EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.holdings, request));
   EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
 
-  const int64_t row_bytes = request.records() ? WholeRecordBytes(table->spec())
-                                              : table->spec().dim * int64_t{sizeof(float)};
+  if (request.cut() != 0 ? !request.records() || partitions.empty()
+                         : request.since() != 0 || request.removed())
+    return absl::InvalidArgumentError("changes need a cut, and a cut needs records and partitions");
+  int64_t row_bytes = request.records() ? WholeRecordBytes(table->spec())
+                                        : table->spec().dim * int64_t{sizeof(float)};
+  if (request.removed()) row_bytes = 0;
   if (request.most() == 0)
     return absl::InvalidArgumentError("a scan must ask for at least one row");
   EMBANK_RETURN_IF_ERROR(CheckLimit("IDs", request.most(), kMaxRequestIds));
@@ -94,9 +125,15 @@ Reply HandleScan(const Services& services, const wire::Message& message) {
   std::byte* const rows =
       writer.AddArray(wire::Field::kValues, request.most() * row_bytes).Reserve(0);
   std::vector<int64_t> ids;
-  const std::optional<ScanPlace> next =
-      table->Scan({request.from().partition(), request.from().cursor()}, request.most(), ids, rows,
-                  request.records() ? RowForm::kWholeRecord : RowForm::kFloats, partitions);
+  std::optional<ScanPlace> next;
+  if (request.cut() != 0) {
+    EMBANK_ASSIGN_OR_RETURN(const auto cut, services.shard.cuts().Find(request.cut(), *table));
+    EMBANK_ASSIGN_OR_RETURN(next, ScanCut(*cut, request, partitions, row_bytes, ids, rows));
+  } else {
+    next = table->Scan({request.from().partition(), request.from().cursor()}, request.most(), ids,
+                       rows, request.records() ? RowForm::kWholeRecord : RowForm::kFloats,
+                       partitions);
+  }
   EMBANK_RETURN_IF_ERROR(services.shard.CheckDevice());
   writer.ShortenLastArray(wire::Field::kValues, ids.size() * row_bytes);
   writer.AddArray(wire::Field::kIds, ids.size() * sizeof(int64_t)).Append(ids);

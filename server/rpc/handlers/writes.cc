@@ -75,7 +75,10 @@ absl::StatusOr<Write> PrepareRowWrite(Shard& shard, const wire::Message& message
   }));
 
   absl::Status reserved;
-  if (std::ranges::any_of(parts, [](const RequestPart& part) { return part.table->spec().grow; }))
+  const auto reserves = [](const RequestPart& part) {
+    return part.table->spec().grow || part.table->stripes().has_preservers();
+  };
+  if (std::ranges::any_of(parts, reserves))
     reserved = ForEachPart(parts, [&](int i) { return changes[i]->Reserve(); });
   if (!reserved.ok()) {
     EMBANK_RETURN_IF_ERROR(shard.CheckDevice());  // A broken GPU also refuses memory.

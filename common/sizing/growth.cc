@@ -1,0 +1,64 @@
+#include "common/sizing/growth.h"
+
+#include <algorithm>
+#include <bit>
+#include <cmath>
+
+#include "common/base/pages.h"
+
+namespace embank {
+namespace {
+
+constexpr double kIndexGrowth = 1.5;
+
+double FirstEntries(uint32_t phase) { return 4 + 2 * static_cast<double>(phase) / kIndexPhases; }
+
+int TimesGrown(size_t keys, uint32_t phase) {
+  int times = 0;
+  for (double entries = FirstEntries(phase); !IndexHolds(static_cast<size_t>(entries), keys);
+       entries *= kIndexGrowth)
+    ++times;
+  return times;
+}
+
+}  // namespace
+
+double SlabShape::BytesFor(int64_t rows) const {
+  return std::ceil(static_cast<double>(rows) / static_cast<double>(records)) *
+         static_cast<double>(bytes);
+}
+
+// A huge page, but less under a tiny limit, and more under one that would otherwise take more
+// mappings than the kernel allows a process.
+SlabShape SlabFor(size_t record_bytes, int64_t memory_limit) {
+  const auto limit = static_cast<size_t>(memory_limit);
+  const size_t least = std::clamp<size_t>(std::bit_floor(limit / 64), 4096, kHugePageBytes);
+  const size_t bytes = std::clamp<size_t>(std::bit_ceil(limit / 16384), least, size_t{256} << 20);
+  const size_t records = std::max<size_t>(bytes / record_bytes, 1);
+  // With large records, what is left over would be a large share.
+  return {records, record_bytes > bytes / 64 ? records * record_bytes : bytes};
+}
+
+size_t IndexEntries(size_t keys, uint32_t phase) {
+  if (keys == 0) return 0;
+  double entries = FirstEntries(phase);
+  while (!IndexHolds(static_cast<size_t>(entries), keys)) entries *= kIndexGrowth;
+  return static_cast<size_t>(entries);
+}
+
+// It is the first of those that have grown the fewest times.
+uint32_t TightestPhase(size_t keys) {
+  uint32_t high = kIndexPhases - 1;
+  const int fewest = TimesGrown(keys, high);
+  for (uint32_t low = 0; low < high;) {
+    const uint32_t middle = (low + high) / 2;
+    if (TimesGrown(keys, middle) == fewest) {
+      high = middle;
+    } else {
+      low = middle + 1;
+    }
+  }
+  return high;
+}
+
+}  // namespace embank

@@ -1,0 +1,49 @@
+#include "server/cluster/departures.h"
+
+#include <absl/container/flat_hash_map.h>
+
+#include "common/threads/retry.h"
+
+namespace embank {
+namespace {
+
+constexpr Pauses kWhileCallsEnd = {absl::Microseconds(100), absl::Milliseconds(5)};
+constexpr absl::Duration kLongestDeparture = absl::Milliseconds(500);
+
+}  // namespace
+
+bool Departures::Free(Tables tables, const Holdings& next) {
+  absl::flat_hash_map<const StoredTable*, absl::Status> verdicts;
+  for (const auto& [id, table] : tables) {
+    table->reservation().LeaveTo(next.credit);
+    verdicts[table.get()] = next.fences.contains(id) ? RestoreUnderWay() : NoSuchTable();
+  }
+  bool had_unfenced_clients = false;
+  AreOver();
+  // A call that found a table just before it went may still begin to wait on it.
+  for (Retry retry(kWhileCallsEnd, kLongestDeparture);; retry.Pause()) {
+    cuts_.ForgetIf([&](const StoredTable& table) { return verdicts.contains(&table); });
+    rounds_.CancelForTables([&](const StoredTable& table) {
+      const auto found = verdicts.find(&table);
+      return found == verdicts.end() ? absl::OkStatus() : found->second;
+    });
+    absl::erase_if(tables, [&](const auto& entry) {
+      const std::shared_ptr<StoredTable>& table = entry.second;
+      if (table.use_count() > 1) {
+        if (retry.has_time()) return false;
+        lingering_.push_back(table);
+      }
+      had_unfenced_clients |= table->has_unfenced_clients();
+      verdicts.erase(table.get());
+      return true;
+    });
+    if (tables.empty()) return had_unfenced_clients;
+  }
+}
+
+bool Departures::AreOver() {
+  std::erase_if(lingering_, [](const auto& table) { return table.expired(); });
+  return lingering_.empty();
+}
+
+}  // namespace embank
