@@ -9,11 +9,9 @@
 namespace embank::io {
 
 // The widest types come first, so that every tensor is aligned.
-RowBlock::RowBlock(const TableSpec& spec) : has_ids_(spec.grow) {
-  if (has_ids_) {
-    columns_.push_back({{safetensors::kIds, "I64", {}, 8}});
-    columns_.push_back({{"last_step", "U32", {}, 4, RecordBytes(spec)}});
-  }
+RowBlock::RowBlock(const TableSpec& spec, Ids ids) : has_ids_(spec.grow || ids == Ids::kAlways) {
+  if (has_ids_) columns_.push_back({{safetensors::kIds, "I64", {}, 8}});
+  if (spec.grow) columns_.push_back({{"last_step", "U32", {}, 4, RecordBytes(spec)}});
   Optimizer optimizer = spec.optimizer;
   int64_t begin = WeightBytes(spec);
   for (const StateTensor& state : Declare(optimizer).state) {
@@ -58,6 +56,16 @@ void RowBlock::Get(size_t row, std::byte* record) const {
   for (const auto& [tensor, data] : std::span(columns_).subspan(has_ids_ ? 1 : 0)) {
     memcpy(record + tensor.begin, data + row * tensor.bytes, tensor.bytes);
   }
+}
+
+void RowBlock::KeepOnly(std::span<const uint32_t> kept) {
+  for (const auto& [tensor, data] : columns_) {
+    for (size_t row = 0; row < kept.size(); ++row) {
+      if (kept[row] != row)
+        memcpy(data + row * tensor.bytes, data + kept[row] * tensor.bytes, tensor.bytes);
+    }
+  }
+  rows = kept.size();
 }
 
 }  // namespace embank::io

@@ -21,8 +21,10 @@ class RowBlock {
     std::byte* data = nullptr;
   };
 
-  // Its columns have no data yet. A growing table's first is the IDs, which are not in a record.
-  explicit RowBlock(const TableSpec& spec);
+  enum class Ids { kIfItGrows, kAlways };
+
+  // Its columns have no data yet. If it has IDs, they are the first, and are not in a record.
+  explicit RowBlock(const TableSpec& spec, Ids ids = Ids::kIfItGrows);
 
   // Lays the columns out in `memory`, which holds at least one row.
   void Place(std::span<std::byte> memory);
@@ -30,6 +32,7 @@ class RowBlock {
   std::vector<Column>& columns() { return columns_; }
   const std::vector<Column>& columns() const { return columns_; }
   size_t capacity() const { return capacity_; }  // After Place.
+  bool has_ids() const { return has_ids_; }       // Otherwise they follow each other from first_id.
 
   // The tensor of `column` for all the rows.
   safetensors::Tensor TensorOf(const Column& column) const;
@@ -38,8 +41,11 @@ class RowBlock {
   void Put(size_t row, int64_t id, const std::byte* record);
   void Get(size_t row, std::byte* record) const;
 
+  // Drops the other rows, and closes the gaps. It needs IDs, and `kept` in rising order.
+  void KeepOnly(std::span<const uint32_t> kept);
+
   size_t rows = 0;
-  int64_t first_id = 0;  // Of a dense table, whose IDs follow each other.
+  int64_t first_id = 0;  // Unless it has IDs.
 
  private:
   bool has_ids_;
