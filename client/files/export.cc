@@ -95,7 +95,7 @@ absl::Status Table::Export(const std::filesystem::path& path, const ExportOption
   internal::ProgressMeter meter(options.progress,
                                 shape.rows * (stored_only && !io::HoldsWords(format) ? 2 : 1));
   return CatchExhaustion("the client", [&] {
-    return io::WriteMatrix(path, format, shape, [&](const Write& write) {
+    return io::WriteMatrix(options.file_system, path, format, shape, [&](const Write& write) {
       const Write counted = [&](const io::Vectors& vectors) {
         EMBANK_RETURN_IF_ERROR(write(vectors));
         return meter.Advance(std::ssize(vectors.ids));

@@ -1,9 +1,9 @@
 #include "io/base/input.h"
 
-#include <fcntl.h>
 #include <zlib.h>
 
 #include <algorithm>
+#include <cstring>
 #include <new>
 #include <utility>
 
@@ -19,20 +19,22 @@ constexpr int64_t kBestCompression = 1032;  // That deflate can reach.
 
 }  // namespace
 
-absl::StatusOr<Input> Input::Open(const Path& path) {
+absl::StatusOr<Input> Input::Open(const Path& path, std::shared_ptr<FileSystem> file_system) {
   Input input;
   input.path_ = path;
-  EMBANK_ASSIGN_OR_RETURN(input.file_, io::Open(path, O_RDONLY));
-  EMBANK_ASSIGN_OR_RETURN(input.file_bytes_, SizeOf(input.file_, path));
-  // zlib goes by two bytes, which may also be the length of a safetensors header.
+  input.file_system_ = file_system ? std::move(file_system) : LocalFileSystem();
+  EMBANK_ASSIGN_OR_RETURN(input.file_, input.file_system_->Open(path.native()));
+  input.file_bytes_ = input.file_->size();
+  // The first two bytes of gzip may also be the length of a safetensors header.
   std::string start(3, 0);
   EMBANK_RETURN_IF_ERROR(input.ReadMore(start).status());
   if (start != "\x1f\x8b\x08") return input;
-  gzFile_s* const opened = gzdopen(input.file_.get(), "rb");
-  if (opened == nullptr) throw std::bad_alloc();
-  input.file_.Release();
-  input.stream_.reset(opened, gzclose);
-  gzbuffer(opened, kReadBytes / 2);
+  input.stream_.reset(new z_stream{}, [](z_stream* stream) {
+    inflateEnd(stream);
+    delete stream;
+  });
+  if (inflateInit2(input.stream_.get(), MAX_WBITS + 16) != Z_OK) throw std::bad_alloc();
+  input.packed_.resize(std::min<size_t>(kReadBytes, input.file_bytes_));
   return input;
 }
 
@@ -41,20 +43,43 @@ int64_t Input::MostRemaining() const {
 }
 
 absl::StatusOr<size_t> Input::ReadMore(std::span<char> out) {
-  if (!gzipped()) {
-    out = out.first(std::min<size_t>(out.size(), file_bytes_ - read_bytes_));
-    EMBANK_RETURN_IF_ERROR(ReadAt(file_, path_, read_bytes_, std::as_writable_bytes(out)));
-    return out.size();
+  if (gzipped()) return Unpack(out);
+  out = out.first(std::min<size_t>(out.size(), file_bytes_ - read_bytes_));
+  EMBANK_RETURN_IF_ERROR(ReadFrom(*file_, read_bytes_, std::as_writable_bytes(out)));
+  return out.size();
+}
+
+absl::Status Input::Refill(size_t count) {
+  const size_t kept = stream_->avail_in;
+  if (kept >= count) return absl::OkStatus();
+  if (kept > 0) memmove(packed_.data(), stream_->next_in, kept);
+  stream_->next_in = packed_.data();
+  const size_t more = std::min<size_t>(packed_.size() - kept, file_bytes_ - packed_bytes_);
+  EMBANK_RETURN_IF_ERROR(ReadFrom(*file_, packed_bytes_,
+                                  std::as_writable_bytes(std::span(packed_).subspan(kept, more))));
+  packed_bytes_ += static_cast<int64_t>(more);
+  stream_->avail_in = static_cast<uInt>(kept + more);
+  return absl::OkStatus();
+}
+
+absl::StatusOr<size_t> Input::Unpack(std::span<char> out) {
+  z_stream& stream = *stream_;
+  stream.next_out = reinterpret_cast<Bytef*>(out.data());
+  stream.avail_out = static_cast<uInt>(out.size());
+  while (stream.avail_out > 0) {
+    EMBANK_RETURN_IF_ERROR(Refill(2));
+    if (between_members_) {
+      // Like gzip, it ignores anything else that follows, such as padding.
+      if (stream.avail_in < 2 || stream.next_in[0] != 0x1f || stream.next_in[1] != 0x8b) break;
+      inflateReset(&stream);
+    }
+    const int result = inflate(&stream, Z_NO_FLUSH);
+    if (result == Z_MEM_ERROR) throw std::bad_alloc();
+    between_members_ = result == Z_STREAM_END;
+    if (result != Z_OK && !between_members_)
+      return Refuse("its gzip data is ", result == Z_BUF_ERROR ? "cut short" : "damaged");
   }
-  const int read = gzread(stream_.get(), out.data(), out.size());
-  const int system_error = errno;
-  int error = Z_OK;
-  gzerror(stream_.get(), &error);
-  if (error == Z_ERRNO) return SystemError("read", path_, system_error);
-  if (error == Z_MEM_ERROR) throw std::bad_alloc();
-  if (error != Z_OK)
-    return Refuse("its gzip data is ", error == Z_BUF_ERROR ? "cut short" : "damaged");
-  return read;
+  return out.size() - stream.avail_out;
 }
 
 absl::StatusOr<std::string_view> Input::Peek(size_t count) {

@@ -5,6 +5,7 @@
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <absl/status/statusor.h>
 #include <absl/strings/str_cat.h>
@@ -12,16 +13,21 @@
 #include "common/base/text.h"
 #include "io/base/system.h"
 
-struct gzFile_s;
+struct z_stream_s;
 
 namespace embank::io {
 
 // Reads a regular file from front to back, unpacking it if it is gzipped.
 class Input {
  public:
-  static absl::StatusOr<Input> Open(const Path& path);
+  // A null `file_system` is the local one.
+  static absl::StatusOr<Input> Open(const Path& path, std::shared_ptr<FileSystem> file_system = {});
+
+  // Another reader of the same file, from its start.
+  absl::StatusOr<Input> Reopen() const { return Open(path_, file_system_); }
 
   const Path& path() const { return path_; }
+  FileSystem& file_system() const { return *file_system_; }
   bool gzipped() const { return stream_ != nullptr; }
   int64_t position() const { return position_; }
 
@@ -50,10 +56,18 @@ class Input {
 
   // Reads what follows the buffer into `out`, and says how much; 0 at the end.
   absl::StatusOr<size_t> ReadMore(std::span<char> out);
+  absl::StatusOr<size_t> Unpack(std::span<char> out);
+
+  // Gives the stream `count` packed bytes or more to work on, if the file has them.
+  absl::Status Refill(size_t count);
 
   Path path_;
-  Descriptor file_;  // Empty if the file is gzipped, since stream_ then owns it.
-  std::shared_ptr<gzFile_s> stream_;
+  std::shared_ptr<FileSystem> file_system_;
+  std::unique_ptr<FileReader> file_;
+  std::shared_ptr<z_stream_s> stream_;  // Null unless the file is gzipped.
+  std::vector<unsigned char> packed_;   // What the stream reads from.
+  int64_t packed_bytes_ = 0;            // Of the file, up to the end of packed_.
+  bool between_members_ = false;        // A gzipped file may be several, end to end.
   int64_t file_bytes_ = 0;
   int64_t read_bytes_ = 0;  // Up to the buffer's end.
   int64_t position_ = 0;

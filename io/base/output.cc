@@ -1,66 +1,78 @@
 #include "io/base/output.h"
 
 #include <fcntl.h>
-#include <sys/stat.h>
 #include <zlib.h>
 
+#include <algorithm>
 #include <cstdlib>
+#include <new>
 #include <utility>
 
-#include <absl/strings/str_format.h>
-
-#include "common/base/random_id.h"
 #include "common/base/status_macros.h"
-#include "common/base/text.h"
 
 namespace embank::io {
+namespace {
 
-absl::StatusOr<std::unique_ptr<Output>> Output::Create(const Path& path) {
-  // Renaming would put a file in the place of a device, or of a link to the user's real target.
-  std::error_code ignored;
-  const std::filesystem::file_status existing = std::filesystem::status(path, ignored);
-  if (std::filesystem::is_directory(existing) || !path.has_filename())
-    return SystemError("write", path, EISDIR);
-  if (path.string().find('\0') != std::string::npos) return SystemError("write", path, EINVAL);
-  if (std::filesystem::is_other(existing)) {
-    return absl::InvalidArgumentError(Quote(path.string()) +
-                                      " is a pipe or a device; give a regular file");
-  }
+constexpr size_t kGatheredBytes = size_t{256} << 10;
+
+}  // namespace
+
+absl::StatusOr<std::unique_ptr<Output>> Output::Create(const Path& path,
+                                                       std::shared_ptr<FileSystem> file_system) {
   std::unique_ptr<Output> output(new Output);
-  output->path_ =
-      std::filesystem::exists(existing) ? std::filesystem::canonical(path, ignored) : path;
-  const Path temporary =
-      FolderOf(output->path_) / absl::StrFormat("embank-%016x.partial", RandomId());
-  output->file_ =
-      Descriptor(open(temporary.c_str(), O_WRONLY | O_CREAT | O_EXCL | O_CLOEXEC, 0666));
-  if (!output->file_) return SystemError("write", path);
-  output->temporary_ = temporary;
-  if (std::filesystem::exists(existing))  // A private file stays private.
-    fchmod(output->file_.get(), static_cast<mode_t>(existing.permissions()) & 0777);
-  // Floats hardly compress, so the fastest level loses little. "T" writes without gzip.
-  output->stream_ = gzdopen(fcntl(output->file_.get(), F_DUPFD_CLOEXEC, 0),
-                            path.extension() == ".gz" ? "wb1" : "wbT");
-  if (output->stream_ == nullptr) return SystemError("write", path);
-  gzbuffer(output->stream_, 1 << 17);
+  output->file_system_ = file_system ? std::move(file_system) : LocalFileSystem();
+  EMBANK_ASSIGN_OR_RETURN(output->file_, output->file_system_->Replace(path.native()));
+  if (path.extension() != ".gz") return output;
+  output->stream_.reset(new z_stream{}, [](z_stream* stream) {
+    deflateEnd(stream);
+    delete stream;
+  });
+  // Floats hardly compress, so the fastest level loses little.
+  if (deflateInit2(output->stream_.get(), Z_BEST_SPEED, Z_DEFLATED, MAX_WBITS + 16, 8,
+                   Z_DEFAULT_STRATEGY) != Z_OK) {
+    throw std::bad_alloc();
+  }
+  output->packed_.resize(kGatheredBytes);
   return output;
 }
 
-Output::~Output() {
-  if (stream_ != nullptr) gzclose(stream_);
-  if (!temporary_.empty()) unlink(temporary_.c_str());
-}
-
 absl::Status Output::Write(Bytes bytes) {
-  return gzfwrite(bytes.data(), 1, bytes.size(), stream_) == bytes.size()
-             ? absl::OkStatus()
-             : SystemError("write", path_);
+  if (gathered_.size() + bytes.size() > kGatheredBytes) {
+    EMBANK_RETURN_IF_ERROR(Send(gathered_));
+    gathered_.clear();
+  }
+  if (bytes.size() > kGatheredBytes) return Send(bytes);
+  gathered_.insert(gathered_.end(), bytes.begin(), bytes.end());
+  return absl::OkStatus();
 }
 
 absl::Status Output::Commit() {
-  if (gzclose(std::exchange(stream_, nullptr)) != Z_OK) return SystemError("write", path_);
-  EMBANK_RETURN_IF_ERROR(Sync(file_, path_));
-  EMBANK_RETURN_IF_ERROR(Replace(temporary_, path_));
-  temporary_.clear();
+  EMBANK_RETURN_IF_ERROR(stream_ ? Pack(gathered_, Z_FINISH) : Send(gathered_));
+  return file_->Close();
+}
+
+absl::Status Output::Send(Bytes bytes) {
+  if (!stream_) return WriteTo(*file_, bytes);
+  while (!bytes.empty()) {
+    const size_t count = std::min(bytes.size(), kGatheredBytes);  // zlib counts in 32 bits.
+    EMBANK_RETURN_IF_ERROR(Pack(bytes.first(count), Z_NO_FLUSH));
+    bytes = bytes.subspan(count);
+  }
+  return absl::OkStatus();
+}
+
+absl::Status Output::Pack(Bytes bytes, int flush) {
+  z_stream& stream = *stream_;
+  // zlib only reads it.
+  stream.next_in = reinterpret_cast<Bytef*>(const_cast<std::byte*>(bytes.data()));
+  stream.avail_in = static_cast<uInt>(bytes.size());
+  for (bool more = true; more;) {
+    stream.next_out = reinterpret_cast<Bytef*>(packed_.data());
+    stream.avail_out = static_cast<uInt>(packed_.size());
+    more = deflate(&stream, flush) != Z_STREAM_END && stream.avail_out == 0;
+    EMBANK_RETURN_IF_ERROR(
+        WriteTo(*file_, Bytes(packed_).first(packed_.size() - stream.avail_out)));
+  }
   return absl::OkStatus();
 }
 

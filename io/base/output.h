@@ -3,20 +3,23 @@
 #include <memory>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <absl/status/statusor.h>
 
 #include "io/base/system.h"
 
-struct gzFile_s;
+struct z_stream_s;
 
 namespace embank::io {
 
 // Writes a file that appears whole at Commit or not at all. A path that ends in .gz is gzipped.
 class Output {
  public:
-  static absl::StatusOr<std::unique_ptr<Output>> Create(const Path& path);
-  ~Output();
+  // A null `file_system` is the local one.
+  static absl::StatusOr<std::unique_ptr<Output>> Create(
+      const Path& path, std::shared_ptr<FileSystem> file_system = {});
+  ~Output() = default;
 
   Output(const Output&) = delete;
   Output& operator=(const Output&) = delete;
@@ -28,10 +31,15 @@ class Output {
  private:
   Output() = default;
 
-  Path path_;
-  Path temporary_;  // Empty once there is nothing to remove.
-  Descriptor file_;
-  gzFile_s* stream_ = nullptr;
+  // Passes `bytes` on to the file, through gzip if need be.
+  absl::Status Send(Bytes bytes);
+  absl::Status Pack(Bytes bytes, int flush);
+
+  std::shared_ptr<FileSystem> file_system_;
+  std::unique_ptr<FileWriter> file_;
+  std::vector<std::byte> gathered_;     // Small writes, which have not been sent yet.
+  std::shared_ptr<z_stream_s> stream_;  // Null unless the file is gzipped.
+  std::vector<std::byte> packed_;       // What the stream writes to.
 };
 
 // A file in $TMPDIR that has lost its name, so that nothing stays of it.

@@ -9,6 +9,7 @@
 #include <string>
 
 #include <absl/status/statusor.h>
+#include <embank/file_system.h>
 
 #include "common/base/descriptor.h"
 
@@ -18,6 +19,20 @@ using Path = std::filesystem::path;
 using Bytes = std::span<const std::byte>;
 
 inline Bytes BytesOf(std::string_view text) { return std::as_bytes(std::span(text)); }
+
+// These two spare a file system the calls for no bytes.
+inline absl::Status ReadFrom(FileReader& file, int64_t offset, std::span<std::byte> out) {
+  return out.empty() ? absl::OkStatus()
+                     : file.ReadAt(offset, absl::MakeSpan(out.data(), out.size()));
+}
+inline absl::Status WriteTo(FileWriter& file, Bytes bytes) {
+  return bytes.empty() ? absl::OkStatus()
+                       : file.Write(absl::MakeConstSpan(bytes.data(), bytes.size()));
+}
+
+// A note for the error of a mount that fails to rename a file.
+inline constexpr char kNeedsRename[] =
+    "embank must rename files there; for a bucket, give its URL to Python in place of its mount";
 
 // As in `cannot read "PATH": No such file or directory`.
 absl::Status SystemError(const char* verb, const Path& path, int error = errno);

@@ -54,9 +54,9 @@ struct Manifest {
   int64_t saved_at_ns = 0;  // Since 1970.
   std::vector<SavedTable> tables;
   SavedFile extra;
-  std::vector<std::string> shards = {};  // The addresses that it was saved from.
-  std::string folder_checksum = {};      // Of the name that it was saved under.
-  bool keep_last = false;                // It was saved with that option, and may be pruned.
+  std::vector<std::string> shards = {};   // The addresses that it was saved from.
+  std::string folder_checksum = {};       // Of the name that it was saved under.
+  bool keep_last = false;                 // It was saved with that option, and may be pruned.
   std::optional<ParentName> parent = {};  // Exactly if a table is a delta.
   std::string checksum = {};              // Of its text. ParseManifest sets it; Compose ignores it.
 
@@ -64,7 +64,11 @@ struct Manifest {
   std::vector<const SavedFile*> files() const;
   int64_t bytes() const;  // Of those files.
   bool has_cuts() const;  // Only such a checkpoint can have children.
+  bool has_deltas() const;
 };
+
+// Whether a manifest may hold `name` as that of a file or a folder.
+bool IsPlainName(const std::string& name);
 
 std::string Compose(const Manifest& manifest);
 

@@ -1,98 +1,230 @@
 #include "io/checkpoint/reader.h"
 
-#include <fcntl.h>
-
+#include <algorithm>
 #include <future>
+#include <numeric>
+#include <optional>
+#include <span>
+#include <utility>
 
-#include <absl/strings/str_cat.h>
-#include <embank/files.h>
+#include <absl/container/flat_hash_set.h>
 
 #include "common/base/pages.h"
-#include "common/base/portable.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "io/base/checksum.h"
-#include "io/checkpoint/directory.h"
+#include "io/checkpoint/data_file.h"
+#include "io/checkpoint/latest.h"
+#include "io/checkpoint/siblings.h"
 
 namespace embank::io {
+namespace {
 
-absl::StatusOr<RowBlock> ParseBlock(const TableSpec& spec, int64_t rows,
-                                    std::span<std::byte> bytes) {
-  constexpr size_t kStart = safetensors::kLengthBytes;
-  const uint64_t length = bytes.size() < kStart ? UINT64_MAX : Load<uint64_t>(bytes.data(), 0);
-  if (length > safetensors::kMostHeaderBytes || kStart + length > bytes.size())
-    return absl::DataLossError("it has no safetensors header");
-  const absl::StatusOr<safetensors::Header> header =
-      safetensors::Parse({reinterpret_cast<const char*>(bytes.data()) + kStart, length});
-  if (!header.ok()) return absl::DataLossError(header.status().message());
-  const std::span<std::byte> data = bytes.subspan(kStart + length);
-  RowBlock block(spec);
-  block.rows = rows;
-  for (RowBlock::Column& column : block.columns()) {
-    const safetensors::Tensor wanted = block.TensorOf(column);
-    const safetensors::Tensor* found = header->Find(wanted.name);
-    if (found == nullptr || found->dtype != wanted.dtype || found->shape != wanted.shape ||
-        found->begin > std::ssize(data) - found->bytes) {
-      return absl::DataLossError(
-          absl::StrCat("its tensor ", Quote(wanted.name), " is not what the manifest calls for"));
-    }
-    column.data = data.data() + found->begin;
-  }
-  for (size_t row = 0; spec.grow && spec.rows != kAnyKey && row < block.rows; ++row) {
-    if (block.Id(row) < 0 || block.Id(row) >= spec.rows)
-      return absl::DataLossError(absl::StrCat("its ID ", block.Id(row), " is out of range"));
-  }
-  return block;
-}
-
-absl::StatusOr<CheckpointReader> CheckpointReader::Open(const Path& directory) {
-  EMBANK_ASSIGN_OR_RETURN(FolderLock lock, LockFolder(directory, Use::kRead));
-  absl::StatusOr<Manifest> manifest = ReadManifest(directory);
-  if (absl::IsNotFound(manifest.status())) {
-    const std::optional<Path> inner = LatestCheckpoint(directory).value_or(std::nullopt);
-    return About(inner ? "this folder is no checkpoint, but holds " + Quote(inner->string())
-                       : "there is no checkpoint",
-                 manifest.status());
-  }
-  EMBANK_RETURN_IF_ERROR(manifest.status());
-  EMBANK_RETURN_IF_ERROR(CheckComplete(directory, *manifest));
-  return CheckpointReader(directory, std::move(lock), *std::move(manifest));
-}
-
-absl::Status CheckpointReader::ReadWhole(const SavedFile& file, std::span<std::byte> out) const {
-  const Path path = directory_ / file.name;
-  EMBANK_ASSIGN_OR_RETURN(const Descriptor opened, io::Open(path, O_RDONLY));
-  EMBANK_RETURN_IF_ERROR(ReadAt(opened, path, 0, out));
+absl::Status ReadChecked(const Folder& folder, const SavedFile& file, std::span<std::byte> out) {
+  const std::string path = folder.PathOf(file.name);
+  EMBANK_ASSIGN_OR_RETURN(const std::unique_ptr<FileReader> opened,
+                          folder.file_system().Open(path));
+  EMBANK_RETURN_IF_ERROR(ReadFrom(*opened, 0, out));
   if (Checksum({out}) == file.checksum) return absl::OkStatus();
-  return absl::DataLossError(Quote(path.string()) + " is damaged: its checksum does not match");
+  return absl::DataLossError(Quote(path) + " is damaged: its checksum does not match");
+}
+
+absl::StatusOr<std::vector<int64_t>> ReadIdFile(const Folder& folder, const TableSpec& spec,
+                                                const SavedFile& file) {
+  std::vector<std::byte> bytes(file.bytes);
+  EMBANK_RETURN_IF_ERROR(ReadChecked(folder, file, bytes));
+  absl::StatusOr<std::vector<int64_t>> ids = ParseIds(spec, file.rows, bytes);
+  EMBANK_RETURN_IF_ERROR(About(Quote(folder.PathOf(file.name)), ids.status()));
+  return ids;
+}
+
+// One file of a table's history, which one share must read.
+struct ReadStep {
+  const Folder* folder = nullptr;
+  // A delta's written or removed IDs. Every share reads them, since they hide the older rows.
+  const SavedFile* ids = nullptr;
+  const SavedFile* rows = nullptr;  // Null if they are another share's, or were removed.
+  int64_t first_row = 0;
+
+  int64_t bytes() const {
+    return (ids != nullptr ? ids->bytes : 0) + (rows != nullptr ? rows->bytes : 0);
+  }
+};
+
+// A delta's removed keys come after its rows, so that they hide only those of its parents.
+std::vector<ReadStep> PlanReads(const std::vector<Link>& chain,
+                                const std::vector<const SavedTable*>& versions, size_t turn,
+                                FileShare share) {
+  std::vector<ReadStep> steps;
+  for (size_t link = 0; link < versions.size(); ++link) {
+    const Folder* const folder = &chain[link].folder;
+    const SavedTable& table = *versions[link];
+    int64_t first_row = 0;
+    for (size_t i = 0; i < table.files.size(); ++i) {
+      const bool ours = static_cast<int64_t>(turn++) % share.count == share.index;
+      if (ours || table.incremental) {
+        steps.push_back({folder, table.incremental ? &table.ids[i] : nullptr,
+                         ours ? &table.files[i] : nullptr, first_row});
+      }
+      first_row += table.files[i].rows;
+    }
+    for (const SavedFile& file : table.removed) steps.push_back({folder, &file});
+  }
+  return steps;
+}
+
+struct StepContents {
+  std::vector<int64_t> ids;
+  std::optional<RowBlock> block;
+};
+
+// The block's rows lie in `memory`.
+absl::StatusOr<StepContents> ReadContents(const TableSpec& spec, const ReadStep& step,
+                                          std::byte* memory) {
+  StepContents contents;
+  if (step.ids != nullptr) {
+    EMBANK_ASSIGN_OR_RETURN(contents.ids, ReadIdFile(*step.folder, spec, *step.ids));
+  }
+  if (step.rows == nullptr) return contents;
+  const std::span<std::byte> bytes(memory, step.rows->bytes);
+  EMBANK_RETURN_IF_ERROR(ReadChecked(*step.folder, *step.rows, bytes));
+  absl::StatusOr<RowBlock> block = ParseBlock(
+      spec, step.rows->rows, step.ids != nullptr ? Stored::kDelta : Stored::kWhole, bytes);
+  EMBANK_RETURN_IF_ERROR(About(Quote(step.folder->PathOf(step.rows->name)), block.status()));
+  block->first_id = step.first_row;
+  contents.block = *std::move(block);
+  return contents;
+}
+
+// The rows that the newer links of a chain have written or removed.
+class SettledRows {
+ public:
+  explicit SettledRows(const TableSpec& spec) : spec_(spec) {}
+
+  // Settles a delta's IDs, and leaves in the block only the rows that were not settled before.
+  void Apply(StepContents& contents) {
+    std::vector<uint32_t> kept;
+    for (uint32_t row = 0; row < contents.ids.size(); ++row) {
+      if (Add(contents.ids[row]) && contents.block) kept.push_back(row);
+    }
+    if (!contents.block || contents.block->rows == 0) return;
+    RowBlock& block = *contents.block;
+    if (contents.ids.empty()) {
+      if (keys_.empty() && bits_.empty()) return;
+      for (uint32_t row = 0; row < block.rows; ++row) {
+        if (!Contains(block.Id(row))) kept.push_back(row);
+      }
+      if (kept.size() == block.rows) return;
+      if (!block.has_ids()) ListIds(block, contents.ids);
+    }
+    if (!contents.ids.empty())
+      block.columns()[0].data = reinterpret_cast<std::byte*>(contents.ids.data());
+    block.KeepOnly(kept);
+  }
+
+ private:
+  bool Add(int64_t id) {
+    if (spec_.grow) return keys_.insert(id).second;
+    if (bits_.empty()) bits_.resize(spec_.rows);
+    if (bits_[id]) return false;
+    bits_[id] = true;
+    return true;
+  }
+
+  bool Contains(int64_t id) const { return spec_.grow ? keys_.contains(id) : bits_[id]; }
+
+  // Gives a block of consecutive rows a column for `ids`, and fills those.
+  void ListIds(RowBlock& block, std::vector<int64_t>& ids) const {
+    ids.resize(block.rows);
+    std::iota(ids.begin(), ids.end(), block.first_id);
+    RowBlock listed(spec_, RowBlock::Ids::kAlways);
+    std::copy(block.columns().begin(), block.columns().end(), listed.columns().begin() + 1);
+    listed.rows = block.rows;
+    block = std::move(listed);
+  }
+
+  const TableSpec& spec_;
+  std::vector<bool> bits_;             // Of a dense table.
+  absl::flat_hash_set<int64_t> keys_;  // Of a growing one.
+};
+
+}  // namespace
+
+CheckpointReader::CheckpointReader(std::unique_ptr<FolderLock> lock, std::vector<Link> chain)
+    : lock_(std::move(lock)), chain_(std::move(chain)) {
+  size_t turn = 0;
+  for (const SavedTable& table : manifest().tables)
+    histories_[table.spec.name] = {turn++, std::vector<const SavedTable*>(1, &table)};
+  for (size_t link = 1; link < chain_.size(); ++link) {
+    for (const SavedTable& table : chain_[link].manifest->tables) {
+      const auto found = histories_.find(table.spec.name);
+      if (found != histories_.end() && found->second.versions.back()->incremental)
+        found->second.versions.push_back(&table);
+    }
+  }
+}
+
+// Its parents need no locks: nothing replaces or prunes a checkpoint that has a child.
+absl::StatusOr<CheckpointReader> CheckpointReader::Open(const Folder& folder) {
+  EMBANK_ASSIGN_OR_RETURN(std::unique_ptr<FolderLock> lock,
+                          folder.file_system().Lock(folder.path(), FolderLock::Use::kRead));
+  const absl::StatusOr<Link> newest = ReadLink(folder);
+  if (absl::IsNotFound(newest.status())) {
+    const std::optional<Folder> inner = FindLatest(folder).value_or(std::optional<Folder>());
+    return About(inner ? "this folder is no checkpoint, but holds " + Quote(inner->path())
+                       : "there is no checkpoint",
+                 newest.status());
+  }
+  EMBANK_RETURN_IF_ERROR(newest.status());
+  EMBANK_ASSIGN_OR_RETURN(std::vector<Link> chain, ReadChain(*newest));
+  return CheckpointReader(std::move(lock), std::move(chain));
 }
 
 absl::StatusOr<std::string> CheckpointReader::ReadExtra() const {
-  std::string extra(manifest_.extra.bytes, 0);
-  EMBANK_RETURN_IF_ERROR(ReadWhole(manifest_.extra, std::as_writable_bytes(std::span(extra))));
+  std::string extra(manifest().extra.bytes, 0);
+  EMBANK_RETURN_IF_ERROR(
+      ReadChecked(chain_[0].folder, manifest().extra, std::as_writable_bytes(std::span(extra))));
   return extra;
 }
 
+int64_t CheckpointReader::BytesToRead(const SavedTable& table, FileShare share) const {
+  const History& history = histories_.at(table.spec.name);
+  int64_t bytes = 0;
+  for (const ReadStep& step : PlanReads(chain_, history.versions, history.first_turn, share))
+    bytes += step.bytes();
+  return bytes;
+}
+
+absl::Status CheckpointReader::ForEachBlock(const SavedTable& table, FileShare share,
+                                            Visit visit) const {
+  return ForEachBlock(table, share, visit, [](int64_t /*bytes*/) { return absl::OkStatus(); });
+}
+
 // Reads one file while the one before it is visited.
-absl::Status CheckpointReader::ForEachBlock(
-    const SavedTable& table, absl::FunctionRef<absl::Status(const RowBlock&)> visit) const {
-  EMBANK_ASSIGN_OR_RETURN(const Pages memory, MapPages(2 * kMostDataFileBytes));
-  const auto read = [&](size_t index) -> absl::StatusOr<RowBlock> {
-    const SavedFile& file = table.files[index];
-    const std::span<std::byte> bytes(memory.get() + index % 2 * kMostDataFileBytes, file.bytes);
-    EMBANK_RETURN_IF_ERROR(ReadWhole(file, bytes));
-    absl::StatusOr<RowBlock> block = ParseBlock(table.spec, file.rows, bytes);
-    EMBANK_RETURN_IF_ERROR(About(Quote((directory_ / file.name).string()), block.status()));
-    return block;
+absl::Status CheckpointReader::ForEachBlock(const SavedTable& table, FileShare share, Visit visit,
+                                            Advance advance) const {
+  const History& history = histories_.at(table.spec.name);
+  const TableSpec& spec = history.versions[0]->spec;
+  const std::vector<ReadStep> steps =
+      PlanReads(chain_, history.versions, history.first_turn, share);
+  size_t largest = 0;
+  for (const ReadStep& step : steps) {
+    if (step.rows != nullptr) largest = std::max<size_t>(largest, step.rows->bytes);
+  }
+  const size_t stride = (largest + 63) / 64 * 64;
+  EMBANK_ASSIGN_OR_RETURN(const Pages memory, MapPages(std::min<size_t>(steps.size(), 2) * stride));
+  const auto read = [&](size_t index) {
+    return ReadContents(spec, steps[index], memory.get() + index % 2 * stride);
   };
-  std::future<absl::StatusOr<RowBlock>> next = std::async(std::launch::deferred, read, 0);
-  int64_t rows = 0;
-  for (size_t index = 0; index < table.files.size(); ++index) {
-    std::future<absl::StatusOr<RowBlock>> current = std::exchange(next, {});
-    if (index + 1 < table.files.size()) next = std::async(std::launch::async, read, index + 1);
-    EMBANK_ASSIGN_OR_RETURN(RowBlock block, current.get());
-    block.first_id = std::exchange(rows, rows + static_cast<int64_t>(block.rows));
-    EMBANK_RETURN_IF_ERROR(visit(block));
+  SettledRows settled(spec);
+  std::future<absl::StatusOr<StepContents>> next = std::async(std::launch::deferred, read, 0);
+  for (size_t index = 0; index < steps.size(); ++index) {
+    std::future<absl::StatusOr<StepContents>> current = std::exchange(next, {});
+    if (index + 1 < steps.size()) next = std::async(std::launch::async, read, index + 1);
+    EMBANK_ASSIGN_OR_RETURN(StepContents contents, current.get());
+    settled.Apply(contents);
+    if (contents.block && contents.block->rows > 0) EMBANK_RETURN_IF_ERROR(visit(*contents.block));
+    EMBANK_RETURN_IF_ERROR(advance(steps[index].bytes()));
   }
   return absl::OkStatus();
 }

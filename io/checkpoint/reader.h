@@ -39,7 +39,8 @@ class CheckpointReader {
   // in no particular order. `table` is one of manifest()'s. A file is checked whole before its rows
   // are seen, and no block is empty. `advance` gets the size of each file that has been dealt with.
   //
-  // A delta takes memory: a bit for each row of a dense table, or a set of the chain's changed keys.
+  // A delta takes memory: a bit for each row of a dense table, or a set of the chain's changed
+  // keys.
   using Visit = absl::FunctionRef<absl::Status(const RowBlock&)>;
   using Advance = absl::FunctionRef<absl::Status(int64_t bytes)>;
   absl::Status ForEachBlock(const SavedTable& table, FileShare share, Visit visit) const;

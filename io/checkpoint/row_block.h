@@ -32,7 +32,7 @@ class RowBlock {
   std::vector<Column>& columns() { return columns_; }
   const std::vector<Column>& columns() const { return columns_; }
   size_t capacity() const { return capacity_; }  // After Place.
-  bool has_ids() const { return has_ids_; }       // Otherwise they follow each other from first_id.
+  bool has_ids() const { return has_ids_; }      // Otherwise they follow each other from first_id.
 
   // The tensor of `column` for all the rows.
   safetensors::Tensor TensorOf(const Column& column) const;

@@ -35,6 +35,10 @@ absl::StatusOr<ParentChoice> ChooseParent(const Folder& folder,
 // The same for all the folders beside `folder`, in every process, and never 0.
 absl::StatusOr<uint64_t> SeriesName(const Folder& folder);
 
+// FAILED_PRECONDITION if a checkpoint beside `folder` builds on `manifest`, and no copy of that
+// would be left for it.
+absl::Status CheckHasNoChildren(const Folder& folder, const Manifest& manifest);
+
 // See SaveOptions::keep_last. `folder` has just been saved as `manifest`, and always stays.
 absl::Status Prune(const Folder& folder, const Manifest& manifest, int64_t keep_last);
 

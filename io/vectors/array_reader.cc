@@ -1,7 +1,5 @@
 #include "io/vectors/array_reader.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cmath>
 #include <cstring>
@@ -16,6 +14,7 @@
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "common/rows/row_ops.h"
+#include "io/base/local_file_system.h"
 #include "io/base/output.h"
 #include "io/base/safetensors.h"
 #include "io/vectors/npy.h"
@@ -31,14 +30,15 @@ std::string ShowShape(const std::vector<int64_t>& shape) {
 
 // A file whose numbers can be read in any order.
 struct Columns {
-  Descriptor file;
+  std::unique_ptr<FileReader> file;
   int64_t start = 0;
 };
 
 // Unpacks a gzipped file into a scratch file.
 absl::StatusOr<Columns> OpenColumns(Input& input, int64_t bytes) {
   if (!input.gzipped()) {
-    EMBANK_ASSIGN_OR_RETURN(Descriptor file, Open(input.path(), O_RDONLY));
+    EMBANK_ASSIGN_OR_RETURN(std::unique_ptr<FileReader> file,
+                            input.file_system().Open(input.path().native()));
     return Columns{std::move(file), input.position()};
   }
   EMBANK_ASSIGN_OR_RETURN(ScratchFile scratch, ScratchFile::Create());
@@ -47,7 +47,9 @@ absl::StatusOr<Columns> OpenColumns(Input& input, int64_t bytes) {
                             input.Take(std::min(bytes, kStep), kNumbers));
     EMBANK_RETURN_IF_ERROR(WriteAll(scratch.file, scratch.path, BytesOf(some)));
   }
-  return Columns{std::move(scratch.file), 0};
+  EMBANK_ASSIGN_OR_RETURN(std::unique_ptr<FileReader> file,
+                          ReaderOf(std::move(scratch.file), scratch.path));
+  return Columns{std::move(file), 0};
 }
 
 // A matrix of binary numbers: .npy, or a tensor of a safetensors file.
@@ -125,8 +127,8 @@ class ArrayReader final : public MatrixReader {
     std::vector<float> column(count);
     raw_.resize(count * width);
     for (int64_t c = 0; c < shape_.dim; ++c) {
-      EMBANK_RETURN_IF_ERROR(ReadAt(columns.file, input_.path(),
-                                    columns.start + (c * shape_.rows + next_row_) * width, raw_));
+      EMBANK_RETURN_IF_ERROR(
+          ReadFrom(*columns.file, columns.start + (c * shape_.rows + next_row_) * width, raw_));
       Convert(column);
       for (size_t row = 0; row < count; ++row) out[row * shape_.dim + c] = column[row];
     }
@@ -219,7 +221,7 @@ absl::StatusOr<std::unique_ptr<MatrixReader>> OpenSafetensors(Input input,
     if (list == nullptr || list->dtype != "I64" || list->shape != std::vector{tensor->shape[0]}) {
       return input.Refuse("it should have an int64 tensor \"ids\" with an ID for each row");
     }
-    EMBANK_ASSIGN_OR_RETURN(ids, Input::Open(input.path()));
+    EMBANK_ASSIGN_OR_RETURN(ids, input.Reopen());
     EMBANK_RETURN_IF_ERROR(SkipTo(*ids, data_start, *list));
   }
   EMBANK_RETURN_IF_ERROR(SkipTo(input, data_start, *tensor));

@@ -116,13 +116,13 @@ absl::StatusOr<FileFormat> FormatOfPath(const Path& path) {
       " does not end in .npy, .safetensors, .txt, .vec or .bin, so give a format");
 }
 
-absl::Status WriteMatrix(const Path& path, FileFormat format, const MatrixShape& shape,
-                         const RowSource& source) {
+absl::Status WriteMatrix(const std::shared_ptr<FileSystem>& file_system, const Path& path,
+                         FileFormat format, const MatrixShape& shape, const RowSource& source) {
   if (shape.has_ids && format == FileFormat::kNpy) {
     return absl::InvalidArgumentError(
         ".npy has no place for the rows' IDs; use .safetensors, or a format with words");
   }
-  EMBANK_ASSIGN_OR_RETURN(const std::unique_ptr<Output> output, Output::Create(path));
+  EMBANK_ASSIGN_OR_RETURN(const std::unique_ptr<Output> output, Output::Create(path, file_system));
   EMBANK_RETURN_IF_ERROR(output->Write(HeaderOf(format, shape)));
   const bool ids_first = shape.has_ids && format == FileFormat::kSafetensors;
   Tally ids;

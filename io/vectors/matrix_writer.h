@@ -2,6 +2,7 @@
 #pragma once
 
 #include <functional>
+#include <memory>
 
 #include <absl/status/statusor.h>
 #include <embank/files.h>
@@ -22,8 +23,8 @@ using RowSource =
     std::function<absl::Status(const std::function<absl::Status(const Vectors&)>& write)>;
 
 // The file appears only if all of it was written. A source whose rows have IDs of their own may be
-// read twice.
-absl::Status WriteMatrix(const Path& path, FileFormat format, const MatrixShape& shape,
-                         const RowSource& source);
+// read twice. A null `file_system` is the local one.
+absl::Status WriteMatrix(const std::shared_ptr<FileSystem>& file_system, const Path& path,
+                         FileFormat format, const MatrixShape& shape, const RowSource& source);
 
 }  // namespace embank::io

@@ -42,9 +42,9 @@ const char* UnsupportedFormat(std::string_view start) {
 
 }  // namespace
 
-absl::StatusOr<std::unique_ptr<MatrixReader>> OpenMatrix(const Path& path,
-                                                         const std::string& tensor) {
-  EMBANK_ASSIGN_OR_RETURN(Input input, Input::Open(path));
+absl::StatusOr<std::unique_ptr<MatrixReader>> OpenMatrix(
+    const std::shared_ptr<FileSystem>& file_system, const Path& path, const std::string& tensor) {
+  EMBANK_ASSIGN_OR_RETURN(Input input, Input::Open(path, file_system));
   EMBANK_ASSIGN_OR_RETURN(const std::string_view start, input.Peek(32));
   if (StartsLikeSafetensors(start)) return OpenSafetensors(std::move(input), tensor);
   if (const char* format = UnsupportedFormat(start)) return input.Refuse("it is ", format);

@@ -324,7 +324,7 @@ absl::StatusOr<std::unique_ptr<MatrixReader>> OpenWordVectors(Input input) {
   const std::optional<MatrixShape> header = ParseHeader(first_line);
   if (!header) {
     EMBANK_ASSIGN_OR_RETURN(const MatrixShape shape, Measure(input, lines, first_line));
-    EMBANK_ASSIGN_OR_RETURN(Input again, Input::Open(input.path()));
+    EMBANK_ASSIGN_OR_RETURN(Input again, input.Reopen());
     EMBANK_RETURN_IF_ERROR(SkipByteOrderMark(again));
     return std::make_unique<TextReader>(std::move(again), 0, shape);
   }

@@ -46,7 +46,7 @@ absl::StatusOr<std::shared_ptr<StoredTable>> LoadTable(const io::CheckpointReade
   const size_t record_bytes = WholeRecordBytes(saved.spec);
   std::vector<std::byte> bytes;
   WriteId write_id{.writer = 1};
-  EMBANK_RETURN_IF_ERROR(reader.ForEachBlock(saved, [&](const io::RowBlock& block) {
+  EMBANK_RETURN_IF_ERROR(reader.ForEachBlock(saved, {}, [&](const io::RowBlock& block) {
     bytes.resize(block.rows * record_bytes);
     std::vector<int64_t> ids;
     std::vector<const std::byte*> records;
@@ -80,7 +80,8 @@ uint64_t Fingerprint(const std::string& text) {
 
 absl::StatusOr<CheckpointSource> CheckpointSource::Open(const std::filesystem::path& directory) {
   EMBANK_ASSIGN_OR_RETURN(const auto reader, io::CheckpointReader::Open(directory));
-  return CheckpointSource{directory, reader.manifest(), Fingerprint(Compose(reader.manifest()))};
+  return CheckpointSource{directory, reader.manifest(),
+                          Fingerprint(ComposeIdentity(reader.manifest()))};
 }
 
 absl::Status CheckpointSource::CheckFits(const Layout& layout, uint32_t member,
@@ -103,7 +104,7 @@ absl::StatusOr<Holdings> CheckpointSource::Load(const Layout& layout, uint32_t m
                                                 absl::FunctionRef<bool(size_t)> advance) const {
   // Opened anew, because a reader keeps saves and pruning out of the folder.
   EMBANK_ASSIGN_OR_RETURN(const auto reader, io::CheckpointReader::Open(directory));
-  if (Fingerprint(Compose(reader.manifest())) != fingerprint) {
+  if (Fingerprint(ComposeIdentity(reader.manifest())) != fingerprint) {
     return absl::FailedPreconditionError(Quote(directory.string()) +
                                          " has been replaced since the shard started");
   }

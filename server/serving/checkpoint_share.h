@@ -17,7 +17,7 @@ namespace embank {
 uint64_t Fingerprint(const std::string& text);
 
 struct CheckpointSource {
-  // Checks the manifest, and that every file is there with its size.
+  // Checks the manifests of its chain, and that every file is there with its size.
   static absl::StatusOr<CheckpointSource> Open(const std::filesystem::path& directory);
 
   // RESOURCE_EXHAUSTED if a member's share will not fit. For growing tables it is an estimate.

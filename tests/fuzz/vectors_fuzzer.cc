@@ -18,7 +18,7 @@ void Require(bool condition) {
 }
 
 absl::Status ReadAll(const Path& path, const std::string& tensor) {
-  EMBANK_ASSIGN_OR_RETURN(const auto reader, OpenMatrix(path, tensor));
+  EMBANK_ASSIGN_OR_RETURN(const auto reader, OpenMatrix(nullptr, path, tensor));
   const MatrixShape shape = reader->shape();
   Require(shape.rows > 0 && shape.dim > 0);
   Vectors vectors;

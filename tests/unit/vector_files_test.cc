@@ -18,7 +18,7 @@ namespace embank::test {
 namespace {
 
 absl::StatusOr<io::Vectors> ReadAll(const std::string& path) {
-  EMBANK_ASSIGN_OR_RETURN(const auto reader, io::OpenMatrix(path, ""));
+  EMBANK_ASSIGN_OR_RETURN(const auto reader, io::OpenMatrix(nullptr, path, ""));
   const io::MatrixShape shape = reader->shape();
   io::Vectors all;
   io::Vectors some;
@@ -47,7 +47,8 @@ TEST(VectorFiles, AnyTableComesBackAndAnyDamageIsRefusedOrLeavesItFinite) {
         rows.values.push_back(std::normal_distribution<float>()(random));
     }
     const std::string path = scratch.path() / (round % 2 == 0 ? "whole" : "whole.gz");
-    ASSERT_OK(io::WriteMatrix(path, format, shape, [&](const auto& write) { return write(rows); }));
+    ASSERT_OK(io::WriteMatrix(nullptr, path, format, shape,
+                              [&](const auto& write) { return write(rows); }));
     const io::Vectors read = Must(ReadAll(path));
     ASSERT_TRUE(read.values == rows.values && read.words == rows.words);
 
@@ -72,7 +73,7 @@ TEST(VectorFiles, LongWordsComeInSmallerBatches) {
   const std::string line = std::string(3 << 20, 'w') + " 0.5\n";
   const std::string path = scratch.Write("long", line + line + line);
   io::Vectors vectors;
-  ASSERT_OK(Must(io::OpenMatrix(path, ""))->Read(3, vectors));
+  ASSERT_OK(Must(io::OpenMatrix(nullptr, path, ""))->Read(3, vectors));
   EXPECT_EQ(vectors.values.size(), 2U);
   EXPECT_ERROR(ReadAll(scratch.Write("longer", line + std::string(5 << 20, 'w'))), kInvalidArgument,
                "line 2 is over 4 MiB");

@@ -31,7 +31,8 @@ class FileWriter {
 
   virtual absl::Status Write(absl::Span<const std::byte> bytes) = 0;
 
-  // Once this has succeeded, the file survives a crash.
+  // Once this has succeeded, the file survives a crash. Its name may wait for the next Replace or
+  // Rename in its folder.
   virtual absl::Status Close() = 0;
 
   // Optional. After the last Write, starts the work that Close waits for. True asks the caller to
