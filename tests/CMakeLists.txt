@@ -39,6 +39,8 @@ endfunction()
 
 # Pure functions.
 embank_tests(unit LIBRARIES embank_cli_support embank_client embank_io embank_storage embank_wire rapidcheck)
+target_compile_definitions(unit_tests
+  PRIVATE EMBANK_GOLDEN_CHECKPOINT="${CMAKE_CURRENT_SOURCE_DIR}/golden/checkpoint-1")
 
 # The shard and the client in one process, without sockets: what ThreadSanitizer checks.
 embank_tests(core LIBRARIES embank_client embank_dispatch embank_wire standin_gpu)

@@ -3,6 +3,7 @@
 import gzip
 import io
 import itertools
+import json
 import re
 import shutil
 import struct
@@ -42,6 +43,16 @@ SEEDS = {
         safetensors.numpy.save({"weights": ROWS, "ids": np.arange(3)}, {"embank.has_ids": "true"}),
     ],
 }
+
+
+def incremental(manifest):
+    """The text of a version 2 manifest, in which each table but the first is a delta."""
+    for table in manifest["tables"][1:]:
+        ids = [{**file, "name": f"ids-{file['name']}"} for file in table["files"]]
+        removed = ids if table["grow"] else []
+        table |= {"cut": "7", "stored_rows": 1, "incremental": True, "ids": ids, "removed": removed}
+    parent = {"folder": "step-1", "checksum": manifest["manifest_xxh3"]}
+    return json.dumps(manifest | {"version": 2, "keep_last": True, "parent": parent})
 
 
 def requests():
@@ -122,6 +133,8 @@ for parser, seeds in SEEDS.items():
         (root / parser / f"seed-{number}.gz").write_bytes(gzip.compress(seed, mtime=0))
 for manifest in Path(__file__).parents[1].glob("golden/*/manifest.json"):
     shutil.copy(manifest, root / "manifest" / manifest.parent.name)
+    delta = incremental(json.loads(manifest.read_text()))
+    (root / "manifest" / f"{manifest.parent.name}-delta").write_text(delta)
 for number, series in enumerate(requests()):
     for variant, calls in enumerate(itertools.product(*map(frames, series))):
         (root / "requests" / f"seed-{number}-{variant}").write_bytes(b"".join(calls))

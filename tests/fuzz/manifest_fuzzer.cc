@@ -1,5 +1,5 @@
 // Reads any bytes as a checkpoint's manifest. One that is accepted names only files in its own
-// folder, and can be written and read again.
+// folder and a parent beside it, and can be written and read again.
 #include <cstdlib>
 
 #include "io/checkpoint/manifest.h"
@@ -11,6 +11,12 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   if (!manifest.ok()) return 0;
   for (const embank::io::SavedFile* file : manifest->files()) {
     if (file->name == ".." || file->name.find('/') != std::string::npos) abort();
+  }
+  if (const auto& parent = manifest->parent) {
+    if (parent->folder == ".." || parent->folder.find('/') != std::string::npos) abort();
+  }
+  for (const embank::io::SavedTable& table : manifest->tables) {
+    if (table.incremental && (!manifest->parent || table.ids.size() != table.files.size())) abort();
   }
   const std::string written = Compose(*manifest);
   const absl::StatusOr<embank::io::Manifest> again = embank::io::ParseManifest(written);
