@@ -5,8 +5,9 @@ set -euo pipefail
 source "$(dirname "$0")/common.sh"
 
 # Each is one static program or several, so their dependencies are left out.
-conda_packages=(kubernetes-server=1.34.3 kubernetes-helm=4.2.0 docker-compose=5.5.1 grpcurl=1.9.3)
-conda_programs=(kube-apiserver kube-controller-manager helm docker-compose grpcurl)
+conda_packages=(kubernetes-server=1.34.3 kubernetes-helm=4.2.0 docker-compose=5.5.1 grpcurl=1.9.3
+  seaweedfs=4.18)
+conda_programs=(kube-apiserver kube-controller-manager helm docker-compose grpcurl weed)
 # Debian 12 fixes their versions: 2.42 and 3.4. conda-forge's Prometheus has no promtool.
 debian_packages=(prometheus etcd-server)
 debian_programs=(prometheus promtool etcd)

@@ -5,7 +5,7 @@
 #   cuda     where nvcc is installed: the kernels' machine code, and the scripts for a GPU
 #   python   the Python suite, with PyTorch, Keras, the examples and the docs' snippets
 #   package  a user's C++ project, pip install, and the wheel
-#   deploy   where micromamba is installed: deploy/, with Kubernetes, Helm and Prometheus
+#   deploy   where micromamba is installed: deploy/, with Kubernetes, Helm and Prometheus; and S3
 #   asan     the C++ suite under AddressSanitizer and UndefinedBehaviorSanitizer
 #   tsan     the shard and the client, without sockets, under ThreadSanitizer
 #   lint     the includes, clang-format, clang-tidy, ruff, mypy and shellcheck

@@ -33,7 +33,6 @@ from embank._errors import (
     StaleClientError,
     UnavailableError,
 )
-from embank._files import latest_checkpoint
 from embank._group import Group
 from embank._keys import hash_keys
 from embank._local import LocalCluster
@@ -50,6 +49,15 @@ from embank._specs import (
     Uniform,
 )
 from embank._status import status
+from embank._storage.inspection import (
+    CheckpointInfo,
+    CheckpointLink,
+    CheckpointTable,
+    inspect_checkpoint,
+    latest_checkpoint,
+    read_extra,
+)
+from embank._storage.parallel import Parallel
 from embank._table import Table
 
 __version__ = _native.version
@@ -59,6 +67,9 @@ __all__ = [
     "Adagrad",
     "AlreadyExistsError",
     "Bags",
+    "CheckpointInfo",
+    "CheckpointLink",
+    "CheckpointTable",
     "Client",
     "Constant",
     "DataLossError",
@@ -77,6 +88,7 @@ __all__ = [
     "NotFoundError",
     "OutOfMemoryError",
     "OutOfRangeError",
+    "Parallel",
     "Pending",
     "PermissionDeniedError",
     "RowWiseAdagrad",
@@ -89,8 +101,10 @@ __all__ = [
     "connect",
     "devices",
     "hash_keys",
+    "inspect_checkpoint",
     "latest_checkpoint",
     "plan",
+    "read_extra",
     "status",
 ]
 

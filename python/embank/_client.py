@@ -2,7 +2,6 @@
 
 import numbers
 import uuid
-import warnings
 import weakref
 from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias, get_args
@@ -16,11 +15,17 @@ from embank._errors import (
     InvalidArgumentError,
     InvalidTypeError,
     StaleClientError,
+    warn_caller,
 )
 from embank._files import FilePath
 from embank._group import Group, Reduce
 from embank._pending import Pending
 from embank._specs import Adagrad, DType, Initializer, Normal, Optimizer, TableSpec, checked_name
+from embank._storage.arguments import TableChoices, choices_of, save_arguments
+from embank._storage.file_call import FileCall
+from embank._storage.parallel import Parallel, ranks_for
+from embank._storage.paths import StorageOptions
+from embank._storage.saves import BackgroundSave
 from embank._table import LookupItem, Table, UpdateItem, as_lookups, as_updates
 
 Transport: TypeAlias = Literal["auto", "tcp", "grpc"]
@@ -101,6 +106,7 @@ class Client:
 
     def __init__(self, reference: Reference, token: str | None = None) -> None:
         self._connection = Connection(reference, token)
+        self._named_tables: set[str] = set()  # Created, imported or opened by name.
         _clients[reference.identity] = self
 
     @property
@@ -147,13 +153,13 @@ class Client:
         """
         wanted = TableSpec(name, rows, dim, dtype, init, optimizer, seed, grow, admit_probability)
         spec = _specs.to_native(wanted)
-        return self._wrap(
+        return self._named(
             self._connection.ready().create_table(spec, bool(exist_ok), bool(replace))
         )
 
     def table(self, name: str) -> Table:
         """Opens a table, or raises `KeyError`."""
-        return self._wrap(self._connection.ready().open_table(checked_name(name)))
+        return self._named(self._connection.ready().open_table(checked_name(name)))
 
     def tables(self) -> list[Table]:
         """All the cluster's tables, in order of name."""
@@ -162,6 +168,7 @@ class Client:
     def drop_table(self, name: str) -> None:
         """Frees a table's memory. Its handles then raise `KeyError`."""
         self._connection.ready().drop_table(checked_name(name))
+        self._named_tables.discard(name)
 
     def lookup_many(self, items: Iterable[LookupItem]) -> list[Floats]:
         """Looks up each `(table, ids)` in one round trip. The IDs are as for `Table.lookup`."""
@@ -232,7 +239,10 @@ class Client:
             return self._connection.ready().remove_shards(as_addresses(addresses), show)
 
     def flush(self) -> None:
-        """Waits for all background writes, and raises a failure that nobody else will hear of."""
+        """Waits for all background writes, and raises a failure that nobody else will hear of.
+
+        It does not wait for a background save.
+        """
         self._connection.flush()
 
     def save(
@@ -243,41 +253,100 @@ class Client:
         *,
         keep_last: int | None = None,
         progress: bool | None = None,
+        incremental: bool = False,
+        parallel: Parallel | bool = False,
+        storage_options: StorageOptions | None = None,
     ) -> None:
-        """Writes a checkpoint, with the optimizers' state, to the folder `path`.
+        """Writes a checkpoint, with the optimizers' state, to the folder or fsspec URL `path`.
 
-        It first waits for this client's background writes. Whatever happens, a checkpoint that
-        was there stays whole until the new one is.
+        It first waits for this client's background writes and saves. Whatever happens, a
+        checkpoint that was there stays whole until the new one is.
 
         Args:
             extra: The trainer's own state, which `restore` returns.
             tables: Which to save; by default all.
             keep_last: Afterwards, removes all but this many of the newest checkpoints beside it
-                that have the same tables' names. One that was copied or renamed is spared.
+                that have the same tables' names, and were saved with `keep_last` too. It spares
+                one that another builds on, or that was copied or renamed.
             progress: Whether to show a bar; by default, on a terminal.
+            incremental: Writes only what has changed since the last incremental save beside it.
+                The first is whole.
+            parallel: Has every rank write a share of the files; all must make the call. True
+                takes the ranks of torch.distributed, if there are any.
+            storage_options: For the URL's file system, such as its keys and its endpoint.
         """
-        if not isinstance(extra, bytes | bytearray | memoryview):
-            raise InvalidTypeError(f"extra must be bytes, not {type(extra).__name__}")
-        listed = [tables] if isinstance(tables, str | Table) else tables
-        names = None if listed is None else [_name_of(table) for table in listed]
-        keep = None if keep_last is None else _files.whole_number("keep_last", keep_last)
-        self.flush()
-        with _files.progress_bar("saving", "B", progress) as show:
-            client = self._connection.ready()
-            _native.save(client, _files.encoded(path), bytes(extra), names, keep, show)
+        arguments = save_arguments(extra, tables, keep_last, incremental)
+        call = FileCall(path, storage_options, ranks_for(self, parallel))
+        client = self._connection.ready_to_save()
+        with call, _files.progress_bar("saving", "B", progress) as show:
+            _native.save(client, call, *arguments, show)
 
-    def restore(self, path: FilePath, *, progress: bool | None = None) -> bytes:
+    def save_async(
+        self,
+        path: FilePath,
+        extra: bytes = b"",
+        tables: Iterable[str | Table] | None = None,
+        *,
+        keep_last: int | None = None,
+        incremental: bool = False,
+        parallel: Parallel | bool = False,
+        storage_options: StorageOptions | None = None,
+    ) -> Pending[None]:
+        """`save` in the background, of the tables as they are now, while training goes on.
+
+        It too first waits for this client's background writes and saves. The save goes on if its
+        `Pending` is dropped, and `close` and the interpreter's exit wait for it. A failure that
+        nobody has seen is raised by the next save, restore or `close`, or else printed.
+        """
+        arguments = save_arguments(extra, tables, keep_last, incremental)
+        call = FileCall(path, storage_options, ranks_for(self, parallel))
+        started = _native.save_async(self._connection.ready_to_save(), call, *arguments)
+        return self._connection.pending_save(BackgroundSave(started, call))
+
+    def restore(
+        self,
+        path: FilePath,
+        *,
+        tables: TableChoices | None = None,
+        weights_only: bool = False,
+        lost_only: bool = False,
+        parallel: Parallel | bool = False,
+        storage_options: StorageOptions | None = None,
+        progress: bool | None = None,
+    ) -> bytes:
         """Replaces the tables that are in the checkpoint, and returns its `extra`.
 
         A damaged checkpoint raises `DataLossError`, and one that does not fit `MemoryError`, before
-        any shard changes. On a whole cluster, other tables stay. One that has lost a shard is
-        formed anew, from the addresses that this client was given, with only these tables.
+        any shard changes. On a whole cluster, other tables and their clients notice nothing. One
+        that has lost a shard is formed anew, from the addresses that this client was given, and a
+        warning names the tables that it drops.
 
-        This client's handles go on working. Others raise `StaleClientError` until they reconnect.
+        This client's handles go on working. Other clients of the restored tables raise
+        `StaleClientError` until they reconnect.
+
+        Args:
+            tables: Which to restore; by default all. A dict gives each saved name a new name, or a
+                `Table` to fill, which keeps its settings and its size.
+            weights_only: The optimizer's state and the step start afresh.
+            lost_only: After shards were lost, keeps the others' rows and fills only the lost
+                partitions. A warning says how much went back how far.
+            parallel, storage_options, progress: As for `save`.
         """
-        self._connection.abandoned.discard()  # What they wrote is about to be replaced.
-        with _files.progress_bar("restoring", "B", progress) as show:
-            return _native.restore(self._connection.ready(), _files.encoded(path), show)
+        choices = choices_of(tables)
+        call = FileCall(path, storage_options, ranks_for(self, parallel))
+        client = self._connection.ready_to_restore()
+        with call, _files.progress_bar("restoring", "B", progress) as show:
+            extra, notes = _native.restore(
+                client, call, choices, bool(weights_only), bool(lost_only), show
+            )
+        # It no longer matters whether writes to these tables had failed.
+        if choices is None:
+            self._connection.abandoned.discard()
+        else:
+            self._connection.abandoned.discard_writes_to({choice.name for choice in choices})
+        for note in notes:
+            warn_caller(note.decode(errors="replace"))
+        return extra
 
     def import_table(
         self,
@@ -291,6 +360,7 @@ class Client:
         grow: bool = False,
         replace: bool = False,
         progress: bool | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> tuple[Table, list[str] | None]:
         """Creates a table from .npy, .safetensors, word2vec, GloVe or fastText .vec, gzipped too.
 
@@ -301,6 +371,7 @@ class Client:
             reserved_rows: Rows of zeros before the file's, for padding and unknown IDs.
             tensor: Which of a safetensors file, if several could be a table.
             dtype, optimizer, grow, replace: As for `create_table`.
+            progress, storage_options: As for `save`. The path may be a URL here too.
 
         Returns:
             The table, and the file's words or None. Word i has the ID `reserved_rows + i`. Bytes
@@ -308,14 +379,16 @@ class Client:
         """
         settings = _specs.to_native(TableSpec(name, 1, 1, dtype, Normal(), optimizer, None, grow))
         reserved = _files.whole_number("reserved_rows", reserved_rows)
-        arguments = (_files.encoded(path), checked_name(tensor or ""), reserved, bool(replace))
-        with _files.progress_bar("importing", " rows", progress) as show:
+        arguments = (checked_name(tensor or ""), reserved, bool(replace))
+        call = FileCall(path, storage_options)
+        with call, _files.progress_bar("importing", " rows", progress) as show:
             table, words, messages = _native.import_table(
-                self._connection.ready(), settings, *arguments, show
+                self._connection.ready(), settings, call, *arguments, show
             )
+        imported = self._named(table)
         for message in messages:
-            warnings.warn(message, stacklevel=2)
-        return self._wrap(table), words
+            warn_caller(message)
+        return imported, words
 
     def reconnect(self) -> None:
         """Connects to all the shards again, as it must after another client's `restore`.
@@ -326,7 +399,7 @@ class Client:
         self._connection.ready().reconnect()
 
     def close(self) -> None:
-        """Waits for background calls and closes the connections. Later calls fail."""
+        """Waits for background calls and saves, and closes the connections. Later calls fail."""
         self._connection.close()
 
     def __enter__(self) -> "Client":
@@ -349,6 +422,7 @@ class Client:
     def _wrap(self, table: _native.Table) -> Table:
         return Table(self, _specs.from_native(table.spec), table.id, table)
 
-
-def _name_of(table: str | Table) -> str:
-    return table.name if isinstance(table, Table) else checked_name(table)
+    def _named(self, table: _native.Table) -> Table:
+        wrapped = self._wrap(table)
+        self._named_tables.add(wrapped.name)
+        return wrapped

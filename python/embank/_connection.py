@@ -10,6 +10,7 @@ from typing import Any
 from embank import _native
 from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
 from embank._pending import Abandoned, Pending, T
+from embank._storage.saves import BackgroundSave, Saves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Connection:
 
     Attributes:
         abandoned: The background writes whose failure nobody is waiting to hear of.
+        saves: The background saves, which only another save, a restore and `close` wait for.
         closed: Whether `close` has ended it.
     """
 
@@ -37,6 +39,8 @@ class Connection:
         self.closed = False
         self.abandoned = Abandoned()
         weakref.finalize(self, self.abandoned.finish)
+        self.saves = Saves()
+        weakref.finalize(self, self.saves.orphan)
 
     @property
     def reference(self) -> Reference:
@@ -61,6 +65,25 @@ class Connection:
             self.abandoned.check()
         return self._native or self._connect()
 
+    def ready_to_restore(self) -> _native.Client:
+        """Waits for the background saves and writes. The writes' failures stay for a later call."""
+        if self.closed:
+            raise FailedPreconditionError("the client has been closed")
+        self.saves.check()
+        self.wait_for_writes()
+        return self._native or self._connect()
+
+    def ready_to_save(self) -> _native.Client:
+        """Waits for the background saves and writes, and raises a failure that nobody has seen."""
+        self.saves.check()
+        self.flush()
+        return self.ready()
+
+    def pending_save(self, save: BackgroundSave) -> Pending[None]:
+        """The handle on a background save, which goes on without it."""
+        self.saves.add(save)
+        return Pending(save, None, None, write=True)
+
     def pending_lookup(self, call: _native.BackgroundCall, rows: T) -> Pending[T]:
         """The handle on a background lookup that is filling `rows`."""
         return Pending(call, rows, self.abandoned)
@@ -83,8 +106,10 @@ class Connection:
     def close(self) -> None:
         """Flushes and disconnects. Ctrl-C during the wait leaves the connection open."""
         self.wait_for_writes()
+        self.saves.wait()
         try:
             self.abandoned.check(leave_running=0)
+            self.saves.check()
         finally:
             self.closed = True
             self._reference = self.reference

@@ -1,6 +1,8 @@
 """The exceptions. Each is also the built-in that a Python user would expect."""
 
 import errno
+import inspect
+import warnings
 
 
 class Error(Exception):
@@ -114,3 +116,11 @@ def note_interruption(interruption: BaseException, message: bytes, maybe_applied
     if message:
         notes = vars(interruption).setdefault("__notes__", [])
         notes.append(f"embank: {message.decode(errors='replace')}")
+
+
+def warn_caller(message: str) -> None:
+    """Warns at the line that called into embank, however deep the call has gone since."""
+    frame, level = inspect.currentframe(), 1
+    while frame is not None and frame.f_globals.get("__name__", "").startswith("embank."):
+        frame, level = frame.f_back, level + 1
+    warnings.warn(message, stacklevel=level)

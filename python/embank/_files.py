@@ -9,18 +9,11 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 
-from embank import _native
 from embank._arrays import Ids
 from embank._errors import InvalidArgumentError, InvalidTypeError
 
 FilePath: TypeAlias = str | bytes | os.PathLike[str] | os.PathLike[bytes]
 FileFormat: TypeAlias = Literal["npy", "safetensors", "word2vec", "word2vec-binary", "glove"]
-
-
-def latest_checkpoint(directory: FilePath) -> Path | None:
-    """The newest complete checkpoint among `directory` and the folders in it, or None."""
-    found = _native.latest_checkpoint(encoded(directory))
-    return None if found is None else Path(os.fsdecode(found))
 
 
 def encoded(path: FilePath) -> bytes:

@@ -12,6 +12,7 @@ from typing import IO
 from embank._command import BINARY, WRONG_USAGE, as_flags, reason_in
 from embank._errors import FailedPreconditionError, InvalidArgumentError
 from embank._files import FilePath
+from embank._storage.paths import Url, locate
 
 
 class LocalCluster:
@@ -27,7 +28,7 @@ class LocalCluster:
         device: Where the rows are held: "cpu" or "cuda:N", or a list to deal the shards over.
         partitions: Of the cluster, a power of two; 256 by default.
         token_file: A file with a token that every call must bring.
-        checkpoint: Answers lookups from this checkpoint, read-only.
+        checkpoint: Answers lookups from the checkpoint in this local folder, read-only.
 
     Attributes:
         addresses: The shards' addresses, for `embank.connect`.
@@ -50,7 +51,7 @@ class LocalCluster:
             "device": ",".join(map(str, device)) if isinstance(device, list | tuple) else device,
             "partitions": partitions,
             "token-file": None if token_file is None else os.fsdecode(token_file),
-            "checkpoint": None if checkpoint is None else os.fsdecode(checkpoint),
+            "checkpoint": None if checkpoint is None else _local_folder(checkpoint),
             "parent": os.getpid(),
         }
         command = [str(BINARY), "local", "--json", *as_flags(flags)]
@@ -95,6 +96,16 @@ class LocalCluster:
 
     def __repr__(self) -> str:
         return f"<embank.LocalCluster at {','.join(self.addresses)}>"
+
+
+def _local_folder(checkpoint: FilePath) -> str:
+    place = locate(checkpoint)
+    if isinstance(place, Url):
+        raise InvalidArgumentError(
+            f"shards serve only a checkpoint in a local folder, not {place.shown!r}; copy or mount "
+            "it, or start them without one and call client.restore(url)"
+        )
+    return os.fsdecode(place)
 
 
 def _stop(launcher: "subprocess.Popen[str]", owner: int) -> None:

@@ -14,6 +14,7 @@ _Updates: TypeAlias = Sequence[tuple[Table, _Ids, _Bags, _Floats, float | None, 
 _FeatureBags: TypeAlias = tuple[_Ids | None, bool, _Floats | None, bool]
 _Steps: TypeAlias = Sequence[tuple[Table, Gradient, float]]
 _Show: TypeAlias = Callable[[int, int], None]
+_FileCall: TypeAlias = object  # A FileCall, whose module is built on this one.
 
 version: str
 any_key: int
@@ -78,7 +79,29 @@ class Gradient:
 class Scanner:
     def next(self) -> tuple[_Ids, _Floats]: ...
 
+class CheckpointTable:
+    spec: TableSpec
+    step: int
+    stored_rows: int
+    written_rows: int
+    removed_rows: int
+    bytes: int
+    incremental: bool
+
+class CheckpointLink:
+    path: bytes
+    saved_at_ns: int
+    size: int
+
+class CheckpointInfo:
+    version: int
+    tables: list[CheckpointTable]
+    extra_bytes: int
+    chain: list[CheckpointLink]
+
 class BackgroundCall:
+    @property
+    def written(self) -> list[str]: ...
     def wait_for(self, seconds: float, /) -> bool: ...
     def raise_failure(self) -> None: ...
 
@@ -127,18 +150,36 @@ def scan(table: Table, batch_size: int, /) -> Scanner: ...
 def hash_keys(texts: list[object], /) -> _Ids: ...
 def save(
     client: Client,
-    path: bytes,
+    call: _FileCall,
     extra: bytes,
     tables: list[str] | None,
     keep_last: int | None,
+    incremental: bool,
     show: _Show,
     /,
 ) -> None: ...
-def restore(client: Client, path: bytes, show: _Show, /) -> bytes: ...
+def save_async(
+    client: Client,
+    call: _FileCall,
+    extra: bytes,
+    tables: list[str] | None,
+    keep_last: int | None,
+    incremental: bool,
+    /,
+) -> BackgroundCall: ...
+def restore(
+    client: Client,
+    call: _FileCall,
+    tables: Sequence[tuple[str, str, TableSpec | None]] | None,
+    weights_only: bool,
+    lost_only: bool,
+    show: _Show,
+    /,
+) -> tuple[bytes, list[bytes]]: ...
 def import_table(
     client: Client,
     settings: TableSpec,
-    path: bytes,
+    call: _FileCall,
     tensor: str,
     reserved_rows: int,
     replace: bool,
@@ -147,7 +188,7 @@ def import_table(
 ) -> tuple[Table, list[str] | None, list[str]]: ...
 def export(
     table: Table,
-    path: bytes,
+    call: _FileCall,
     format: str | None,
     joined: bytes,
     ends: _Ids | None,
@@ -156,7 +197,10 @@ def export(
     show: _Show,
     /,
 ) -> None: ...
-def latest_checkpoint(directory: bytes, /) -> bytes | None: ...
+def latest_checkpoint(call: _FileCall, /) -> bytes | None: ...
+def inspect_checkpoint(call: _FileCall, verify: bool, show: _Show, /) -> CheckpointInfo: ...
+def read_extra(call: _FileCall, /) -> bytes: ...
+def leak(value: object, /) -> None: ...
 def distinct(ids: _Ids, /) -> tuple[_Ids, _Ids]: ...
 def sum_by_id(
     terms: Sequence[tuple[_Ids, _Floats, float]],

@@ -6,7 +6,8 @@ import math
 import os
 import sys
 import weakref
-from typing import Any, Generic, TypeVar
+from collections.abc import Set
+from typing import Any, Generic, Protocol, TypeVar
 
 from embank import _native
 from embank._errors import DeadlineError, Error
@@ -14,6 +15,14 @@ from embank._errors import DeadlineError, Error
 T = TypeVar("T")
 
 _MOST_ABANDONED = 16  # Each holds a batch in memory.
+
+
+class Running(Protocol):
+    """What a `Pending` waits for."""
+
+    def wait_for(self, seconds: float, /) -> bool: ...
+
+    def raise_failure(self) -> None: ...
 
 
 class Abandoned:
@@ -62,6 +71,13 @@ class Abandoned:
             with contextlib.suppress(kind):
                 self.check(leave_running=0)
 
+    def discard_writes_to(self, tables: Set[str]) -> None:
+        """Forgets the writes that have ended and touched no other table, with their failures."""
+        for call in self.calls.copy():
+            if call.wait_for(0) and tables >= set(call.written):
+                with contextlib.suppress(ValueError):  # Another thread took it.
+                    self.calls.remove(call)
+
     def finish(self) -> None:
         """Waits for them all, when no later call is left to raise a failure."""
         for pending in list(self.unasked):
@@ -77,22 +93,23 @@ class Pending(Generic[T]):
     """A call that is running in the background.
 
     One client's background writes run in the order they were started. A write goes on if its
-    `Pending` is dropped, and a failure is then raised by a later call of the same client.
+    `Pending` is dropped, and a failure is then raised by a later call of the same client. So does
+    a save, whose failure the next save, restore or `close` raises.
     """
 
     def __init__(
-        self, call: _native.BackgroundCall, value: T, abandoned: Abandoned, *, write: bool = False
+        self, call: Running, value: T, abandoned: Abandoned | None, *, write: bool = False
     ) -> None:
-        self._call = call
+        self._call: Any = call  # The extension's own, if there is an `abandoned` to take it.
         self._value = value
         self._abandoned = abandoned
         self._write = self._unasked = write
-        if write:
+        if write and abandoned is not None:
             abandoned.unasked.add(self)
 
     def done(self) -> bool:
         """Whether the call has ended, well or badly."""
-        return self._call.wait_for(0)
+        return bool(self._call.wait_for(0))
 
     def result(self, timeout: float | None = None) -> T:
         """Waits for the call, and returns what its plain form would or raises its error.
@@ -110,12 +127,12 @@ class Pending(Generic[T]):
     wait = result
 
     def _abandon(self) -> None:
-        if self._unasked:
+        if self._unasked and self._abandoned is not None:
             self._unasked = False
             self._abandoned.calls.append(self._call)
 
     def __del__(self) -> None:
         if self._write:
             self._abandon()
-        else:
+        elif self._abandoned is not None:
             self._abandoned.park(self._call)

@@ -17,7 +17,10 @@ def status(
     token: str | None = None,
     token_file: FilePath | None = None,
 ) -> dict[str, list[dict[str, Any]]]:
-    """The "shards" and "tables" of `embank status --json`. The arguments are those of `connect`.
+    """What `embank status --json` prints. The arguments are those of `connect`.
+
+    It has "shards", "tables", and as "unfinished" the tables that take memory but are still being
+    imported or restored, or were when that was cut short.
 
     It changes nothing, and works on a broken cluster. It fails only if no shard answers.
     """

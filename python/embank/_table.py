@@ -23,6 +23,8 @@ from embank._errors import InvalidTypeError, NotFoundError, OutOfRangeError
 from embank._files import FileFormat, FilePath
 from embank._pending import Pending
 from embank._specs import DType, Optimizer, TableSpec, about
+from embank._storage.file_call import FileCall
+from embank._storage.paths import StorageOptions
 
 
 class Table:
@@ -188,25 +190,28 @@ class Table:
         reserved_rows: int = 0,
         stored_only: bool = False,
         progress: bool | None = None,
+        storage_options: StorageOptions | None = None,
     ) -> None:
         """Writes the weights, in float32, to a file that appears whole or not at all.
 
         Args:
             path: Ends in .npy, .safetensors, .txt or .vec (word2vec text) or .bin (word2vec
-                binary), and then in .gz to have it gzipped.
+                binary), and then in .gz to have it gzipped. It may be an fsspec URL.
             words: One for each row that is written. By default a row's word is its ID.
             format: In place of what the path's ending says.
             reserved_rows: Leaves out this many first rows.
             stored_only: Of a table that grows, writes only the stored rows, with their IDs. Where
                 any key is a row, that is implied.
             progress: Whether to show a bar; by default, on a terminal.
+            storage_options: For the URL's file system, such as its keys and its endpoint.
         """
         text, ends = (b"", None) if words is None else _files.joined(words)
         name = None if format is None else ascii(format).strip("'")
         options = (_files.whole_number("reserved_rows", reserved_rows), bool(stored_only))
+        call = FileCall(path, storage_options)
         self._connection.flush()
-        with _files.progress_bar("exporting", " rows", progress) as show:
-            _native.export(self._handle(), _files.encoded(path), name, text, ends, *options, show)
+        with call, _files.progress_bar("exporting", " rows", progress) as show:
+            _native.export(self._handle(), call, name, text, ends, *options, show)
 
     def lookup_async(self, ids: Batch) -> Pending[Floats]:
         """`lookup` in the background."""

@@ -2,7 +2,9 @@
 
 #include <algorithm>
 #include <any>
+#include <string>
 #include <utility>
+#include <vector>
 
 #include "common/threads/deadline.h"
 #include "embank/interrupt.h"
@@ -14,8 +16,10 @@ namespace embank::python {
 // A Pending with the arrays that it uses.
 class BackgroundCall {
  public:
-  BackgroundCall(Pending pending, std::any arguments)
-      : arguments_(std::move(arguments)), pending_(std::move(pending)) {}
+  BackgroundCall(Pending pending, std::any arguments, std::vector<std::string> written = {})
+      : arguments_(std::move(arguments)),
+        written_(std::move(written)),
+        pending_(std::move(pending)) {}
   BackgroundCall(BackgroundCall&&) = default;
 
   // Reporting a failure is left to the Python side.
@@ -25,6 +29,12 @@ class BackgroundCall {
     }
     pending_.Wait().IgnoreError();
   }
+
+  // For one that was made with an empty Pending. It needs no GIL.
+  void Start(Pending pending) { pending_ = std::move(pending); }
+
+  // The names of the tables that it writes to.
+  const std::vector<std::string>& written() const { return written_; }
 
   bool WaitFor(double seconds) const {
     bool ended = pending_.WaitFor(absl::ZeroDuration());
@@ -48,7 +58,17 @@ class BackgroundCall {
 
  private:
   std::any arguments_;
+  std::vector<std::string> written_;
   Pending pending_;
 };
+
+// Starts an update by a Client or a Group. `arguments` keeps the items' arrays alive.
+template <typename Sender, typename Items>
+BackgroundCall StartUpdate(const Sender& sender, const Items& items, std::any arguments) {
+  std::vector<std::string> written;
+  written.reserve(items.size());
+  for (const auto& item : items) written.push_back(item.table.name());
+  return BackgroundCall(sender.UpdateManyAsync(items), std::move(arguments), std::move(written));
+}
 
 }  // namespace embank::python

@@ -43,6 +43,7 @@ nb::object ToNumpy(std::vector<T> items) {
 void BindSpecs(nb::module_& module);
 nb::class_<Client> BindClient(nb::module_& module);
 void BindRows(nb::module_& module, nb::class_<Client>& client);
+void BindCheckpoints(nb::module_& module);
 void BindFiles(nb::module_& module);
 void BindSums(nb::module_& module);
 void BindFeatures(nb::module_& module);

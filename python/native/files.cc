@@ -1,4 +1,4 @@
-// Checkpoints, imports and exports. Paths and words are bytes here.
+// Imports and exports. Words are bytes here, and each `call` is a FileCall of the Python package.
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/string.h>
 #include <nanobind/stl/vector.h>
@@ -9,50 +9,31 @@
 #include <vector>
 
 #include "python/native/bindings.h"
+#include "python/native/callbacks.h"
 #include "python/native/progress_bar.h"
 #include "python/native/waiting.h"
 
 namespace embank::python {
 namespace {
 
-std::string ToString(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
-
-nb::bytes ToBytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
-
-void Save(const Client& client, const nb::bytes& path, const nb::bytes& extra,
-          std::optional<std::vector<std::string>> tables, std::optional<int64_t> keep_last,
-          nb::callable show) {
-  ProgressBar bar(std::move(show));
-  const std::string directory = ToString(path);
-  const SaveOptions options{
-      {extra.c_str(), extra.size()}, std::move(tables), keep_last, bar.progress()};
-  bar.Run([&] { return client.Save(directory, options); });
-}
-
-nb::bytes Restore(const Client& client, const nb::bytes& path, nb::callable show) {
-  ProgressBar bar(std::move(show));
-  const std::string directory = ToString(path);
-  absl::StatusOr<std::string> extra;
-  bar.Run([&] { return (extra = client.Restore(directory, {bar.progress()})).status(); });
-  return ToBytes(*extra);
-}
-
 // `settings` has the new table's name, dtype, optimizer and `grow`.
-nb::tuple Import(const Client& client, const TableSpec& settings, const nb::bytes& path,
+nb::tuple Import(const Client& client, const TableSpec& settings, nb::handle call,
                  const std::string& tensor, int64_t reserved_rows, bool replace,
                  nb::callable show) {
   ProgressBar bar(std::move(show));
-  const std::string file = ToString(path);
+  const FileCall where(call);
   std::string joined;
   std::vector<size_t> ends;
   const auto keep = [&](std::string_view word) {
     ends.push_back(joined.append(word).size());
     return absl::OkStatus();
   };
-  const ImportOptions options{tensor,        reserved_rows, settings.dtype, settings.optimizer,
-                              settings.grow, replace,       keep,           bar.progress()};
+  const ImportOptions options{tensor,           reserved_rows, settings.dtype, settings.optimizer,
+                              settings.grow,    replace,       keep,           bar.progress(),
+                              where.file_system};
   absl::StatusOr<Imported> imported;
-  bar.Run([&] { return (imported = client.ImportTable(settings.name, file, options)).status(); });
+  bar.Run(
+      [&] { return (imported = client.ImportTable(settings.name, where.path, options)).status(); });
   nb::list words;
   for (size_t begin = 0; size_t end : ends) {
     PyObject* const word = PyUnicode_DecodeUTF8(
@@ -66,13 +47,15 @@ nb::tuple Import(const Client& client, const TableSpec& settings, const nb::byte
 }
 
 // The words stand end to end in `joined`, and `ends` says where each stops.
-void Export(const Table& table, const nb::bytes& path, const std::optional<std::string>& format,
+void Export(const Table& table, nb::handle call, const std::optional<std::string>& format,
             const nb::bytes& joined, const std::optional<Array<const int64_t>>& ends,
             int64_t reserved_rows, bool stored_only, nb::callable show) {
   ProgressBar bar(std::move(show));
-  const std::string file = ToString(path);
-  ExportOptions options{
-      .reserved_rows = reserved_rows, .stored_only = stored_only, .progress = bar.progress()};
+  const FileCall where(call);
+  ExportOptions options{.reserved_rows = reserved_rows,
+                        .stored_only = stored_only,
+                        .progress = bar.progress(),
+                        .file_system = where.file_system};
   if (format) options.format = CallForValue([&] { return ParseFileFormat(*format); });
   if (ends) {
     options.next_word = [text = std::string_view(joined.c_str(), joined.size()),
@@ -84,13 +67,7 @@ void Export(const Table& table, const nb::bytes& path, const std::optional<std::
       return std::optional(std::string(word));
     };
   }
-  bar.Run([&] { return table.Export(file, options); });
-}
-
-nb::object Latest(const nb::bytes& path) {
-  const std::string directory = ToString(path);
-  const auto latest = CallForValue([&] { return LatestCheckpoint(directory); });
-  return latest ? nb::object(ToBytes(latest->native())) : nb::none();
+  bar.Run([&] { return table.Export(where.path, options); });
 }
 
 }  // namespace
@@ -98,11 +75,8 @@ nb::object Latest(const nb::bytes& path) {
 void BindFiles(nb::module_& module) {
   const auto any = nb::arg();
   const auto optional = nb::arg().none();
-  module.def("save", Save, any, any, any, optional, optional, any);
-  module.def("restore", Restore);
   module.def("import_table", Import);
   module.def("export", Export, any, any, optional, any, optional, any, any, any);
-  module.def("latest_checkpoint", Latest);
 }
 
 }  // namespace embank::python

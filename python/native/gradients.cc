@@ -77,7 +77,7 @@ void BindSending(nb::module_& module) {
     Call([&] { return sender.UpdateMany(ItemsOf(steps)); });
   });
   module.def("send_gradients_async", [](const Sender& sender, const Steps& steps) {
-    return BackgroundCall(sender.UpdateManyAsync(ItemsOf(steps)), steps);
+    return StartUpdate(sender, ItemsOf(steps), steps);
   });
 }
 

@@ -79,7 +79,7 @@ void BindUpdates(nb::class_<Sender> sender) {
              Call([&] { return self.UpdateMany(ToItems(updates)); });
            })
       .def("update_async", [](const Sender& self, const Updates& updates) {
-        return BackgroundCall(self.UpdateManyAsync(ToItems(updates)), updates);
+        return StartUpdate(self, ToItems(updates), updates);
       });
 }
 
@@ -88,6 +88,7 @@ void BindUpdates(nb::class_<Sender> sender) {
 void BindRows(nb::module_& module, nb::class_<Client>& client) {
   nb::class_<IdPlan>(module, "IdPlan").def(nb::init<>()).def_prop_ro("reuses", &IdPlan::reuses);
   nb::class_<BackgroundCall>(module, "BackgroundCall")
+      .def_prop_ro("written", &BackgroundCall::written)
       .def("wait_for", &BackgroundCall::WaitFor)
       .def("raise_failure", &BackgroundCall::RaiseFailure);
   client
@@ -120,7 +121,8 @@ void BindRows(nb::module_& module, nb::class_<Client>& client) {
     Call([&] { return table.Assign(SpanOf(ids), SpanOf(values)); });
   });
   module.def("assign_async", [](const Table& table, const Ids& ids, const Values& values) {
-    return BackgroundCall(table.AssignAsync(SpanOf(ids), SpanOf(values)), std::pair(ids, values));
+    return BackgroundCall(table.AssignAsync(SpanOf(ids), SpanOf(values)), std::pair(ids, values),
+                          {table.name()});
   });
 }
 

@@ -41,6 +41,22 @@ void WithoutGil(absl::FunctionRef<void()> work) {
   RunReleased(state, work);
 }
 
+absl::Status WithGil(absl::FunctionRef<absl::Status()> work) {
+  try {
+    const PyGILState_STATE state = PyGILState_Ensure();
+    absl::Status status;
+    try {
+      status = work();
+    } catch (const std::exception& error) {
+      status = absl::InternalError(error.what());
+    }
+    PyGILState_Release(state);
+    return status;
+  } catch (...) {  // Python is ending the thread, as in TakeGil.
+    while (true) pause();
+  }
+}
+
 void Call(absl::FunctionRef<absl::Status()> call, const std::function<void()>& tick) {
   PyThreadState* state = nullptr;
   std::optional<nb::python_error> interruption;

@@ -12,6 +12,9 @@ namespace embank::python {
 // Runs `work` without the GIL.
 void WithoutGil(absl::FunctionRef<void()> work);
 
+// Runs `work` with the GIL, on any thread. What it throws becomes an error.
+absl::Status WithGil(absl::FunctionRef<absl::Status()> work);
+
 // Runs `call` without the GIL, and raises its error. Python's signal handlers run while it waits;
 // if one raises, the call is broken off and that exception is raised. `tick` runs at the same
 // moments, with the GIL, and may raise in the same way.

@@ -1,4 +1,6 @@
 // The forward pass of the framework modules: all the features of a batch at once.
+#include "python/native/feature.h"
+
 #include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
@@ -21,7 +23,6 @@
 #include "common/rows/batch_checks.h"
 #include "python/native/background_call.h"
 #include "python/native/bindings.h"
-#include "python/native/feature.h"
 
 namespace embank::python {
 namespace {

@@ -8,6 +8,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   python::BindSpecs(module);
   auto client = python::BindClient(module);
   python::BindRows(module, client);
+  python::BindCheckpoints(module);
   python::BindFiles(module);
   python::BindSums(module);
   python::BindFeatures(module);

@@ -1,0 +1,1 @@
+"""Checkpoints, and the places where they and files of vectors are kept."""
