@@ -10,6 +10,7 @@
 #include <embank/limits.h>
 
 #include "cli/commands/commands.h"
+#include "cli/flags/path_flags.h"
 #include "cli/flags/units.h"
 #include "cli/main.h"
 #include "common/base/address.h"
@@ -35,12 +36,28 @@ CLI::Option* AddCount(CLI::App& app, const std::string& name, T& value, const st
   return value != 0 ? option->capture_default_str() : option;
 }
 
+constexpr char kUsePythonForUrls[] =
+    "use the Python package, which takes URLs such as s3:// and gs://, or mount the bucket";
+constexpr char kCopyUrls[] = "copy what it names to this machine, or mount it";
+
+// The message does not repeat the URL, which may hold a secret.
+CLI::Validator LocalPath(const char* advice = kCopyUrls) {
+  const auto check = [advice](const std::string& path) {
+    return LooksLikeUrl(path) ? absl::StrCat("the command takes a local path, not a URL; ", advice)
+                              : std::string();
+  };
+  return CLI::Validator(check, "");
+}
+
 // An empty name, as from an unset shell variable, must not turn a protection off.
 CLI::Option* AddFile(CLI::App& app, const char* name, std::string& path, const char* help) {
   const auto check = [](const std::string& text) {
     return text.empty() ? "the name is empty" : "";
   };
-  return app.add_option(name, path, help)->type_name("FILE")->check(CLI::Validator(check, ""));
+  return app.add_option(name, path, help)
+      ->type_name("FILE")
+      ->check(CLI::Validator(check, ""))
+      ->check(LocalPath());
 }
 
 void AddCluster(CLI::App& app, ClusterFlags& flags) {
@@ -49,10 +66,12 @@ void AddCluster(CLI::App& app, ClusterFlags& flags) {
       ->envname(kClusterVariable);
   app.add_option("--tls-ca", flags.credentials.tls_ca,
                  "Use TLS, and trust these certificates (default: $EMBANK_TLS_CA)")
-      ->type_name("FILE");
+      ->type_name("FILE")
+      ->check(LocalPath());
   app.add_option("--token-file", flags.credentials.token_file,
                  "Holds the token (default: $EMBANK_TOKEN, or $EMBANK_TOKEN_FILE)")
-      ->type_name("FILE");
+      ->type_name("FILE")
+      ->check(LocalPath());
 }
 
 void AddShardFlags(CLI::App& app, ShardFlags& flags, const std::string& device_help) {
@@ -168,7 +187,10 @@ CLI::App* AddShardsCommand(CLI::App& shards, const char* name, const char* job,
 CLI::App* AddFileCommand(CLI::App& app, const char* name, const char* job, const char* path,
                          const char* path_help, FileFlags& flags) {
   CLI::App* command = app.add_subcommand(name, job);
-  command->add_option(path, flags.path, path_help)->required()->type_name("");
+  command->add_option(path, flags.path, path_help)
+      ->required()
+      ->type_name("")
+      ->check(LocalPath(kUsePythonForUrls));
   AddJobFlags(*command, flags);
   return command;
 }
@@ -183,9 +205,13 @@ CLI::App* AddSave(CLI::App& app, SaveFlags& flags) {
       ->trigger_on_parse()
       ->type_name("NAME");
   save->add_option("--extra", flags.extra_file, "Keep this file's bytes in the checkpoint")
-      ->type_name("FILE");
+      ->type_name("FILE")
+      ->check(LocalPath());
   AddCount(*save, "--keep-last", flags.keep_last,
-           "Then remove all but the newest N checkpoints of these tables beside it");
+           "Then remove all but the newest N checkpoints of these tables\n"
+           "that were saved beside it with this flag");
+  save->add_flag("--incremental", flags.incremental,
+                 "Write only what changed since the last such save beside it");
   return save->footer("Example:\n  embank save checkpoints/step-1000 --keep-last 3");
 }
 
@@ -195,17 +221,41 @@ CLI::App* AddRestore(CLI::App& app, RestoreFlags& flags) {
   restore->add_flag("--latest", flags.latest,
                     "DIR holds checkpoints; take the newest complete one");
   restore->add_option("--extra", flags.extra_file, "Write what was saved with --extra here")
-      ->type_name("FILE");
+      ->type_name("FILE")
+      ->check(LocalPath());
+  restore
+      ->add_option_function<std::string>(
+          "--tables", [&flags](const std::string& list) { flags.tables.push_back(list); },
+          "Only these: a,b=c restores a, and b under the name c")
+      ->trigger_on_parse()
+      ->type_name("NAME,...");
+  restore->add_flag("--weights-only", flags.weights_only,
+                    "Start the optimizer's state and the step afresh");
+  restore->add_flag("--lost-only", flags.lost_only,
+                    "Keep the surviving shards' rows, and fill only the lost partitions");
   return restore->footer(
-      "If the cluster has lost a shard, the new one is exactly the shards in --cluster, and has\n"
-      "only the checkpoint's tables.\n\nExample:\n  embank restore checkpoints --latest --cluster "
-      "ps0:7070,ps1:7070");
+      "If the cluster has lost a shard, the new one is exactly the shards in --cluster.\n"
+      "A note names the tables that it drops.\n\n"
+      "Example:\n  embank restore checkpoints --latest --cluster ps0:7070,ps1:7070");
+}
+
+CLI::App* AddInspect(CLI::App& app, InspectFlags& flags) {
+  CLI::App* inspect =
+      app.add_subcommand("inspect", "Show a checkpoint's tables, steps, sizes and chain");
+  inspect->add_option("DIR", flags.path, "Its folder")
+      ->required()
+      ->type_name("")
+      ->check(LocalPath(kUsePythonForUrls));
+  inspect->add_flag("--verify", flags.verify, "Read and check every byte that a restore would");
+  inspect->add_flag("--json", flags.json, "Print JSON");
+  return inspect->footer(
+      "It needs no cluster.\n\nExample:\n  embank inspect checkpoints/step-1000 --verify");
 }
 
 void AddVectorFlags(CLI::App& app, VectorFlags& flags, const char* words_help,
                     const char* reserved_help) {
   app.add_option("--table", flags.table, "The table")->required()->type_name("NAME");
-  app.add_option("--words", flags.words_file, words_help)->type_name("FILE");
+  app.add_option("--words", flags.words_file, words_help)->type_name("FILE")->check(LocalPath());
   AddCount(app, "--reserved-rows", flags.reserved_rows, reserved_help, INT64_MAX, 0);
 }
 
@@ -318,6 +368,7 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   ShardsFlags shards_flags;
   SaveFlags save_flags;
   RestoreFlags restore_flags;
+  InspectFlags inspect_flags;
   ImportFlags import_flags;
   ExportFlags export_flags;
   bool devices_json = false;
@@ -334,6 +385,7 @@ absl::StatusOr<int> Run(int argc, char** argv) {
       *shards, "remove", "Empty shards, so that they can be stopped", shards_flags);
   const CLI::App* save = AddSave(app, save_flags);
   const CLI::App* restore = AddRestore(app, restore_flags);
+  const CLI::App* inspect = AddInspect(app, inspect_flags);
   const CLI::App* importing = AddImport(app, import_flags);
   const CLI::App* exporting = AddExport(app, export_flags);
   const CLI::App* devices = AddDevices(app, devices_json);
@@ -364,6 +416,7 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   if (*remove) return RemoveShards(shards_flags);
   if (*save) return Save(save_flags);
   if (*restore) return Restore(restore_flags);
+  if (*inspect) return Inspect(inspect_flags);
   if (*importing) return Import(import_flags);
   if (*exporting) return Export(export_flags);
   if (*devices) return Devices(devices_json);

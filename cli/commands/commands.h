@@ -65,14 +65,25 @@ struct SaveFlags : FileFlags {
   std::vector<std::string> tables;
   std::string extra_file;
   int64_t keep_last = 0;
+  bool incremental = false;
 };
 absl::StatusOr<int> Save(const SaveFlags& flags);
 
 struct RestoreFlags : FileFlags {
   std::string extra_file;
   bool latest = false;
+  std::vector<std::string> tables;  // Each is a list, such as "a,b=c".
+  bool weights_only = false;
+  bool lost_only = false;
 };
 absl::StatusOr<int> Restore(const RestoreFlags& flags);
+
+struct InspectFlags {
+  std::string path;
+  bool verify = false;
+  bool json = false;
+};
+absl::StatusOr<int> Inspect(const InspectFlags& flags);
 
 struct VectorFlags : FileFlags {
   std::string table;

@@ -36,7 +36,8 @@ bool Usable(const ShardStatus& shard) {
 }
 
 Json ToJson(const ClusterStatus& status) {
-  Json report = {{"shards", Json::array()}, {"tables", Json::array()}};
+  Json report = {
+      {"shards", Json::array()}, {"tables", Json::array()}, {"unfinished", Json::array()}};
   for (const ShardStatus& shard : status.shards) {
     const auto if_known = [&](const auto& value) { return Answered(shard) ? Json(value) : Json(); };
     Json tables = Json::array();
@@ -68,6 +69,10 @@ Json ToJson(const ClusterStatus& status) {
          {"dtype", ToString(table.spec.dtype)},
          {"optimizer", ToString(table.spec.optimizer)}});
   }
+  for (const UnfinishedTable& table : status.unfinished) {
+    report["unfinished"].push_back(
+        {{"name", table.name}, {"restoring", table.restoring}, {"memory_used", table.memory_used}});
+  }
   return report;
 }
 
@@ -94,6 +99,14 @@ void PrintText(const ClusterStatus& status) {
                       absl::StrCat(step), ToString(spec.optimizer)});
   }
   if (!status.tables.empty()) Print(tables, std::cout << '\n');
+
+  TextTable unfinished = {{"UNFINISHED TABLE", "MEMORY", "STATE"}};
+  for (const UnfinishedTable& table : status.unfinished) {
+    unfinished.push_back({table.name, Bytes(table.memory_used),
+                          absl::StrCat(table.restoring ? "restoring" : "importing",
+                                       "; if that was cut short, run it again")});
+  }
+  if (!status.unfinished.empty()) Print(unfinished, std::cout << '\n');
   PrintNotes(problems);
 }
 

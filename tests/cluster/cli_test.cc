@@ -64,12 +64,43 @@ TEST(Usage, MistakesExitWith2AndNameTheCause) {
   ExpectFailure({"plan", "--rows", "1", "--dim", "4", "--ids-per-sample", "2"}, 2,
                 "--trainer-memory");
   ExpectFailure({"bench", "--rows", "1.5"}, 2, "not a count");
+  ExpectFailure({"inspect"}, 2, "DIR");
+  for (const char* list : {"", "a,", "a=", "=b", "a=b=c", "a\\"})
+    ExpectFailure({"restore", "nowhere", "--tables", list}, 2, "--tables");
+}
+
+// No cluster is named, so these are refused before anything connects.
+TEST(Usage, EveryPathRefusesAUrlWithoutRepeatingIt) {
+  const std::vector<Words> commands = {{"save"},
+                                       {"restore"},
+                                       {"inspect"},
+                                       {"import", "--table", "t"},
+                                       {"export", "--table", "t"},
+                                       {"save", "folder", "--extra"},
+                                       {"restore", "folder", "--extra"},
+                                       {"import", "a.txt", "--table", "t", "--words"},
+                                       {"export", "a.txt", "--table", "t", "--words"},
+                                       {"status", "--token-file"},
+                                       {"status", "--tls-ca"},
+                                       {"serve", "--checkpoint"},
+                                       {"serve", "--data-dir"},
+                                       {"local", "--shards", "1", "--checkpoint"}};
+  for (const char* url : {"s3://s3cret/a.npy", "s3:/s3cret/a.npy", "zip::gs://s3cret/a.npy"}) {
+    for (Words words : commands) {
+      words.emplace_back(url);
+      const CommandResult result = RunEmbank(words);
+      EXPECT_EQ(result.status, 2) << absl::StrJoin(words, " ");
+      EXPECT_THAT(result.err,
+                  testing::AllOf(HasSubstr("not a URL"), testing::Not(HasSubstr("s3cret"))));
+    }
+  }
+  ExpectFailure({"save", "s3://bucket/run"}, 2, "Python");
 }
 
 TEST(Usage, EveryHelpHasAnExample) {
   for (const char* command :
-       {"--help", "serve", "local", "status", "save", "restore", "import", "export", "devices",
-        "plan", "bench", "shards", "shards add", "shards remove"}) {
+       {"--help", "serve", "local", "status", "save", "restore", "inspect", "import", "export",
+        "devices", "plan", "bench", "shards", "shards add", "shards remove"}) {
     const CommandResult result = RunEmbank(absl::StrSplit(command + std::string(" --help"), ' '));
     EXPECT_EQ(result.status, 0);
     EXPECT_THAT(result.out, HasSubstr("Example:\n  embank "));
@@ -106,6 +137,7 @@ TEST(Status, DoesNotFormACluster) {
     const json status = Status(absl::StrJoin(cluster.addresses(), " , "));
     EXPECT_THAT(States(status), ElementsAre("blank", "blank"));
     EXPECT_EQ(status["tables"], json::array());
+    EXPECT_EQ(status["unfinished"], json::array());
   }
 }
 
