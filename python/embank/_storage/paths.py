@@ -97,10 +97,10 @@ def _parsed(scheme: str, login: str, rest: str, options: dict[str, Any]) -> Url:
     if scheme in ("http", "https"):
         return Url(scheme, login, path, mark + query, options)
     if scheme in ("s3", "s3a", "gs", "gcs") and re.match("[^/:]+:[^:@]*@", login + rest):
-        raise InvalidArgumentError(f"a {scheme}:// URL takes no keys; give them in storage_options")
+        raise InvalidArgumentError(f"{scheme}:// URLs take no keys; give them in storage_options")
     if "=" in query:
         raise InvalidArgumentError(
-            f'a {scheme}:// URL takes no settings after a "?"; give them in storage_options'
+            f'{scheme}:// URLs take no settings after a "?"; give them in storage_options'
         )
     return Url(scheme, login, rest, "", options)
 
