@@ -8,7 +8,6 @@ import pty
 import resource
 import shutil
 import signal
-import subprocess
 import threading
 import time
 from contextlib import contextmanager
@@ -22,8 +21,8 @@ import torch
 import xxhash
 
 import embank
+from checkpoints import COUNTED, IDS, command, counter, flip, names_in, status_of
 from conftest import ROOT, frozen, output_of, python
-from embank._command import BINARY
 
 OPTIMIZERS = [
     embank.SGD(lr=0.1),
@@ -36,18 +35,6 @@ SHAPES = [
     {"rows": 10**9, "grow": True, "init": embank.Uniform(-1, 1), "seed": 2**64 - 1},
     {"rows": None, "admit_probability": 0.5},
 ]
-IDS = np.arange(100)
-COUNTED = [[i] * 4 for i in range(100)]  # The rows of the fixture `table`.
-
-
-def command(addresses, *arguments, **options):
-    words = [BINARY, *arguments, "--cluster", ",".join(addresses)]
-    pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
-    return subprocess.Popen(words, **{**pipes, **options})
-
-
-def status_of(addresses):
-    return json.loads(output_of(command(addresses, "status", "--json")))
 
 
 def manifest_of(folder):
@@ -61,20 +48,10 @@ def files_of(folder):
     return {"manifest.json", manifest["extra"]["name"], *data}
 
 
-def names_in(folder):
-    return {path.name for path in folder.iterdir()}
-
-
 def rewrite_manifest(folder, manifest):
-    """With its own checksum as docs/checkpoints.md specifies it."""
+    """With its own checksum as docs/checkpoint-format.md specifies it."""
     text = json.dumps({**manifest, "manifest_xxh3": "0" * 16})
     (folder / "manifest.json").write_text(text.replace("0" * 16, xxhash.xxh3_64_hexdigest(text), 1))
-
-
-def counter(client, name="t", rows=100, dim=4, **options):
-    """Each row is minus the sum of its gradients."""
-    settings = {"init": embank.Constant(0), "optimizer": embank.SGD(lr=1), **options}
-    return client.create_table(name, rows, dim, **settings)
 
 
 # Going on from a checkpoint.
@@ -262,12 +239,6 @@ def test_a_version_1_checkpoint_opens(client):
 # Damage.
 
 
-def flip(path, position):
-    data = bytearray(path.read_bytes())
-    data[position] ^= 1
-    path.write_bytes(data)
-
-
 @pytest.fixture
 def refused(client, table, tmp_path):
     """Saves to tmp_path, and gives a check that a restore fails without changing the cluster."""
@@ -308,9 +279,9 @@ def test_no_byte_of_the_manifest_can_flip_unnoticed(refused, tmp_path):
 
 
 def test_a_newer_version_is_refused_and_not_overwritten(refused, client, tmp_path):
-    rewrite_manifest(tmp_path, {"format": "embank-checkpoint", "version": 2})
-    refused(RuntimeError, "manifest.json", "version 2", "upgrade")
-    with pytest.raises(RuntimeError, match="version 2"):
+    rewrite_manifest(tmp_path, {"format": "embank-checkpoint", "version": 3})
+    refused(RuntimeError, "manifest.json", "version 3", "upgrade")
+    with pytest.raises(RuntimeError, match="version 3"):
         embank.latest_checkpoint(tmp_path)
     with pytest.raises(RuntimeError, match="left alone"):
         client.save(tmp_path)
@@ -371,9 +342,9 @@ def test_latest_checkpoint_finds_only_complete_ones(client, table, tmp_path):
 
 def test_keep_last_removes_older_ones_and_nothing_else(client, table, tmp_path):
     counter(client, "other")
-    client.save(tmp_path / "other job", tables=["other"])
+    client.save(tmp_path / "other job", tables=["other"], keep_last=9)
     for name in ("8", "9", "10"):
-        client.save(tmp_path / name)
+        client.save(tmp_path / name, keep_last=9)
     shutil.copytree(tmp_path / "8", tmp_path / "best")
     (tmp_path / "link").symlink_to("best")
     (tmp_path / "empty").mkdir()
@@ -444,13 +415,12 @@ def test_a_full_disk_leaves_the_earlier_checkpoint_and_no_litter(client, table, 
 @contextmanager
 def caught_restoring(addresses, folder):
     """An `embank restore`, stopped after it has begun to change the shards and before its end."""
-    while True:
+    for _ in range(100):
         with command(addresses, "restore", folder) as restorer:
             while restorer.poll() is None:
                 time.sleep(0.002)
                 restorer.send_signal(signal.SIGSTOP)
-                states = {shard["state"] for shard in status_of(addresses)["shards"]}
-                if states == {"restoring"}:
+                if any(table["restoring"] for table in status_of(addresses)["unfinished"]):
                     try:
                         yield restorer
                     finally:
@@ -458,9 +428,10 @@ def caught_restoring(addresses, folder):
                     return
                 restorer.send_signal(signal.SIGCONT)
             assert restorer.returncode == 0, restorer.stderr.read()
+    pytest.fail("status never showed a table that was being restored")
 
 
-def test_a_restore_that_is_killed_serves_nothing_and_can_be_run_again(tmp_path):
+def test_a_restore_that_is_killed_holds_up_only_its_own_tables_and_can_be_run_again(tmp_path):
     with embank.LocalCluster(2) as cluster:
         client = embank.connect(cluster.addresses)
         tables = [counter(client, str(i), 2000, 256) for i in range(20)]
@@ -468,18 +439,15 @@ def test_a_restore_that_is_killed_serves_nothing_and_can_be_run_again(tmp_path):
             table[:] = 1
         client.save(tmp_path)
         other = counter(client, "other", init=embank.Constant(5))
-        with (
-            caught_restoring(cluster.addresses, tmp_path),
-            pytest.raises(RuntimeError, match="being saved to or restored"),
-        ):
-            client.save(tmp_path, tables=[])
+        with caught_restoring(cluster.addresses, tmp_path):
+            assert (other[:] == 5).all()
         newcomer = embank.connect(cluster.addresses)
-        for call in (newcomer.tables, lambda: newcomer.table("0"), lambda: counter(newcomer)):
-            with pytest.raises(embank.StaleClientError, match="cut short"):
-                call()
-        with pytest.raises(embank.StaleClientError):
-            other[0]
+        name = status_of(cluster.addresses)["unfinished"][0]["name"]
+        with pytest.raises(embank.StaleClientError, match="cut short"):
+            newcomer.table(name)[0]
+        assert (other[:] == 5).all() and (newcomer.table("other")[:] == 5).all()
         newcomer.restore(tmp_path)
+        assert status_of(cluster.addresses)["unfinished"] == []
         client.reconnect()
         assert all((table[:] == 1).all() for table in tables) and (other[:] == 5).all()
 
