@@ -8,7 +8,9 @@ A table stands where a `Parameter` would: `backward()` gathers its gradient, and
 sends that to the shards, which apply the optimizer that the table was created with.
 """
 
-from embank.torch._checkpoints import load_state, restore, restore_tables, save
+from embank.torch._checkpoints.restoring import load_dense, load_state, restore, restore_tables
+from embank.torch._checkpoints.saving import save
+from embank.torch._checkpoints.together import parallel
 from embank.torch._modules import Embedding, EmbeddingBag, EmbeddingBagCollection
 from embank.torch._optimizer import Optimizer, clip_grad_norm_
 
@@ -18,7 +20,9 @@ __all__ = [
     "EmbeddingBagCollection",
     "Optimizer",
     "clip_grad_norm_",
+    "load_dense",
     "load_state",
+    "parallel",
     "restore",
     "restore_tables",
     "save",

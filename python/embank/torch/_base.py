@@ -140,14 +140,20 @@ class TableModule(torch.nn.Module):
         others = dict(state_dict)
         weights = others.pop(prefix + "weight", None)
         if weights is not None:
-            _check_weights(self.table.name, weights)
-            if tuple(weights.shape) != self.table.shape:
-                problem = f"it is {self.table.shape}, but {prefix}weight is {tuple(weights.shape)}"
-                raise InvalidArgumentError(about(self.table.name, problem))
-            self._prefetched.clear()
-            self.table.client.flush()
-            _upload(self.table, weights)
+            self._check_rows(weights, prefix + "weight")
+            self._write_rows(weights)
         super()._load_from_state_dict(others, prefix, *rest)
+
+    def _check_rows(self, weights: ArrayLike, key: str) -> None:
+        _check_weights(self.table.name, weights)
+        if tuple(weights.shape) != self.table.shape:
+            problem = f"it is {self.table.shape}, but {key} is {tuple(weights.shape)}"
+            raise InvalidArgumentError(about(self.table.name, problem))
+
+    def _write_rows(self, weights: ArrayLike) -> None:
+        self._prefetched.clear()
+        self.table.client.flush()
+        _upload(self.table, weights)
 
 
 def table_modules(roots: Iterable[torch.nn.Module]) -> list[TableModule]:

@@ -1,5 +1,6 @@
 """Bytes between two ranks, over a Gloo group. A failure names the rank at the other end."""
 
+import copy
 import math
 import struct
 import time
@@ -27,6 +28,17 @@ class Links:
     def __init__(self) -> None:
         # Weak, so that destroy_process_group() ends its threads while the interpreter is whole.
         self._group = weakref.ref(dist.new_group(backend="gloo"))
+        self._tag = 0
+
+    def tagged(self, tag: int) -> "Links":
+        """The same group, for messages that meet only those with this tag, on any thread."""
+        other = copy.copy(self)
+        other._tag = tag
+        return other
+
+    def hold(self) -> object:
+        """While the result is kept, the links outlive destroy_process_group()."""
+        return self._group()
 
     def transfer(
         self, outgoing: Mapping[int, bytes], senders: Iterable[int], timeout: float
@@ -65,9 +77,8 @@ class Links:
         for call, rank, data in calls:
             try:
                 if rank not in failures:
-                    started.append(
-                        (rank, call([torch.frombuffer(data, dtype=torch.uint8)], rank, 0))
-                    )
+                    tensor = torch.frombuffer(data, dtype=torch.uint8)
+                    started.append((rank, call([tensor], rank, self._tag)))
             except RuntimeError as error:
                 failures[rank] = error
         for rank, work in started:

@@ -16,6 +16,7 @@ from embank.torch._eager import never_compiled
 from embank.torch._gradient import TableGradient
 from embank.torch._norms import norms_of_means
 from embank.torch._ranks import current_ranks
+from embank.torch._sharded import is_sharded, norms_of_sharded, refuse_fsdp1
 from embank.torch._team import Team
 
 Model = torch.nn.Module | Iterable[torch.nn.Module]
@@ -146,6 +147,12 @@ class Optimizer(torch.optim.Optimizer):
         for gradient in self._tables:
             gradient.clear()
 
+    def load_state_dict(self, state_dict: dict[str, Any]) -> None:
+        """Loads the rates. The groups keep their tables' names, which a restore may change."""
+        super().load_state_dict(state_dict)
+        for group, table in zip(self.param_groups, self._tables.values(), strict=True):
+            group["table"] = table.name
+
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Only the tables have groups here."""
         if len(self.param_groups) == len(self._tables):
@@ -170,9 +177,13 @@ def clip_grad_norm_(
 
     Returns the norm before clipping. A repeated ID counts once, with its gradients summed. Under
     `torch.distributed` it is the norm of the ranks' mean gradient, and every rank must call this.
+    A gradient that `fully_shard` has spread over the ranks counts whole.
     """
     roots = _roots_of(model)
+    refuse_fsdp1(roots)
     dense = dict.fromkeys(parameter for root in roots for parameter in root.parameters())
+    sharded = [one.grad for one in dense if one.grad is not None and is_sharded(one.grad)]
+    whole = [one for one in dense if not is_sharded(one.grad)]
     tables = _tables_of(table_modules(roots))
     ranks = current_ranks() if any(gradient.synchronous for gradient in tables) else None
     shared = {one: table for one, table in tables.items() if ranks and one.synchronous}
@@ -182,13 +193,18 @@ def clip_grad_norm_(
     norms += norms_of_means(ranks, shared, float(norm_type)) if ranks else []
     # A scaler skips only the optimizer that overflowed, so a NaN must not spread to the other's
     # gradients. As infinity, it makes them 0.
+    norms = [norm.nan_to_num(nan=math.inf, posinf=math.inf) for norm in norms]
+    norms += norms_of_sharded(sharded, float(norm_type))
     stand_ins = [torch.zeros_like(norm) for norm in norms]
     for stand_in, norm in zip(stand_ins, norms, strict=True):
-        stand_in.grad = norm.nan_to_num(nan=math.inf, posinf=math.inf)
+        stand_in.grad = norm
     total = torch.nn.utils.clip_grad_norm_(
-        [*dense, *stand_ins], max_norm, norm_type, error_if_nonfinite
+        [*whole, *stand_ins], max_norm, norm_type, error_if_nonfinite
     )
-    factor = (max_norm / (total + 1e-6)).clamp(max=1).nan_to_num(nan=0).item()
+    share = (max_norm / (total + 1e-6)).clamp(max=1).item()
+    for gradient in sharded:
+        gradient.detach().mul_(share)
+    factor = 0.0 if math.isnan(share) else share
     for gathered in filter(None, (one.leaf.gathered for one in tables)):
         gathered.scale(factor)
     return total

@@ -1,5 +1,7 @@
 """Meetings of the ranks of torch.distributed, whose errors name the rank that is missing."""
 
+import copy
+import itertools
 import pickle
 import time
 import weakref
@@ -37,6 +39,15 @@ def timeout_of(tables: Iterable[Table]) -> float:
     return max(table._connection.timeout for table in tables)
 
 
+def portable(error: Exception) -> Exception:
+    """The error itself if it can be sent to another rank, or else one with its text."""
+    try:
+        pickle.loads(pickle.dumps(error))
+    except Exception:
+        return Error(f"{type(error).__name__}: {error}")
+    return error
+
+
 class _Verdict(NamedTuple):
     result: Any = None
     error: Exception | None = None
@@ -53,6 +64,26 @@ class Ranks:
         self.rank, self.size = dist.get_rank(), dist.get_world_size()
         self._links = Links()
         self._spare = Links()  # For saying who was late, because a timeout closes the others.
+        # Made now, because the first background save must not wait for a group to form.
+        self._background = Links()
+        self._tags = itertools.count(1)
+
+    def new_tag(self) -> int:
+        """For `apart`. Rank 0 chooses it, and tells the others."""
+        return next(self._tags)
+
+    def apart(self, tag: int) -> "Ranks":
+        """The same ranks, for meetings that mix with no others, and so may be on any thread.
+
+        Those must have no timeout, which would close the links of every tag.
+        """
+        other = copy.copy(self)
+        other._links = other._spare = self._background.tagged(tag)
+        return other
+
+    def hold(self) -> object:
+        """While the result is kept, they can meet even after destroy_process_group()."""
+        return self._links.hold()
 
     def decide(
         self, call_name: str, value: Any, judge: Callable[[list[Any]], T], timeout: float
@@ -137,7 +168,7 @@ def _judged(reports: list[tuple[str, Any]], judge: Callable[[list[Any]], Any]) -
     try:
         return _Verdict(judge([value for _, value in reports]))
     except Exception as error:
-        return _Verdict(error=error)
+        return _Verdict(error=portable(error))
 
 
 def _absence(

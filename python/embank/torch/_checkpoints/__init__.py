@@ -1,0 +1,1 @@
+"""A model's dense state and its tables, in one checkpoint."""

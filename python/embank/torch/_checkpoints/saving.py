@@ -1,0 +1,145 @@
+"""Saving a model with its tables."""
+
+import functools
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import torch
+
+from embank._client import Client
+from embank._errors import InvalidArgumentError
+from embank._files import FilePath
+from embank._pending import Pending
+from embank._storage.arguments import save_arguments
+from embank._storage.paths import StorageOptions
+from embank._table import Table
+from embank.torch._checkpoints.background import SaveOnAllRanks
+from embank.torch._checkpoints.dense import Stateful, parts_of
+from embank.torch._checkpoints.stored import encode, map_tensors
+from embank.torch._checkpoints.tables import client_of, tables_of
+from embank.torch._checkpoints.together import Together
+from embank.torch._ranks import portable
+from embank.torch._sharded import is_sharded
+
+
+class _Report(NamedTuple):
+    """One rank's, before a save."""
+
+    needed: set[str]  # Tables.
+    named: set[str]  # Tables that are saved unless they have been dropped.
+    sharded: list[tuple[int, ...]]  # The shapes of its DTensors.
+    failure: Exception | None  # Of taking its state.
+
+
+def save(
+    path: FilePath,
+    model: torch.nn.Module,
+    *others: Stateful,
+    extra: Any = None,
+    keep_last: int | None = None,
+    progress: bool | None = None,
+    tables: Iterable[str | Table] | None = None,
+    background: bool = False,
+    incremental: bool = False,
+    parallel: bool = False,
+    storage_options: StorageOptions | None = None,
+) -> Pending[None] | None:
+    """Saves a job's tables, the model's `state_dict()` and the others', in one commit.
+
+    Under `torch.distributed` every rank must call it, and rank 0's state is saved. What
+    `fully_shard` has spread over the ranks is saved whole.
+
+    Args:
+        others: Optimizers, schedulers and scalers.
+        extra: Tensors, numbers and text, in lists and dicts, which `restore` returns.
+        tables: Which to save. By default the model's, and any other that its client has created
+            or opened by name, on any rank.
+        background: Returns a `Pending` once the dense state is copied and the shards have marked
+            the moment. Training may then go on, and the checkpoint still holds this step.
+        parallel: Has every rank write a share of the files. All must then see `path`.
+        keep_last, progress, incremental, storage_options: As for `Client.save`. A background save
+            shows no progress.
+    """
+    client = client_of(model)
+    together = Together("embank.torch.save()", client)
+    together.check_same(background=bool(background), parallel=bool(parallel))
+    with together.on_each():
+        parts = parts_of(model, others)
+        chosen = save_arguments(b"", tables, keep_last, incremental).tables
+        client._connection.ready_to_save()
+
+    content: Any = None
+    failure: Exception | None = None
+    try:
+        content = ([part.state_dict() for part in parts], extra)
+    except Exception as error:  # A ZeroRedundancyOptimizer has its state only on rank 0.
+        failure = error if together.is_first else portable(error)
+    report = _Report(
+        set(tables_of(model) if chosen is None else chosen),
+        set(client._named_tables) if chosen is None else set(),
+        _shapes_of_sharded(content),
+        failure,
+    )
+    names, sharded = together.agree(report, functools.partial(_plan, client))
+    if sharded:
+        content = map_tensors(content, functools.partial(_whole, keep=together.is_first))
+
+    channel = together.channel() if background or parallel else None
+    options: dict[str, Any] = {
+        "keep_last": keep_last,
+        "incremental": incremental,
+        "parallel": channel.parallel() if channel and parallel else parallel,
+        "storage_options": storage_options,
+    }
+    pending: Pending[None] | None = None
+
+    def write() -> None:
+        nonlocal pending
+        data = encode(*content) if together.is_first else b""
+        if background:
+            pending = client.save_async(path, data, names, **options)
+        else:
+            bar = progress if together.is_first else False
+            client.save(path, data, names, progress=bar, **options)
+
+    if channel and parallel:
+        with channel.sharing_failure():
+            write()
+    else:
+        together.on_first(write)
+    if channel and background:
+        return client._connection.pending_save(SaveOnAllRanks(pending, channel))
+    if channel:
+        channel.finish()
+    return pending
+
+
+def _plan(client: Client, reports: list[_Report]) -> tuple[list[str], bool]:
+    """The names of the tables to save, and whether the ranks must gather the dense state."""
+    first = reports[0]
+    for rank, report in enumerate(reports):
+        if report.failure is not None and (rank == 0 or first.sharded):
+            raise report.failure
+        if first.sharded and report.sharded != first.sharded:
+            raise InvalidArgumentError(
+                f"the state has other sharded tensors on rank {rank} than on rank 0; all ranks "
+                "must save the same model and optimizers"
+            )
+    names = {name for report in reports for name in report.needed}
+    if named := {name for report in reports for name in report.named} - names:
+        names |= named & {table.name for table in client.tables()}
+    return sorted(names), bool(first.sharded)
+
+
+def _shapes_of_sharded(content: Any) -> list[tuple[int, ...]]:
+    tensors: list[torch.Tensor] = []
+    map_tensors(content, tensors.append)
+    return [tuple(tensor.shape) for tensor in tensors if is_sharded(tensor)]
+
+
+def _whole(tensor: Any, *, keep: bool) -> Any:
+    """A collective. It gathers one tensor at a time, since a GPU may have no room for all."""
+    if not is_sharded(tensor):
+        return tensor
+    whole = tensor.detach().full_tensor()
+    return whole.to("cpu", copy=True) if keep else None
