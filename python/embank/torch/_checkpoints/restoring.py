@@ -217,8 +217,8 @@ class _Restore:
         together.on_first(work)
         with together.on_each():
             if not together.is_first:
-                restored = checkpoint.tables.keys() if targets is None else targets.values()
-                self.client._connection.abandoned.discard_writes_to(set(map(name_of, restored)))
+                names = set(map(name_of, targets.values()) if targets else checkpoint.tables)
+                self.client._connection.abandoned.discard_writes_to(names)
                 self.client.reconnect()
 
     def _read(self) -> _Checkpoint:
