@@ -19,7 +19,7 @@ BASICS = "common/include common/threads common/base common/model common/rows"
 CALLS = f"{BASICS} common/wire common/transport"
 CLIENT = f"{CALLS} client/include"
 STORAGE = f"{BASICS} server/kernels server/storage"
-SHARD = f"{STORAGE} server/net server/writes server/groups server/moves server/cluster"
+SHARD = f"{STORAGE} server/net server/writes server/groups server/cuts server/moves server/cluster"
 ROLES = f"{SHARD} server/coordinator server/roles"
 
 # Each folder, and the others that it may include. A public header counts as its `include` folder.
@@ -55,7 +55,8 @@ ARROWS = {
     "server/net": BASICS,
     "server/writes": f"{STORAGE} server/kernels/cpu",
     "server/groups": f"{STORAGE} server/writes",
-    "server/moves": f"{STORAGE} server/writes server/groups server/net",
+    "server/cuts": STORAGE,
+    "server/moves": f"{STORAGE} server/writes server/groups server/cuts server/net",
     "server/cluster": SHARD,
     "server/coordinator": SHARD,
     "server/monitoring": SHARD,

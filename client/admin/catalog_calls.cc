@@ -56,12 +56,14 @@ absl::StatusOr<std::vector<ShardReport>> DescribeOnce(Attempts& attempts, Asked 
   return reports;
 }
 
-// An empty `name` asks about all tables. The coordinator has the last word on which there are.
+// An empty `name` asks about all tables that hold their names. The coordinator has the last word on
+// which there are.
 absl::StatusOr<std::vector<TableReport>> Describe(Router& router, Asked asked,
                                                   const std::string& name) {
   v1::DescribeRequest request;
   request.set_generation(router.generation());
   request.set_table_name(name);
+  request.set_knows_epochs(true);
   for (Attempts attempts(router);;) {
     EMBANK_ASSIGN_OR_RETURN(const std::vector<ShardReport> reports,
                             DescribeOnce(attempts, asked, wire::Encode(request)));
@@ -69,8 +71,11 @@ absl::StatusOr<std::vector<TableReport>> Describe(Router& router, Asked asked,
     if (!reports.empty()) {
       const Layout& layout = *reports[0].layout;
       if (layout.members[layout.coordinator].instance == reports[0].instance &&
-          (asked == Asked::kCoordinator || CountEachPartitionOnce(reports)))
-        return TableTotals(reports[0], reports);
+          (asked == Asked::kCoordinator || CountEachPartitionOnce(reports))) {
+        std::vector<TableReport> tables = TableTotals(reports[0], reports);
+        std::erase_if(tables, [](const TableReport& table) { return !table.entry.HoldsItsName(); });
+        return tables;
+      }
     }
     EMBANK_RETURN_IF_ERROR(
         attempts.Pause(absl::UnavailableError("the shards differ on who holds what")));
@@ -140,10 +145,13 @@ absl::Status CreateEntry(Router& router, const TableEntry& entry, CreateOptions 
   return outcome.done ? outcome.status : CancelCreation(router, request, outcome.status);
 }
 
-Outcome CommitTables(Router& router, const std::vector<uint64_t>& table_ids, Commit how) {
+Outcome CommitTables(Router& router, const std::vector<TableEntry>& tables, Commit how) {
   v1::CommitRequest request;
   request.set_generation(router.generation());
-  request.mutable_table_ids()->Add(table_ids.begin(), table_ids.end());
+  for (const TableEntry& table : tables) {
+    request.add_table_ids(table.id);
+    request.set_epoch(table.epoch);
+  }
   request.set_replace(how == Commit::kReplacing);
   request.set_renew(how == Commit::kNotYet);
   request.set_wait_ms(ControlWaitMs(router.timeout()));
@@ -151,11 +159,39 @@ Outcome CommitTables(Router& router, const std::vector<uint64_t>& table_ids, Com
 }
 
 absl::StatusOr<TableReport> FindTable(Router& router, const std::string& name) {
-  return Find(router, Asked::kAll, name);
+  EMBANK_ASSIGN_OR_RETURN(TableReport table, Find(router, Asked::kAll, name));
+  EMBANK_RETURN_IF_ERROR(CheckNotRestoring(table.entry));
+  return table;
 }
 
 absl::StatusOr<std::vector<TableReport>> ListTables(Router& router) {
+  EMBANK_ASSIGN_OR_RETURN(std::vector<TableReport> tables, ListNamedTables(router));
+  std::erase_if(tables, [](const TableReport& table) { return table.entry.restoring; });
+  return tables;
+}
+
+absl::StatusOr<std::vector<TableReport>> ListNamedTables(Router& router) {
   return Describe(router, Asked::kAll, "");
+}
+
+absl::Status CheckNotRestoring(const TableEntry& entry) {
+  if (!entry.restoring) return absl::OkStatus();
+  return AboutTable(entry.spec.name,
+                    absl::AbortedError("a restore of it is under way, or was cut short; wait for "
+                                       "it to end, run it again, or drop the table"));
+}
+
+absl::Status RefreshSteps(Router& router, std::vector<TableReport>& tables) {
+  EMBANK_ASSIGN_OR_RETURN(const std::vector<TableReport> all, ListTables(router));
+  for (TableReport& table : tables) {
+    const std::string& name = table.entry.spec.name;
+    const auto now = std::ranges::lower_bound(
+        all, name, {}, [](const TableReport& one) -> const auto& { return one.entry.spec.name; });
+    if (now == all.end() || now->entry.id != table.entry.id || now->entry.epoch != table.entry.epoch)
+      return AboutTable(name, absl::NotFoundError("it was dropped, replaced or restored meanwhile"));
+    table.step = now->step;
+  }
+  return absl::OkStatus();
 }
 
 absl::Status LearnLayout(Router& router) {
@@ -176,8 +212,9 @@ absl::Status RequireFeaturesOfTables(Router& router, const Endpoints& newcomers,
                           Describe(router, Asked::kCoordinator, ""));
   for (const TableReport& table : tables) {
     const TableSpec& spec = table.entry.spec;
-    EMBANK_RETURN_IF_ERROR(
-        AboutTable(spec.name, CheckFeaturesOfEach(newcomers, reports, FeaturesOf(spec))));
+    Features needed = FeaturesOf(spec);
+    if (table.entry.epoch != 0) needed.emplace_back(kTableRestores);
+    EMBANK_RETURN_IF_ERROR(AboutTable(spec.name, CheckFeaturesOfEach(newcomers, reports, needed)));
   }
   return absl::OkStatus();
 }

@@ -20,6 +20,13 @@ absl::StatusOr<TableReport> CreateTable(Router& router, const TableSpec& spec,
 absl::StatusOr<TableReport> FindTable(Router& router, const std::string& name);
 absl::StatusOr<std::vector<TableReport>> ListTables(Router& router);
 
+// The same, with the tables that are being restored.
+absl::StatusOr<std::vector<TableReport>> ListNamedTables(Router& router);
+absl::Status CheckNotRestoring(const TableEntry& entry);
+
+// Raises their steps to the present ones. Fails if one has been replaced or restored.
+absl::Status RefreshSteps(Router& router, std::vector<TableReport>& tables);
+
 // Brings the router up to the coordinator's layout. Unlike Router::Refresh, it waits for an answer.
 absl::Status LearnLayout(Router& router);
 
@@ -41,6 +48,7 @@ absl::Status DropEntry(Router& router, const TableEntry& entry);
 enum class Commit { kUnderFreeNames, kReplacing, kNotYet };
 
 // Lists staged tables and ends a restore; or with kNotYet, keeps the tables from lapsing.
-Outcome CommitTables(Router& router, const std::vector<uint64_t>& table_ids, Commit how);
+// They share an epoch.
+Outcome CommitTables(Router& router, const std::vector<TableEntry>& tables, Commit how);
 
 }  // namespace embank::internal

@@ -27,9 +27,7 @@ absl::StatusOr<StoredRows> Scanner::Next() {
                                       if (batch_size_ < 1)
                                         return absl::InvalidArgumentError(absl::StrCat(
                                             "batch_size must be at least 1, not ", batch_size_));
-                                      return internal::ScanSome(*router, table_->entry,
-                                                                internal::Scanned::kFloats,
-                                                                batch_size_, place_, keep);
+                                      return internal::ScanSome(*router, *table_, {internal::Scanned::kFloats, static_cast<size_t>(batch_size_)}, place_, keep);
                                     })));
   return found;
 }

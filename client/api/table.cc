@@ -32,8 +32,7 @@ absl::Status Table::Refresh() const {
   if (report.entry.id != state_->entry.id) {
     return AboutTable(name(), absl::NotFoundError("it was replaced, so open it again"));
   }
-  connection_->Adopt(*router, report);
-  return absl::OkStatus();
+  return connection_->AdoptIfCurrent(*router, report);
 }
 
 Table Table::WithPlan(const IdPlan& plan) const {

@@ -82,6 +82,7 @@ void EncodeParts(const ShardRequest& request, std::span<TableState* const> table
   for (const auto& [plan, share, ids, weights] : request.parts) {
     v1::Part& part = *parts.Add();
     part.set_table_id(tables[plan]->entry.id);
+    part.set_epoch(tables[plan]->epoch);
     part.set_id_count(static_cast<uint32_t>(share->units.size()));
     part.set_bag_count(static_cast<uint32_t>(share->offsets.size()));
     part.set_weighted(!weights.empty() && !share->units.empty());

@@ -13,13 +13,15 @@ namespace embank::internal {
 
 // What all of one client's handles on a table share.
 struct TableState {
-  TableState(TableEntry table, uint64_t cluster) : entry(std::move(table)), generation(cluster) {}
+  TableState(TableEntry table, uint64_t cluster)
+      : entry(std::move(table)), generation(cluster), epoch(entry.EpochOfCalls()) {}
 
   size_t dim() const { return entry.spec.dim; }
   size_t row_bytes() const { return dim() * sizeof(float); }
 
   const TableEntry entry;
   std::atomic<uint64_t> generation;  // In which `step` was last known.
+  std::atomic<uint64_t> epoch;       // That its calls name. Unlike the entry's, it follows restores.
   std::atomic<int64_t> step = 0;     // The highest that this client has used or heard of.
   std::atomic<int64_t> stored_rows = 0;
   const IdPlan default_plan;  // For calls that bring no handle of their own.

@@ -33,7 +33,7 @@ absl::Status CallQueue::Run(uint64_t number, const std::function<absl::Status()>
   }
   lock.Unlock();
   absl::Status status = call();
-  if (IsTransient(status)) {
+  if (IsTransient(status) && policy_ == AfterATimeout::kFailTheRest) {
     MutexLock failing(mutex_);
     doomed_through_ = added_;
     failure_ = status;

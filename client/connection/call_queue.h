@@ -14,11 +14,14 @@ namespace embank::internal {
 
 // Runs calls in the background. Thread-safe.
 //
-// When a call fails for want of a shard's answer, those waiting behind it fail too. Each would
-// otherwise sit out a timeout of its own, one after another.
+// When a call fails for want of a shard's answer, those waiting behind it normally fail too. Each
+// would otherwise sit out a timeout of its own, one after another.
 class CallQueue {
  public:
-  explicit CallQueue(size_t max_threads) : work_(max_threads) {}
+  enum class AfterATimeout { kFailTheRest, kGoOn };
+
+  explicit CallQueue(size_t max_threads, AfterATimeout policy = AfterATimeout::kFailTheRest)
+      : policy_(policy), work_(max_threads) {}
 
   std::shared_future<absl::Status> Add(std::function<absl::Status()> call);
 
@@ -30,6 +33,7 @@ class CallQueue {
  private:
   absl::Status Run(uint64_t number, const std::function<absl::Status()>& call);
 
+  const AfterATimeout policy_;
   Mutex mutex_;
   uint64_t added_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t ended_ ABSL_GUARDED_BY(mutex_) = 0;

@@ -4,6 +4,7 @@
 #include <utility>
 
 #include "client/admin/catalog_calls.h"
+#include "client/admin/table_totals.h"
 #include "client/batch/limits.h"
 #include "client/read/lookup.h"
 #include "client/routing/fork_guard.h"
@@ -22,6 +23,25 @@ namespace {
 void TeachMallocToKeepReplyBuffers() {
   void* volatile block = std::malloc(kPieceBytes);
   std::free(block);
+}
+
+// The tables of those shards that have answered from the layout's generation.
+std::vector<TableReport> TablesIn(const Layout& layout, Reports answers) {
+  std::vector<ShardReport> members;
+  for (absl::StatusOr<ShardReport>& report : answers) {
+    if (!report.ok() || !report->layout || report->layout->generation != layout.generation) continue;
+    members.push_back(*std::move(report));
+    if (members.back().instance == layout.members[layout.coordinator].instance)
+      std::swap(members.front(), members.back());
+  }
+  return members.empty() ? std::vector<TableReport>() : TableTotals(members[0], members);
+}
+
+// A restore may have turned the step back.
+void CatchUp(TableState& state, uint64_t generation, const TableReport& report) {
+  state.step = report.step;
+  state.epoch = report.entry.epoch;
+  state.generation = generation;
 }
 
 }  // namespace
@@ -43,16 +63,33 @@ absl::StatusOr<std::shared_ptr<Connection>> Connection::Open(
 }
 
 absl::Status Connection::Join(const std::vector<std::string>& addresses) {
-  EMBANK_ASSIGN_OR_RETURN(Cluster cluster, JoinCluster(addresses, network_, options_.timeout));
+  Reports answers;
+  EMBANK_ASSIGN_OR_RETURN(Cluster cluster,
+                          JoinCluster(addresses, network_, options_.timeout, &answers));
   writers_.set_clock_lead(cluster.clock_lead);
-  Use(std::move(cluster));
+  const std::vector<TableReport> tables = TablesIn(cluster.layout, std::move(answers));
+  Use(std::move(cluster), tables);
   return absl::OkStatus();
 }
 
-void Connection::Use(Cluster cluster) {
+void Connection::UseAfterRestore(Cluster cluster, std::span<const TableReport> restored) {
+  Use(std::move(cluster), restored);
+  MutexLock lock(mutex_);
+  for (const TableReport& table : restored) {
+    if (const auto state = tables_[table.entry.id].lock()) state->stored_rows = table.stored_rows;
+  }
+}
+
+void Connection::Use(Cluster cluster, std::span<const TableReport> tables) {
   std::vector<Member> members = cluster.layout.members;
   auto joined = std::make_shared<Router>(std::move(cluster));
   MutexLock lock(mutex_);
+  for (const TableReport& table : tables) {
+    const auto found = tables_.find(table.entry.id);
+    const std::shared_ptr<TableState> state = found != tables_.end() ? found->second.lock() : nullptr;
+    if (state && (state->epoch != table.entry.epoch || state->generation != joined->generation()))
+      CatchUp(*state, joined->generation(), table);
+  }
   resharded_ = HasResharded();
   first_members_ = std::move(members);
   router_.swap(joined);
@@ -72,8 +109,14 @@ void Connection::WaitForBackgroundCalls() {
   lookups_.WaitUntilEmpty();
 }
 
+absl::Status Connection::WaitForSaves() {
+  EMBANK_RETURN_IF_ERROR(CheckNotForked());
+  return saves_.WaitForEarlier();
+}
+
 void Connection::Close() {
   if (!CheckNotForked().ok()) return;
+  saves_.WaitUntilEmpty();
   WaitForBackgroundCalls();
   std::shared_ptr<Router> none;
   outputs_.Release();
@@ -130,19 +173,28 @@ Table Connection::Adopt(const Router& router, const TableReport& report) {
   MutexLock lock(mutex_);
   std::shared_ptr<TableState> state = tables_[report.entry.id].lock();
   if (!state) {
-    absl::erase_if(tables_, [](const auto& entry) { return entry.second.expired(); });
+    if (tables_.size() > 2 * tables_after_sweep_) {
+      absl::erase_if(tables_, [](const auto& entry) { return entry.second.expired(); });
+      tables_after_sweep_ = tables_.size();
+    }
     tables_[report.entry.id] = state =
         std::make_shared<TableState>(report.entry, router.generation());
   }
   if (state->generation != router.generation() && router_ &&
-      router_->generation() == router.generation()) {
-    // A restore may have turned the step back.
-    state->step = report.step;
-    state->generation = router.generation();
+      router_->generation() == router.generation())
+    CatchUp(*state, router.generation(), report);
+  if (state->epoch == report.entry.epoch) {
+    RaiseTo(state->step, report.step);
+    state->stored_rows = report.stored_rows;
   }
-  RaiseTo(state->step, report.step);
-  state->stored_rows = report.stored_rows;
   return TableAccess::Make(shared_from_this(), std::move(state));
+}
+
+absl::Status Connection::AdoptIfCurrent(const Router& router, const TableReport& report) {
+  if (TableAccess::StateOf(Adopt(router, report))->epoch == report.entry.epoch) return absl::OkStatus();
+  return AboutTable(report.entry.spec.name,
+                    absl::AbortedError("it has been restored from a checkpoint since this client "
+                                       "opened it; call reconnect()"));
 }
 
 Buffer Connection::AllocateOutput(size_t bytes) {

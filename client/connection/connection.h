@@ -28,9 +28,11 @@ class Connection : public std::enable_shared_from_this<Connection> {
                                                           ClientOptions options,
                                                           wire::SharedNetwork network);
 
-  // Finds or forms the cluster at `addresses`, and uses it from now on.
+  // Finds or forms the cluster at `addresses`, and uses it from now on. Handles catch up with any
+  // restores of their tables.
   absl::Status Join(const std::vector<std::string>& addresses);
-  void Use(Cluster cluster);
+  // After this client's own restore, which only the handles on these tables catch up with.
+  void UseAfterRestore(Cluster cluster, std::span<const TableReport> restored);
   void Close();
   absl::StatusOr<std::shared_ptr<Router>> router() const;
 
@@ -40,13 +42,17 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::vector<std::string> given_addresses() const;
   const ClientOptions& options() const { return options_; }
   std::vector<TableEntry> OpenTables() const;  // Those that have handles.
-  void WaitForBackgroundCalls();
+  void WaitForBackgroundCalls();  // But not for saves.
+  absl::Status WaitForSaves();
   WriterPool& writers() { return writers_; }
   // Every change to rows comes after this, so that it overtakes no background write or prefetch.
   absl::Status WaitForTurn();
 
   // A handle on the table, brought up to date with `report`.
+  // If another client has restored the table, handles stay fenced until Join.
   Table Adopt(const Router& router, const TableReport& report);
+  // The same, but it is ABORTED if they are fenced.
+  absl::Status AdoptIfCurrent(const Router& router, const TableReport& report);
 
   Buffer AllocateOutput(size_t bytes);
 
@@ -60,6 +66,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   Pending WriteAsync(absl::StatusOr<std::vector<WriteArguments>> writes, Merge merge);
   Pending UpdateTogetherAsync(std::shared_ptr<GroupState> group,
                               absl::StatusOr<std::vector<WriteArguments>> writes);
+  Pending StartSave(std::function<absl::Status()> save) { return Start(saves_, std::move(save)); }
 
  private:
   Connection(std::vector<std::string> addresses, ClientOptions options, wire::ValueType value_type,
@@ -68,6 +75,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
         options_(std::move(options)),
         data_options_{value_type, options_.pool_on_shards},
         network_(std::move(network)) {}
+
+  void Use(Cluster cluster, std::span<const TableReport> tables);
 
   // Carries a handle over a restore, if its table has come through that. Otherwise fails.
   absl::Status CheckIsIn(Router& router, TableState& table);
@@ -92,7 +101,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::vector<Member> first_members_ ABSL_GUARDED_BY(mutex_);  // Of router_.
   bool resharded_ ABSL_GUARDED_BY(mutex_) = false;             // Under an earlier router.
   absl::flat_hash_map<uint64_t, std::weak_ptr<TableState>> tables_ ABSL_GUARDED_BY(mutex_);
+  size_t tables_after_sweep_ ABSL_GUARDED_BY(mutex_) = 0;  // When the expired ones last went.
 
+  CallQueue saves_{1, CallQueue::AfterATimeout::kGoOn};
   CallQueue lookups_{8};
   CallQueue writes_{1};  // One thread keeps them, and prefetches, in order.
 };

@@ -26,8 +26,8 @@ constexpr int64_t kBatchBytes = int64_t{4} << 20;
 // Keeps renewing the lease on a staged table while it lives, however slowly the file is read.
 class LeaseRenewer {
  public:
-  LeaseRenewer(const Router& router, uint64_t table_id)
-      : thread_([this, &router, table_id] { RenewUntilStopped(router, table_id); }) {}
+  LeaseRenewer(const Router& router, const TableEntry& table)
+      : thread_([this, &router, table] { RenewUntilStopped(router, table); }) {}
 
   ~LeaseRenewer() {
     MutexLock lock(mutex_);
@@ -38,7 +38,7 @@ class LeaseRenewer {
   }
 
  private:
-  void RenewUntilStopped(const Router& router, uint64_t table_id) {
+  void RenewUntilStopped(const Router& router, const TableEntry& table) {
     const InterruptScope scope([this] {
       MutexLock lock(mutex_);
       return stopping_;
@@ -46,7 +46,7 @@ class LeaseRenewer {
     while (SleepUntil(After(absl::Seconds(3)))) {
       CatchExhaustion("", [&] {
         Router brief(router, absl::Seconds(5));
-        return CommitTables(brief, {table_id}, Commit::kNotYet).status;
+        return CommitTables(brief, {table}, Commit::kNotYet).status;
       }).IgnoreError();
     }
   }
@@ -108,7 +108,7 @@ absl::Status Upload(io::MatrixReader& reader, const Table& table, const ImportOp
 class Staging {
  public:
   Staging(Router& router, TableEntry entry)
-      : router_(router), entry_(std::move(entry)), renewer_(router, entry_.id) {}
+      : router_(router), entry_(std::move(entry)), renewer_(router, entry_) {}
 
   ~Staging() {
     if (committed_) return;
@@ -120,7 +120,7 @@ class Staging {
 
   absl::Status Commit(bool replace) {
     const Outcome outcome =
-        CommitTables(router_, {entry_.id}, replace ? Commit::kReplacing : Commit::kUnderFreeNames);
+        CommitTables(router_, {entry_}, replace ? Commit::kReplacing : Commit::kUnderFreeNames);
     committed_ = !outcome.done || outcome.status.ok();
     const absl::Status status = AboutTable(entry_.spec.name, outcome.status);
     return outcome.done ? status : MarkMaybeApplied(status, "the table may have been imported");
@@ -143,7 +143,7 @@ absl::StatusOr<Imported> Client::ImportTable(const std::string& name,
   EMBANK_RETURN_IF_ERROR(ValidateTableName(name));
   std::optional<Imported> imported;
   EMBANK_RETURN_IF_ERROR(CatchExhaustion("the client", [&] {
-    EMBANK_ASSIGN_OR_RETURN(const auto reader, io::OpenMatrix(path, options.tensor));
+    EMBANK_ASSIGN_OR_RETURN(const auto reader, io::OpenMatrix(options.file_system, path, options.tensor));
     EMBANK_ASSIGN_OR_RETURN(TableSpec spec, internal::SpecFor(name, reader->shape(), options));
     const TableEntry entry{RandomId(), std::move(spec), true};
     EMBANK_RETURN_IF_ERROR(internal::CreateEntry(*router, entry, {.replace = options.replace}));

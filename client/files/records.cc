@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
 
 #include "client/batch/shard_request.h"
-#include "client/read/scan_call.h"
 #include "client/routing/delivery.h"
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
@@ -15,14 +15,6 @@
 
 namespace embank::internal {
 namespace {
-
-// Few enough bytes to stay in cache, and to keep each process's buffers small. With a growing
-// table all these rows may be one shard's, and each shard on this host has a buffer of its own.
-size_t RowsAtATime(const Router& router, const TableState& table) {
-  const size_t buffers = table.entry.spec.grow ? router.cluster()->endpoints.size() : 1;
-  const size_t bytes = std::min(size_t{4} << 20, (size_t{16} << 20) / buffers);
-  return std::max<size_t>(bytes / (WholeRecordBytes(table.entry.spec) + 64), 1);
-}
 
 std::vector<int64_t> IdsOf(const io::RowBlock& block, size_t begin, size_t end) {
   std::vector<int64_t> ids(end - begin);
@@ -45,7 +37,7 @@ std::vector<ShardRequest> SplitByRoute(std::span<const int64_t> ids, const Table
   return requests;
 }
 
-absl::Status ReadRange(Delivery& delivery, TableState& table, size_t begin, size_t end,
+absl::Status ReadRange(Delivery& delivery, TableState& table, uint64_t cut, size_t begin, size_t end,
                        io::RowBlock& block) {
   const size_t record_bytes = WholeRecordBytes(table.entry.spec);
   const Routes routes = delivery.routes();
@@ -55,6 +47,7 @@ absl::Status ReadRange(Delivery& delivery, TableState& table, size_t begin, size
   for (const ShardRequest& request : requests) {
     v1::LookupRequest header;
     header.set_generation(routes.generation());
+    header.set_cut(cut);
     calls.push_back(MakeCall(routes, request, std::array{&table}, header));
   }
   EMBANK_RETURN_IF_ERROR(delivery.Call(wire::kReadRecords, calls));
@@ -74,57 +67,85 @@ absl::Status ReadRange(Delivery& delivery, TableState& table, size_t begin, size
   return absl::OkStatus();
 }
 
-absl::Status WriteRange(Delivery& delivery, TableState& table, size_t begin, size_t end,
-                        const io::RowBlock& block, const v1::WriteRequest& header) {
-  const size_t record_bytes = WholeRecordBytes(table.entry.spec);
-  const Routes routes = delivery.routes();
-  const std::vector<int64_t> ids = IdsOf(block, begin, end);
-  std::vector<wire::Call> calls;
-  for (const ShardRequest& request : SplitByRoute(ids, table, routes)) {
-    const auto add_records = [&](wire::CallWriter& writer) {
-      wire::ArrayWriter records =
-          writer.message().AddArray(wire::Field::kValues, request.value_bytes);
-      for (uint32_t unit : request.parts[0].share->units)
-        block.Get(begin + unit, records.Reserve(record_bytes));
-    };
-    calls.push_back(MakeCall(routes, request, std::array{&table}, header, add_records));
-  }
-  return delivery.Call(wire::kWriteRecords, calls);
+Delivery DeliverTo(Router& router, std::span<const uint32_t> partitions) {
+  return partitions.empty() ? Delivery(router) : Delivery(router, partitions);
 }
 
 }  // namespace
 
-absl::Status ReadBlock(Router& router, TableState& table, ScanPlace& place, io::RowBlock& block) {
-  const TableSpec& spec = table.entry.spec;
-  const size_t end =
-      spec.grow ? block.capacity() : std::min<size_t>(block.capacity(), spec.rows - block.first_id);
-  while (block.rows < end && !place.ended) {
-    const size_t count = std::min(end - block.rows, RowsAtATime(router, table));
-    if (spec.grow) {
-      EMBANK_RETURN_IF_ERROR(ScanSome(router, table.entry, Scanned::kWholeRecords, count, place,
-                                      [&](auto ids, auto records) {
-                                        for (size_t i = 0; i < ids.size(); ++i)
-                                          block.Put(block.rows++, ids[i], records[i]);
-                                      }));
-    } else {
-      for (Delivery delivery(router); !delivery.done();)
-        EMBANK_RETURN_IF_ERROR(ReadRange(delivery, table, block.rows, block.rows + count, block));
-      block.rows += count;
-    }
+// Few enough bytes to stay in cache, and to keep each process's buffers small: each shard on this
+// host has a buffer of its own.
+size_t RecordsAtATime(const Router& router, const TableState& table, bool from_one_shard) {
+  const size_t buffers = from_one_shard ? router.cluster()->endpoints.size() : 1;
+  const size_t bytes = std::min(size_t{4} << 20, (size_t{16} << 20) / buffers);
+  return std::max<size_t>(bytes / (WholeRecordBytes(table.entry.spec) + 64), 1);
+}
+
+absl::Status ReadDenseBlock(Router& router, TableState& table, uint64_t cut, size_t rows,
+                            io::RowBlock& block) {
+  while (block.rows < rows) {
+    const size_t end = std::min(rows, block.rows + RecordsAtATime(router, table, false));
+    for (Delivery delivery(router); !delivery.done();)
+      EMBANK_RETURN_IF_ERROR(ReadRange(delivery, table, cut, block.rows, end, block));
+    block.rows = end;
   }
   return absl::OkStatus();
 }
 
-absl::Status WriteBlock(Router& router, TableState& table, const io::RowBlock& block,
-                        WriterPool::Lease& writer) {
+absl::Status RecordWriter::Write(const io::RowBlock& block, GetRecord get) {
+  const size_t count = RecordsAtATime(router_, table_, block.has_ids());
+  for (size_t begin = 0; begin < block.rows; begin += count)
+    EMBANK_RETURN_IF_ERROR(Send(IdsOf(block, begin, std::min(begin + count, block.rows)), begin, &get));
+  return absl::OkStatus();
+}
+
+absl::Status RecordWriter::Initialize(int64_t begin, int64_t end) {
+  const auto count = static_cast<int64_t>(RecordsAtATime(router_, table_, false));
+  for (; begin < end; begin += count) {
+    std::vector<int64_t> ids(std::min(count, end - begin));
+    std::iota(ids.begin(), ids.end(), begin);
+    EMBANK_RETURN_IF_ERROR(Send(ids, 0, nullptr));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status RecordWriter::Send(const std::vector<int64_t>& ids, size_t first_row,
+                                const GetRecord* get) {
+  const size_t record_bytes = WholeRecordBytes(table_.entry.spec);
   v1::WriteRequest header;
-  header.set_generation(router.generation());
-  const size_t count = RowsAtATime(router, table);
-  for (size_t begin = 0; begin < block.rows; begin += count) {
-    writer.BeginWrite(header);
-    for (Delivery delivery(router); !delivery.done();)
-      EMBANK_RETURN_IF_ERROR(
-          WriteRange(delivery, table, begin, std::min(begin + count, block.rows), block, header));
+  header.set_generation(router_.generation());
+  header.set_initial(get == nullptr);
+  writer_.BeginWrite(header);
+  for (Delivery delivery = DeliverTo(router_, partitions_); !delivery.done();) {
+    const Routes routes = delivery.routes();
+    std::vector<wire::Call> calls;
+    for (const ShardRequest& request : SplitByRoute(ids, table_, routes)) {
+      const auto add_records = [&](wire::CallWriter& writer) {
+        if (get == nullptr) return;
+        wire::ArrayWriter records =
+            writer.message().AddArray(wire::Field::kValues, request.value_bytes);
+        for (uint32_t unit : request.parts[0].share->units)
+          (*get)(first_row + unit, records.Reserve(record_bytes));
+      };
+      calls.push_back(MakeCall(routes, request, std::array{&table_}, header, add_records));
+    }
+    EMBANK_RETURN_IF_ERROR(delivery.Call(wire::kWriteRecords, calls));
+  }
+  return absl::OkStatus();
+}
+
+absl::Status MakeRoom(Router& router, const TableEntry& table, std::span<const int64_t> rows,
+                      std::span<const uint32_t> partitions, bool tight) {
+  v1::RoomRequest request;
+  request.set_generation(router.generation());
+  request.set_table_id(table.id);
+  request.set_epoch(table.EpochOfCalls());
+  request.mutable_rows()->Add(rows.begin(), rows.end());
+  request.set_tight(tight);
+  for (Delivery delivery = DeliverTo(router, partitions); !delivery.done();) {
+    const Routes routes = delivery.routes();
+    std::vector<wire::Call> calls = CallForEachRoute(routes, request);
+    EMBANK_RETURN_IF_ERROR(delivery.Call(wire::kMakeRoom, calls));
   }
   return absl::OkStatus();
 }

@@ -1,8 +1,13 @@
 // Moves whole records between a table and the blocks of a checkpoint.
 #pragma once
 
+#include <cstddef>
+#include <cstdint>
+#include <span>
+#include <vector>
+
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
-#include <embank/table.h>
 
 #include "client/batch/table_state.h"
 #include "client/routing/router.h"
@@ -11,11 +16,44 @@
 
 namespace embank::internal {
 
-// Fills an empty block: a dense table's from its first_id, and a growing table's from `place`.
-absl::Status ReadBlock(Router& router, TableState& table, ScanPlace& place, io::RowBlock& block);
+// How many one exchange should carry. With `from_one_shard`, all may go to or come from the same.
+size_t RecordsAtATime(const Router& router, const TableState& table, bool from_one_shard);
 
-// The table is staged.
-absl::Status WriteBlock(Router& router, TableState& table, const io::RowBlock& block,
-                        WriterPool::Lease& writer);
+// Fills an empty block with `rows` of a dense table, from its first_id on. A `cut` of 0 is none.
+absl::Status ReadDenseBlock(Router& router, TableState& table, uint64_t cut, size_t rows,
+                            io::RowBlock& block);
+
+// Fills a staged table.
+class RecordWriter {
+ public:
+  // It passes over the rows that are not in `partitions`, unless that is empty.
+  RecordWriter(Router& router, const TableEntry& table, std::span<const uint32_t> partitions,
+               WriterPool& writers)
+      : router_(router),
+        table_(table, router.generation()),
+        partitions_(partitions),
+        writer_(writers) {}
+
+  // `get` writes the whole record of one of the block's rows.
+  using GetRecord = absl::FunctionRef<void(size_t row, std::byte* record)>;
+  absl::Status Write(const io::RowBlock& block, GetRecord get);
+
+  // Gives the rows [begin, end) their initial values.
+  absl::Status Initialize(int64_t begin, int64_t end);
+
+ private:
+  // Without `get`, the rows get their initial values.
+  absl::Status Send(const std::vector<int64_t>& ids, size_t first_row, const GetRecord* get);
+
+  Router& router_;
+  TableState table_;
+  const std::span<const uint32_t> partitions_;
+  WriterPool::Lease writer_;
+};
+
+// Has the shards take the memory for a staged, growing table. `rows` goes by partition, and
+// `partitions` is as above.
+absl::Status MakeRoom(Router& router, const TableEntry& table, std::span<const int64_t> rows,
+                      std::span<const uint32_t> partitions, bool tight);
 
 }  // namespace embank::internal

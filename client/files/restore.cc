@@ -1,132 +1,196 @@
 #include <algorithm>
+#include <memory>
 #include <utility>
 
+#include <absl/strings/str_cat.h>
 #include <embank/client.h>
 
 #include "client/admin/catalog_calls.h"
 #include "client/connection/connection.h"
 #include "client/files/progress_meter.h"
+#include "client/files/ranks.h"
 #include "client/files/records.h"
-#include "client/files/restore_plan.h"
-#include "client/routing/control_call.h"
+#include "client/files/restore_stage.h"
 #include "client/routing/maybe_applied.h"
 #include "common/base/exhaustion.h"
-#include "common/base/random_id.h"
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
-#include "common/wire/convert.h"
-#include "common/wire/methods.h"
 #include "io/checkpoint/reader.h"
 
 namespace embank {
 namespace internal {
 namespace {
 
+// One rank's part in a restore. It reads its share of the files twice: first only to check them, so
+// that a damaged checkpoint destroys nothing.
 class Restoration {
  public:
-  Restoration(Connection& connection, io::CheckpointReader checkpoint, RestorePlan plan,
-              const Progress& progress)
-      : connection_(connection),
-        checkpoint_(std::move(checkpoint)),
-        plan_(std::move(plan)),
-        meter_(progress, Bytes()) {}
+  Restoration(Connection& connection, Ranks ranks, const RestoreOptions& options)
+      : connection_(connection), ranks_(std::move(ranks)), options_(options) {}
 
-  // Reads every byte, and changes nothing.
-  absl::Status Verify() {
-    EMBANK_RETURN_IF_ERROR(CheckHasFeatures(plan_, checkpoint_.manifest()));
-    const Layout& layout = plan_.cluster.layout;
-    const Partitioner partitioner = layout.partitioner();
-    std::vector<std::vector<int64_t>> rows(tables().size(),
-                                           std::vector<int64_t>(layout.members.size()));
-    for (size_t i = 0; i < tables().size(); ++i) {
-      for (uint32_t partition = 0; !tables()[i].spec.grow && partition < layout.PartitionCount();
-           ++partition) {
-        rows[i][layout.OwnerOf(partition)] += partitioner.RowsIn(partition, tables()[i].spec.rows);
-      }
-    }
-    // If the dense tables alone do not fit, nothing need be read.
-    EMBANK_RETURN_IF_ERROR(CheckFits(plan_, checkpoint_.manifest(), rows));
-    for (size_t i = 0; i < tables().size(); ++i) {
-      EMBANK_RETURN_IF_ERROR(ForEachBlock(tables()[i], [&](const io::RowBlock& block) {
-        for (size_t row = 0; tables()[i].spec.grow && row < block.rows; ++row)
-          ++rows[i][layout.OwnerOf(partitioner.Partition(block.Id(row)))];
-        return absl::OkStatus();
-      }));
-    }
-    return CheckFits(plan_, checkpoint_.manifest(), rows);
-  }
-
-  Outcome Reform() const {
-    const Cluster& cluster = plan_.cluster;
-    v1::ReformRequest reform;
-    *reform.mutable_layout() = wire::ToProto(cluster.layout);
-    for (const io::SavedTable& table : tables()) reform.add_replaced_tables(table.spec.name);
-    reform.set_keep_tables(plan_.keeps_other_tables);
-    reform.set_wait_ms(ControlWaitMs(cluster.timeout));
-    return RunControlCall(cluster.coordinator(), wire::kReform, wire::Encode(reform),
-                          cluster.timeout);
-  }
-
-  absl::Status Load() {
-    const Cluster& cluster = plan_.cluster;
-    Router router(cluster);
-    Cluster inverted = cluster;
-    inverted.layout.generation = RestorersGeneration(cluster.layout.generation);
-    Router restoring(std::move(inverted));
-    std::vector<uint64_t> ids;
-    for (const io::SavedTable& table : tables()) {
-      TableState state({ids.emplace_back(IdFor(table)), table.spec, true, table.step},
-                       restoring.generation());
-      EMBANK_RETURN_IF_ERROR(CreateEntry(restoring, state.entry, {}));
-      WriterPool::Lease writer(connection_.writers());
-      EMBANK_RETURN_IF_ERROR(ForEachBlock(table, [&](const io::RowBlock& block) {
-        return AboutTable(table.spec.name, WriteBlock(restoring, state, block, writer));
-      }));
-    }
-    EMBANK_RETURN_IF_ERROR(CommitTables(router, ids, Commit::kUnderFreeNames).status);
-    connection_.Use(cluster);
+  absl::Status Run(const io::Folder& folder, std::string& extra) {
+    EMBANK_ASSIGN_OR_RETURN(const std::vector<RankNote> opened,
+                            ranks_.OnEach([&](RankNote& note) { return Open(folder, extra, note); }));
+    if (std::ranges::count(opened, opened[0].text, &RankNote::text) != ranks_.size())
+      return RanksDiffer();
+    EMBANK_ASSIGN_OR_RETURN(const RankNote checked,
+                            ranks_.OnFirst([&](RankNote& note) { return Check(note); }));
+    if (checked.numbers.size() != 1) return RanksDiffer();
+    const Partitioner partitioner(checked.numbers[0]);
+    EMBANK_ASSIGN_OR_RETURN(const std::vector<RankNote> counts, ranks_.OnEach([&](RankNote& note) {
+      return Verify(partitioner, note.numbers);
+    }));
+    EMBANK_ASSIGN_OR_RETURN(const RankNote staged, ranks_.OnFirst([&](RankNote& note) {
+      EMBANK_RETURN_IF_ERROR(AddUpCounts(partitioner, counts));
+      return Stage(note);
+    }));
+    EMBANK_RETURN_IF_ERROR(ranks_.OnEach([&](RankNote& /*note*/) { return Load(staged); }).status());
+    EMBANK_RETURN_IF_ERROR(ranks_.OnFirst([&](RankNote& /*note*/) { return Commit(); }).status());
+    UpdateHandles(staged);
     return absl::OkStatus();
   }
 
- private:
-  const std::vector<io::SavedTable>& tables() const { return checkpoint_.manifest().tables; }
+  const char* consequence() const { return stager_ ? stager_->consequence() : nullptr; }
 
-  int64_t Bytes() const {
+ private:
+  io::FileShare share() const { return {ranks_.rank(), ranks_.size()}; }
+
+  absl::Status Open(const io::Folder& folder, std::string& extra, RankNote& note) {
+    EMBANK_ASSIGN_OR_RETURN(router_, connection_.router());
+    EMBANK_ASSIGN_OR_RETURN(io::CheckpointReader opened, io::CheckpointReader::Open(folder));
+    checkpoint_ = std::make_unique<io::CheckpointReader>(std::move(opened));
+    EMBANK_ASSIGN_OR_RETURN(extra, checkpoint_->ReadExtra());
+    EMBANK_ASSIGN_OR_RETURN(tables_, ChooseRestoredTables(checkpoint_->manifest(), options_));
+    note.text = absl::StrCat(checkpoint_->manifest().checksum, options_.weights_only, options_.lost_only);
     int64_t bytes = 0;
-    for (const io::SavedTable& table : tables())
-      bytes += table.stored_rows() * RecordBytes(table.spec);
-    return bytes;
+    for (const RestoredTable& table : tables_) {
+      absl::StrAppend(&note.text, Quote(table.saved->spec.name), Quote(table.spec.name));
+      bytes += checkpoint_->BytesToRead(*table.saved, share()) / 2 * 2;
+    }
+    meter_ = std::make_unique<ProgressMeter>(options_.progress, bytes);
+    connection_.WaitForBackgroundCalls();
+    return absl::OkStatus();
   }
 
-  absl::Status ForEachBlock(const io::SavedTable& table,
-                            absl::FunctionRef<absl::Status(const io::RowBlock&)> visit) {
-    return checkpoint_.ForEachBlock(table, [&](const io::RowBlock& block) {
-      EMBANK_RETURN_IF_ERROR(visit(block));
-      // A block is read twice, and counts half each time. A record's size is even.
-      return meter_.Advance(static_cast<int64_t>(block.rows) * RecordBytes(table.spec) / 2);
+  // If the dense tables alone do not fit, nothing need be read.
+  absl::Status Check(RankNote& note) {
+    RestoreGoal goal{connection_.given_addresses(), *router_->Refresh(), {}, options_.lost_only};
+    for (const RestoredTable& table : tables_) goal.names.insert(table.spec.name);
+    stager_ = std::make_unique<RestoreStager>(std::move(goal), connection_.OpenTables(),
+                                              checkpoint_->manifest().shards, options_.on_note);
+    EMBANK_ASSIGN_OR_RETURN(note.numbers.emplace_back(), stager_->Check(tables_));
+    return absl::OkStatus();
+  }
+
+  // Each pass over the files counts half.
+  absl::Status ForEachBlock(const RestoredTable& table, io::CheckpointReader::Visit visit) {
+    int64_t read = 0;
+    return checkpoint_->ForEachBlock(*table.saved, share(), visit, [&](int64_t bytes) {
+      const int64_t before = std::exchange(read, read + bytes);
+      return meter_->Advance(read / 2 - before / 2);
     });
   }
 
-  // A restored table takes the ID of a table with the same settings, so that handles to that one go
-  // on working. If every shard has restarted, only the checkpoint knows the ID. On shards other
-  // than those that it was saved from, the table is a copy, and gets a new ID.
-  uint64_t IdFor(const io::SavedTable& table) const {
-    for (const std::vector<TableEntry>& entries : {plan_.known, connection_.OpenTables()}) {
-      for (const TableEntry& entry : entries) {
-        if (entry.spec == table.spec) return entry.id;
+  // Gives each growing table's rows in each partition, end to end.
+  absl::Status Verify(Partitioner partitioner, std::vector<uint64_t>& counts) {
+    for (const RestoredTable& table : tables_) {
+      const size_t first = counts.size();
+      if (table.spec.grow) counts.resize(first + partitioner.partitions());
+      EMBANK_RETURN_IF_ERROR(ForEachBlock(table, [&](const io::RowBlock& block) {
+        for (size_t row = 0; table.spec.grow && row < block.rows; ++row)
+          ++counts[first + partitioner.Partition(block.Id(row))];
+        return absl::OkStatus();
+      }));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status AddUpCounts(Partitioner partitioner, const std::vector<RankNote>& counts) {
+    size_t next = 0;
+    for (RestoredTable& table : tables_) {
+      if (table.spec.grow) table.counted.resize(partitioner.partitions());
+      for (int64_t& rows : table.counted) {
+        for (const RankNote& note : counts) {
+          if (next >= note.numbers.size()) return RanksDiffer();
+          rows += static_cast<int64_t>(note.numbers[next]);
+        }
+        ++next;
       }
     }
-    const std::vector<std::string>& origin = checkpoint_.manifest().shards;
-    for (const Member& member : plan_.cluster.layout.members) {
-      if (std::find(origin.begin(), origin.end(), member.address) != origin.end()) return table.id;
+    return absl::OkStatus();
+  }
+
+  absl::Status Stage(RankNote& note) {
+    EMBANK_ASSIGN_OR_RETURN(staged_, stager_->Stage(tables_));
+    note.layout = staged_.cluster.layout;
+    for (const TableEntry& entry : staged_.entries) {
+      const RestoredTable& table = tables_[note.tables.size()];
+      note.tables.push_back(
+          {entry, entry.first_step, entry.spec.grow ? table.saved->stored_rows() : entry.spec.rows});
     }
-    return RandomId();
+    note.numbers = {staged_.fences_all ? 1U : 0U};
+    note.numbers.insert(note.numbers.end(), staged_.lost.begin(), staged_.lost.end());
+    return absl::OkStatus();
+  }
+
+  absl::Status Load(const RankNote& note) {
+    if (!note.layout || note.tables.size() != tables_.size() || note.numbers.empty())
+      return RanksDiffer();
+    if (ranks_.rank() != 0) {
+      staged_ = {router_->cluster()->With(*note.layout),
+                 note.numbers[0] != 0,
+                 {},
+                 {note.numbers.begin() + 1, note.numbers.end()}};
+    }
+    Router router(staged_.WhileFilling());
+    for (size_t i = 0; i < tables_.size(); ++i) {
+      const TableEntry& entry = note.tables[i].entry;
+      tables_[i].spec = entry.spec;
+      EMBANK_RETURN_IF_ERROR(entry.staged
+                                 ? LoadTable(router, tables_[i], entry)
+                                 : meter_->Advance(checkpoint_->BytesToRead(*tables_[i].saved, share()) / 2));
+    }
+    return absl::OkStatus();
+  }
+
+  absl::Status LoadTable(Router& router, const RestoredTable& table, const TableEntry& entry) {
+    RecordWriter writer(router, entry, staged_.PartitionsOf(entry), connection_.writers());
+    const FreshRecords fresh(table);
+    EMBANK_RETURN_IF_ERROR(ForEachBlock(table, [&](const io::RowBlock& block) {
+      return AboutTable(entry.spec.name, writer.Write(block, [&](size_t row, std::byte* record) {
+        options_.weights_only ? fresh.Get(block, row, record) : block.Get(row, record);
+      }));
+    }));
+    if (entry.spec.grow) return absl::OkStatus();
+    const int64_t saved_rows = table.saved->spec.rows;
+    const int64_t each = (entry.spec.rows - saved_rows + ranks_.size() - 1) / ranks_.size();
+    const int64_t first = std::min(saved_rows + each * ranks_.rank(), entry.spec.rows);
+    return AboutTable(entry.spec.name,
+                      writer.Initialize(first, std::min(first + each, entry.spec.rows)));
+  }
+
+  absl::Status Commit() const {
+    std::vector<TableEntry> filled = staged_.entries;
+    std::erase_if(filled, [](const TableEntry& entry) { return !entry.staged; });
+    Router router(staged_.cluster);
+    return CommitTables(router, filled, internal::Commit::kUnderFreeNames).status;
+  }
+
+  void UpdateHandles(const RankNote& note) const {
+    std::vector<TableReport> restored = note.tables;
+    std::erase_if(restored, [](const TableReport& table) { return !table.entry.staged; });
+    connection_.UseAfterRestore(staged_.cluster, restored);
   }
 
   Connection& connection_;
-  const io::CheckpointReader checkpoint_;
-  RestorePlan plan_;
-  ProgressMeter meter_;
+  const Ranks ranks_;
+  const RestoreOptions& options_;
+  std::shared_ptr<Router> router_;
+  std::unique_ptr<io::CheckpointReader> checkpoint_;
+  std::vector<RestoredTable> tables_;
+  std::unique_ptr<ProgressMeter> meter_;
+  std::unique_ptr<RestoreStager> stager_;  // On rank 0.
+  StagedRestore staged_;
 };
 
 }  // namespace
@@ -134,31 +198,15 @@ class Restoration {
 
 absl::StatusOr<std::string> Client::Restore(const std::filesystem::path& directory,
                                             const RestoreOptions& options) const {
-  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
+  EMBANK_ASSIGN_OR_RETURN(internal::Ranks ranks, internal::Ranks::Of(options.parallel));
+  EMBANK_RETURN_IF_ERROR(connection_->WaitForSaves());
+  internal::Restoration restoration(*connection_, std::move(ranks), options);
   std::string extra;
-  bool begun = false;
-  const absl::Status status = CatchExhaustion("the client", [&] {
-    EMBANK_ASSIGN_OR_RETURN(io::CheckpointReader checkpoint, io::CheckpointReader::Open(directory));
-    EMBANK_ASSIGN_OR_RETURN(extra, checkpoint.ReadExtra());
-    connection_->WaitForBackgroundCalls();
-    const auto cluster = router->Refresh();
-    EMBANK_ASSIGN_OR_RETURN(internal::RestorePlan plan,
-                            internal::PlanRestore(connection_->given_addresses(), *cluster,
-                                                  checkpoint.manifest(), cluster->timeout));
-    internal::Restoration restoration(*connection_, std::move(checkpoint), std::move(plan),
-                                      options.progress);
-    EMBANK_RETURN_IF_ERROR(restoration.Verify());
-    begun = true;
-    const Outcome reformed = restoration.Reform();
-    begun = !reformed.done || !absl::IsPermissionDenied(reformed.status);
-    EMBANK_RETURN_IF_ERROR(reformed.status);
-    return restoration.Load();
-  });
+  const absl::Status status = CatchExhaustion(
+      "the client", [&] { return restoration.Run({directory, options.file_system}, extra); });
   if (status.ok()) return extra;
-  return begun ? internal::MarkMaybeApplied(status,
-                                            "the restore was cut short, and the cluster may serve "
-                                            "nothing until one is run again")
-               : status;
+  const char* const consequence = restoration.consequence();
+  return consequence != nullptr ? internal::MarkMaybeApplied(status, consequence) : status;
 }
 
 }  // namespace embank

@@ -4,8 +4,8 @@
 #include <utility>
 
 #include <absl/strings/str_cat.h>
-#include <embank/limits.h>
 
+#include "client/files/survivors.h"
 #include "client/routing/join.h"
 #include "client/routing/router.h"
 #include "common/base/random_id.h"
@@ -13,19 +13,21 @@
 #include "common/base/text.h"
 #include "common/model/features.h"
 #include "common/model/outcome.h"
-#include "common/model/spec.h"
-#include "common/sizing/sizing.h"
 #include "common/threads/deadline.h"
 
 namespace embank::internal {
 namespace {
 
-// Whether it is a committed table that the checkpoint does not replace.
-bool IsOtherTable(const TableEntry& entry, const io::Manifest& manifest) {
-  const auto replaces = [&](const io::SavedTable& table) {
-    return table.spec.name == entry.spec.name;
-  };
-  return !entry.staged && std::none_of(manifest.tables.begin(), manifest.tables.end(), replaces);
+// What the shards say of themselves.
+struct Survey {
+  Cluster old;
+  Reports members;  // In the order of the old layout.
+  Endpoints listed;
+  Reports given;  // For each of those. They are all OK.
+};
+
+bool IsOtherTable(const TableEntry& entry, const RestoreGoal& goal) {
+  return entry.HoldsItsName() && !goal.names.contains(entry.spec.name);
 }
 
 absl::Status WithAdvice(const absl::Status& status) {
@@ -36,13 +38,18 @@ absl::Status WithAdvice(const absl::Status& status) {
                    "; start it, or restore onto the others by leaving it out of the addresses")};
 }
 
+bool HasItsRows(const Survey& survey, size_t member) {
+  const absl::StatusOr<ShardReport>& report = survey.members[member];
+  return report.ok() && report->instance == survey.old.layout.members[member].instance &&
+         report->failure.empty();
+}
+
 // Whether every member still has its rows.
-absl::StatusOr<bool> IsWhole(const Layout& layout, const Reports& members) {
+absl::StatusOr<bool> IsWhole(const Survey& survey) {
+  const Layout& layout = survey.old.layout;
   bool lost_a_newcomer = false;
-  for (uint32_t i = 0; i < members.size(); ++i) {
-    if (members[i].ok() && members[i]->instance == layout.members[i].instance &&
-        members[i]->failure.empty())
-      continue;
+  for (uint32_t i = 0; i < layout.members.size(); ++i) {
+    if (HasItsRows(survey, i)) continue;
     if (i == layout.coordinator || layout.HasPartitions(i)) return false;
     lost_a_newcomer = true;
   }
@@ -52,26 +59,128 @@ absl::StatusOr<bool> IsWhole(const Layout& layout, const Reports& members) {
 }
 
 // Whether giving up on silent members would also drop a table, or a live member that is not listed.
-bool WouldLoseMore(const Reports& members, const Reports& given, const io::Manifest& manifest) {
-  return std::any_of(members.begin(), members.end(), [&](const auto& member) {
+bool WouldLoseMore(const Survey& survey, const RestoreGoal& goal) {
+  return std::ranges::any_of(survey.members, [&](const auto& member) {
     if (!member.ok()) return false;
     const auto is_it = [&](const auto& report) { return report->instance == member->instance; };
-    const auto is_other = [&](const TableReport& table) {
-      return IsOtherTable(table.entry, manifest);
-    };
-    return std::none_of(given.begin(), given.end(), is_it) ||
-           std::any_of(member->tables.begin(), member->tables.end(), is_other);
+    const auto is_other = [&](const TableReport& table) { return IsOtherTable(table.entry, goal); };
+    return (!goal.lost_only && std::ranges::none_of(survey.given, is_it)) ||
+           std::ranges::any_of(member->tables, is_other);
   });
 }
 
 // Gives the members that did not answer more time, since they may be in a planned restart.
-void AwaitSilent(const Cluster& cluster, absl::Duration timeout, Reports& members) {
-  const Deadline deadline = After(timeout);
-  for (size_t i = 0; i < members.size() && Clock::now() < deadline; ++i) {
-    if (members[i].ok()) continue;
-    const absl::StatusOr<Reports> back = ProbeAll({cluster.endpoints[i]}, Until(deadline));
-    if (back.ok()) members[i] = back->front();
+void AwaitSilent(Survey& survey) {
+  const Deadline deadline = After(survey.old.timeout);
+  for (size_t i = 0; i < survey.members.size() && Clock::now() < deadline; ++i) {
+    if (survey.members[i].ok()) continue;
+    const absl::StatusOr<Reports> back = ProbeAll({survey.old.endpoints[i]}, Until(deadline));
+    if (back.ok()) survey.members[i] = back->front();
   }
+}
+
+absl::StatusOr<Survey> SurveyShards(const RestoreGoal& goal) {
+  const absl::Duration timeout = goal.own.timeout;
+  EMBANK_ASSIGN_OR_RETURN(Cluster joined, JoinCluster(goal.addresses, goal.own.network(), timeout));
+  const Endpoints listed = joined.listed;
+  absl::StatusOr<Reports> given = ProbeAll(listed, timeout);
+  EMBANK_RETURN_IF_ERROR(WithAdvice(given.status()));
+  Survey survey{*Router(std::move(joined)).Refresh(), {}, listed, *std::move(given)};
+  survey.members = Probe(survey.old.endpoints, timeout);
+  // One lost reply from a shard that has just answered must not cost the cluster its other tables.
+  for (const auto& report : survey.given) {
+    const std::optional<uint32_t> member = survey.old.layout.IndexOf(report->instance);
+    if (member && !survey.members[*member].ok()) survey.members[*member] = report;
+  }
+  if (WouldLoseMore(survey, goal)) AwaitSilent(survey);
+  return survey;
+}
+
+// A job that restarts still lists the shards that were removed while it ran.
+bool ListsOnlyMembers(const Survey& survey) {
+  const Layout& layout = survey.old.layout;
+  return std::ranges::all_of(survey.given, [&](const auto& report) {
+    return layout.IndexOf(report->instance) ||
+           (report->last_layout && report->last_layout->generation == layout.generation);
+  });
+}
+
+// The catalog of the latest generation counts. A shard that was left out of it has an older one.
+void NoteKnownTables(const Survey& survey, RestorePlan& plan) {
+  for (size_t i = 0; i < survey.members.size(); ++i) {
+    const absl::StatusOr<ShardReport>& report = survey.members[i];
+    if (!report.ok() || !report->layout || report->layout->generation != survey.old.layout.generation)
+      continue;
+    for (const TableReport& table : report->tables) {
+      // A released client's restore gives its tables no epoch, but they have their names too.
+      if (!table.entry.HoldsItsName() && !report->restoring) continue;
+      TableReport& known = plan.known.try_emplace(table.entry.spec.name, table).first->second;
+      if (i == survey.old.layout.coordinator) known.entry = table.entry;
+      known.step = std::max(known.step, table.step);
+    }
+  }
+}
+
+// Shards at the addresses of the old members get those members' partitions, which are known to fit.
+void KeepPlacementIfSameAddresses(const Layout& old, Layout& layout) {
+  if (old.members.size() != layout.members.size()) return;
+  std::vector<uint32_t> index_of;
+  for (const Member& member : old.members) {
+    const auto found = std::ranges::find(layout.members, member.address, &Member::address);
+    if (found == layout.members.end()) return;
+    index_of.push_back(found - layout.members.begin());
+  }
+  for (uint32_t partition = 0; partition < old.PartitionCount(); ++partition)
+    layout.placement.SetOwner(partition, index_of[old.OwnerOf(partition)]);
+}
+
+// Makes the plan's cluster of these shards, whose reports are all OK.
+absl::Status FormAnew(const Survey& survey, const Endpoints& shards, const Reports& reports,
+                      RestorePlan& plan) {
+  const Layout& old = survey.old.layout;
+  EMBANK_ASSIGN_OR_RETURN(std::vector<Member> chosen, MembersOf(shards, reports));
+  // The cluster has its partitions already, so the advice to start with more does not apply.
+  if (!ValidateMemberCount(chosen.size(), old.PartitionCount()).ok()) {
+    return absl::InvalidArgumentError(absl::StrCat(chosen.size(),
+                                                   " shards cannot share the cluster's ",
+                                                   Plural(old.PartitionCount(), "partition")));
+  }
+  Layout& layout = plan.cluster.layout;
+  layout = DealPartitions(old.generation, std::move(chosen), 0, old.PartitionCount());
+  layout.ancestors = old.ancestors;
+  KeepPlacementIfSameAddresses(old, layout);
+  plan.cluster.endpoints = shards;
+  plan.keeps_other_tables = false;
+  for (const auto& report : reports) plan.shards.push_back(*report);
+  return absl::OkStatus();
+}
+
+// The surviving members come first, and keep their partitions.
+absl::Status FormAroundSurvivors(const Survey& survey, RestorePlan& plan) {
+  Endpoints shards;
+  Reports reports;
+  for (size_t i = 0; i < survey.members.size(); ++i) {
+    if (!HasItsRows(survey, i) || !survey.members[i]->layout) continue;
+    shards.push_back(survey.old.endpoints[i]);
+    reports.push_back(survey.members[i]);
+    reports.back()->advertised_address = survey.old.layout.members[i].address;
+  }
+  const size_t survivors = shards.size();
+  for (size_t i = 0; i < survey.given.size(); ++i) {
+    const auto is_it = [&](const auto& one) { return one->instance == survey.given[i]->instance; };
+    if (std::ranges::any_of(reports, is_it)) continue;
+    // It was left out of the cluster before, and would take its old rows for current ones.
+    if (survey.given[i]->layout) {
+      return absl::FailedPreconditionError(
+          absl::StrCat("shard ", survey.listed[i]->address(),
+                       " has rows from before an earlier restore; restart it blank"));
+    }
+    shards.push_back(survey.listed[i]);
+    reports.push_back(survey.given[i]);
+  }
+  EMBANK_RETURN_IF_ERROR(FormAnew(survey, shards, reports, plan));
+  plan.lost = DealLostPartitions(survey.old.layout, plan.shards, survivors, plan.cluster.layout);
+  return absl::OkStatus();
 }
 
 void AddAncestor(uint64_t generation, Layout& layout) {
@@ -80,115 +189,77 @@ void AddAncestor(uint64_t generation, Layout& layout) {
   layout.ancestors.push_back(generation);
 }
 
+bool HasEpochs(const ShardReport& shard) {
+  return CheckFeatures("", shard.features, {kTableRestores}).ok();
+}
+
+// For a cluster that is whole and keeps its members.
+std::string WhyFenceAll(const RestorePlan& plan) {
+  for (size_t i = 0; i < plan.shards.size(); ++i) {
+    const ShardReport& shard = plan.shards[i];
+    if (!HasEpochs(shard))
+      return "shard " + plan.cluster.endpoints[i]->address() + " is of an older release";
+    if (shard.restoring || (shard.layout && shard.layout->generation != plan.cluster.layout.generation))
+      return "an earlier restore that did so was cut short";
+  }
+  return "";
+}
+
 }  // namespace
 
-absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresses,
-                                        const Cluster& own, const io::Manifest& manifest,
-                                        absl::Duration timeout) {
-  EMBANK_ASSIGN_OR_RETURN(Cluster joined, JoinCluster(addresses, own.network(), timeout));
-  const Endpoints listed = joined.listed;
-  const absl::StatusOr<Reports> answers = ProbeAll(listed, timeout);
-  EMBANK_RETURN_IF_ERROR(WithAdvice(answers.status()));
-  const Reports& given = *answers;
-  const Cluster old = *Router(std::move(joined)).Refresh();
-  Reports members = Probe(old.endpoints, timeout);
-  // One lost reply from a shard that has just answered must not cost the cluster its other tables.
-  for (const auto& report : given) {
-    const std::optional<uint32_t> member = old.layout.IndexOf(report->instance);
-    if (member && !members[*member].ok()) members[*member] = report;
-  }
-  if (WouldLoseMore(members, given, manifest)) AwaitSilent(old, timeout, members);
-  EMBANK_ASSIGN_OR_RETURN(const bool whole, IsWhole(old.layout, members));
-  // A job that restarts still lists the shards that were removed while it ran.
-  const bool all_members = std::all_of(given.begin(), given.end(), [&](const auto& report) {
-    return old.layout.IndexOf(report->instance) ||
-           (report->last_layout && report->last_layout->generation == old.layout.generation);
-  });
+bool RestorePlan::KnowsEpochs() const { return std::ranges::all_of(shards, HasEpochs); }
 
-  RestorePlan plan{old, {}, {}, whole && all_members};
-  Layout& layout = plan.cluster.layout;
-  if (!plan.keeps_other_tables) {
-    EMBANK_ASSIGN_OR_RETURN(std::vector<Member> chosen, MembersOf(listed, given));
-    const uint32_t partitions = old.layout.partitioner().partitions();
-    // The cluster has its partitions already, so the advice to start with more does not apply.
-    if (!ValidateMemberCount(chosen.size(), partitions).ok()) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          chosen.size(), " shards cannot share the cluster's ", Plural(partitions, "partition")));
-    }
-    layout = DealPartitions(0, std::move(chosen), 0, partitions);
-    layout.ancestors = old.layout.ancestors;
-    plan.cluster.endpoints = listed;
+void RestorePlan::FenceAll(std::string why) {
+  if (!why_it_fences_all.empty()) return;
+  why_it_fences_all = std::move(why);
+  Layout& layout = cluster.layout;
+  for (const ShardReport& shard : shards) {
+    if (shard.layout) AddAncestor(shard.layout->generation, layout);
   }
-  layout.generation = RandomId();
-  AddAncestor(own.layout.generation, layout);
-  for (const auto& report : plan.keeps_other_tables ? members : given) {
-    plan.shards.push_back(*report);
-    if (!report->layout) continue;
-    if (!report->layout->IsRelatedTo(old.layout))
+  AddAncestor(std::exchange(layout.generation, RandomId()), layout);
+}
+
+bool RestorePlan::KeepsRowsOf(const std::string& name) const {
+  const auto found = known.find(name);
+  return !lost.empty() && found != known.end() &&
+         (!found->second.entry.staged || found->second.entry.keeps_rows);
+}
+
+absl::StatusOr<RestorePlan> PlanRestore(const RestoreGoal& goal) {
+  EMBANK_ASSIGN_OR_RETURN(const Survey survey, SurveyShards(goal));
+  EMBANK_ASSIGN_OR_RETURN(const bool whole, IsWhole(survey));
+  const auto was_refilling = [](const auto& report) { return report.ok() && !report->lost.empty(); };
+  RestorePlan plan{survey.old, {}};
+  NoteKnownTables(survey, plan);
+  std::string why = "the cluster had lost a shard";
+  if (goal.lost_only && (!whole || std::ranges::any_of(survey.members, was_refilling))) {
+    EMBANK_RETURN_IF_ERROR(FormAroundSurvivors(survey, plan));
+  } else if (!whole || (!goal.lost_only && !ListsOnlyMembers(survey))) {
+    EMBANK_RETURN_IF_ERROR(FormAnew(survey, survey.listed, survey.given, plan));
+    if (whole) why = "it put the cluster on other shards";
+  } else {
+    for (const auto& report : survey.members) plan.shards.push_back(*report);
+    why = WhyFenceAll(plan);
+  }
+  for (const ShardReport& shard : plan.shards) {
+    if (shard.layout && !shard.layout->IsRelatedTo(survey.old.layout))
       return absl::FailedPreconditionError("a shard has joined another cluster meanwhile");
-    AddAncestor(report->layout->generation, layout);
-    for (const TableReport& table : report->tables) plan.known.push_back(table.entry);
   }
-  AddAncestor(old.layout.generation, layout);
-
-  const auto other =
-      std::find_if(plan.known.begin(), plan.known.end(),
-                   [&](const TableEntry& entry) { return IsOtherTable(entry, manifest); });
-  if (whole && !all_members && other != plan.known.end()) {
+  for (const auto& [name, table] : plan.known) {
+    if (!plan.keeps_other_tables && IsOtherTable(table.entry, goal)) plan.dropped.push_back(name);
+  }
+  std::ranges::sort(plan.dropped);
+  if (whole && plan.lost.empty() && !plan.dropped.empty()) {
     return absl::FailedPreconditionError(
-        absl::StrCat("table ", Quote(other->spec.name),
+        absl::StrCat("table ", Quote(plan.dropped[0]),
                      " is not in the checkpoint, and restoring onto other shards would lose it; "
                      "drop it, or give only the cluster's own shards"));
   }
+  if (!why.empty()) {
+    AddAncestor(goal.own.layout.generation, plan.cluster.layout);
+    plan.FenceAll(why);
+  }
   return plan;
-}
-
-absl::Status CheckHasFeatures(const RestorePlan& plan, const io::Manifest& manifest) {
-  for (const io::SavedTable& table : manifest.tables) {
-    const Features needed = FeaturesOf(table.spec);
-    for (size_t i = 0; i < plan.shards.size(); ++i) {
-      const std::string& address = plan.cluster.endpoints[i]->address();
-      EMBANK_RETURN_IF_ERROR(
-          AboutTable(table.spec.name, CheckFeatures(address, plan.shards[i].features, needed)));
-    }
-  }
-  return absl::OkStatus();
-}
-
-absl::Status CheckFits(const RestorePlan& plan, const io::Manifest& manifest,
-                       const std::vector<std::vector<int64_t>>& rows) {
-  for (size_t member = 0; member < plan.shards.size(); ++member) {
-    const ShardReport& shard = plan.shards[member];
-    int64_t kept = 0;
-    int64_t tables = std::ssize(manifest.tables);
-    for (const TableReport& table : shard.tables) {
-      if (!plan.keeps_other_tables || !IsOtherTable(table.entry, manifest)) continue;
-      kept += table.memory_used;
-      ++tables;
-    }
-    if (tables > kMaxTables)
-      return absl::FailedPreconditionError(
-          absl::StrCat("the cluster would have over ", kMaxTables, " tables; drop some"));
-    double needed = 0;
-    for (size_t i = 0; i < rows.size(); ++i) {
-      needed += LoadedBytes(manifest.tables[i].spec, rows[i][member], shard.memory_limit);
-    }
-    const auto refuse = [&](const char* holder, int64_t bytes_left) {
-      return absl::ResourceExhaustedError(
-          absl::StrCat("the checkpoint needs ", FormatBytes(needed), " on shard ",
-                       plan.cluster.endpoints[member]->address(), ", but ", holder, " leaves ",
-                       FormatBytes(static_cast<double>(std::max<int64_t>(bytes_left, 0))),
-                       "; restore onto more shards, or give them more memory"));
-    };
-    if (needed > static_cast<double>(shard.memory_limit - kept))
-      return refuse("its limit", shard.memory_limit - kept);
-    const int64_t freed = shard.memory_used - kept;
-    if (shard.memory_available &&
-        needed - static_cast<double>(freed) > static_cast<double>(*shard.memory_available)) {
-      return refuse("its machine", *shard.memory_available + freed);
-    }
-  }
-  return absl::OkStatus();
 }
 
 }  // namespace embank::internal

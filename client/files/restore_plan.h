@@ -1,35 +1,46 @@
-// Which shards a restore goes onto, and whether it fits them. Nothing here changes a shard.
+// Which shards a restore goes onto, and whom it fences. Nothing here changes a shard.
 #pragma once
 
 #include <cstdint>
 #include <string>
 #include <vector>
 
+#include <absl/container/flat_hash_map.h>
+#include <absl/container/flat_hash_set.h>
 #include <absl/status/statusor.h>
 
 #include "client/routing/cluster.h"
-#include "io/checkpoint/manifest.h"
 
 namespace embank::internal {
 
-struct RestorePlan {
-  Cluster cluster;                  // In its new generation.
-  std::vector<ShardReport> shards;  // As they are now, in the order of the new members.
-  std::vector<TableEntry> known;    // The tables that the old cluster lists, staged ones too.
-  bool keeps_other_tables = false;
+struct RestoreGoal {
+  std::vector<std::string> addresses;  // That the client was given.
+  Cluster own;                         // As the client knows it.
+  absl::flat_hash_set<std::string> names;
+  bool lost_only = false;
 };
 
-// A cluster that has lost no rows keeps its members if `addresses` are all among them. Otherwise
-// the new cluster is exactly those shards. `own` is the cluster as the caller knows it.
-absl::StatusOr<RestorePlan> PlanRestore(const std::vector<std::string>& addresses,
-                                        const Cluster& own, const io::Manifest& manifest,
-                                        absl::Duration timeout);
+struct RestorePlan {
+  Cluster cluster;                  // As it will be.
+  std::vector<ShardReport> shards;  // As they are now, in the order of the new members.
+  // The tables that hold their names now, with their highest steps.
+  absl::flat_hash_map<std::string, TableReport> known = {};
+  bool keeps_other_tables = true;
+  std::vector<std::string> dropped = {};  // The other tables, if they are not kept.
 
-// Fails, and names a shard to upgrade, unless every new member can hold every table.
-absl::Status CheckHasFeatures(const RestorePlan& plan, const io::Manifest& manifest);
+  // Why it draws a new generation, which fences every client. Empty if it does not.
+  std::string why_it_fences_all = {};
+  std::vector<uint32_t> lost = {};  // With lost_only, the partitions to fill.
 
-// `rows` has, for each of the manifest's tables, how many each new member gets.
-absl::Status CheckFits(const RestorePlan& plan, const io::Manifest& manifest,
-                       const std::vector<std::vector<int64_t>>& rows);
+  bool KnowsEpochs() const;  // Whether all its shards do.
+  void FenceAll(std::string why);
+
+  // Whether the table keeps the rows of the partitions that are not lost.
+  bool KeepsRowsOf(const std::string& name) const;
+};
+
+// A cluster that has lost no rows keeps its members if the addresses are all among them. Otherwise
+// the new cluster is exactly those shards; with lost_only, the surviving members too.
+absl::StatusOr<RestorePlan> PlanRestore(const RestoreGoal& goal);
 
 }  // namespace embank::internal

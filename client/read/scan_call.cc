@@ -50,7 +50,7 @@ absl::StatusOr<Answered> Ask(Router& router, const ScanPlace& place, size_t row_
     if (attempts.count() > 0) request.mutable_partitions()->Truncate(1);  // Others may be moving.
     const uint32_t owner = cluster->layout.OwnerOf(place.partition);
     wire::Call call = wire::CallWriter(*cluster->endpoints[owner], wire::Reach::kFastest)
-                          .Finish(request, request.most() * row_bytes);
+                          .Finish(request, request.most() * std::max(row_bytes, sizeof(int64_t)));
     EMBANK_RETURN_IF_ERROR(attempts.Call(wire::kScan, {&call, 1}));
     if (call.reply.ok()) return Answered{cluster, std::move(call)};
   }
@@ -58,22 +58,31 @@ absl::StatusOr<Answered> Ask(Router& router, const ScanPlace& place, size_t row_
 
 }  // namespace
 
-absl::Status ScanSome(Router& router, const TableEntry& table, Scanned form, size_t most,
+ScanPlace StartOfScan(const Router& router, const TableState& table) {
+  return {router.generation(), table.epoch,
+          std::vector<bool>(router.cluster()->layout.PartitionCount())};
+}
+
+absl::Status ScanSome(Router& router, const TableState& table, const ScanOptions& options,
                       ScanPlace& place, RowVisitor visit) {
-  if (place.generation == 0)
-    place = {router.generation(), std::vector<bool>(router.cluster()->layout.PartitionCount())};
-  if (place.generation != router.generation())
+  const auto& [form, most, at] = options;
+  if (place.generation == 0) place = StartOfScan(router, table);
+  if (place.generation != router.generation() || place.epoch != table.epoch)
     return absl::AbortedError("a checkpoint was restored during the scan; start it again");
-  const size_t row_bytes =
-      form == Scanned::kFloats ? table.spec.dim * sizeof(float) : WholeRecordBytes(table.spec);
+  size_t row_bytes = form == Scanned::kFloats ? table.row_bytes() : WholeRecordBytes(table.entry.spec);
+  if (form == Scanned::kRemovedIds) row_bytes = 0;
   for (size_t count = 0; count == 0 && !place.ended;) {
     v1::ScanRequest request;
     request.set_generation(router.generation());
-    request.set_table_id(table.id);
+    request.set_table_id(table.entry.id);
+    request.set_epoch(place.epoch);
     request.mutable_from()->set_partition(place.partition);
     request.mutable_from()->set_cursor(place.cursor);
     request.set_most(std::min({most, kPieceBytes / (row_bytes + sizeof(int64_t)), kPieceIds}));
-    request.set_records(form == Scanned::kWholeRecords);
+    request.set_records(form != Scanned::kFloats);
+    request.set_cut(at.cut);
+    request.set_since(at.since);
+    request.set_removed(form == Scanned::kRemovedIds);
     EMBANK_ASSIGN_OR_RETURN(const Answered answered, Ask(router, place, row_bytes, request));
     const wire::Call& call = answered.call;
 
@@ -84,7 +93,9 @@ absl::Status ScanSome(Router& router, const TableEntry& table, Scanned form, siz
       return absl::InternalError(absl::StrCat("shard ", call.endpoint->address(),
                                               " sent rows that do not match their IDs"));
     }
-    if (count > 0) visit(arrays.ids.Read<int64_t>(count), arrays.values.Rows(count, row_bytes));
+    if (count > 0) {
+      visit(arrays.ids.Read<int64_t>(count), arrays.values.Rows(row_bytes > 0 ? count : 0, row_bytes));
+    }
     MoveOn(request, reply, place);
   }
   return absl::OkStatus();

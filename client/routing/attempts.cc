@@ -1,6 +1,7 @@
 #include "client/routing/attempts.h"
 
 #include <algorithm>
+#include <thread>
 #include <vector>
 
 #include <absl/strings/str_cat.h>
@@ -10,6 +11,8 @@ namespace {
 
 // How long the other members have to say whether a shard is still one of them.
 constexpr absl::Duration kWhileItIsSilent = absl::Milliseconds(250);
+
+constexpr absl::Duration kWhileASaveReads = absl::Milliseconds(25);
 
 using Calls = std::span<const wire::Call>;
 
@@ -67,13 +70,26 @@ absl::Status Attempts::Recover(Calls calls) {
     const Endpoints asked = !retry_.is_at_longest_pause()
                                 ? Choose(*cluster_, calls, WasMisrouted, true)
                                 : cluster_->endpoints;
-    if (!router_.FindLaterLayout(cluster_->layout, asked, std::min(kWhileItIsSilent, time_left())))
-      return Pause(misrouting);
+    const Router::Poll poll =
+        router_.Ask(cluster_->layout, asked, std::min(kWhileItIsSilent, time_left()));
+    const auto is_held = [&](const wire::Call& call) {
+      return WasMisrouted(call) && std::ranges::count(poll.with_cuts, call.endpoint) > 0;
+    };
+    if (!poll.outdated) return std::ranges::any_of(calls, is_held) ? AwaitSave() : Pause(misrouting);
   }
   cluster_ = router_.cluster();
   if (retry_.has_time()) return absl::OkStatus();
   return absl::DeadlineExceededError(
       absl::StrCat(wire::WorstError(calls).message(), ", and time ran out while partitions moved"));
+}
+
+// A shard gives a snapshot up if its reader stands still, so this wait ends. It does not count as an
+// attempt, since narrower routes would not help.
+absl::Status Attempts::AwaitSave() {
+  std::this_thread::sleep_until(After(kWhileASaveReads));
+  retry_.NoteProgress();
+  --count_;
+  return absl::OkStatus();
 }
 
 absl::Status Attempts::Pause(const absl::Status& obstacle) {

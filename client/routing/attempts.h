@@ -36,6 +36,7 @@ class Attempts {
   static constexpr Pauses kWhilePartitionsMove = {absl::Microseconds(500), absl::Milliseconds(8)};
 
   absl::Status Recover(std::span<const wire::Call> calls);
+  absl::Status AwaitSave();  // For a write that a snapshot has no room for.
 
   Router& router_;
   std::shared_ptr<const Cluster> cluster_;

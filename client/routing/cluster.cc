@@ -45,6 +45,16 @@ std::vector<std::string> Cluster::addresses() const {
   return all;
 }
 
+Cluster Cluster::With(const Layout& other) const {
+  Cluster next{other, {}, timeout, listed};
+  for (const Member& member : other.members) {
+    const std::optional<uint32_t> index = layout.IndexOf(member.instance);
+    next.endpoints.push_back(index ? endpoints[*index]
+                                   : std::make_shared<wire::Endpoint>(member.address, network()));
+  }
+  return next;
+}
+
 absl::StatusOr<std::vector<Member>> MembersOf(const Endpoints& listed, const Reports& reports) {
   std::vector<Member> members;
   for (size_t i = 0; i < listed.size(); ++i) {

@@ -26,6 +26,7 @@ struct Cluster {
       0;  // By how many seconds their clocks were ahead of this machine's, at most.
 
   std::vector<std::string> addresses() const;
+  Cluster With(const Layout& other) const;  // Members that it knows keep their endpoints.
   wire::Endpoint& coordinator() const { return *endpoints[layout.coordinator]; }
   const wire::SharedNetwork& network() const { return coordinator().network(); }
 };

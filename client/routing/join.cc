@@ -120,7 +120,7 @@ absl::Status Form(const Endpoints& listed, const Reports& reports, absl::Duratio
 }  // namespace
 
 absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
-                                    const wire::SharedNetwork& network, absl::Duration timeout) {
+                                    const wire::SharedNetwork& network, absl::Duration timeout, Reports* answers) {
   EMBANK_ASSIGN_OR_RETURN(const Endpoints listed, MakeEndpoints(addresses, network));
   Retry retry(kWhileShardsStart, timeout);
   // Brief at first, so that one frozen member does not hold up joining through the others.
@@ -131,6 +131,7 @@ absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
     const Reports reports = Probe(listed, std::min(probe_timeout, retry.time_left()));
     EMBANK_ASSIGN_OR_RETURN(const Layout* layout, FindLayout(listed, reports));
     if (layout != nullptr) {
+      if (answers != nullptr) *answers = reports;
       return Cluster{*layout, EndpointsOfMembers(*layout, listed, reports), timeout, listed,
                      ClockLead(reports)};
     }

@@ -41,14 +41,7 @@ void Router::Learn(const Layout& layout) {
   if (layout.generation != generation_ || layout.version <= known.version ||
       layout.PartitionCount() != known.PartitionCount())
     return;
-  Cluster next{layout, {}, cluster_->timeout, cluster_->listed};
-  for (const Member& member : layout.members) {
-    const std::optional<uint32_t> index = known.IndexOf(member.instance);
-    next.endpoints.push_back(
-        index ? cluster_->endpoints[*index]
-              : std::make_shared<wire::Endpoint>(member.address, cluster_->network()));
-  }
-  cluster_ = RecognizeMembers(std::move(next));
+  cluster_ = RecognizeMembers(cluster_->With(layout));
 }
 
 Router::Poll Router::Ask(const Layout& known, const Endpoints& shards, absl::Duration timeout) {
@@ -64,6 +57,7 @@ Router::Poll Router::Ask(const Layout& known, const Endpoints& shards, absl::Dur
     v1::DescribeReply reply;
     if (!wire::DecodeReply(call, reply).ok()) return false;
     if (const absl::StatusOr<ShardReport> report = wire::FromProto(reply); report.ok()) {
+      if (report->has_cuts) poll.with_cuts.push_back(call.endpoint);
       poll.heard_a_member |= report->layout && report->layout->generation == generation_;
       if (const auto& layout = report->layout ? report->layout : report->last_layout)
         Learn(*layout);

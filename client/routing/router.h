@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <memory>
+#include <vector>
 
 #include "client/routing/cluster.h"
 #include "common/threads/mutex.h"
@@ -27,6 +28,15 @@ class Router {
   // router now has a later one.
   bool FindLaterLayout(const Layout& known, const Endpoints& shards, absl::Duration timeout);
 
+  // The same, with all that it has heard.
+  struct Poll {
+    bool outdated = false;
+    bool heard_a_member = false;
+    bool missed_one = false;
+    std::vector<const wire::Endpoint*> with_cuts = {};
+  };
+  Poll Ask(const Layout& known, const Endpoints& shards, absl::Duration timeout);
+
   // The same, after a shard has said that it lost its rows. A shard that was removed and then
   // restarted says so too, although nothing was lost. To tell the two apart, this asks every shard
   // that it knows of, and waits for those that are silent.
@@ -36,13 +46,6 @@ class Router {
   std::shared_ptr<const Cluster> Refresh();
 
  private:
-  struct Poll {
-    bool outdated = false;
-    bool heard_a_member = false;
-    bool missed_one = false;
-  };
-  Poll Ask(const Layout& known, const Endpoints& shards, absl::Duration timeout);
-
   const uint64_t generation_;
   const absl::Duration timeout_;
   mutable Mutex mutex_;

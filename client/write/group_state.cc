@@ -26,6 +26,10 @@ constexpr absl::Duration kTimeToHear = absl::Seconds(1);
 
 constexpr absl::Duration kUntilAnOldShardIsAskedAgain = absl::Minutes(1);
 
+std::pair<uint64_t, uint64_t> RoundsKey(const TableState& table) {
+  return {table.entry.id, table.epoch};
+}
+
 bool HasPooled(const WriteBatch& batch) {
   return std::ranges::any_of(batch.plans(), &BatchPlan::pooled);
 }
@@ -65,12 +69,16 @@ absl::Status GroupState::Join(Router& router, std::span<TableState* const> table
   }
   const auto is_known = [&](const TableState* table) {
     mutex_.AssumeHeld();
-    return rounds_.contains(table->entry.id);
+    return rounds_.contains(RoundsKey(*table));
   };
   if (std::all_of(tables.begin(), tables.end(), is_known)) return absl::OkStatus();
 
   v1::GroupRequest request = Header();
-  for (const TableState* table : tables) request.add_parts()->set_table_id(table->entry.id);
+  for (const TableState* table : tables) {
+    v1::Part& part = *request.add_parts();
+    part.set_table_id(table->entry.id);
+    part.set_epoch(table->epoch);
+  }
   for (Delivery delivery(router); !delivery.done();) {
     const Routes routes = delivery.routes();
     std::vector<wire::Call> calls = CallForEachRoute(routes, request);
@@ -82,7 +90,7 @@ absl::Status GroupState::Join(Router& router, std::span<TableState* const> table
       if (reply.rounds_size() != request.parts_size() || reply.steps_size() != request.parts_size())
         return absl::InternalError("shard " + call.endpoint->address() + " left out a table");
       for (int i = 0; i < request.parts_size(); ++i) {
-        uint64_t& round = rounds_[tables[i]->entry.id];
+        uint64_t& round = rounds_[RoundsKey(*tables[i])];
         round = std::max(round, reply.rounds(i));
         RaiseTo(tables[i]->step, reply.steps(i));
       }
@@ -103,7 +111,7 @@ absl::Status GroupState::SendRuns(Router& router, WriteBatch& batch, uint32_t ru
 
   EMBANK_RETURN_IF_ERROR(AboutTables(step.writes, Join(router, batch.tables())));
   std::vector<uint64_t> rounds;
-  for (const TableState* table : batch.tables()) rounds.push_back(rounds_[table->entry.id] + 1);
+  for (const TableState* table : batch.tables()) rounds.push_back(rounds_[RoundsKey(*table)] + 1);
   for (const TableState* table : batch.tables().subspan(step.numbers.size()))
     step.numbers.push_back(table->step + 1);
   v1::GroupRequest common = Header();
@@ -132,7 +140,7 @@ absl::Status GroupState::SendRuns(Router& router, WriteBatch& batch, uint32_t ru
           wave, delivery, {wire::kUpdateTogether, EmptyParts::kAll, finish, std::move(options)}));
     }
   }
-  for (const TableState* table : batch.tables()) ++rounds_[table->entry.id];
+  for (const TableState* table : batch.tables()) ++rounds_[RoundsKey(*table)];
   return absl::OkStatus();
 }
 

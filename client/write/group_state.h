@@ -61,8 +61,8 @@ class GroupState {
   // The generation in which the next two hold. 0 after a failure.
   uint64_t generation_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t join_id_ ABSL_GUARDED_BY(mutex_) = 0;
-  // The last round that was applied, by table ID.
-  absl::flat_hash_map<uint64_t, uint64_t> rounds_ ABSL_GUARDED_BY(mutex_);
+  // The last round that was applied, by a table's ID and epoch.
+  absl::flat_hash_map<std::pair<uint64_t, uint64_t>, uint64_t> rounds_ ABSL_GUARDED_BY(mutex_);
   // Gradients go unpooled until then, because a shard was too old for bags.
   Deadline no_bags_until_ ABSL_GUARDED_BY(mutex_) = {};
 };

@@ -9,16 +9,16 @@ namespace {
 
 constexpr Pauses kWhileCallsEnd = {absl::Microseconds(100), absl::Milliseconds(5)};
 constexpr absl::Duration kLongestDeparture = absl::Milliseconds(500);
+constexpr size_t kMostUnfencedIds = 65'536;
 
 }  // namespace
 
-bool Departures::Free(Tables tables, const Holdings& next) {
+void Departures::Free(Tables tables, const Holdings& next) {
   absl::flat_hash_map<const StoredTable*, absl::Status> verdicts;
   for (const auto& [id, table] : tables) {
     table->reservation().LeaveTo(next.credit);
     verdicts[table.get()] = next.fences.contains(id) ? RestoreUnderWay() : NoSuchTable();
   }
-  bool had_unfenced_clients = false;
   AreOver();
   // A call that found a table just before it went may still begin to wait on it.
   for (Retry retry(kWhileCallsEnd, kLongestDeparture);; retry.Pause()) {
@@ -33,11 +33,14 @@ bool Departures::Free(Tables tables, const Holdings& next) {
         if (retry.has_time()) return false;
         lingering_.push_back(table);
       }
-      had_unfenced_clients |= table->has_unfenced_clients();
+      if (table->has_unfenced_clients()) {
+        if (unfenced_.size() == kMostUnfencedIds) unfenced_.erase(unfenced_.begin());
+        unfenced_.insert(entry.first);
+      }
       verdicts.erase(table.get());
       return true;
     });
-    if (tables.empty()) return had_unfenced_clients;
+    if (tables.empty()) return;
   }
 }
 

@@ -1,7 +1,10 @@
 #pragma once
 
+#include <cstdint>
 #include <memory>
 #include <vector>
+
+#include <absl/container/flat_hash_set.h>
 
 #include "server/cluster/holdings.h"
 #include "server/cuts/cuts.h"
@@ -16,9 +19,12 @@ class Departures {
   Departures(Rounds& rounds, Cuts& cuts) : rounds_(rounds), cuts_(cuts) {}
 
   // Ends what waits on `tables`, and frees each once the calls in flight are done with it. It waits
-  // for that, but not for long. Their memory goes to the credit of `next`, if that has one. Returns
-  // whether any had unfenced clients.
-  bool Free(Tables tables, const Holdings& next);
+  // for that, but not for long. Their memory goes to the credit of `next`, if that has one. 
+  void Free(Tables tables, const Holdings& next);
+
+  // Whether a table with this ID had such clients. They may come back to a restored one.
+  bool HadUnfencedClients(uint64_t table_id) const { return unfenced_.contains(table_id); }
+  void ForgetUnfencedClients() { unfenced_.clear(); }
 
   // Whether all tables so far have been freed.
   bool AreOver();
@@ -27,6 +33,7 @@ class Departures {
   Rounds& rounds_;
   Cuts& cuts_;
   std::vector<std::weak_ptr<StoredTable>> lingering_;
+  absl::flat_hash_set<uint64_t> unfenced_;
 };
 
 }  // namespace embank

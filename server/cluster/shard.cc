@@ -202,20 +202,18 @@ absl::Status Shard::ExchangeTables(std::shared_ptr<const Holdings> previous, Tra
                          (next.catalog.pending && !next.builder);
   if (previous && (allocates || !transition.gone.empty())) {
     Install(transition.Interim(*std::exchange(previous, nullptr)));
-    had_unfenced_clients_ |= departures_.Free(std::move(transition.gone), next);
+    departures_.Free(std::move(transition.gone), next);
   }
   if (transition.LacksTables() && !departures_.AreOver())
     return absl::UnavailableError("calls still use the tables that the restore replaces");
 
-  const Tables kept = next.tables;
   EMBANK_RETURN_IF_ERROR(AllocateRestoredTables(next, member, memory()));
   if (!transition.refilled.empty())
     EMBANK_RETURN_IF_ERROR(TakeOverLostPartitions(transition.refilled, next.catalog, member, gate_));
   // The restore looks at this, and then fences them by a new generation.
-  if (std::exchange(had_unfenced_clients_, false) && same_generation) {
-    for (const auto& [id, table] : next.tables) {
-      if (!kept.contains(id)) table->NoteUnfencedClient();
-    }
+  if (!same_generation) departures_.ForgetUnfencedClients();
+  for (const auto& [id, table] : next.tables) {
+    if (departures_.HadUnfencedClients(id)) table->NoteUnfencedClient();
   }
   return absl::OkStatus();
 }

@@ -173,8 +173,6 @@ class Shard {
   Membership membership_ ABSL_GUARDED_BY(mutex_);
   CondVar membership_changed_;
   Departures departures_ ABSL_GUARDED_BY(change_mutex_){rounds_, cuts_};
-  // Of the tables that a restore has replaced in this generation, and not yet allocated anew.
-  bool had_unfenced_clients_ ABSL_GUARDED_BY(change_mutex_) = false;
 };
 
 }  // namespace embank

@@ -198,6 +198,11 @@ Outcome TableDirectory::Stage(const std::vector<TableEntry>& tables, Deadline de
     results_.Add(epoch, RestoredMeanwhile());  // For a repeat that no longer finds its tables.
     catalog_.tables = *std::move(next);
     ++catalog_.version;
+    // If every shard has restarted, this is how the old cluster's clients learn of the restore.
+    if (Layout& layout = catalog_.layout; layout.ancestors.empty()) {
+      layout.ancestors.push_back(epoch);
+      ++layout.version;
+    }
     spdlog::warn("restoring {}: {}", Plural(std::ssize(tables), "table"),
                  ListSome(tables.size(), [&](size_t i) { return Quote(tables[i].spec.name); }));
   }

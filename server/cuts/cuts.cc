@@ -12,6 +12,7 @@ namespace {
 
 constexpr size_t kMostCuts = 64;
 constexpr size_t kMostUsedIds = 4096;
+constexpr absl::Duration kAMoment = absl::Milliseconds(200);
 
 absl::Status CutIsOver() {
   return absl::DeadlineExceededError(
@@ -78,12 +79,14 @@ absl::StatusOr<Cuts::Activity> Cuts::Renew(uint64_t cut, bool advanced) {
   const auto found = cuts_.find(cut);
   if (found == cuts_.end()) return CutIsOver();
   found->second.expiry = After(life_);
-  Activity activity{.holds_writes = held_writes_ != memory_.budget.held_writes()};
-  if (!advanced) return activity;
-  for (const auto& [table, one] : found->second.tables)
-    activity.has_writers |= one->snapshot.TakeHadWrites();
-  NoteAdvance();
-  return activity;
+  if (advanced) {
+    if (held_writes_ != memory_.budget.held_writes()) holding_until_ = After(kAMoment);
+    NoteAdvance();
+    for (const auto& [table, one] : found->second.tables) {
+      if (one->snapshot.TakeHadWrites()) busy_until_ = After(kAMoment);
+    }
+  }
+  return Activity{Clock::now() < busy_until_, Clock::now() < holding_until_};
 }
 
 Cuts::Cut Cuts::Remove(uint64_t cut) {

@@ -54,7 +54,7 @@ class Cuts {
 
   absl::StatusOr<std::shared_ptr<TableCut>> Find(uint64_t cut, const StoredTable& table);
 
-  // Says what has happened since the last renewal that `advanced`.
+  // Says what has happened a moment ago. With `advanced`, its reader has got further.
   absl::StatusOr<Activity> Renew(uint64_t cut, bool advanced);
 
   void End(uint64_t cut);
@@ -87,6 +87,8 @@ class Cuts {
   Followers followers_ ABSL_GUARDED_BY(mutex_);
   Deadline last_advance_ ABSL_GUARDED_BY(mutex_) = {};
   int64_t held_writes_ ABSL_GUARDED_BY(mutex_) = 0;  // The budget's count at that time.
+  Deadline busy_until_ ABSL_GUARDED_BY(mutex_) = {};  // These two are for Activity.
+  Deadline holding_until_ ABSL_GUARDED_BY(mutex_) = {};
   std::optional<Periodic> timer_ ABSL_GUARDED_BY(mutex_);  // Started with the first cut.
 };
 

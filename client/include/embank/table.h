@@ -22,6 +22,7 @@ struct TableState;
 
 struct ScanPlace {
   uint64_t generation = 0;
+  uint64_t epoch = 0;
   std::vector<bool> scanned;  // For each partition.
   bool ended = false;
   uint32_t partition = 0;

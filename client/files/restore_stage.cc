@@ -1,0 +1,208 @@
+#include "client/files/restore_stage.h"
+
+#include <algorithm>
+#include <cstdio>
+#include <utility>
+
+#include <absl/strings/str_cat.h>
+#include <absl/strings/str_format.h>
+#include <absl/strings/str_join.h>
+
+#include "client/admin/catalog_calls.h"
+#include "client/files/records.h"
+#include "client/files/restore_fit.h"
+#include "client/routing/control_call.h"
+#include "common/base/random_id.h"
+#include "common/base/status_macros.h"
+#include "common/base/text.h"
+#include "common/wire/convert.h"
+#include "common/wire/methods.h"
+
+namespace embank::internal {
+namespace {
+
+void PrintNote(const std::string& note) { std::fprintf(stderr, "embank: %s\n", note.c_str()); }
+
+Outcome StageTables(const Cluster& cluster, const std::vector<TableEntry>& entries) {
+  v1::StageRequest request;
+  request.set_generation(cluster.layout.generation);
+  for (const TableEntry& entry : entries) *request.add_tables() = wire::ToProto(entry);
+  request.set_wait_ms(ControlWaitMs(cluster.timeout));
+  Router router(cluster);
+  return RunOnCoordinator(router, wire::kStage, wire::Encode(request));
+}
+
+Outcome ReformCluster(const RestorePlan& plan, const std::vector<TableEntry>& entries) {
+  const Cluster& cluster = plan.cluster;
+  v1::ReformRequest request;
+  *request.mutable_layout() = wire::ToProto(cluster.layout);
+  for (const TableEntry& entry : entries) {
+    request.add_replaced_tables(entry.spec.name);
+    if (entry.restoring) *request.add_staged() = wire::ToProto(entry);
+  }
+  request.set_keep_tables(plan.keeps_other_tables);
+  request.mutable_lost()->Add(plan.lost.begin(), plan.lost.end());
+  request.set_wait_ms(ControlWaitMs(cluster.timeout));
+  return RunControlCall(cluster.coordinator(), wire::kReform, wire::Encode(request),
+                        cluster.timeout);
+}
+
+// The name of a staged table whose predecessor had clients that only a new generation can fence.
+absl::StatusOr<std::optional<std::string>> FindUnfenced(const Cluster& cluster, uint64_t epoch) {
+  Router router(cluster);
+  EMBANK_ASSIGN_OR_RETURN(const std::vector<TableReport> tables, ListNamedTables(router));
+  for (const TableReport& table : tables) {
+    if (table.entry.epoch == epoch && table.has_unfenced_clients) return table.entry.spec.name;
+  }
+  return std::nullopt;
+}
+
+std::string WhatWentBack(const RestorePlan& plan, const RestoredTable& table) {
+  const std::string subject = "table " + Quote(table.spec.name);
+  if (!plan.KeepsRowsOf(table.spec.name))
+    return absl::StrCat("no shard had rows of ", subject, ", so all of it is from step ", table.step);
+  const int64_t from = plan.known.at(table.spec.name).step;
+  const uint32_t partitions = plan.cluster.layout.PartitionCount();
+  return absl::StrFormat("%.3g%% of %s (%d of %d partitions) went %s %s, from step %d to step %d",
+                         100.0 * static_cast<double>(plan.lost.size()) / partitions, subject,
+                         plan.lost.size(), partitions, from >= table.step ? "back" : "forward",
+                         Plural(std::abs(from - table.step), "step"), from, table.step);
+}
+
+}  // namespace
+
+Cluster StagedRestore::WhileFilling() const {
+  Cluster filling = cluster;
+  if (fences_all) filling.layout.generation = RestorersGeneration(cluster.layout.generation);
+  return filling;
+}
+
+std::span<const uint32_t> StagedRestore::PartitionsOf(const TableEntry& entry) const {
+  return entry.keeps_rows ? lost : std::span<const uint32_t>();
+}
+
+RestoreStager::RestoreStager(RestoreGoal goal, std::vector<TableEntry> open,
+                             std::vector<std::string> origin, Notes on_note)
+    : goal_(std::move(goal)),
+      origin_(std::move(origin)),
+      on_note_(on_note ? std::move(on_note) : PrintNote) {
+  for (TableEntry& entry : open) open_.emplace(entry.spec.name, std::move(entry));
+}
+
+absl::StatusOr<RestorePlan> RestoreStager::Plan(std::vector<RestoredTable>& tables) {
+  EMBANK_ASSIGN_OR_RETURN(RestorePlan plan, PlanRestore(goal_));
+  if (goal_.lost_only && plan.lost.empty() && plan.keeps_other_tables) {
+    std::erase_if(tables, [&](const RestoredTable& table) {
+      const auto found = plan.known.find(table.spec.name);
+      return found != plan.known.end() && !found->second.entry.staged;
+    });
+  }
+  for (RestoredTable& table : tables) {
+    if (!plan.KeepsRowsOf(table.spec.name)) continue;
+    table.spec = plan.known.at(table.spec.name).entry.spec;
+    EMBANK_RETURN_IF_ERROR(CheckTakes(table.spec, table.saved->spec, false));
+  }
+  EMBANK_RETURN_IF_ERROR(CheckHasFeatures(plan, tables));
+  EMBANK_ASSIGN_OR_RETURN(const Packing packing, FitTables(plan, tables));
+  tight_ = packing == Packing::kTight;
+  return plan;
+}
+
+absl::StatusOr<uint32_t> RestoreStager::Check(std::vector<RestoredTable> tables) {
+  EMBANK_ASSIGN_OR_RETURN(const RestorePlan plan, Plan(tables));
+  return plan.cluster.layout.PartitionCount();
+}
+
+// A restored table takes the ID of a table with the same settings, so that handles to that one go
+// on working. If every shard has restarted, only the checkpoint knows the ID. On shards other than
+// those that it was saved from, the table is a copy, and gets a new ID.
+uint64_t RestoreStager::IdFor(const RestorePlan& plan, const RestoredTable& table) const {
+  const auto known = plan.known.find(table.spec.name);
+  if (known != plan.known.end() && known->second.entry.spec == table.spec)
+    return known->second.entry.id;
+  for (auto [open, end] = open_.equal_range(table.spec.name); open != end; ++open) {
+    if (open->second.spec == table.spec) return open->second.id;
+  }
+  const auto is_origin = [&](const Member& member) {
+    return std::ranges::count(origin_, member.address) > 0;
+  };
+  return table.spec == table.saved->spec && std::ranges::any_of(plan.cluster.layout.members, is_origin)
+             ? table.saved->id
+             : RandomId();
+}
+
+std::vector<TableEntry> RestoreStager::MakeEntries(const RestorePlan& plan,
+                                                   const std::vector<RestoredTable>& tables) const {
+  const uint64_t epoch = plan.KnowsEpochs() ? RandomId() : 0;
+  std::vector<TableEntry> entries;
+  for (const RestoredTable& table : tables) {
+    const bool keeps_rows = plan.KeepsRowsOf(table.spec.name);
+    const int64_t step = std::max(table.step, keeps_rows ? plan.known.at(table.spec.name).step : 0);
+    entries.push_back({IdFor(plan, table), table.spec, true, step, epoch, epoch != 0, keeps_rows});
+  }
+  return entries;
+}
+
+absl::Status RestoreStager::Begin(const RestorePlan& plan, const std::vector<TableEntry>& entries) {
+  const bool fences_all = !plan.why_it_fences_all.empty();
+  const char* const before = std::exchange(
+      consequence_,
+      fences_all ? "the restore was cut short, and the cluster may serve nothing until one is run again"
+                 : "the restore was cut short, and its tables may be gone until it is run again");
+  const Outcome outcome = fences_all ? ReformCluster(plan, entries) : StageTables(plan.cluster, entries);
+  if (outcome.done && absl::IsPermissionDenied(outcome.status)) consequence_ = before;
+  return outcome.status;
+}
+
+void RestoreStager::Tell(const RestorePlan& plan, const std::vector<RestoredTable>& tables) const {
+  if (!plan.why_it_fences_all.empty()) {
+    on_note_(absl::StrCat("this restore has fenced every client of the cluster, because ",
+                          plan.why_it_fences_all, "; they must call reconnect()"));
+  }
+  if (!plan.dropped.empty()) {
+    const auto quote = [](std::string* out, const std::string& name) { out->append(Quote(name)); };
+    on_note_(absl::StrCat("healing the cluster has dropped ", Plural(std::ssize(plan.dropped), "table"),
+                          " that this restore does not fill: ", absl::StrJoin(plan.dropped, ", ", quote)));
+  }
+  if (!goal_.lost_only) return;
+  for (const RestoredTable& table : tables) on_note_(WhatWentBack(plan, table));
+  if (tables.empty()) on_note_("no rows had been lost, so none went back");
+}
+
+absl::StatusOr<StagedRestore> RestoreStager::Stage(std::vector<RestoredTable> tables) {
+  const std::vector<RestoredTable> all = tables;
+  // The check may have taken long, so the cluster is looked at again.
+  EMBANK_ASSIGN_OR_RETURN(RestorePlan plan, Plan(tables));
+  std::vector<TableEntry> entries = MakeEntries(plan, tables);
+  EMBANK_RETURN_IF_ERROR(Begin(plan, entries));
+  if (plan.why_it_fences_all.empty() && !entries.empty()) {
+    EMBANK_ASSIGN_OR_RETURN(const auto unfenced, FindUnfenced(plan.cluster, entries[0].epoch));
+    if (unfenced) {
+      EMBANK_ASSIGN_OR_RETURN(plan, Plan(tables));
+      plan.FenceAll("a client of an older release has used table " + Quote(*unfenced));
+      entries = MakeEntries(plan, tables);
+      EMBANK_RETURN_IF_ERROR(Begin(plan, entries));
+    }
+  }
+  Tell(plan, tables);
+
+  StagedRestore staged{plan.cluster, !plan.why_it_fences_all.empty(), {}, plan.lost};
+  Router router(staged.WhileFilling());
+  size_t next = 0;
+  for (const RestoredTable& table : all) {
+    if (next == entries.size() || entries[next].spec.name != table.spec.name) {
+      staged.entries.push_back(plan.known.at(table.spec.name).entry);
+      continue;
+    }
+    const TableEntry& entry = staged.entries.emplace_back(entries[next++]);
+    if (!entry.restoring) {
+      EMBANK_RETURN_IF_ERROR(CreateEntry(router, entry, {}));
+    } else if (entry.spec.grow) {
+      EMBANK_RETURN_IF_ERROR(AboutTable(
+          entry.spec.name, MakeRoom(router, entry, table.counted, staged.PartitionsOf(entry), tight_)));
+    }
+  }
+  return staged;
+}
+
+}  // namespace embank::internal

@@ -1,0 +1,44 @@
+// Which of a checkpoint's tables a restore takes, and what they become.
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <vector>
+
+#include <absl/status/statusor.h>
+#include <embank/files.h>
+
+#include "io/checkpoint/manifest.h"
+#include "io/checkpoint/row_block.h"
+
+namespace embank::internal {
+
+struct RestoredTable {
+  const io::SavedTable* saved;
+  TableSpec spec;  // In the cluster. It is resolved.
+  int64_t step = 0;
+  std::vector<int64_t> counted = {};  // A growing table's rows in each partition, once it is known.
+
+  int64_t RowsIn(uint32_t partition, uint32_t partitions) const;
+};
+
+absl::StatusOr<std::vector<RestoredTable>> ChooseRestoredTables(const io::Manifest& manifest,
+                                                                const RestoreOptions& options);
+
+// Fails unless a table with the settings `into` can take the rows that were saved.
+absl::Status CheckTakes(const TableSpec& into, const TableSpec& saved, bool weights_only);
+
+// Makes a table's records from saved weights, with its optimizer's initial state.
+class FreshRecords {
+ public:
+  explicit FreshRecords(const RestoredTable& table);
+
+  void Get(const io::RowBlock& block, size_t row, std::byte* record) const;
+
+ private:
+  const TableSpec& saved_;
+  const DType dtype_;
+  std::vector<std::byte> rest_;  // All of a whole record but its weights.
+};
+
+}  // namespace embank::internal
