@@ -10,6 +10,8 @@
 #   growing_tables  tables that grow, beside dense ones
 #   moves           training while shards are added, removed and restarted
 #   overlap         how much of a slow link's wait hides behind compute
+#   checkpoints     a save and a restore beside a plain write, and their memory
+#   saves           what background and incremental saves cost; restoring many tables
 #   word_vectors    the demo beside gensim
 set -euo pipefail
 # shellcheck source=scripts/common.sh
@@ -23,7 +25,7 @@ fi
 case $name in
   compare) install_packages redis-server ;;
   dlrm) install_packages iproute2 ;;
-  crowds | features | groups | growth | growing_tables | moves | overlap) ;;
+  checkpoints | crowds | features | groups | growth | growing_tables | moves | overlap | saves) ;;
   word_vectors) install_packages dict-gcide dict-wn ;;
   *)
     sed -n '2,/^set/s/^# \?//p' "$0" >&2

@@ -187,8 +187,10 @@ absl::Status RefreshSteps(Router& router, std::vector<TableReport>& tables) {
     const std::string& name = table.entry.spec.name;
     const auto now = std::ranges::lower_bound(
         all, name, {}, [](const TableReport& one) -> const auto& { return one.entry.spec.name; });
-    if (now == all.end() || now->entry.id != table.entry.id || now->entry.epoch != table.entry.epoch)
-      return AboutTable(name, absl::NotFoundError("it was dropped, replaced or restored meanwhile"));
+    if (now == all.end() || now->entry.id != table.entry.id ||
+        now->entry.epoch != table.entry.epoch)
+      return AboutTable(name,
+                        absl::NotFoundError("it was dropped, replaced or restored meanwhile"));
     table.step = now->step;
   }
   return absl::OkStatus();

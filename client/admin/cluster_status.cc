@@ -80,7 +80,8 @@ ShardStatus Judge(const Answer& answer, const Member* member) {
   status.memory_limit = report.memory_limit;
   status.waiting_bytes = report.waiting_bytes;
   for (const TableReport& table : internal::TableTotals(report, {&report, 1})) {
-    if (!table.entry.staged) status.tables.push_back({table.entry.spec.name, table.stored_rows, table.memory_used});
+    if (!table.entry.staged)
+      status.tables.push_back({table.entry.spec.name, table.stored_rows, table.memory_used});
   }
   if (!report.failure.empty()) {
     status.state = ShardState::kLost;
@@ -119,7 +120,8 @@ void AddMembers(const Layout& layout, std::vector<Answer>& answers, ClusterStatu
   if (ready.empty()) return;
   for (const TableReport& table : internal::TableTotals(ready[catalog_holder], ready)) {
     if (table.entry.staged) {
-      status.unfinished.push_back({table.entry.spec.name, table.entry.restoring, table.memory_used});
+      status.unfinished.push_back(
+          {table.entry.spec.name, table.entry.restoring, table.memory_used});
     } else {
       status.tables.push_back({table.entry.spec, table.stored_rows, table.step, table.memory_used});
     }

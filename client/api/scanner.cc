@@ -23,12 +23,15 @@ absl::StatusOr<StoredRows> Scanner::Next() {
     for (size_t i = 0; i < rows.size(); ++i)
       memcpy(&found.rows[i * table_->dim()], rows[i], table_->row_bytes());
   };
-  EMBANK_RETURN_IF_ERROR(AboutTable(table_->entry.spec.name, CatchExhaustion("the client", [&] {
-                                      if (batch_size_ < 1)
-                                        return absl::InvalidArgumentError(absl::StrCat(
-                                            "batch_size must be at least 1, not ", batch_size_));
-                                      return internal::ScanSome(*router, *table_, {internal::Scanned::kFloats, static_cast<size_t>(batch_size_)}, place_, keep);
-                                    })));
+  EMBANK_RETURN_IF_ERROR(AboutTable(
+      table_->entry.spec.name, CatchExhaustion("the client", [&] {
+        if (batch_size_ < 1)
+          return absl::InvalidArgumentError(
+              absl::StrCat("batch_size must be at least 1, not ", batch_size_));
+        return internal::ScanSome(*router, *table_,
+                                  {internal::Scanned::kFloats, static_cast<size_t>(batch_size_)},
+                                  place_, keep);
+      })));
   return found;
 }
 

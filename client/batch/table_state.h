@@ -21,8 +21,8 @@ struct TableState {
 
   const TableEntry entry;
   std::atomic<uint64_t> generation;  // In which `step` was last known.
-  std::atomic<uint64_t> epoch;       // That its calls name. Unlike the entry's, it follows restores.
-  std::atomic<int64_t> step = 0;     // The highest that this client has used or heard of.
+  std::atomic<uint64_t> epoch;    // That its calls name. Unlike the entry's, it follows restores.
+  std::atomic<int64_t> step = 0;  // The highest that this client has used or heard of.
   std::atomic<int64_t> stored_rows = 0;
   const IdPlan default_plan;  // For calls that bring no handle of their own.
 };

@@ -29,7 +29,8 @@ void TeachMallocToKeepReplyBuffers() {
 std::vector<TableReport> TablesIn(const Layout& layout, Reports answers) {
   std::vector<ShardReport> members;
   for (absl::StatusOr<ShardReport>& report : answers) {
-    if (!report.ok() || !report->layout || report->layout->generation != layout.generation) continue;
+    if (!report.ok() || !report->layout || report->layout->generation != layout.generation)
+      continue;
     members.push_back(*std::move(report));
     if (members.back().instance == layout.members[layout.coordinator].instance)
       std::swap(members.front(), members.back());
@@ -73,10 +74,18 @@ absl::Status Connection::Join(const std::vector<std::string>& addresses) {
 }
 
 void Connection::UseAfterRestore(Cluster cluster, std::span<const TableReport> restored) {
+  const std::vector<uint64_t>& ancestors = cluster.layout.ancestors;
+  const uint64_t replaced = ancestors.empty() ? 0 : ancestors.back();
+  const uint64_t generation = cluster.layout.generation;
   Use(std::move(cluster), restored);
   MutexLock lock(mutex_);
   for (const TableReport& table : restored) {
     if (const auto state = tables_[table.entry.id].lock()) state->stored_rows = table.stored_rows;
+  }
+  // So that the others do not catch up at their next call, which would lift their own fences.
+  for (const auto& [id, weak] : tables_) {
+    const std::shared_ptr<TableState> state = weak.lock();
+    if (state && state->generation == replaced) state->generation = generation;
   }
 }
 
@@ -86,7 +95,8 @@ void Connection::Use(Cluster cluster, std::span<const TableReport> tables) {
   MutexLock lock(mutex_);
   for (const TableReport& table : tables) {
     const auto found = tables_.find(table.entry.id);
-    const std::shared_ptr<TableState> state = found != tables_.end() ? found->second.lock() : nullptr;
+    const std::shared_ptr<TableState> state =
+        found != tables_.end() ? found->second.lock() : nullptr;
     if (state && (state->epoch != table.entry.epoch || state->generation != joined->generation()))
       CatchUp(*state, joined->generation(), table);
   }
@@ -191,7 +201,8 @@ Table Connection::Adopt(const Router& router, const TableReport& report) {
 }
 
 absl::Status Connection::AdoptIfCurrent(const Router& router, const TableReport& report) {
-  if (TableAccess::StateOf(Adopt(router, report))->epoch == report.entry.epoch) return absl::OkStatus();
+  if (TableAccess::StateOf(Adopt(router, report))->epoch == report.entry.epoch)
+    return absl::OkStatus();
   return AboutTable(report.entry.spec.name,
                     absl::AbortedError("it has been restored from a checkpoint since this client "
                                        "opened it; call reconnect()"));

@@ -42,7 +42,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   std::vector<std::string> given_addresses() const;
   const ClientOptions& options() const { return options_; }
   std::vector<TableEntry> OpenTables() const;  // Those that have handles.
-  void WaitForBackgroundCalls();  // But not for saves.
+  void WaitForBackgroundCalls();               // But not for saves.
   absl::Status WaitForSaves();
   WriterPool& writers() { return writers_; }
   // Every change to rows comes after this, so that it overtakes no background write or prefetch.

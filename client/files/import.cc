@@ -143,7 +143,8 @@ absl::StatusOr<Imported> Client::ImportTable(const std::string& name,
   EMBANK_RETURN_IF_ERROR(ValidateTableName(name));
   std::optional<Imported> imported;
   EMBANK_RETURN_IF_ERROR(CatchExhaustion("the client", [&] {
-    EMBANK_ASSIGN_OR_RETURN(const auto reader, io::OpenMatrix(options.file_system, path, options.tensor));
+    EMBANK_ASSIGN_OR_RETURN(const auto reader,
+                            io::OpenMatrix(options.file_system, path, options.tensor));
     EMBANK_ASSIGN_OR_RETURN(TableSpec spec, internal::SpecFor(name, reader->shape(), options));
     const TableEntry entry{RandomId(), std::move(spec), true};
     EMBANK_RETURN_IF_ERROR(internal::CreateEntry(*router, entry, {.replace = options.replace}));

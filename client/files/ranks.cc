@@ -42,10 +42,9 @@ absl::StatusOr<Ranks> Ranks::Of(const std::optional<Parallel>& parallel) {
   if (!parallel) return Ranks(Parallel());
   if (parallel->world_size > kMaxWorldSize || parallel->rank < 0 ||
       parallel->rank >= parallel->world_size) {
-    return absl::InvalidArgumentError(absl::StrCat("parallel has rank ", parallel->rank,
-                                                   " and world_size ", parallel->world_size,
-                                                   ", but needs 0 <= rank < world_size <= ",
-                                                   kMaxWorldSize));
+    return absl::InvalidArgumentError(
+        absl::StrCat("parallel has rank ", parallel->rank, " and world_size ", parallel->world_size,
+                     ", but needs 0 <= rank < world_size <= ", kMaxWorldSize));
   }
   if (parallel->world_size > 1 && !parallel->all_gather)
     return absl::InvalidArgumentError("parallel has several ranks, but no all_gather");
@@ -64,8 +63,8 @@ absl::StatusOr<std::vector<RankNote>> Ranks::OnEach(Step step) const {
   EMBANK_RETURN_IF_ERROR(own);
   EMBANK_RETURN_IF_ERROR(messages.status());
   if (std::ssize(*messages) != size() || (*messages)[rank()] != sent) {
-    return absl::InvalidArgumentError(absl::StrCat(
-        "all_gather must return the messages of all ", size(), " ranks, in order of rank"));
+    return absl::InvalidArgumentError(absl::StrCat("all_gather must return the messages of all ",
+                                                   size(), " ranks, in order of rank"));
   }
   notes.clear();
   for (const std::string& message : *messages) {

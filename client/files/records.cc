@@ -37,8 +37,8 @@ std::vector<ShardRequest> SplitByRoute(std::span<const int64_t> ids, const Table
   return requests;
 }
 
-absl::Status ReadRange(Delivery& delivery, TableState& table, uint64_t cut, size_t begin, size_t end,
-                       io::RowBlock& block) {
+absl::Status ReadRange(Delivery& delivery, TableState& table, uint64_t cut, size_t begin,
+                       size_t end, io::RowBlock& block) {
   const size_t record_bytes = WholeRecordBytes(table.entry.spec);
   const Routes routes = delivery.routes();
   const std::vector<int64_t> ids = IdsOf(block, begin, end);
@@ -95,7 +95,8 @@ absl::Status ReadDenseBlock(Router& router, TableState& table, uint64_t cut, siz
 absl::Status RecordWriter::Write(const io::RowBlock& block, GetRecord get) {
   const size_t count = RecordsAtATime(router_, table_, block.has_ids());
   for (size_t begin = 0; begin < block.rows; begin += count)
-    EMBANK_RETURN_IF_ERROR(Send(IdsOf(block, begin, std::min(begin + count, block.rows)), begin, &get));
+    EMBANK_RETURN_IF_ERROR(
+        Send(IdsOf(block, begin, std::min(begin + count, block.rows)), begin, &get));
   return absl::OkStatus();
 }
 

@@ -29,8 +29,9 @@ class Restoration {
       : connection_(connection), ranks_(std::move(ranks)), options_(options) {}
 
   absl::Status Run(const io::Folder& folder, std::string& extra) {
-    EMBANK_ASSIGN_OR_RETURN(const std::vector<RankNote> opened,
-                            ranks_.OnEach([&](RankNote& note) { return Open(folder, extra, note); }));
+    EMBANK_ASSIGN_OR_RETURN(const std::vector<RankNote> opened, ranks_.OnEach([&](RankNote& note) {
+      return Open(folder, extra, note);
+    }));
     if (std::ranges::count(opened, opened[0].text, &RankNote::text) != ranks_.size())
       return RanksDiffer();
     EMBANK_ASSIGN_OR_RETURN(const RankNote checked,
@@ -44,7 +45,8 @@ class Restoration {
       EMBANK_RETURN_IF_ERROR(AddUpCounts(partitioner, counts));
       return Stage(note);
     }));
-    EMBANK_RETURN_IF_ERROR(ranks_.OnEach([&](RankNote& /*note*/) { return Load(staged); }).status());
+    EMBANK_RETURN_IF_ERROR(
+        ranks_.OnEach([&](RankNote& /*note*/) { return Load(staged); }).status());
     EMBANK_RETURN_IF_ERROR(ranks_.OnFirst([&](RankNote& /*note*/) { return Commit(); }).status());
     UpdateHandles(staged);
     return absl::OkStatus();
@@ -61,7 +63,8 @@ class Restoration {
     checkpoint_ = std::make_unique<io::CheckpointReader>(std::move(opened));
     EMBANK_ASSIGN_OR_RETURN(extra, checkpoint_->ReadExtra());
     EMBANK_ASSIGN_OR_RETURN(tables_, ChooseRestoredTables(checkpoint_->manifest(), options_));
-    note.text = absl::StrCat(checkpoint_->manifest().checksum, options_.weights_only, options_.lost_only);
+    note.text =
+        absl::StrCat(checkpoint_->manifest().checksum, options_.weights_only, options_.lost_only);
     int64_t bytes = 0;
     for (const RestoredTable& table : tables_) {
       absl::StrAppend(&note.text, Quote(table.saved->spec.name), Quote(table.spec.name));
@@ -125,8 +128,8 @@ class Restoration {
     note.layout = staged_.cluster.layout;
     for (const TableEntry& entry : staged_.entries) {
       const RestoredTable& table = tables_[note.tables.size()];
-      note.tables.push_back(
-          {entry, entry.first_step, entry.spec.grow ? table.saved->stored_rows() : entry.spec.rows});
+      note.tables.push_back({entry, entry.first_step,
+                             entry.spec.grow ? table.saved->stored_rows() : entry.spec.rows});
     }
     note.numbers = {staged_.fences_all ? 1U : 0U};
     note.numbers.insert(note.numbers.end(), staged_.lost.begin(), staged_.lost.end());
@@ -146,9 +149,9 @@ class Restoration {
     for (size_t i = 0; i < tables_.size(); ++i) {
       const TableEntry& entry = note.tables[i].entry;
       tables_[i].spec = entry.spec;
-      EMBANK_RETURN_IF_ERROR(entry.staged
-                                 ? LoadTable(router, tables_[i], entry)
-                                 : meter_->Advance(checkpoint_->BytesToRead(*tables_[i].saved, share()) / 2));
+      EMBANK_RETURN_IF_ERROR(
+          entry.staged ? LoadTable(router, tables_[i], entry)
+                       : meter_->Advance(checkpoint_->BytesToRead(*tables_[i].saved, share()) / 2));
     }
     return absl::OkStatus();
   }
@@ -202,8 +205,9 @@ absl::StatusOr<std::string> Client::Restore(const std::filesystem::path& directo
   EMBANK_RETURN_IF_ERROR(connection_->WaitForSaves());
   internal::Restoration restoration(*connection_, std::move(ranks), options);
   std::string extra;
-  const absl::Status status = CatchExhaustion(
-      "the client", [&] { return restoration.Run({directory, options.file_system}, extra); });
+  const absl::Status status = CatchExhaustion("the client", [&] {
+    return restoration.Run({directory, options.file_system}, extra);
+  });
   if (status.ok()) return extra;
   const char* const consequence = restoration.consequence();
   return consequence != nullptr ? internal::MarkMaybeApplied(status, consequence) : status;

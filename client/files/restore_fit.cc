@@ -99,8 +99,8 @@ absl::Status CheckFits(const RestorePlan& plan, const std::vector<RestoredTable>
                        "; restore onto more shards, or give them more memory"));
     };
     // Marks may have taken a shard past its limit. New tables still get all that the old ones had.
-    const int64_t room = std::max(shard.memory_limit - kept,
-                                  plan.KnowsEpochs() && plan.lost.empty() ? freed : 0);
+    const int64_t room =
+        std::max(shard.memory_limit - kept, plan.KnowsEpochs() && plan.lost.empty() ? freed : 0);
     if (needs[member] > static_cast<double>(room)) return refuse("its limit", room);
     if (shard.memory_available &&
         needs[member] > static_cast<double>(*shard.memory_available + freed))
@@ -129,7 +129,8 @@ void DealByLimits(RestorePlan& plan, const std::vector<RestoredTable>& tables) {
   }
   std::vector<uint32_t> order(bytes.size());
   std::iota(order.begin(), order.end(), 0);
-  std::ranges::stable_sort(order, std::greater(), [&](uint32_t partition) { return bytes[partition]; });
+  std::ranges::stable_sort(order, std::greater(),
+                           [&](uint32_t partition) { return bytes[partition]; });
   std::vector<double> loads(plan.shards.size());
   for (const uint32_t partition : order) {
     const auto fullness = [&](uint32_t member) {

@@ -109,7 +109,8 @@ bool ListsOnlyMembers(const Survey& survey) {
 void NoteKnownTables(const Survey& survey, RestorePlan& plan) {
   for (size_t i = 0; i < survey.members.size(); ++i) {
     const absl::StatusOr<ShardReport>& report = survey.members[i];
-    if (!report.ok() || !report->layout || report->layout->generation != survey.old.layout.generation)
+    if (!report.ok() || !report->layout ||
+        report->layout->generation != survey.old.layout.generation)
       continue;
     for (const TableReport& table : report->tables) {
       // A released client's restore gives its tables no epoch, but they have their names too.
@@ -199,7 +200,8 @@ std::string WhyFenceAll(const RestorePlan& plan) {
     const ShardReport& shard = plan.shards[i];
     if (!HasEpochs(shard))
       return "shard " + plan.cluster.endpoints[i]->address() + " is of an older release";
-    if (shard.restoring || (shard.layout && shard.layout->generation != plan.cluster.layout.generation))
+    if (shard.restoring ||
+        (shard.layout && shard.layout->generation != plan.cluster.layout.generation))
       return "an earlier restore that did so was cut short";
   }
   return "";
@@ -228,7 +230,9 @@ bool RestorePlan::KeepsRowsOf(const std::string& name) const {
 absl::StatusOr<RestorePlan> PlanRestore(const RestoreGoal& goal) {
   EMBANK_ASSIGN_OR_RETURN(const Survey survey, SurveyShards(goal));
   EMBANK_ASSIGN_OR_RETURN(const bool whole, IsWhole(survey));
-  const auto was_refilling = [](const auto& report) { return report.ok() && !report->lost.empty(); };
+  const auto was_refilling = [](const auto& report) {
+    return report.ok() && !report->lost.empty();
+  };
   RestorePlan plan{survey.old, {}};
   NoteKnownTables(survey, plan);
   std::string why = "the cluster had lost a shard";

@@ -60,7 +60,8 @@ absl::StatusOr<std::optional<std::string>> FindUnfenced(const Cluster& cluster, 
 std::string WhatWentBack(const RestorePlan& plan, const RestoredTable& table) {
   const std::string subject = "table " + Quote(table.spec.name);
   if (!plan.KeepsRowsOf(table.spec.name))
-    return absl::StrCat("no shard had rows of ", subject, ", so all of it is from step ", table.step);
+    return absl::StrCat("no shard had rows of ", subject, ", so all of it is from step ",
+                        table.step);
   const int64_t from = plan.known.at(table.spec.name).step;
   const uint32_t partitions = plan.cluster.layout.PartitionCount();
   return absl::StrFormat("%.3g%% of %s (%d of %d partitions) went %s %s, from step %d to step %d",
@@ -126,7 +127,8 @@ uint64_t RestoreStager::IdFor(const RestorePlan& plan, const RestoredTable& tabl
   const auto is_origin = [&](const Member& member) {
     return std::ranges::count(origin_, member.address) > 0;
   };
-  return table.spec == table.saved->spec && std::ranges::any_of(plan.cluster.layout.members, is_origin)
+  return table.spec == table.saved->spec &&
+                 std::ranges::any_of(plan.cluster.layout.members, is_origin)
              ? table.saved->id
              : RandomId();
 }
@@ -147,9 +149,11 @@ absl::Status RestoreStager::Begin(const RestorePlan& plan, const std::vector<Tab
   const bool fences_all = !plan.why_it_fences_all.empty();
   const char* const before = std::exchange(
       consequence_,
-      fences_all ? "the restore was cut short, and the cluster may serve nothing until one is run again"
-                 : "the restore was cut short, and its tables may be gone until it is run again");
-  const Outcome outcome = fences_all ? ReformCluster(plan, entries) : StageTables(plan.cluster, entries);
+      fences_all
+          ? "the restore was cut short, and the cluster may serve nothing until one is run again"
+          : "the restore was cut short, and its tables may be gone until it is run again");
+  const Outcome outcome =
+      fences_all ? ReformCluster(plan, entries) : StageTables(plan.cluster, entries);
   if (outcome.done && absl::IsPermissionDenied(outcome.status)) consequence_ = before;
   return outcome.status;
 }
@@ -161,8 +165,9 @@ void RestoreStager::Tell(const RestorePlan& plan, const std::vector<RestoredTabl
   }
   if (!plan.dropped.empty()) {
     const auto quote = [](std::string* out, const std::string& name) { out->append(Quote(name)); };
-    on_note_(absl::StrCat("healing the cluster has dropped ", Plural(std::ssize(plan.dropped), "table"),
-                          " that this restore does not fill: ", absl::StrJoin(plan.dropped, ", ", quote)));
+    on_note_(absl::StrCat(
+        "healing the cluster has dropped ", Plural(std::ssize(plan.dropped), "table"),
+        " that this restore does not fill: ", absl::StrJoin(plan.dropped, ", ", quote)));
   }
   if (!goal_.lost_only) return;
   for (const RestoredTable& table : tables) on_note_(WhatWentBack(plan, table));
@@ -198,8 +203,9 @@ absl::StatusOr<StagedRestore> RestoreStager::Stage(std::vector<RestoredTable> ta
     if (!entry.restoring) {
       EMBANK_RETURN_IF_ERROR(CreateEntry(router, entry, {}));
     } else if (entry.spec.grow) {
-      EMBANK_RETURN_IF_ERROR(AboutTable(
-          entry.spec.name, MakeRoom(router, entry, table.counted, staged.PartitionsOf(entry), tight_)));
+      EMBANK_RETURN_IF_ERROR(
+          AboutTable(entry.spec.name,
+                     MakeRoom(router, entry, table.counted, staged.PartitionsOf(entry), tight_)));
     }
   }
   return staged;

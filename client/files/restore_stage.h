@@ -36,8 +36,8 @@ class RestoreStager {
   RestoreStager(RestoreGoal goal, std::vector<TableEntry> open, std::vector<std::string> origin,
                 Notes on_note);
 
-  // Changes nothing. Fails if the tables cannot be restored, as far as their rows have been counted.
-  // Returns the number of partitions.
+  // Changes nothing. Fails if the tables cannot be restored, as far as their rows have been
+  // counted. Returns the number of partitions.
   absl::StatusOr<uint32_t> Check(std::vector<RestoredTable> tables);
 
   absl::StatusOr<StagedRestore> Stage(std::vector<RestoredTable> tables);

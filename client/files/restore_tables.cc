@@ -20,9 +20,9 @@ namespace {
 
 absl::Status NotInCheckpoint(const std::string& name, const io::Manifest& manifest) {
   const auto quote = [&](size_t i) { return Quote(manifest.tables[i].spec.name); };
-  return absl::InvalidArgumentError(absl::StrCat(
-      "the checkpoint has no table ", Quote(name), "; it has ",
-      manifest.tables.empty() ? "none" : ListSome(manifest.tables.size(), quote)));
+  return absl::InvalidArgumentError(
+      absl::StrCat("the checkpoint has no table ", Quote(name), "; it has ",
+                   manifest.tables.empty() ? "none" : ListSome(manifest.tables.size(), quote)));
 }
 
 absl::StatusOr<TableSpec> SpecOf(const TableChoice& choice, const TableSpec& saved,
@@ -56,7 +56,8 @@ absl::Status CheckTakes(const TableSpec& into, const TableSpec& saved, bool weig
   if (into.rows != kAnyKey && (saved.rows == kAnyKey || into.rows < saved.rows))
     return refuse("rows=" + RowsToString(into.rows), "rows=" + RowsToString(saved.rows));
   if (weights_only) return absl::OkStatus();
-  if (into.dtype != saved.dtype) return refuse(ToString(into.dtype), ToString(saved.dtype), kAdvice);
+  if (into.dtype != saved.dtype)
+    return refuse(ToString(into.dtype), ToString(saved.dtype), kAdvice);
   if (into.optimizer.index() != saved.optimizer.index())
     return refuse(ToString(into.optimizer), ToString(saved.optimizer), kAdvice);
   return absl::OkStatus();

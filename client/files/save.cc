@@ -15,8 +15,8 @@ using internal::SaveJob;
 absl::Status Client::Save(const std::filesystem::path& directory,
                           const SaveOptions& options) const {
   return CatchExhaustion("the client", [&] {
-    EMBANK_ASSIGN_OR_RETURN(
-        const auto job, SaveJob::Begin(*connection_, directory, options, SaveJob::Mode::kForeground));
+    EMBANK_ASSIGN_OR_RETURN(const auto job, SaveJob::Begin(*connection_, directory, options,
+                                                           SaveJob::Mode::kForeground));
     return job->Finish();
   });
 }
@@ -25,12 +25,8 @@ Pending Client::SaveAsync(const std::filesystem::path& directory,
                           const SaveOptions& options) const {
   auto job = std::make_shared<std::unique_ptr<SaveJob>>();
   const absl::Status begun = CatchExhaustion("the client", [&] {
-    // The working directory may change before the files are written.
-    std::error_code error;
-    const bool is_local = !options.file_system && !io::IsUrl(directory.string());
-    const std::filesystem::path fixed = std::filesystem::absolute(directory, error);
-    EMBANK_ASSIGN_OR_RETURN(*job, SaveJob::Begin(*connection_, is_local && !error ? fixed : directory,
-                                                 options, SaveJob::Mode::kBackground));
+    EMBANK_ASSIGN_OR_RETURN(
+        *job, SaveJob::Begin(*connection_, directory, options, SaveJob::Mode::kBackground));
     return absl::OkStatus();
   });
   return connection_->StartSave([job, begun] {

@@ -25,8 +25,8 @@ absl::StatusOr<std::vector<TableReport>> ChooseSavedTables(Router& router,
   EMBANK_ASSIGN_OR_RETURN(std::vector<TableReport> tables, ListNamedTables(router));
   if (options.tables) {
     std::set<std::string> names(options.tables->begin(), options.tables->end());
-    std::erase_if(tables,
-                  [&](const TableReport& table) { return names.erase(table.entry.spec.name) == 0; });
+    std::erase_if(
+        tables, [&](const TableReport& table) { return names.erase(table.entry.spec.name) == 0; });
     if (!names.empty()) {
       EMBANK_RETURN_IF_ERROR(ValidateTableName(*names.begin()));
       return absl::NotFoundError("there is no table " + Quote(*names.begin()));
@@ -66,14 +66,20 @@ absl::StatusOr<std::unique_ptr<SaveJob>> SaveJob::Begin(Connection& connection,
     }
     EMBANK_ASSIGN_OR_RETURN(auto router, connection.router());
     connection.WaitForBackgroundCalls();
-    job.reset(new SaveJob(std::move(router), ranks, {directory, options.file_system}, options, mode));
+    io::Folder folder(directory, options.file_system);
+    if (mode == Mode::kBackground) {  // The working directory may change meanwhile.
+      EMBANK_ASSIGN_OR_RETURN(folder, folder.Resolve());
+    }
+    job.reset(new SaveJob(std::move(router), ranks, std::move(folder), options, mode));
     return absl::OkStatus();
   };
   // Two saves of the same ranks would mix their messages.
-  if (mode == Mode::kForeground || ranks.size() > 1) EMBANK_RETURN_IF_ERROR(connection.WaitForSaves());
+  if (mode == Mode::kForeground || ranks.size() > 1)
+    EMBANK_RETURN_IF_ERROR(connection.WaitForSaves());
   EMBANK_RETURN_IF_ERROR(ranks.OnEach(arrive).status());
-  EMBANK_ASSIGN_OR_RETURN(RankNote moment,
-                          ranks.OnFirst([&](RankNote& note) { return job->MarkMoment(connection, note); }));
+  EMBANK_ASSIGN_OR_RETURN(RankNote moment, ranks.OnFirst([&](RankNote& note) {
+    return job->MarkMoment(connection, note);
+  }));
   if (!moment.layout || moment.numbers.size() != 1) return RanksDiffer();
   job->router_->Learn(*moment.layout);
   job->tables_ = std::move(moment.tables);
@@ -136,9 +142,9 @@ absl::Status SaveJob::ClaimFolder(RankNote& note) {
     note.numbers.insert(note.numbers.end(), {extent.since, static_cast<uint64_t>(extent.rows)});
   }
   EMBANK_ASSIGN_OR_RETURN(
-      writer_, io::CheckpointWriter::Begin(folder_, {options_.extra, router_->cluster()->addresses(),
-                                                     options_.keep_last.has_value(), choice.parent,
-                                                     ranks_.size()}));
+      writer_, io::CheckpointWriter::Begin(
+                   folder_, {options_.extra, router_->cluster()->addresses(),
+                             options_.keep_last.has_value(), choice.parent, ranks_.size()}));
   note.text = writer_->ticket();
   return absl::OkStatus();
 }
@@ -155,9 +161,9 @@ absl::Status SaveJob::WriteShares(const std::string& ticket, const std::vector<E
   for (int64_t first_rank = 0; shares.size() < tables_.size();) {
     const size_t i = shares.size();
     const int64_t bytes = extents[i].rows * RecordBytes(tables_[i].entry.spec);
-    const RankShare& share =
-        shares.emplace_back(RankShare{(ranks_.rank() + ranks_.size() - first_rank) % ranks_.size(),
-                                      std::clamp<int64_t>(bytes / kSmallestShareBytes, 1, most_shares)});
+    const RankShare& share = shares.emplace_back(
+        RankShare{(ranks_.rank() + ranks_.size() - first_rank) % ranks_.size(),
+                  std::clamp<int64_t>(bytes / kSmallestShareBytes, 1, most_shares)});
     if (share.index < share.count) own_bytes += bytes / share.count;
     first_rank = (first_rank + share.count) % ranks_.size();
   }

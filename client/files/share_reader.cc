@@ -69,7 +69,8 @@ absl::Status ShareReader::Fill(io::RowBlock& block) {
         ReadDenseBlock(router_, table_, options_.at.cut, std::min(block.capacity(), left), block));
   }
   const auto rows = static_cast<int64_t>(block.rows);
-  if (options_.at.cut != 0 && rows > 0) EMBANK_RETURN_IF_ERROR(Release(block.first_id + rows, began));
+  if (options_.at.cut != 0 && rows > 0)
+    EMBANK_RETURN_IF_ERROR(Release(block.first_id + rows, began));
   return meter_.Advance(rows * RecordBytes(table_.entry.spec));
 }
 
@@ -78,7 +79,8 @@ absl::Status ShareReader::ScanInto(io::RowBlock& block) {
     for (size_t i = 0; i < ids.size(); ++i) block.Put(block.rows++, ids[i], records[i]);
   };
   while (block.rows < block.capacity() && !rows_.ended) {
-    const size_t most = std::min(block.capacity() - block.rows, RecordsAtATime(router_, table_, true));
+    const size_t most =
+        std::min(block.capacity() - block.rows, RecordsAtATime(router_, table_, true));
     EMBANK_RETURN_IF_ERROR(
         ScanSome(router_, table_, {Scanned::kWholeRecords, most, options_.at}, rows_, put));
   }
@@ -86,7 +88,8 @@ absl::Status ShareReader::ScanInto(io::RowBlock& block) {
 }
 
 absl::Status ShareReader::ListRemoved(std::vector<int64_t>& ids) {
-  return ScanSome(router_, table_, {Scanned::kRemovedIds, kRemovedIdsAtATime, options_.at}, removed_,
+  return ScanSome(router_, table_, {Scanned::kRemovedIds, kRemovedIdsAtATime, options_.at},
+                  removed_,
                   [&](auto found, auto /*rows*/) { ids.assign(found.begin(), found.end()); });
 }
 

@@ -30,7 +30,8 @@ std::vector<std::optional<uint32_t>> FindHolders(const std::vector<ShardReport>&
 
 std::vector<uint32_t> DealLostPartitions(const Layout& old, const std::vector<ShardReport>& shards,
                                          size_t survivors, Layout& layout) {
-  std::vector<std::optional<uint32_t>> owners = FindHolders(shards, survivors, old.PartitionCount());
+  std::vector<std::optional<uint32_t>> owners =
+      FindHolders(shards, survivors, old.PartitionCount());
   std::vector<bool> is_unfilled(owners.size());  // By a restore that was cut short.
   for (size_t member = 0; member < survivors; ++member) {
     for (const uint32_t partition : shards[member].lost) {

@@ -30,7 +30,7 @@ std::vector<wire::Call> CallEachOwner(const Cluster& cluster, const v1::KeepCutR
 }
 
 absl::StatusOr<std::vector<ClusterCut::Table>> AddUpCutReplies(std::span<const wire::Call> calls,
-                                                        int count) {
+                                                               int count) {
   std::vector<ClusterCut::Table> tables(count);
   for (const wire::Call& call : calls) {
     v1::CutReply reply;
@@ -53,12 +53,14 @@ absl::StatusOr<std::vector<ClusterCut::Table>> AddUpCutReplies(std::span<const w
 
 }  // namespace
 
-ClusterCut::ClusterCut(std::shared_ptr<const Cluster> cluster) : cluster_(std::move(cluster)), id_(RandomId()) {}
+ClusterCut::ClusterCut(std::shared_ptr<const Cluster> cluster)
+    : cluster_(std::move(cluster)), id_(RandomId()) {}
 
 // No partition leaves a shard that has a cut. So if all take it under one layout, they have each
 // partition once. If one refuses, the cut is given up for a new one.
-absl::StatusOr<std::unique_ptr<ClusterCut>> ClusterCut::Take(Router& router, std::span<const TableEntry> tables,
-                                               uint64_t follower) {
+absl::StatusOr<std::unique_ptr<ClusterCut>> ClusterCut::Take(Router& router,
+                                                             std::span<const TableEntry> tables,
+                                                             uint64_t follower) {
   v1::CutRequest request;
   request.set_generation(router.generation());
   request.set_follower(follower);

@@ -28,8 +28,8 @@ class ClusterCut {
 
   // With a `follower` other than 0, the shards track the changes from now on under that name.
   static absl::StatusOr<std::unique_ptr<ClusterCut>> Take(Router& router,
-                                                   std::span<const TableEntry> tables,
-                                                   uint64_t follower);
+                                                          std::span<const TableEntry> tables,
+                                                          uint64_t follower);
   ~ClusterCut() { End(); }
 
   ClusterCut(const ClusterCut&) = delete;

@@ -69,7 +69,8 @@ absl::Status ScanSome(Router& router, const TableState& table, const ScanOptions
   if (place.generation == 0) place = StartOfScan(router, table);
   if (place.generation != router.generation() || place.epoch != table.epoch)
     return absl::AbortedError("a checkpoint was restored during the scan; start it again");
-  size_t row_bytes = form == Scanned::kFloats ? table.row_bytes() : WholeRecordBytes(table.entry.spec);
+  size_t row_bytes =
+      form == Scanned::kFloats ? table.row_bytes() : WholeRecordBytes(table.entry.spec);
   if (form == Scanned::kRemovedIds) row_bytes = 0;
   for (size_t count = 0; count == 0 && !place.ended;) {
     v1::ScanRequest request;
@@ -94,7 +95,8 @@ absl::Status ScanSome(Router& router, const TableState& table, const ScanOptions
                                               " sent rows that do not match their IDs"));
     }
     if (count > 0) {
-      visit(arrays.ids.Read<int64_t>(count), arrays.values.Rows(row_bytes > 0 ? count : 0, row_bytes));
+      visit(arrays.ids.Read<int64_t>(count),
+            arrays.values.Rows(row_bytes > 0 ? count : 0, row_bytes));
     }
     MoveOn(request, reply, place);
   }

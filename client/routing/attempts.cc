@@ -75,7 +75,8 @@ absl::Status Attempts::Recover(Calls calls) {
     const auto is_held = [&](const wire::Call& call) {
       return WasMisrouted(call) && std::ranges::count(poll.with_cuts, call.endpoint) > 0;
     };
-    if (!poll.outdated) return std::ranges::any_of(calls, is_held) ? AwaitSave() : Pause(misrouting);
+    if (!poll.outdated)
+      return std::ranges::any_of(calls, is_held) ? AwaitSave() : Pause(misrouting);
   }
   cluster_ = router_.cluster();
   if (retry_.has_time()) return absl::OkStatus();
@@ -83,8 +84,8 @@ absl::Status Attempts::Recover(Calls calls) {
       absl::StrCat(wire::WorstError(calls).message(), ", and time ran out while partitions moved"));
 }
 
-// A shard gives a snapshot up if its reader stands still, so this wait ends. It does not count as an
-// attempt, since narrower routes would not help.
+// A shard gives a snapshot up if its reader stands still, so this wait ends. It does not count as
+// an attempt, since narrower routes would not help.
 absl::Status Attempts::AwaitSave() {
   std::this_thread::sleep_until(After(kWhileASaveReads));
   retry_.NoteProgress();

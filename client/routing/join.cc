@@ -120,7 +120,8 @@ absl::Status Form(const Endpoints& listed, const Reports& reports, absl::Duratio
 }  // namespace
 
 absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
-                                    const wire::SharedNetwork& network, absl::Duration timeout, Reports* answers) {
+                                    const wire::SharedNetwork& network, absl::Duration timeout,
+                                    Reports* answers) {
   EMBANK_ASSIGN_OR_RETURN(const Endpoints listed, MakeEndpoints(addresses, network));
   Retry retry(kWhileShardsStart, timeout);
   // Brief at first, so that one frozen member does not hold up joining through the others.

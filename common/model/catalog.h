@@ -45,7 +45,7 @@ struct Catalog {
   std::vector<TableEntry> tables;
   std::optional<TableEntry> pending;  // Being built on the shards; clients do not see it yet.
   bool restoring = false;
-  std::optional<Move> move = {};  // While there is one, the tables stay as they are.
+  std::optional<Move> move = {};    // While there is one, the tables stay as they are.
   std::vector<uint32_t> lost = {};  // While restoring: the partitions that went with lost shards.
 };
 

@@ -13,8 +13,8 @@ namespace embank {
 
 using Features = std::vector<std::string>;
 
-inline constexpr char kGroupBags[] = "group:bags";      // A group's parts may have bags.
-inline constexpr char kMarksExpire[] = "marks:expire";  // It heeds Parcel::forgotten.
+inline constexpr char kGroupBags[] = "group:bags";          // A group's parts may have bags.
+inline constexpr char kMarksExpire[] = "marks:expire";      // It heeds Parcel::forgotten.
 inline constexpr char kTableRestores[] = "restore:tables";  // It knows tables' epochs.
 inline constexpr char kCuts[] = "cuts";
 

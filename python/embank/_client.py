@@ -294,13 +294,14 @@ class Client:
     ) -> Pending[None]:
         """`save` in the background, of the tables as they are now, while training goes on.
 
-        It too first waits for this client's background writes and saves. The save goes on if its
+        It first waits for this client's background writes. Saves run in turn. One goes on if its
         `Pending` is dropped, and `close` and the interpreter's exit wait for it. A failure that
         nobody has seen is raised by the next save, restore or `close`, or else printed.
         """
         arguments = save_arguments(extra, tables, keep_last, incremental)
         call = FileCall(path, storage_options, ranks_for(self, parallel))
-        started = _native.save_async(self._connection.ready_to_save(), call, *arguments)
+        client = self._connection.ready_to_save(queued=not parallel)
+        started = _native.save_async(client, call, *arguments)
         return self._connection.pending_save(BackgroundSave(started, call))
 
     def restore(

@@ -73,9 +73,12 @@ class Connection:
         self.wait_for_writes()
         return self._native or self._connect()
 
-    def ready_to_save(self) -> _native.Client:
-        """Waits for the background saves and writes, and raises a failure that nobody has seen."""
-        self.saves.check()
+    def ready_to_save(self, *, queued: bool = False) -> _native.Client:
+        """Waits for the background saves and writes, and raises a failure that nobody has seen.
+
+        A save that is `queued` waits only if a few are ahead of it, each of which holds a snapshot.
+        """
+        self.saves.check(leave_running=3 if queued else 0)
         self.flush()
         return self.ready()
 

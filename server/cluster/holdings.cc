@@ -150,7 +150,8 @@ Holdings Transition::Interim(const Holdings& previous) const {
   }
   std::erase_if(catalog.tables,
                 [&](const TableEntry& entry) { return !next.tables.contains(entry.id); });
-  for (const TableEntry& entry : catalog.tables) interim.tables[entry.id] = next.tables.at(entry.id);
+  for (const TableEntry& entry : catalog.tables)
+    interim.tables[entry.id] = next.tables.at(entry.id);
   interim.credit = next.credit;
   interim.fences = next.fences;
   return interim;

@@ -209,7 +209,8 @@ absl::Status Shard::ExchangeTables(std::shared_ptr<const Holdings> previous, Tra
 
   EMBANK_RETURN_IF_ERROR(AllocateRestoredTables(next, member, memory()));
   if (!transition.refilled.empty())
-    EMBANK_RETURN_IF_ERROR(TakeOverLostPartitions(transition.refilled, next.catalog, member, gate_));
+    EMBANK_RETURN_IF_ERROR(
+        TakeOverLostPartitions(transition.refilled, next.catalog, member, gate_));
   // The restore looks at this, and then fences them by a new generation.
   if (!same_generation) departures_.ForgetUnfencedClients();
   for (const auto& [id, table] : next.tables) {

@@ -92,14 +92,8 @@ class Shard {
   const MoveCounts& moves() const { return move_counts_; }
   TableMemory memory() { return {*options_.device, budget_, options_.available_memory}; }
   MoveContext move_context() {
-    return {gate_,
-            committer_,
-            rounds_,
-            cuts_,
-            move_counts_,
-            options_.peers,
-            *options_.device,
-            options_.move_patience};
+    return {gate_,        committer_,     rounds_,          cuts_,
+            move_counts_, options_.peers, *options_.device, options_.move_patience};
   }
 
   // DATA_LOSS if the device has failed. Ask after using a table, and before believing the result.

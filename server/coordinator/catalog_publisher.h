@@ -68,8 +68,8 @@ class CatalogPublisher {
   void AppendFormerMembers(const Layout& layout, std::vector<Member>& recipients)
       ABSL_LOCKS_EXCLUDED(mutex_);
   // Takes this shard's answer and the others'. Returns whether all shards have been reached.
-  bool RecordAnswers(const Catalog& catalog, const absl::Status& own, std::span<const absl::StatusOr<Outcome>> answers)
-      ABSL_LOCKS_EXCLUDED(mutex_);
+  bool RecordAnswers(const Catalog& catalog, const absl::Status& own,
+                     std::span<const absl::StatusOr<Outcome>> answers) ABSL_LOCKS_EXCLUDED(mutex_);
   bool IsDelivered(const Catalog& catalog) const ABSL_LOCKS_EXCLUDED(mutex_);
 
   Shard& shard_;

@@ -73,7 +73,8 @@ class Coordinator {
   Outcome DropTable(uint64_t table_id, Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Makes staged tables visible and ends a restore.
-  Outcome Commit(uint64_t generation, const Commitment& commitment, Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
+  Outcome Commit(uint64_t generation, const Commitment& commitment, Deadline deadline)
+      ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Keeps staged tables for another `staged_life`. It does not wait for other operations.
   void Renew(const std::vector<uint64_t>& table_ids) { leases_.Renew(table_ids); }

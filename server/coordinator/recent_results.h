@@ -10,8 +10,8 @@
 
 namespace embank {
 
-// How the latest creations, stagings and rebalancings ended, so that a late repeat of a request gets the same
-// answer and does nothing. A request is known by its random ID. Not thread-safe.
+// How the latest creations, stagings and rebalancings ended, so that a late repeat of a request
+// gets the same answer and does nothing. A request is known by its random ID. Not thread-safe.
 class RecentResults {
  public:
   void Add(uint64_t id, const absl::Status& result) {

@@ -35,7 +35,8 @@ bool IsImportOf(const TableEntry& entry, const std::string& name) {
 }
 
 absl::Status RestoredMeanwhile() {
-  return absl::AbortedError("another restore of these tables has begun meanwhile, or one was dropped");
+  return absl::AbortedError(
+      "another restore of these tables has begun meanwhile, or one was dropped");
 }
 
 }  // namespace
@@ -54,7 +55,8 @@ absl::StatusOr<std::vector<TableEntry>> WithStaged(std::vector<TableEntry> table
   std::erase_if(tables, [&](const TableEntry& entry) { return names.contains(entry.spec.name); });
   for (const TableEntry& entry : tables) {
     if (ids.contains(entry.id))
-      return absl::AlreadyExistsError("table " + Quote(entry.spec.name) + " has a restored one's ID");
+      return absl::AlreadyExistsError("table " + Quote(entry.spec.name) +
+                                      " has a restored one's ID");
   }
   tables.insert(tables.end(), staged.begin(), staged.end());
   if (std::ssize(tables) <= kMaxTables) return tables;

@@ -15,7 +15,8 @@ constexpr int64_t kFewRemovals = 65'536;
 
 // A dense table has fewer positions than this allows bits, so it gets one bit a row.
 int BitShift(StoredTable& table) {
-  const auto bits = static_cast<uint64_t>(std::max(kBitsPerRow * table.RowsPerPartition(), kFewestBits));
+  const auto bits =
+      static_cast<uint64_t>(std::max(kBitsPerRow * table.RowsPerPartition(), kFewestBits));
   return std::max(static_cast<int>(std::bit_width(table.index().last_position())) -
                       static_cast<int>(std::bit_width(bits - 1)),
                   0);

@@ -32,7 +32,8 @@ class ChangeLog final : public Tracker {
 
   bool Has(uint32_t partition, uint64_t position) const;
   // Appends the parts of `within` that it has, in order.
-  void AppendRanges(uint32_t partition, PositionRange within, std::vector<PositionRange>& out) const;
+  void AppendRanges(uint32_t partition, PositionRange within,
+                    std::vector<PositionRange>& out) const;
   // They may repeat. One that is stored again counts as written too.
   std::span<const int64_t> removed(uint32_t partition) const;
 
@@ -49,7 +50,7 @@ class ChangeLog final : public Tracker {
 
   const std::shared_ptr<StoredTable> table_;
   const int64_t tenure_;
-  const int shift_;  // From a position to its bit.
+  const int shift_;                                   // From a position to its bit.
   std::vector<std::unique_ptr<Changes>> partitions_;  // Each is guarded by its stripe's lock.
   std::atomic<int64_t> removals_left_;
   std::atomic<int64_t> bytes_ = 0;

@@ -45,8 +45,8 @@ class ChangesIn {
     return merged;
   }
 
-  // Appends up to `most` of a partition's removed keys, passing over the first `cursor`. Returns the
-  // next cursor, or nothing at the end.
+  // Appends up to `most` of a partition's removed keys, passing over the first `cursor`. Returns
+  // the next cursor, or nothing at the end.
   std::optional<uint64_t> ListRemoved(uint32_t partition, uint64_t cursor, size_t most,
                                       std::vector<int64_t>& ids) const {
     uint64_t before = 0;

@@ -86,7 +86,7 @@ class Cuts {
   std::deque<uint64_t> used_ids_ ABSL_GUARDED_BY(mutex_);
   Followers followers_ ABSL_GUARDED_BY(mutex_);
   Deadline last_advance_ ABSL_GUARDED_BY(mutex_) = {};
-  int64_t held_writes_ ABSL_GUARDED_BY(mutex_) = 0;  // The budget's count at that time.
+  int64_t held_writes_ ABSL_GUARDED_BY(mutex_) = 0;   // The budget's count at that time.
   Deadline busy_until_ ABSL_GUARDED_BY(mutex_) = {};  // These two are for Activity.
   Deadline holding_until_ ABSL_GUARDED_BY(mutex_) = {};
   std::optional<Periodic> timer_ ABSL_GUARDED_BY(mutex_);  // Started with the first cut.

@@ -105,8 +105,8 @@ absl::Status Snapshot::Preserve(Keys keys) {
   const std::vector<uint32_t> steps =
       index.Steps({{ids.data(), stored}, {partitions.data(), stored}});
   for (size_t i = 0; i < ids.size(); ++i) {
-    buckets[i]->rows.try_emplace(ids[i],
-                                 Kept{i < stored ? numbers[i] : 0, i < steps.size() ? steps[i] : 0});
+    buckets[i]->rows.try_emplace(
+        ids[i], Kept{i < stored ? numbers[i] : 0, i < steps.size() ? steps[i] : 0});
   }
   return absl::OkStatus();
 }
@@ -187,7 +187,8 @@ std::vector<Snapshot::Row> Snapshot::RowsIn(uint32_t partition, PositionRange ra
   }
   const std::vector<uint64_t> positions = PositionsOf(partition, ids);
   for (size_t i = 0; i < ids.size(); ++i) {
-    if (positions[i] < range.first || (changes != nullptr && !changes->Has(partition, positions[i])))
+    if (positions[i] < range.first ||
+        (changes != nullptr && !changes->Has(partition, positions[i])))
       continue;
     const Kept& kept = bucket->rows.at(ids[i]);
     rows.push_back({ids[i], pool_.Address(kept.record), kept.step, true});

@@ -73,7 +73,8 @@ class Snapshot final : public Preserver {
 
   // The rest need the lock of the partition's stripe.
   Bucket& BucketAt(uint32_t partition, uint64_t position);
-  const Bucket* FindBucket(uint32_t partition, uint64_t position) const;  // Null if it is untouched.
+  const Bucket* FindBucket(uint32_t partition,
+                           uint64_t position) const;  // Null if it is untouched.
   std::vector<Row> RowsIn(uint32_t partition, PositionRange range, const ChangesIn* changes) const;
   std::vector<uint64_t> PositionsOf(uint32_t partition, const std::vector<int64_t>& ids) const;
   // Leaves the `most` rows with the lowest positions, and returns the lowest of the others.

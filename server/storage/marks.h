@@ -82,7 +82,8 @@ class Marks {
   // not crowd out the rows that it had then.
   void SetCounted(bool counted);
 
-  // Whether a mark never expires, which is so for writers that know nothing newer than release 0.1.0.
+  // Whether a mark never expires, which is so for writers that know nothing newer than release
+  // 0.1.0.
   bool HasUndatedWriter() const;
 
   size_t size() const;

@@ -67,7 +67,8 @@ absl::Status RecordPool::AddSlabs(size_t count) {
       return refuse("the shard's machine or cgroup has only ", FormatSize(left), " left");
     }
   }
-  if (count > most_slabs_) return refuse("the shard's limit is ", FormatSize(memory_.budget.limit()));
+  if (count > most_slabs_)
+    return refuse("the shard's limit is ", FormatSize(memory_.budget.limit()));
   std::vector<Slab> added(count);
   for (Slab& slab : added) slab.taken.resize((shape_.records + 63) / 64);
   if (slabs_.capacity() < slabs_.size() + count) slabs_.reserve(2 * (slabs_.size() + count));

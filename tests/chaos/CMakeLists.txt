@@ -1,4 +1,4 @@
-add_executable(chaos chaos.cc ledger.cc)
+add_executable(chaos chaos.cc ledger.cc snapshot_saves.cc)
 target_include_directories(chaos PRIVATE "${PROJECT_SOURCE_DIR}")
 target_link_libraries(chaos PRIVATE embank_test_model)
 set_source_files_properties(ledger.cc PROPERTIES COMPILE_OPTIONS -O1)  # It loops over every row.

@@ -25,6 +25,7 @@
 #include "common/model/outcome.h"
 #include "common/threads/mutex.h"
 #include "tests/chaos/ledger.h"
+#include "tests/chaos/snapshot_saves.h"
 #include "tests/support/lossy_proxy.h"
 #include "tests/support/reference_table.h"
 #include "tests/support/scratch_directory.h"
@@ -312,7 +313,11 @@ class Chaos {
   }
 
   void TrainBesideAModel(Dice& dice) {
-    const Table table = Must(Connect().OpenTable(modelled_.name));
+    const Client client = Connect();
+    const Table table = Must(client.OpenTable(modelled_.name));
+    Node calm(flags_, "", false);
+    SnapshotSaves saves(client, Must(Client::Connect({calm.address()}, {kPatience})),
+                        modelled_.name, ledgers_[0]);
     const auto read = [&](const Ids& ids) {
       Floats rows(ids.size() * table.dim());
       Require(table.Lookup(ids, absl::MakeSpan(rows)));
@@ -324,7 +329,14 @@ class Chaos {
     };
     const Ids all = Range(table.rows());
     ReferenceTable model(modelled_, read(all));
-    while (Rest()) {
+    for (int saves_due = 0; Rest();) {
+      // In bursts, since a move between two saves makes the second whole.
+      for (const std::string& outcome : saves.CheckIfEnded()) Count(outcome);
+      if (saves.is_idle() && dice.OneIn(20)) saves_due = SnapshotSaves::kMostAtOnce;
+      if (saves_due > 0 && (saves.is_idle() || dice.OneIn(2))) {
+        saves.Start(model);
+        --saves_due;
+      }
       const Ids ids = dice.Batch(table.rows());
       Floats values(ids.size() * table.dim());
       for (float& value : values) value = static_cast<float>(dice.Below(65) - 32) / 8;
@@ -346,6 +358,7 @@ class Chaos {
     Require(table.Refresh());
     expect(table.stored_rows() == std::ssize(model.Written()), "rows stored");
     expect(table.step() == model.step(), "steps");
+    calm.Stop();
   }
 
   void Reshard(Dice& dice) {
@@ -437,9 +450,9 @@ class Chaos {
   // On a slow machine a short run goes on until everything has happened once.
   bool HasDoneEnough() {
     MutexLock lock(mutex_);
-    const Words needed = {"steps",     "group steps", "modelled steps",
-                          "additions", "removals",    "tables created",
-                          "saves",     "restarts",    "freezes"};
+    const Words needed = {"steps",    "group steps",      "modelled steps", "additions",
+                          "removals", "tables created",   "saves",          "restarts",
+                          "freezes",  "incremental saves"};
     for (const std::string& what : needed) {
       if (counts_[what] == 0) return false;
     }

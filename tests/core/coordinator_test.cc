@@ -162,7 +162,7 @@ TEST_F(Cluster, ACommitShowsAllItsTablesOrNone) {
   ASSERT_TRUE(Succeeded(Stage(2, "free")));
   ASSERT_TRUE(Succeeded(Stage(3, "taken")));
   const auto commit = [&](const std::vector<uint64_t>& ids, IfExists if_exists) {
-    return coordinators_[0].Commit(shards_[0].generation(), ids, if_exists, Soon());
+    return coordinators_[0].Commit(shards_[0].generation(), {ids, if_exists}, Soon());
   };
   EXPECT_ERROR(commit({2, 3}, IfExists::kFail).status, kAlreadyExists, "taken its name");
   ASSERT_TRUE(Succeeded(Create(4, "free")));  // The refused commit has not taken this name.
@@ -183,12 +183,51 @@ TEST_F(Cluster, ARestoreKeepsOnlyTheCommittedTablesThatItDoesNotReplace) {
   next.ancestors = {next.generation};
   next.generation = 99;
   ASSERT_TRUE(
-      Succeeded(coordinators_[0].Reform(next, std::vector<std::string>{"replaced"}, Soon())));
+      Succeeded(coordinators_[0].Reform({next, std::vector<std::string>{"replaced"}}, Soon())));
   EXPECT_EQ(IdsIn(shards_[2].holdings()->catalog), std::vector<uint64_t>{1});
 
   // The restored table has the old one's ID, and must not be taken for a repeat of its creation.
   ASSERT_TRUE(Succeeded(Stage(2, "replaced")));
   EXPECT_EQ(IdsIn(shards_[2].holdings()->catalog), (std::vector<uint64_t>{1, 2}));
+}
+
+TEST_F(Cluster, ALateRepeatOfARestoreNeitherStagesNorCommitsOverALaterOne) {
+  ASSERT_TRUE(Succeeded(Form()));
+  ASSERT_TRUE(Succeeded(Create(1, "t")));
+  const uint64_t generation = shards_[0].generation();
+  const auto stage = [&](uint64_t epoch) {
+    return coordinators_[0].Stage(generation, {{1, Entry(1, "t").spec, true, 0, epoch, true}},
+                                  Soon());
+  };
+  const auto commit = [&](uint64_t epoch) {
+    return coordinators_[0].Commit(generation, {{1}, IfExists::kFail, epoch}, Soon());
+  };
+  ASSERT_TRUE(Succeeded(stage(5)));
+  ASSERT_TRUE(Succeeded(stage(6)));
+  EXPECT_ERROR(stage(5).status, kAborted, "another restore");
+  EXPECT_ERROR(commit(5).status, kAborted, "another restore");
+  EXPECT_ERROR(shards_[2].holdings()->FindForCall(1, 6), kAborted, "under way");
+  EXPECT_OK(shards_[2].holdings()->FindForCall(1, ~uint64_t{6}));
+
+  ASSERT_TRUE(Succeeded(commit(6)));
+  const StoredTable* const restored = shards_[2].holdings()->Find(1).get();
+  EXPECT_TRUE(Succeeded(stage(6)));
+  EXPECT_EQ(Must(shards_[2].holdings()->FindForCall(1, 6)).get(), restored);
+  EXPECT_ERROR(shards_[2].holdings()->FindForCall(1, 0), kAborted, "reconnect()");
+  EXPECT_TRUE(SettlesOn(1));
+}
+
+TEST_F(Cluster, ARestoreThatAShardHasNoRoomForLeavesTheOtherTables) {
+  ASSERT_TRUE(Succeeded(Form()));
+  ASSERT_TRUE(Succeeded(Create(1, "other")));
+  TableEntry huge{2, Entry(2, "huge").spec, true, 0, 5, true};
+  huge.spec.rows = int64_t{1} << 50;
+  for (int repeat = 0; repeat < 2; ++repeat) {
+    EXPECT_ERROR(coordinators_[0].Stage(shards_[0].generation(), {huge}, Soon()).status,
+                 kResourceExhausted, "huge");
+  }
+  EXPECT_TRUE(Succeeded(Create(3, "next")));
+  EXPECT_TRUE(SettlesOn(2));
 }
 
 TEST_F(Cluster, AStagedTableWithoutALeaseIsDroppedButNotDuringARestoreOrAMove) {

@@ -79,11 +79,29 @@ def requests():
         yield [pb.GroupRequest(**group | bags, token=1, values=values, begun=5)] * 2
         yield [pb.ScanRequest(**ours, table_id=table, most=3, partitions=[1])]
         yield [pb.EvictRequest(**write, table_id=table, partitions=[1], step=5, idle_steps=1)]
+        cut = {**ours, "parts": [{"table_id": table, "epoch": 0}], "partitions": [1], "follower": 1}
+        scan = {**ours, "table_id": table, "most": 3, "partitions": [1], "records": True, "cut": 2}
+        written = pb.WriteRequest(**write, **rows, values=values)
+        for last in (
+            pb.ScanRequest(**scan, since=1),
+            pb.ScanRequest(**scan, since=1, removed=True),
+            pb.LookupRequest(**ours, **rows, cut=2),
+            pb.KeepCutRequest(**ours, cut=2, releases=[{"table_id": table, "last": 5}]),
+        ):
+            yield [pb.CutRequest(**cut, cut=1), written, pb.CutRequest(**cut, cut=2), last]
+        yield [pb.RoomRequest(**ours, table_id=table, partitions=[1], rows=[0, 9], tight=True)]
         yield [pb.CommitRequest(**ours, table_ids=[table])]
         yield [pb.DropTableRequest(**ours, table_id=table)]
     yield [pb.CreateTableRequest(**ours, table={"id": 4, "spec": spec}, replace=True)]
     yield [pb.FormRequest(members=members, partitions=2)]
     yield [pb.ReformRequest(layout={**layout, "generation": 3, "ancestors": [2]})]
+    restored = {"id": 1, "spec": spec, "staged": True, "epoch": 5, "restoring": True}
+    yield [
+        pb.StageRequest(**ours, tables=[restored]),
+        pb.CommitRequest(**ours, table_ids=[1], epoch=5),
+    ]
+    healed = {**layout, "generation": 3, "ancestors": [2], "owners": [0, 0]}
+    yield [pb.ReformRequest(layout=healed, staged=[{**restored, "keeps_rows": True}], lost=[0])]
     yield [pb.RebalanceRequest(**ours, id=1, remove=[9])]
     catalog = {"version": 9, "layout": layout, "tables": [{"id": 1, "spec": spec}]}
     move = {**ours, "instance": 1, "move": 1}

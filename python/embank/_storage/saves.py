@@ -71,10 +71,12 @@ class Saves:
         for save in self._own():
             save.wait_for(math.inf)
 
-    def check(self) -> None:
-        """Waits for them all, and raises the first failure that nobody has seen."""
-        for save in self._own():
-            _settle(save)
+    def check(self, leave_running: int = 0) -> None:
+        """Waits for all but the last few, and raises the first failure that nobody has seen."""
+        saves = self._own()
+        for position, save in enumerate(saves):
+            if position < len(saves) - leave_running or save.wait_for(0):
+                _settle(save)
 
     def orphan(self) -> None:
         """No later call is left to raise a failure."""

@@ -123,8 +123,9 @@ Reply HandleCommit(const Services& services, const wire::Message& message) {
     return Encode(Outcome::Done());
   }
   const IfExists if_exists = request.replace() ? IfExists::kReplace : IfExists::kFail;
-  return Coordinated(services, services.coordinator.Commit(request.generation(), {ids, if_exists, request.epoch()},
-                                                           DeadlineOf(request)));
+  return Coordinated(
+      services, services.coordinator.Commit(request.generation(), {ids, if_exists, request.epoch()},
+                                            DeadlineOf(request)));
 }
 
 Reply HandleRebalance(const Services& services, const wire::Message& message) {

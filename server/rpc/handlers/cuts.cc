@@ -36,7 +36,8 @@ absl::Status TakeCut(Cuts& cuts, const Holdings& holdings, const v1::CutRequest&
   EMBANK_RETURN_IF_ERROR(cuts.Take(request.cut(), tables, request.follower()));
   for (int i = 0; i < request.parts_size(); ++i) {
     EMBANK_ASSIGN_OR_RETURN(const auto cut, cuts.Find(request.cut(), *tables[i]));
-    DescribeCut(*cut, holdings.FenceOf(request.parts(i).table_id()).first_step, *reply.add_tables());
+    DescribeCut(*cut, holdings.FenceOf(request.parts(i).table_id()).first_step,
+                *reply.add_tables());
   }
   return absl::OkStatus();
 }

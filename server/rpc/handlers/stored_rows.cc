@@ -65,7 +65,8 @@ wire::Message ReplyWithRemoved(wire::MessageWriter writer, std::span<const Effec
   return std::move(writer).Finish(reply);
 }
 
-absl::StatusOr<std::optional<ScanPlace>> ScanCut(const TableCut& cut, const v1::ScanRequest& request,
+absl::StatusOr<std::optional<ScanPlace>> ScanCut(const TableCut& cut,
+                                                 const v1::ScanRequest& request,
                                                  std::span<const uint32_t> partitions,
                                                  size_t row_bytes, std::vector<int64_t>& ids,
                                                  std::byte* out) {
@@ -81,9 +82,9 @@ absl::StatusOr<std::optional<ScanPlace>> ScanCut(const TableCut& cut, const v1::
     if (changes && request.removed()) {
       next = changes->ListRemoved(partition, cursor, most, ids);
     } else {
-      EMBANK_ASSIGN_OR_RETURN(next,
-                              cut.snapshot.List(partition, cursor, most, changes ? &*changes : nullptr,
-                                                ids, out + ids.size() * row_bytes));
+      EMBANK_ASSIGN_OR_RETURN(
+          next, cut.snapshot.List(partition, cursor, most, changes ? &*changes : nullptr, ids,
+                                  out + ids.size() * row_bytes));
     }
     if (next) return ScanPlace{partition, *next};
   }
@@ -130,9 +131,9 @@ Reply HandleScan(const Services& services, const wire::Message& message) {
     EMBANK_ASSIGN_OR_RETURN(const auto cut, services.shard.cuts().Find(request.cut(), *table));
     EMBANK_ASSIGN_OR_RETURN(next, ScanCut(*cut, request, partitions, row_bytes, ids, rows));
   } else {
-    next = table->Scan({request.from().partition(), request.from().cursor()}, request.most(), ids,
-                       rows, request.records() ? RowForm::kWholeRecord : RowForm::kFloats,
-                       partitions);
+    next =
+        table->Scan({request.from().partition(), request.from().cursor()}, request.most(), ids,
+                    rows, request.records() ? RowForm::kWholeRecord : RowForm::kFloats, partitions);
   }
   EMBANK_RETURN_IF_ERROR(services.shard.CheckDevice());
   writer.ShortenLastArray(wire::Field::kValues, ids.size() * row_bytes);

@@ -64,6 +64,40 @@ def test_a_client_gets_the_released_bits(client, builds, transport, start_shard,
     assert used == ["shm" if transport == "auto" else "grpc"] * 2
 
 
+@pytest.mark.parametrize(
+    ("client", "builds", "cause"),
+    [(OLD, [NEW, NEW], "client of an older release"), (NEW, [OLD, NEW], "is of an older release")],
+)
+def test_a_restore_that_involves_the_release_fences_everyone_and_says_so(
+    client, builds, cause, start_shard, tmp_path
+):
+    shards = [start_shard(build) for build in builds]
+    addresses = [shard.address for shard in shards]
+    with embank.connect(addresses) as restorer, embank.connect(addresses) as bystander:
+        table = restorer.create_table("t", 10, 1, init=embank.Constant(1))
+        other = bystander.create_table("other", 10, 1, init=embank.Constant(7))
+        restorer.save(tmp_path, tables=["t"])
+        table[:] = 2
+        with client.start(jobs.await_fence, shards, name="t") as reader:
+            reader.stdout.readline()
+            with pytest.warns(match=cause):
+                restorer.restore(tmp_path)
+            assert result_of(reader) == 1
+        with pytest.raises(embank.StaleClientError):
+            other[[0]]
+        bystander.reconnect()
+        assert other[0][0] == 7
+
+
+def test_a_released_shard_refuses_background_saves_by_name(start_shard, tmp_path):
+    shards = [start_shard(NEW), start_shard(OLD)]
+    with embank.connect([shard.address for shard in shards]) as client:
+        client.create_table("t", 10, 1)
+        with pytest.raises(RuntimeError, match=f"{shards[1].address} lacks .* upgrade it"):
+            client.save_async(tmp_path).result()
+    assert not list(tmp_path.iterdir())
+
+
 def test_pytorch_trains_to_the_released_bits_without_pooling_on_shards(start_shard):
     hashes = [
         build.run(jobs.train_bags, [start_shard(build), start_shard(build)]) for build in (OLD, NEW)

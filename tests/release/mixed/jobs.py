@@ -39,6 +39,20 @@ def restore(client, path):
     assert client.restore(path) == b"extra"
 
 
+def await_fence(client, name):
+    """Uses a table, says so, and reads it again once its input closes."""
+    table = client.table(name)
+    table[[0]]
+    print("null", flush=True)
+    sys.stdin.read()
+    try:
+        table[[0]]
+    except embank.StaleClientError:
+        client.reconnect()
+        return float(table[0][0])
+    raise AssertionError("a restore has not fenced this client")
+
+
 def add_shard(client, address):
     return client.add_shards(address)
 

@@ -66,7 +66,7 @@ def save(
     with together.on_each():
         parts = parts_of(model, others)
         chosen = save_arguments(b"", tables, keep_last, incremental).tables
-        client._connection.ready_to_save()
+        client._connection.ready_to_save(queued=background and together.ranks is None)
 
     content: Any = None
     failure: Exception | None = None
