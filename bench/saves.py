@@ -51,7 +51,7 @@ def bytes_in(folder: Path) -> int:
 
 
 def in_background(client: embank.Client, step: Callable[[], None], path: Path) -> list[float]:
-    """The ms until `save_async` returns, the save's seconds, and the trainer's share of its speed."""
+    """The ms until `save_async` returns, the save's seconds, and the trainer's speed in %."""
     os.sync()
     before = steps_a_second(step, lambda elapsed: elapsed < 1.5)
     start = time.perf_counter()

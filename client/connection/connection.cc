@@ -73,9 +73,8 @@ absl::Status Connection::Join(const std::vector<std::string>& addresses) {
   return absl::OkStatus();
 }
 
-void Connection::UseAfterRestore(Cluster cluster, std::span<const TableReport> restored) {
-  const std::vector<uint64_t>& ancestors = cluster.layout.ancestors;
-  const uint64_t replaced = ancestors.empty() ? 0 : ancestors.back();
+void Connection::UseAfterRestore(Cluster cluster, std::span<const TableReport> restored, bool fenced_all) {
+  const uint64_t replaced = fenced_all ? cluster.layout.ancestors.back() : 0;
   const uint64_t generation = cluster.layout.generation;
   Use(std::move(cluster), restored);
   MutexLock lock(mutex_);

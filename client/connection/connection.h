@@ -32,7 +32,7 @@ class Connection : public std::enable_shared_from_this<Connection> {
   // restores of their tables.
   absl::Status Join(const std::vector<std::string>& addresses);
   // After this client's own restore, which only the handles on these tables catch up with.
-  void UseAfterRestore(Cluster cluster, std::span<const TableReport> restored);
+  void UseAfterRestore(Cluster cluster, std::span<const TableReport> restored, bool fenced_all);
   void Close();
   absl::StatusOr<std::shared_ptr<Router>> router() const;
 

@@ -182,7 +182,7 @@ class Restoration {
   void UpdateHandles(const RankNote& note) const {
     std::vector<TableReport> restored = note.tables;
     std::erase_if(restored, [](const TableReport& table) { return !table.entry.staged; });
-    connection_.UseAfterRestore(staged_.cluster, restored);
+    connection_.UseAfterRestore(staged_.cluster, restored, staged_.fences_all);
   }
 
   Connection& connection_;

@@ -213,8 +213,6 @@ absl::StatusOr<std::string> CheckpointWriter::Finish() {
   return report;
 }
 
-void CheckpointWriter::Abandon() { state_->files.RemoveAll(); }
-
 absl::StatusOr<Manifest> CheckpointWriter::Commit(const std::vector<std::string>& reports,
                                                   std::vector<SavedTable> tables) {
   State& state = *state_;

@@ -69,9 +69,6 @@ class CheckpointWriter {
   // Makes this rank's files durable, and describes them for Commit.
   absl::StatusOr<std::string> Finish();
 
-  // Removes this rank's files though it has finished. Only if Commit is known not to be called.
-  void Abandon();
-
   // On rank 0, with what each rank's Finish gave, in order of rank. Of `tables` it wants the spec,
   // id, step, cut, incremental and live_rows, and fills in the files. It checks that it sees them
   // all. FAILED_PRECONDITION if another save has taken the folder over. It unlocks the folder.

@@ -11,6 +11,7 @@
 #include <utility>
 #include <vector>
 
+#include "common/base/text.h"
 #include "python/native/background_call.h"
 #include "python/native/bindings.h"
 #include "python/native/callbacks.h"
@@ -76,7 +77,11 @@ nb::tuple Restore(const Client& client, nb::handle call,
     for (const auto& [saved, name, into] : *tables) choices.push_back({saved, name, into});
   }
   absl::StatusOr<std::string> extra;
-  bar.Run([&] { return (extra = client.Restore(where.path, options)).status(); });
+  bar.Run([&] {
+    absl::Status status = (extra = client.Restore(where.path, options)).status();
+    for (const std::string& note : notes) status = WithNote(status, note);  // It may have dropped tables.
+    return status;
+  });
   nb::list told;
   for (const std::string& note : notes) told.append(ToBytes(note));
   return nb::make_tuple(ToBytes(*extra), told);

@@ -20,7 +20,7 @@ namespace embank {
 // Told now and then, on the calling thread, how much of a long call's work is done.
 using Progress = std::function<void(int64_t done, int64_t total)>;
 
-// Told, on the calling thread, what a call that succeeds did beyond the obvious, such as dropping a
+// Told, on the calling thread, what a call has done beyond the obvious, such as dropping a
 // table. By default a note goes to stderr.
 using Notes = std::function<void(const std::string& note)>;
 
