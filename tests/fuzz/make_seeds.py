@@ -3,6 +3,7 @@
 import gzip
 import io
 import itertools
+import json
 import re
 import shutil
 import struct
@@ -44,6 +45,16 @@ SEEDS = {
 }
 
 
+def incremental(manifest):
+    """The text of a version 2 manifest, in which each table but the first is a delta."""
+    for table in manifest["tables"][1:]:
+        ids = [{**file, "name": f"ids-{file['name']}"} for file in table["files"]]
+        removed = ids if table["grow"] else []
+        table |= {"cut": "7", "stored_rows": 1, "incremental": True, "ids": ids, "removed": removed}
+    parent = {"folder": "step-1", "checksum": manifest["manifest_xxh3"]}
+    return json.dumps(manifest | {"version": 2, "keep_last": True, "parent": parent})
+
+
 def requests():
     """Series of valid calls to the shard that requests_fuzzer.cc makes."""
     sys.path.append(str(SOURCE / "proto/embank/v1"))
@@ -68,11 +79,29 @@ def requests():
         yield [pb.GroupRequest(**group | bags, token=1, values=values, begun=5)] * 2
         yield [pb.ScanRequest(**ours, table_id=table, most=3, partitions=[1])]
         yield [pb.EvictRequest(**write, table_id=table, partitions=[1], step=5, idle_steps=1)]
+        cut = {**ours, "parts": [{"table_id": table, "epoch": 0}], "partitions": [1], "follower": 1}
+        scan = {**ours, "table_id": table, "most": 3, "partitions": [1], "records": True, "cut": 2}
+        written = pb.WriteRequest(**write, **rows, values=values)
+        for last in (
+            pb.ScanRequest(**scan, since=1),
+            pb.ScanRequest(**scan, since=1, removed=True),
+            pb.LookupRequest(**ours, **rows, cut=2),
+            pb.KeepCutRequest(**ours, cut=2, releases=[{"table_id": table, "last": 5}]),
+        ):
+            yield [pb.CutRequest(**cut, cut=1), written, pb.CutRequest(**cut, cut=2), last]
+        yield [pb.RoomRequest(**ours, table_id=table, partitions=[1], rows=[0, 9], tight=True)]
         yield [pb.CommitRequest(**ours, table_ids=[table])]
         yield [pb.DropTableRequest(**ours, table_id=table)]
     yield [pb.CreateTableRequest(**ours, table={"id": 4, "spec": spec}, replace=True)]
     yield [pb.FormRequest(members=members, partitions=2)]
     yield [pb.ReformRequest(layout={**layout, "generation": 3, "ancestors": [2]})]
+    restored = {"id": 1, "spec": spec, "staged": True, "epoch": 5, "restoring": True}
+    yield [
+        pb.StageRequest(**ours, tables=[restored]),
+        pb.CommitRequest(**ours, table_ids=[1], epoch=5),
+    ]
+    healed = {**layout, "generation": 3, "ancestors": [2], "owners": [0, 0]}
+    yield [pb.ReformRequest(layout=healed, staged=[{**restored, "keeps_rows": True}], lost=[0])]
     yield [pb.RebalanceRequest(**ours, id=1, remove=[9])]
     catalog = {"version": 9, "layout": layout, "tables": [{"id": 1, "spec": spec}]}
     move = {**ours, "instance": 1, "move": 1}
@@ -122,6 +151,8 @@ for parser, seeds in SEEDS.items():
         (root / parser / f"seed-{number}.gz").write_bytes(gzip.compress(seed, mtime=0))
 for manifest in Path(__file__).parents[1].glob("golden/*/manifest.json"):
     shutil.copy(manifest, root / "manifest" / manifest.parent.name)
+    delta = incremental(json.loads(manifest.read_text()))
+    (root / "manifest" / f"{manifest.parent.name}-delta").write_text(delta)
 for number, series in enumerate(requests()):
     for variant, calls in enumerate(itertools.product(*map(frames, series))):
         (root / "requests" / f"seed-{number}-{variant}").write_bytes(b"".join(calls))
