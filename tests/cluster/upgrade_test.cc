@@ -8,7 +8,7 @@
 #include <absl/strings/str_cat.h>
 
 #include "client/admin/catalog_calls.h"
-#include "client/files/restore_plan.h"
+#include "client/files/restore_fit.h"
 #include "client/routing/cluster.h"
 #include "client/routing/join.h"
 #include "client/routing/router.h"
@@ -64,14 +64,14 @@ TEST_F(Upgrade, ATableThatNeedsOneIsNotCreated) {
 }
 
 TEST_F(Upgrade, ACheckpointThatNeedsOneIsNotRestored) {
-  io::Manifest manifest;
-  manifest.tables.push_back({.spec = Must(ResolveSpec(Counter("later", 100, 4)))});
+  const io::SavedTable saved{.spec = Must(ResolveSpec(Counter("later", 100, 4)))};
+  std::vector<internal::RestoredTable> tables = {{&saved, saved.spec}};
   const internal::RestorePlan plan =
-      Must(internal::PlanRestore(addresses_, *router_.cluster(), manifest, absl::Seconds(30)));
-  EXPECT_OK(internal::CheckHasFeatures(plan, manifest));
+      Must(internal::PlanRestore({addresses_, *router_.cluster(), {"later"}}));
+  EXPECT_OK(internal::CheckHasFeatures(plan, tables));
 
-  manifest.tables[0].spec.dtype = static_cast<DType>(99);
-  EXPECT_THAT(std::string(internal::CheckHasFeatures(plan, manifest).message()),
+  tables[0].spec.dtype = static_cast<DType>(99);
+  EXPECT_THAT(std::string(internal::CheckHasFeatures(plan, tables).message()),
               NamesAShard(" lacks the feature \"dtype:unknown\"; upgrade it"));
 }
 
