@@ -97,7 +97,7 @@ TEST_F(Checkpoints, ARestoreThatIsCutShortServesNothingUntilItIsRunAgain) {
 
 TEST_F(Checkpoints, OlderOnesArePrunedAndADamagedOneIsRefused) {
   const Table table = Must(client_.CreateTable(Counter("t", 100, 1)));
-  ASSERT_OK(client_.Save(scratch_.path() / "older"));
+  ASSERT_OK(client_.Save(scratch_.path() / "older", {.keep_last = 1}));
   ASSERT_OK(client_.Save(path_, {.keep_last = 1}));
   EXPECT_EQ(Must(LatestCheckpoint(scratch_.path())), path_);
   scratch_.Write("first/manifest.json", "{");

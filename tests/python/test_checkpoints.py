@@ -476,7 +476,7 @@ def test_a_restore_heals_and_fences_off_older_trainers(shards, tmp_path, count, 
         shards.kill(addresses[index])
     left = [address for index, address in enumerate(addresses) if index not in dead]
 
-    output_of(command(left, "restore", tmp_path))
+    output_of(command(left, "restore", tmp_path, "--timeout", "2"))
     assert [(one["address"], one["state"]) for one in status_of(left)["shards"]] == [
         (address, "ready") for address in left
     ]

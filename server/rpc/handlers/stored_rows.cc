@@ -136,7 +136,7 @@ Reply HandleScan(const Services& services, const wire::Message& message) {
                     rows, request.records() ? RowForm::kWholeRecord : RowForm::kFloats, partitions);
   }
   EMBANK_RETURN_IF_ERROR(services.shard.CheckDevice());
-  writer.ShortenLastArray(wire::Field::kValues, ids.size() * row_bytes);
+  if (row_bytes > 0) writer.ShortenLastArray(wire::Field::kValues, ids.size() * row_bytes);
   writer.AddArray(wire::Field::kIds, ids.size() * sizeof(int64_t)).Append(ids);
   v1::ScanReply reply;
   if (next) {
