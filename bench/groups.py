@@ -4,11 +4,9 @@ Each rank is a thread with a client of its own. There is one shard.
 """
 
 import argparse
-import ctypes
 import statistics
 import threading
 import time
-from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
 
@@ -36,19 +34,13 @@ SHAPES = [
 ]
 
 
-def cpu_clock(pid: int) -> Callable[[], float]:
-    clock = ctypes.c_int()
-    ctypes.CDLL(None).clock_getcpuclockid(pid, ctypes.byref(clock))
-    return lambda: time.clock_gettime(clock.value)
-
-
 def measure(
     cluster: embank.LocalCluster, transport: Transport, shape: tuple[int, int, int], turns: int
 ) -> list[float]:
     """A plain step's milliseconds; then a group's time, shard's CPU and ranks' CPU over its."""
     ranks, tables, count = shape
     steps = int(np.clip(400_000 // (ranks * tables * (count + 30)), 1, 10))
-    clocks = (time.perf_counter, cpu_clock(cluster.pids[0]), time.process_time)
+    clocks = (time.perf_counter, workload.cpu_clock(cluster.pids[0]), time.process_time)
     readings: list[list[float]] = []
     barrier = threading.Barrier(ranks, lambda: readings.append([clock() for clock in clocks]))
 

@@ -101,22 +101,15 @@ def tracking(client: embank.Client, rows: int, dim: int, batch: int, grow: bool,
     return 100 * (tracked / untracked - 1)
 
 
-def cpu_seconds(pids: list[int]) -> float:
-    tasks = [task for pid in pids for task in Path(f"/proc/{pid}/task").iterdir()]
-    return (
-        time.process_time()
-        + sum(int((t / "schedstat").read_text().split()[0]) for t in tasks) / 1e9
-    )
-
-
 def restoring(count: int, path: Path) -> list[object]:
     with embank.LocalCluster(2) as cluster, embank.connect(cluster.addresses) as client:
         for number in range(count):
             client.create_table(f"t{number}", 1000, 16)
         client.save(path, progress=False)
-        start = cpu_seconds(list(cluster.pids))
+        clocks = [workload.cpu_clock(pid) for pid in (os.getpid(), *cluster.pids)]
+        start = sum(clock() for clock in clocks)
         taken = [seconds(lambda: client.restore(path, progress=False)) for _ in range(5)]
-        cpu = (cpu_seconds(list(cluster.pids)) - start) / len(taken)
+        cpu = (sum(clock() for clock in clocks) - start) / len(taken)
     shutil.rmtree(path)
     return [count, 1000 * statistics.median(taken), 1000 * cpu]
 

@@ -70,10 +70,11 @@ bool WouldLoseMore(const Survey& survey, const RestoreGoal& goal) {
 }
 
 // Gives the members that did not answer more time, since they may be in a planned restart.
-void AwaitSilent(Survey& survey) {
+void AwaitSilent(const RestoreGoal& goal, Survey& survey) {
   const Deadline deadline = After(survey.old.timeout);
   for (size_t i = 0; i < survey.members.size() && Clock::now() < deadline; ++i) {
-    if (survey.members[i].ok()) continue;
+    if (survey.members[i].ok() || goal.given_up.contains(survey.old.layout.members[i].instance))
+      continue;
     const absl::StatusOr<Reports> back = ProbeAll({survey.old.endpoints[i]}, Until(deadline));
     if (back.ok()) survey.members[i] = back->front();
   }
@@ -92,7 +93,7 @@ absl::StatusOr<Survey> SurveyShards(const RestoreGoal& goal) {
     const std::optional<uint32_t> member = survey.old.layout.IndexOf(report->instance);
     if (member && !survey.members[*member].ok()) survey.members[*member] = report;
   }
-  if (WouldLoseMore(survey, goal)) AwaitSilent(survey);
+  if (WouldLoseMore(survey, goal)) AwaitSilent(goal, survey);
   return survey;
 }
 
@@ -235,6 +236,9 @@ absl::StatusOr<RestorePlan> PlanRestore(const RestoreGoal& goal) {
   };
   RestorePlan plan{survey.old, {}};
   NoteKnownTables(survey, plan);
+  for (size_t i = 0; i < survey.members.size(); ++i) {
+    if (!survey.members[i].ok()) plan.silent.push_back(survey.old.layout.members[i].instance);
+  }
   std::string why = "the cluster had lost a shard";
   if (goal.lost_only && (!whole || std::ranges::any_of(survey.members, was_refilling))) {
     EMBANK_RETURN_IF_ERROR(FormAroundSurvivors(survey, plan));

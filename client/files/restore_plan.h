@@ -18,6 +18,7 @@ struct RestoreGoal {
   Cluster own;                         // As the client knows it.
   absl::flat_hash_set<std::string> names;
   bool lost_only = false;
+  absl::flat_hash_set<uint64_t> given_up = {};  // Silent members that have been waited for before.
 };
 
 struct RestorePlan {
@@ -31,6 +32,7 @@ struct RestorePlan {
   // Why it draws a new generation, which fences every client. Empty if it does not.
   std::string why_it_fences_all = {};
   std::vector<uint32_t> lost = {};  // With lost_only, the partitions to fill.
+  std::vector<uint64_t> silent = {};  // The instances of old members that did not answer.
 
   bool KnowsEpochs() const;  // Whether all its shards do.
   void FenceAll(std::string why);

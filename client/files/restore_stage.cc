@@ -92,6 +92,7 @@ RestoreStager::RestoreStager(RestoreGoal goal, std::vector<TableEntry> open,
 
 absl::StatusOr<RestorePlan> RestoreStager::Plan(std::vector<RestoredTable>& tables) {
   EMBANK_ASSIGN_OR_RETURN(RestorePlan plan, PlanRestore(goal_));
+  goal_.given_up = {plan.silent.begin(), plan.silent.end()};
   if (goal_.lost_only && plan.lost.empty() && plan.keeps_other_tables) {
     std::erase_if(tables, [&](const RestoredTable& table) {
       const auto found = plan.known.find(table.spec.name);

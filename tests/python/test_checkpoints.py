@@ -380,7 +380,7 @@ def test_kill_9_at_any_moment_of_a_save_leaves_a_whole_checkpoint(client, tmp_pa
     folder, tables = tmp_path / "c", [counter(client, name, 2000, 256) for name in "abc"]
     client.save(folder, extra=b"0")
     restored = 0
-    for turn in range(1, 8):
+    for turn in range(1, 11):
         for table in tables:
             table[:] = turn
         (tmp_path / "extra").write_text(str(turn))
@@ -392,7 +392,7 @@ def test_kill_9_at_any_moment_of_a_save_leaves_a_whole_checkpoint(client, tmp_pa
         earlier, restored = restored, int(client.restore(folder))
         assert restored in (earlier, turn)
         assert all((table[:] == restored).all() for table in tables)
-    assert restored == 7  # A save makes only five files.
+    assert restored == 10  # A save makes fewer files than that.
     assert names_in(folder) == files_of(folder)
 
 
