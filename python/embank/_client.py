@@ -15,13 +15,14 @@ from embank._errors import (
     InvalidArgumentError,
     InvalidTypeError,
     StaleClientError,
+    after_changes,
     warn_caller,
 )
 from embank._files import FilePath
 from embank._group import Group, Reduce
 from embank._pending import Pending
 from embank._specs import Adagrad, DType, Initializer, Normal, Optimizer, TableSpec, checked_name
-from embank._storage.arguments import TableChoices, choices_of, save_arguments
+from embank._storage.arguments import Choice, TableChoices, choices_of, save_arguments
 from embank._storage.file_call import FileCall
 from embank._storage.parallel import Parallel, ranks_for
 from embank._storage.paths import StorageOptions
@@ -106,7 +107,8 @@ class Client:
 
     def __init__(self, reference: Reference, token: str | None = None) -> None:
         self._connection = Connection(reference, token)
-        self._named_tables: set[str] = set()  # Created, imported or opened by name.
+        self._named_tables: set[str] = set()  # Created, imported, or opened or restored by name.
+        self._created_tables: set[str] = set()  # Or imported.
         _clients[reference.identity] = self
 
     @property
@@ -153,7 +155,7 @@ class Client:
         """
         wanted = TableSpec(name, rows, dim, dtype, init, optimizer, seed, grow, admit_probability)
         spec = _specs.to_native(wanted)
-        return self._named(
+        return self._created(
             self._connection.ready().create_table(spec, bool(exist_ok), bool(replace))
         )
 
@@ -169,6 +171,7 @@ class Client:
         """Frees a table's memory. Its handles then raise `KeyError`."""
         self._connection.ready().drop_table(checked_name(name))
         self._named_tables.discard(name)
+        self._created_tables.discard(name)
 
     def lookup_many(self, items: Iterable[LookupItem]) -> list[Floats]:
         """Looks up each `(table, ids)` in one round trip. The IDs are as for `Table.lookup`."""
@@ -296,7 +299,8 @@ class Client:
 
         It first waits for this client's background writes. Saves run in turn. One goes on if its
         `Pending` is dropped, and `close` and the interpreter's exit wait for it. A failure that
-        nobody has seen is raised by the next save, restore or `close`, or else printed.
+        nobody has seen is raised by the next save or `close`, or else printed. A restore warns of
+        it, and goes on.
         """
         arguments = save_arguments(extra, tables, keep_last, incremental)
         call = FileCall(path, storage_options, ranks_for(self, parallel))
@@ -335,18 +339,8 @@ class Client:
         """
         choices = choices_of(tables)
         call = FileCall(path, storage_options, ranks_for(self, parallel))
-        client = self._connection.ready_to_restore()
-        with call, _files.progress_bar("restoring", "B", progress) as show:
-            extra, notes = _native.restore(
-                client, call, choices, bool(weights_only), bool(lost_only), show
-            )
-        # It no longer matters whether writes to these tables had failed.
-        if choices is None:
-            self._connection.abandoned.discard()
-        else:
-            self._connection.abandoned.discard_writes_to({choice.name for choice in choices})
-        for note in notes:
-            warn_caller(note.decode(errors="replace"))
+        extra = self._restore(call, choices, weights_only, lost_only, progress)
+        self._named_tables.update(choice.name for choice in choices or ())
         return extra
 
     def import_table(
@@ -381,12 +375,12 @@ class Client:
         settings = _specs.to_native(TableSpec(name, 1, 1, dtype, Normal(), optimizer, None, grow))
         reserved = _files.whole_number("reserved_rows", reserved_rows)
         arguments = (checked_name(tensor or ""), reserved, bool(replace))
-        call = FileCall(path, storage_options)
+        call = FileCall(path, storage_options, watch=True)
         with call, _files.progress_bar("importing", " rows", progress) as show:
             table, words, messages = _native.import_table(
                 self._connection.ready(), settings, call, *arguments, show
             )
-        imported = self._named(table)
+        imported = self._created(table)
         for message in messages:
             warn_caller(message)
         return imported, words
@@ -420,6 +414,32 @@ class Client:
     def __deepcopy__(self, memo: object) -> "Client":
         return self
 
+    def _restore(
+        self,
+        call: FileCall,
+        choices: list[Choice] | None,
+        weights_only: bool,
+        lost_only: bool,
+        progress: bool | None,
+    ) -> bytes:
+        client = self._connection.ready_to_restore()
+        with call, _files.progress_bar("restoring", "B", progress) as show:
+            extra, notes = _native.restore(
+                client, call, choices, bool(weights_only), bool(lost_only), show
+            )
+        with after_changes():
+            self._forget_writes(choices)
+            for note in notes:
+                warn_caller(note.decode(errors="replace"))
+        return extra
+
+    def _forget_writes(self, restored: list[Choice] | None) -> None:
+        """It no longer matters whether writes to these tables had failed."""
+        if restored is None:
+            self._connection.abandoned.discard()
+        else:
+            self._connection.abandoned.discard_writes_to({choice.name for choice in restored})
+
     def _wrap(self, table: _native.Table) -> Table:
         return Table(self, _specs.from_native(table.spec), table.id, table)
 
@@ -427,3 +447,8 @@ class Client:
         wrapped = self._wrap(table)
         self._named_tables.add(wrapped.name)
         return wrapped
+
+    def _created(self, table: _native.Table) -> Table:
+        named = self._named(table)
+        self._created_tables.add(named.name)
+        return named

@@ -10,7 +10,7 @@ from typing import Any
 from embank import _native
 from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
 from embank._pending import Abandoned, Pending, T
-from embank._storage.saves import BackgroundSave, Saves
+from embank._storage.saves import Save, Saves
 
 
 @dataclasses.dataclass(frozen=True)
@@ -66,10 +66,13 @@ class Connection:
         return self._native or self._connect()
 
     def ready_to_restore(self) -> _native.Client:
-        """Waits for the background saves and writes. The writes' failures stay for a later call."""
+        """Waits for the background saves and writes, and raises none of their failures.
+
+        A save's becomes a warning, and a write's stays for a later call.
+        """
         if self.closed:
             raise FailedPreconditionError("the client has been closed")
-        self.saves.check()
+        self.saves.warn()
         self.wait_for_writes()
         return self._native or self._connect()
 
@@ -82,7 +85,7 @@ class Connection:
         self.flush()
         return self.ready()
 
-    def pending_save(self, save: BackgroundSave) -> Pending[None]:
+    def pending_save(self, save: Save) -> Pending[None]:
         """The handle on a background save, which goes on without it."""
         self.saves.add(save)
         return Pending(save, None, None, write=True)

@@ -3,6 +3,8 @@
 import errno
 import inspect
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 
 class Error(Exception):
@@ -116,6 +118,16 @@ def note_interruption(interruption: BaseException, message: bytes, maybe_applied
     if message:
         notes = vars(interruption).setdefault("__notes__", [])
         notes.append(f"embank: {message.decode(errors='replace')}")
+
+
+@contextmanager
+def after_changes() -> Iterator[None]:
+    """For the rest of a call that has changed the shards. Whatever it raises is `maybe_applied`."""
+    try:
+        yield
+    except BaseException as error:
+        vars(error)["maybe_applied"] = True
+        raise
 
 
 def warn_caller(message: str) -> None:

@@ -59,11 +59,13 @@ class Abandoned:
                     self.calls.appendleft(call)
             if not ended:
                 return
-            try:
-                call.raise_failure()
-            except Error as error:
-                error.args = (f"an earlier background write failed: {error}",)
-                raise
+            _raise_failure_of(call)
+
+    def check_writes_beyond(self, tables: Set[str]) -> None:
+        """Raises the first failure among the writes that have ended and touched another table."""
+        for call in self.calls.copy():
+            if call.wait_for(0) and not tables >= set(call.written) and self._take(call):
+                _raise_failure_of(call)
 
     def discard(self, kind: type[Error] = Error) -> None:
         """Waits for them all, and forgets their failures of this kind."""
@@ -75,8 +77,7 @@ class Abandoned:
         """Forgets the writes that have ended and touched no other table, with their failures."""
         for call in self.calls.copy():
             if call.wait_for(0) and tables >= set(call.written):
-                with contextlib.suppress(ValueError):  # Another thread took it.
-                    self.calls.remove(call)
+                self._take(call)
 
     def finish(self) -> None:
         """Waits for them all, when no later call is left to raise a failure."""
@@ -88,13 +89,28 @@ class Abandoned:
             except Error as error:
                 print(f"embank: {error}", file=sys.stderr)
 
+    def _take(self, call: _native.BackgroundCall) -> bool:
+        try:
+            self.calls.remove(call)
+        except ValueError:  # Another thread took it.
+            return False
+        return True
+
+
+def _raise_failure_of(write: _native.BackgroundCall) -> None:
+    try:
+        write.raise_failure()
+    except Error as error:
+        error.args = (f"an earlier background write failed: {error}",)
+        raise
+
 
 class Pending(Generic[T]):
     """A call that is running in the background.
 
     One client's background writes run in the order they were started. A write goes on if its
     `Pending` is dropped, and a failure is then raised by a later call of the same client. So does
-    a save, whose failure the next save, restore or `close` raises.
+    a save, whose failure the next save or `close` raises.
     """
 
     def __init__(

@@ -87,7 +87,7 @@ def test_result_raises_the_failure_with_its_cause_and_then_nobody_else_does(
     client.save(tmp_path / "b")
 
 
-@pytest.mark.parametrize("call", ["save", "save_async", "restore", "close"])
+@pytest.mark.parametrize("call", ["save", "save_async", "close"])
 def test_an_unseen_failure_is_raised_once_and_never_by_training(client, table, tmp_path, call):
     client.save(tmp_path / "good")
     saver = embank.connect(client.addresses)
@@ -100,6 +100,55 @@ def test_an_unseen_failure_is_raised_once_and_never_by_training(client, table, t
         getattr(saver, call)(*([] if call == "close" else [tmp_path / "good"]))
     saver.close()
     assert np.array_equal(table[:], np.array(COUNTED) - 1)
+
+
+def test_a_restore_warns_of_an_unseen_failure_and_goes_on(client, table, tmp_path):
+    client.save(tmp_path / "good")
+    table.update(IDS, ONES)
+    fail(client, tmp_path / "bad")
+    with pytest.warns(UserWarning, match=r"earlier background save failed.*the store is full"):
+        client.restore(tmp_path / "good")
+    assert table[:].tolist() == COUNTED
+    client.save(tmp_path / "next")
+
+
+LATE = """
+    import atexit, sys, threading, time
+
+    def save(name, gate):
+        client.save_async(url(f"{sys.argv[1]}/{name}"), storage_options={"gate": gate})
+
+    if sys.argv[2] == "handler":  # It runs after embank's, which is registered later.
+        atexit.register(lambda: save("late", Slow(opened=True)))
+
+    import embank
+    from stores import Gate, url
+
+    class Slow(Gate):
+        def enter(self):
+            time.sleep(0.1)
+            super().enter()
+
+    def save_during_the_wait():
+        time.sleep(0.3)
+        save("late", Slow(opened=True))
+        first.opened.set()
+
+    client, first = embank.connect(sys.argv[3]), Gate()
+    if sys.argv[2] == "thread":
+        save("first", first)
+        threading.Thread(target=save_during_the_wait).start()
+"""
+
+
+@pytest.mark.parametrize("starter", ["thread", "handler"])
+def test_the_exit_waits_for_a_save_that_starts_during_it(client, table, tmp_path, starter):
+    process = python(LATE, tmp_path, starter, client.addresses[0], cwd=Path(__file__).parent)
+    try:
+        assert process.communicate(timeout=60) == ("", "") and process.returncode == 0
+    finally:
+        process.kill()
+    embank.inspect_checkpoint(tmp_path / "late", verify=True)
 
 
 EXITING = """

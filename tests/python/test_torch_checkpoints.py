@@ -175,6 +175,105 @@ def test_a_save_takes_the_tables_that_the_models_client_named(client):
     assert created[1][0] == 0
 
 
+@pytest.mark.parametrize("optimizer", [False, True])
+@pytest.mark.parametrize("one_client", [False, True])
+def test_the_tables_of_the_other_objects_are_saved_and_restored(client, optimizer, one_client):
+    zeros(client, "first"), zeros(client, "second")
+    with embank.connect(client.addresses) as ours, embank.connect(client.addresses) as theirs:
+        model, second = over(ours.tables()[0]), over((ours if one_client else theirs).tables()[1])
+        other = embank.torch.Optimizer([model, second]) if optimizer else second
+        embank.torch.save("saved", model, [other])
+        assert names_in("saved") == ["first", "second"]
+        second[0].table.update([1], ONE)
+        embank.torch.restore("saved", model, [other])
+        assert second[0].table[1][0] == 0
+        embank.torch.save("part", model, other, tables=["first"])
+        with pytest.raises(ValueError, match='"second": the model has it'):
+            embank.torch.restore("part", model, other)
+
+
+def test_a_table_on_another_cluster_is_left_out_with_a_warning(client, shards):
+    with embank.connect(shards.start()) as far:
+        model, other = over(zeros(client, "near")), over(zeros(far, "far"))
+        with pytest.warns(UserWarning, match='"far": it is not saved'):
+            embank.torch.save("saved", model, other)
+        embank.torch.restore("saved", model, other)
+
+
+@pytest.mark.filterwarnings("ignore:this older checkpoint")
+def test_a_resumed_job_goes_on_saving_the_tables_that_it_restored(client):
+    model = over(zeros(client, "mine"))
+    zeros(client, "side")
+    embank.torch.save("saved", model)
+    save_as_released("older", client, model)
+    resumptions = [
+        (lambda new, model: embank.torch.restore("saved", model), ["mine", "side"]),
+        (lambda new, model: embank.torch.restore_tables("saved", new), ["mine", "side"]),
+        (lambda new, model: new.restore("older", tables=["side"]), ["mine", "side"]),
+        (lambda new, model: embank.torch.restore("older", model), ["mine"]),
+        (lambda new, model: embank.torch.restore_tables("older", new), ["mine"]),
+    ]
+    for resume, expected in resumptions:
+        with embank.connect(client.addresses) as new:
+            model = over(new.table("mine"))
+            resume(new, model)
+            embank.torch.save("next", model)
+            assert names_in("next") == expected
+
+
+@pytest.mark.filterwarnings("error::UserWarning")
+def test_rolling_back_a_table_that_the_job_only_opened_is_warned_of(client):
+    model = over(zeros(client, "mine"))
+    with embank.connect(client.addresses) as other:
+        theirs = zeros(other, "theirs")
+        client.table("theirs")
+        embank.torch.save("saved", model)
+        embank.torch.restore("saved", model)
+        other.reconnect()
+        theirs.update([1], ONE)
+        model[0].table.update([1], ONE)
+        other.save("theirs", tables=["theirs"])
+        other.restore("theirs")  # Now `client` is fenced from it.
+        with pytest.raises(UserWarning, match=r'"theirs".*from step 1 to 0'):
+            embank.torch.restore("saved", model)
+        with (
+            embank.connect(client.addresses) as new,
+            pytest.raises(UserWarning, match=r'"theirs".*from step 1 to 0'),
+        ):
+            embank.torch.restore_tables("saved", new)
+        assert theirs.step == 1
+        embank.torch.restore("saved", model, tables=["mine", "theirs"])
+
+
+def test_a_new_name_that_misses_the_models_table_is_warned_of(client):
+    embank.torch.save("saved", over(zeros(client, "a")))
+    with pytest.warns(UserWarning, match=r"fills .a_2., .* .a2. unfilled"):
+        embank.torch.restore("saved", over(zeros(client, "a2")), tables={"a": "a_2"})
+
+
+def test_a_failed_write_to_another_table_is_raised_before_any_row_changes(client):
+    model = over(zeros(client, "mine"))
+    embank.torch.save("saved", model)
+    model[0].table.update([1], ONE)
+    side = zeros(client, "side")
+    client.drop_table("side")
+    side.update_async([1], ONE)
+    with pytest.raises(KeyError, match="earlier background write"):
+        embank.torch.restore("saved", model)
+    assert model[0].table[1][0] == -1
+    embank.torch.restore("saved", model)
+    assert model[0].table[1][0] == 0
+
+
+def test_a_failure_after_the_rows_were_restored_says_so(client):
+    model = nn.ModuleList(embank.torch.Embedding(zeros(client, name)) for name in "ab")
+    embank.torch.save("saved", model)
+    client.drop_table("b")
+    with pytest.raises(KeyError) as raised:
+        embank.torch.restore("saved", model, tables=["a"])
+    assert raised.value.maybe_applied
+
+
 @pytest.mark.filterwarnings("error:this older checkpoint")
 def test_an_older_checkpoint_warns_of_other_tables_before_it_restores_them(client):
     model = over(zeros(client, "mine"))
@@ -236,7 +335,7 @@ def test_a_growing_table_with_another_seed_is_warned_of(client):
     old, new = (client.create_table(f"t{seed}", None, 2, seed=seed) for seed in (1, 2))
     old.assign([5], ONE)
     embank.torch.save("saved", embank.torch.Embedding(old), tables=[old])
-    with pytest.warns(UserWarning, match="\"t2\": its seed is 2, but 't1' was saved with 1"):
+    with pytest.warns(UserWarning, match="never written"):
         embank.torch.restore("saved", embank.torch.Embedding(new), tables={"t1": new})
     assert new[[5]].tolist() == ONE.tolist()
 
@@ -272,9 +371,116 @@ def test_the_two_halves_heal_only_the_lost_partitions(shards):
         assert set(client.table("t")[:][:, 0].tolist()) == {0, -1}
 
 
+# The tables' rates.
+
+
+def rated(client, **rates):
+    """A model with these tables, and its optimizer."""
+    model = nn.ModuleList(
+        embank.torch.Embedding(client.create_table(name, 10, 2, seed=0, exist_ok=True))
+        for name in rates
+    )
+    optimizer = embank.torch.Optimizer(model)
+    for group, rate in zip(optimizer.param_groups, rates.values(), strict=True):
+        group["lr"] = rate
+    return model, optimizer
+
+
+def rates_of(optimizer):
+    return {group["table"]: group["lr"] for group in optimizer.param_groups}
+
+
+def halving(optimizer):
+    """At step 3 it starts anew. One part derives a rate from the last, and one from the first."""
+    schedulers = torch.optim.lr_scheduler
+    parts = [
+        schedulers.ExponentialLR(optimizer, 0.5),
+        schedulers.LambdaLR(optimizer, lambda step: 0.5**step),
+    ]
+    return schedulers.SequentialLR(optimizer, parts, [3])
+
+
+def test_an_optimizers_state_goes_by_name_and_else_by_position(client):
+    _, source = rated(client, a=1, b=2)
+    for names, expected in (("ba", [2, 1]), ("xy", [1, 2]), ("xa", [2, 1])):
+        _, optimizer = rated(client, **dict.fromkeys(names, 9))
+        optimizer.load_state_dict(source.state_dict())
+        assert rates_of(optimizer) == dict(zip(names, expected, strict=True))
+    with pytest.raises(ValueError, match="tables="):
+        rated(client, a=9)[1].load_state_dict(source.state_dict())
+    halving(source)
+    with pytest.warns(UserWarning, match="another order"):
+        rated(client, b=9, a=9)[1].load_state_dict(source.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("tables", "expected"),
+    [
+        (None, {"b": 2, "a": 1}),
+        ({"a": "y", "b": "x"}, {"x": 2, "y": 1}),
+        (["a"], {"a": 1, "b": 9}),
+        (["a", "b"], {"new": 9, "a": 1, "b": 2}),
+        (["b"], {"b": 2}),
+    ],
+)
+def test_a_rate_goes_where_its_table_does(client, tables, expected):
+    embank.torch.save("saved", *rated(client, a=1, b=2))
+    whole = rated(client, **dict.fromkeys(expected, 9))
+    embank.torch.restore("saved", *whole, tables=tables)
+    state = embank.torch.restore_tables("saved", client, tables=tables)
+    halves = rated(client, **dict.fromkeys(expected, 9))
+    embank.torch.load_state(state, *halves, tables=tables)
+    assert rates_of(whole[1]) == rates_of(halves[1]) == expected
+
+
+@pytest.mark.filterwarnings("ignore:.*lr_scheduler.step")
+def test_a_schedule_follows_its_tables_or_is_refused(client):
+    def build(**rates):
+        model, optimizer = rated(client, **rates)
+        return model, optimizer, halving(optimizer)
+
+    parts = build(a=16, b=32)
+    parts[2].step()
+    embank.torch.save("saved", *parts)
+    for names, tables in (("ba", None), ("b", ["b"]), ("ba", ["a"])):
+        model, optimizer, schedule = build(**dict.fromkeys(names, 9))
+        embank.torch.restore("saved", model, optimizer, schedule, tables=tables)
+        for a in (8, 4, 16, 8):
+            assert rates_of(optimizer) == {name: {"a": a, "b": 2 * a}[name] for name in names}
+            schedule.step()
+    with pytest.raises(ValueError, match='"new": the checkpoint has no rate'):
+        embank.torch.restore("saved", *build(a=9, b=9, new=9), tables=["a", "b"])
+    parts[2].floors = [1, 2]
+    embank.torch.save("saved", *parts)
+    with pytest.raises(ValueError, match="'floors' may have an item for each table"):
+        embank.torch.restore("saved", *build(b=9, a=9))
+
+
+def test_optimizers_of_other_tables_are_not_swapped(client):
+    (model, first), (_, second) = rated(client, a=1), rated(client, b=2)
+    embank.torch.save("saved", model, first, second)
+    with pytest.raises(ValueError, match="is for other tables"):
+        embank.torch.restore("saved", model, second, first)
+
+
 # The dense state.
 
 
+def test_a_scheduler_and_a_scaler_are_not_swapped(client):
+    model, optimizer = rated(client, a=1)
+    schedule, scaler = halving(optimizer), torch.amp.GradScaler("cpu")
+    for order in ([schedule, scaler], [scaler, schedule]):
+        embank.torch.save("saved", model, order)
+        with pytest.raises(ValueError, match=r"in the place of .*in the same order"):
+            embank.torch.restore("saved", model, order[::-1])
+
+
+def test_a_value_that_could_not_be_restored_is_named(client):
+    with pytest.raises(TypeError, match=r"numpy\.float64"):
+        embank.torch.save("saved", over(zeros(client, "t")), extra={"loss": [1, np.float64(1)]})
+
+
+@pytest.mark.filterwarnings("ignore:tables= fills")
 def test_a_refused_restore_changes_no_row_and_no_dense_state(client, saved):
     saved.train(range(3, 5))
     model, sparse, dense, schedule = saved.parts
@@ -285,7 +491,8 @@ def test_a_refused_restore_changes_no_row_and_no_dense_state(client, saved):
     mistakes = [
         ("size mismatch", narrow.parts, {}),
         ("3 more, but 2 more", (model, sparse, dense), {}),
-        ("no optimizer's state", (model, sparse, schedule, dense), {}),
+        ("no scheduler's state", (model, sparse, schedule, dense), {}),
+        ("no optimizer's state", (model, sparse, dense, torch.optim.SGD(parameters)), {}),
         ("another optimizer's", (model, sparse, torch.optim.SGD(parameters), schedule), {}),
         ("for a parameter of", (model, sparse, torch.optim.Adam(parameters[::-1]), schedule), {}),
         ("rows", saved.parts, {"tables": {"words": small}}),

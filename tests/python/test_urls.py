@@ -12,7 +12,7 @@ import pytest
 
 import embank
 from checkpoints import COUNTED, counter, names_in
-from stores import Gate, url
+from stores import FolderFileSystem, Gate, url
 
 
 @pytest.fixture(autouse=True)
@@ -60,6 +60,41 @@ def test_vectors_go_out_and_come_back(client, root, name):
     assert np.array_equal(imported[:], rows.astype(np.float32))
 
 
+def test_a_double_slash_is_one(client, table, root):
+    for step in range(3):
+        client.save(f"{root}//run//{step}", b"%d" % step, keep_last=2)
+    assert names_at(f"{root}/run") == {"1", "2"}
+    assert embank.latest_checkpoint(f"{root}/run//") == f"{root}/run/2"
+    assert client.restore(f"{root}/run///2") == b"2"
+
+
+def test_a_file_url_is_decoded(client, table, tmp_path):
+    client.save((tmp_path / "a b" / "1").as_uri(), b"saved")
+    assert names_in(tmp_path) == {"a b"}
+    assert client.restore(embank.latest_checkpoint((tmp_path / "a b").as_uri())) == b"saved"
+
+
+@pytest.mark.parametrize("root", ["memory", "folder"], indirect=True)
+def test_an_import_fails_if_its_file_is_replaced_meanwhile(client, root, monkeypatch):
+    fs, path = fsspec.core.url_to_fs(f"{root}/rows.npy")
+    fetch = type(fs).cat_file
+
+    def put(value):
+        with fs.open(path, "wb") as file:
+            np.save(file, np.full((100_000, 16), value, np.float32))
+
+    def replace_and_fetch(self, name, start, end):
+        if end > 5 << 20:
+            put(2)
+        return fetch(self, name, start=start, end=end)
+
+    put(1)
+    monkeypatch.setattr(type(fs), "cat_file", replace_and_fetch)
+    with pytest.raises(OSError, match="was replaced while"):
+        client.import_table("t", f"{root}/rows.npy")
+    assert client.tables() == []
+
+
 def test_a_failed_export_leaves_the_earlier_file_and_nothing_else(table, root):
     table.export(f"{root}/rows.txt")
     with pytest.raises(ValueError, match="too many"):
@@ -103,6 +138,18 @@ def test_ctrl_c_in_the_store_comes_out_as_itself(client, table, tmp_path):
     assert embank.latest_checkpoint(tmp_path) is None
 
 
+def test_ctrl_c_in_a_listing_ends_the_save(client, table, tmp_path, monkeypatch):
+    def interrupt_once(*arguments, **options):
+        monkeypatch.setattr(FolderFileSystem, "ls", ls)
+        raise KeyboardInterrupt
+
+    ls = FolderFileSystem.ls
+    monkeypatch.setattr(FolderFileSystem, "ls", interrupt_once)
+    with pytest.raises(KeyboardInterrupt):
+        client.save(url(tmp_path))
+    assert names_in(tmp_path) == set()
+
+
 @pytest.mark.parametrize(
     ("path", "options", "phrase"),
     [
@@ -113,6 +160,8 @@ def test_ctrl_c_in_the_store_comes_out_as_itself(client, table, tmp_path):
         ("nonesuch://bucket/a.npy", None, "knows no nonesuch"),
         ("s3://key:hunter/22@bucket/a.npy", None, "take no keys"),
         ("memory://bucket/a.npy?token=hunter22", None, "storage_options"),
+        ("file://host/a.npy", None, "cannot name a host"),
+        ("file:///a%00.npy", None, "NUL"),
         ("a.npy", {"secret": "hunter22"}, "is a local path"),
         ("memory://bucket/a.npy", ["hunter22"], "must be a dict"),
     ],

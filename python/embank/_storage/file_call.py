@@ -23,6 +23,8 @@ class FileCall:
 
     An exception cannot pass through the C++ client, so this keeps it. A `with` block around the
     call brings it out again: as itself if it is embank's or an interruption, and else as the cause.
+
+    `watch` is for reading a file that has no checksums: see `RemoteFiles`.
     """
 
     def __init__(
@@ -30,10 +32,12 @@ class FileCall:
         path: FilePath,
         storage_options: StorageOptions | None,
         parallel: Parallel | None = None,
+        *,
+        watch: bool = False,
     ) -> None:
         place = locate(path, storage_options)
         self.path = os.fsencode(place.shown) if isinstance(place, Url) else place
-        self.files = RemoteFiles(place) if isinstance(place, Url) else None
+        self.files = RemoteFiles(place, watch=watch) if isinstance(place, Url) else None
         self.parallel = parallel
         self._interruption: BaseException | None = None
         self._failures: collections.deque[tuple[str, Exception]] = collections.deque(
@@ -62,6 +66,8 @@ class FileCall:
         """The code, the errno and the message of a status. The extension calls this."""
         if not isinstance(error, Exception):
             self._interruption = self._interruption or error
+            if self.files is not None:
+                self.files.interrupted = True
             return _CANCELLED, 0, b"interrupted"
         number = 0
         if isinstance(error, FileError):

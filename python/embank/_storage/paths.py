@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any, TypeAlias
-from urllib.parse import unquote
+from urllib.parse import unquote, unquote_to_bytes
 
 from embank._errors import InvalidArgumentError, InvalidTypeError
 from embank._files import FilePath, encoded
@@ -76,20 +76,29 @@ def locate(path: FilePath, storage_options: StorageOptions | None = None) -> Url
             "cannot promise whole and current files; give the store's own URL"
         )
     if local := re.match(r"(file|local):(//localhost(?=/)|//|(?=/))", text, re.IGNORECASE):
-        text = text[local.end() :]
+        text = _path_in_file_url(text[local.end() :])
     elif url := _URL.fullmatch(text):
         return _parsed(url[1].lower(), url[2] or "", url[3], dict(storage_options or {}))
     elif collapsed := _COLLAPSED.search(text):
         scheme = collapsed[1] or collapsed[2]
         raise InvalidArgumentError(
             f'the path has "{scheme}:/" with one slash, which is what pathlib and os.path make of '
-            f'a URL; keep a URL in a str, as "{scheme}://...", or give a local folder as "file://..."'
+            f'a URL; keep a URL in a str, as "{scheme}://...", or give a local folder as "file:///..."'
         )
     if storage_options:
         raise InvalidArgumentError(
             f'storage_options are for a URL such as "s3://bucket/run", but {text!r} is a local path'
         )
     return os.fsencode(text)
+
+
+def _path_in_file_url(rest: str) -> str:
+    if not rest.startswith(("/", "./", "../")):
+        raise InvalidArgumentError(
+            'a file:// URL cannot name a host; write "file:///folder", with three slashes, or give '
+            "a plain path"
+        )
+    return os.fsdecode(encoded(unquote_to_bytes(os.fsencode(rest))))
 
 
 def _parsed(scheme: str, login: str, rest: str, options: dict[str, Any]) -> Url:
@@ -102,7 +111,7 @@ def _parsed(scheme: str, login: str, rest: str, options: dict[str, Any]) -> Url:
         raise InvalidArgumentError(
             f'{scheme}:// URLs take no settings after a "?"; give them in storage_options'
         )
-    return Url(scheme, login, rest, "", options)
+    return Url(scheme, login, re.sub("/+", "/", rest), "", options)
 
 
 def _secrets_in(value: object, secret: bool = False) -> Iterator[str]:

@@ -29,21 +29,34 @@ _PACKAGES = {
 _READ_AHEAD_BYTES = 4 << 20
 _MOST_BYTES_AT_ONCE = 16 << 20
 
+# The names under which stores tell one version of a file from the next.
+_VERSION_KEYS = (
+    *("size", "ETag", "etag", "generation", "ino"),
+    *("mtime", "LastModified", "Last-Modified", "last_modified", "modify", "created"),
+)
+
 # Stores raise these without a number.
 _ERRNOS = {FileNotFoundError: errno.ENOENT, PermissionError: errno.EACCES}
 
 
 class RemoteFiles:
-    """One call's files. It loads fsspec only when used, because `save_async` cannot wait for it."""
+    """One call's files. It loads fsspec only when used, because `save_async` cannot wait for it.
 
-    def __init__(self, url: Url) -> None:
+    Attributes:
+        watch: Whether a read fails if its file has been replaced since it was opened.
+        interrupted: Makes reads and writes fail, since the client passes over an interruption of
+            a listing or a removal. Cleaning up still works.
+    """
+
+    def __init__(self, url: Url, *, watch: bool) -> None:
         needed = ["fsspec", *filter(None, [_PACKAGES.get(url.scheme)])]
         if missing := [name for name in needed if not _is_installed(name)]:
             raise FailedPreconditionError(
                 f"{url.scheme}:// URLs need {' and '.join(missing)}; "
                 f"run `pip install {' '.join(missing)}`"
             )
-        self.url = url
+        self.url, self.watch = url, watch
+        self.interrupted = False
         self._fs: Any = None
         self._lock = threading.RLock()
 
@@ -55,7 +68,7 @@ class RemoteFiles:
                 raise _system_error(errno.EISDIR)
             if info.get("size") is None:
                 raise OSError(errno.ESPIPE, "the store does not tell its size; download it first")
-            return Reader(self, path, fs, name, int(info["size"]))
+            return Reader(self, path, fs, name, info)
 
     def create(self, path: bytes) -> "Writer":
         return self._writer(path, whole=False)
@@ -88,6 +101,8 @@ class RemoteFiles:
     @contextmanager
     def using(self, verb: str, path: bytes) -> Iterator[Any]:
         """Gives fsspec's file system. What it raises becomes the cause of a `FileError`."""
+        if self.interrupted and verb in ("read", "write"):
+            raise KeyboardInterrupt
         try:
             fs = self._connected()
             # Those without an event loop have one connection, which threads cannot share.
@@ -186,8 +201,9 @@ class RemoteFiles:
 class Reader:
     """Each read is a request for a range. Short ones that follow each other share a request."""
 
-    def __init__(self, files: RemoteFiles, path: bytes, fs: Any, name: str, size: int) -> None:
-        self.size = size
+    def __init__(self, files: RemoteFiles, path: bytes, fs: Any, name: str, info: Any) -> None:
+        self.size = int(info["size"])
+        self._version = _version_in(info)
         self._files, self._path, self._fs, self._name = files, path, fs, name
         self._next = 0  # Where the last read ended.
         self._ahead = memoryview(b"")  # What has been fetched from there on.
@@ -212,6 +228,9 @@ class Reader:
     def _fetch(self, count: int) -> None:
         end = min(self._next + count, self.size)
         data = self._fs.cat_file(self._name, start=self._next, end=end)
+        # After each request, because a reader need not go in order, or as far as the end.
+        if self._files.watch and _version_in(self._files._info(self._name)) != self._version:
+            raise OSError(errno.ESTALE, "it was replaced while it was being read; try again")
         if len(data) != end - self._next:
             raise OSError(errno.EIO, f"the store sent {len(data)} bytes for {end - self._next}")
         self._ahead = memoryview(data)
@@ -235,7 +254,7 @@ class Writer:
 
     def discard(self) -> None:
         # The failure that led here is the one to report.
-        with suppress(Error), self._files.using("write", self._path) as fs:
+        with suppress(Error), self._files.using("remove", self._path) as fs:
             self._give_up(fs)
 
     def _publish(self, fs: Any) -> None:
@@ -275,6 +294,11 @@ class Draft(Writer):
             self._file.close()
         finally:
             fs.rm_file(self._draft)
+
+
+def _version_in(info: Any) -> list[object]:
+    """Not `fs.ukey`, which is constant for HTTP, and includes the access time for SFTP."""
+    return [info.get(key) for key in _VERSION_KEYS]
 
 
 def _is_installed(package: str) -> bool:

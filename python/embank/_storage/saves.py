@@ -7,18 +7,31 @@ import math
 import os
 import sys
 import threading
+from typing import Protocol
 
 from embank import _native
-from embank._errors import Error
+from embank._errors import Error, warn_caller
+from embank._pending import Running
 from embank._storage.file_call import FileCall
 
 
-class BackgroundSave:
+class Save(Running, Protocol):
     """What a save's `Pending` waits for.
 
     Attributes:
         seen: Whether its outcome has been told.
+        pid: Of the process that started it.
     """
+
+    seen: bool
+    pid: int
+
+    def give_up(self) -> None:
+        """Lets the process end without it."""
+
+
+class BackgroundSave:
+    """A `Save` that the extension runs."""
 
     def __init__(self, native: _native.BackgroundCall, call: FileCall) -> None:
         self.seen = False
@@ -47,7 +60,7 @@ class BackgroundSave:
             raise self._failure
 
     def give_up(self) -> None:
-        """Lets the process end. Freeing the call would wait for a thread that Python stops."""
+        """Freeing the call would wait for a thread that Python stops."""
         if self._native is not None:
             _native.leak(self._native)
 
@@ -62,8 +75,11 @@ class Saves:
     def __init__(self) -> None:
         self._orphaned = False
 
-    def add(self, save: BackgroundSave) -> None:
+    def add(self, save: Save) -> None:
         _unreported[save] = self
+        # A daemon that kept saves queued would keep the exit waiting for ever.
+        if _last_hook_has_run or (_exiting and threading.current_thread().daemon):
+            _finish()
         _report_orphans()
 
     def wait(self) -> None:
@@ -78,19 +94,29 @@ class Saves:
             if position < len(saves) - leave_running or save.wait_for(0):
                 _settle(save)
 
+    def warn(self) -> None:
+        """Waits for them all, and warns of each failure that nobody has seen."""
+        for save in self._own():
+            try:
+                _settle(save)
+            except Error as error:
+                warn_caller(str(error))
+
     def orphan(self) -> None:
         """No later call is left to raise a failure."""
         self._orphaned = True
         _report_orphans()
 
-    def _own(self) -> list[BackgroundSave]:
+    def _own(self) -> list[Save]:
         return [save for save, owner in _unreported.copy().items() if owner is self]
 
 
-_unreported: dict[BackgroundSave, Saves] = {}
+_unreported: dict[Save, Saves] = {}
+_exiting = False
+_last_hook_has_run = False
 
 
-def _settle(save: BackgroundSave) -> None:
+def _settle(save: Save) -> None:
     save.wait_for(math.inf)
     # After a fork it is the parent's to report.
     if _unreported.pop(save, None) is None or save.seen or save.pid != os.getpid():
@@ -106,10 +132,10 @@ def _settle(save: BackgroundSave) -> None:
         raise
 
 
-def _report(save: BackgroundSave) -> None:
+def _report(save: Save) -> None:
     try:
         _settle(save)
-    except Error as error:
+    except Exception as error:
         print(f"embank: {error}", file=sys.stderr)
 
 
@@ -120,17 +146,28 @@ def _report_orphans() -> None:
 
 
 def _finish() -> None:
+    """Waits for every save, also those that other threads start meanwhile."""
+    global _exiting
+    _exiting = True
     try:
-        for save in _unreported.copy():
-            _report(save)
-    finally:
-        while _unreported:  # Ctrl-C has ended the wait.
+        while saves := _unreported.copy():
+            for save in saves:
+                _report(save)
+    except BaseException:  # Ctrl-C has ended the wait.
+        while _unreported:
             _unreported.popitem()[0].give_up()
             print("embank: a background save was given up at exit", file=sys.stderr)
+        raise
+
+
+def _last_hook() -> None:
+    global _last_hook_has_run
+    _last_hook_has_run = True
+    _finish()
 
 
 # `atexit` alone is too late: by then the thread pools that stores look up hosts in take no work.
 # Their hook is in the same list as this one, which runs backwards, so it was imported first.
 with contextlib.suppress(AttributeError, RuntimeError):
     threading._register_atexit(_finish)  # type: ignore[attr-defined]
-atexit.register(_finish)
+atexit.register(_last_hook)

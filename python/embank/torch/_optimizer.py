@@ -8,8 +8,8 @@ import torch
 
 from embank import _native
 from embank._client import Client
-from embank._errors import InvalidArgumentError, InvalidTypeError
-from embank._specs import about
+from embank._errors import InvalidArgumentError, InvalidTypeError, warn_caller
+from embank._specs import about, list_some
 from embank._table import Table
 from embank.torch._base import TableModule, table_modules
 from embank.torch._eager import never_compiled
@@ -63,6 +63,7 @@ class Optimizer(torch.optim.Optimizer):
         background: bool = False,
     ) -> None:
         modules = table_modules(_roots_of(model))
+        self._modules = modules
         self._tables = _tables_of(modules)
         self._synchronous = synchronous
         self._background = background
@@ -148,10 +149,41 @@ class Optimizer(torch.optim.Optimizer):
             gradient.clear()
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Loads the rates. The groups keep their tables' names, which a restore may change."""
-        super().load_state_dict(state_dict)
-        for group, table in zip(self.param_groups, self._tables.values(), strict=True):
-            group["table"] = table.name
+        """Gives each table the rate that was saved under its name.
+
+        Tables whose names are not in the state take the remaining groups, in order.
+        """
+        saved = state_dict["param_groups"]
+        places = self._places_in(saved)
+        scheduled = [group.get("initial_lr") for group in saved]
+        if [scheduled[place] for place in places] != scheduled:
+            warn_caller(
+                "the tables were saved in another order, and a scheduler's load_state_dict would "
+                "swap their rates; build the model in the saved order, or use embank.torch.restore"
+            )
+        groups = [
+            {**saved[place], "table": table.name}
+            for place, table in zip(places, self._tables.values(), strict=True)
+        ]
+        super().load_state_dict({**state_dict, "param_groups": groups})
+
+    def _places_in(self, saved: list[dict[str, Any]]) -> list[int]:
+        """The position of each table's group among the saved ones."""
+        names = [table.name for table in self._tables.values()]
+        left = {place: group.get("table") for place, group in enumerate(saved)}
+        if len(saved) != len(names):
+            theirs = list_some([name for name in left.values() if name])
+            raise InvalidArgumentError(
+                f"the state has {len(saved)} parameter groups, for the tables [{theirs}], but this "
+                f"optimizer has [{list_some(names)}]; use tables= in embank.torch.restore or "
+                "load_state to load only some"
+            )
+        by_name: dict[str | None, list[int]] = {}  # Two clusters may use one name.
+        for place, name in left.items():
+            by_name.setdefault(name, []).append(place)
+        places = [by_name[name].pop(0) if by_name.get(name) else None for name in names]
+        rest = iter(sorted(left.keys() - set(places)))
+        return [next(rest) if place is None else place for place in places]
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Only the tables have groups here."""

@@ -5,17 +5,16 @@ import os
 import threading
 
 from embank._pending import Pending
-from embank._storage.saves import BackgroundSave
 from embank.torch._checkpoints.together import Channel
 
 
-class SaveOnAllRanks(BackgroundSave):
-    """Ends once every rank's `own` has, which is None on a rank that writes no files."""
+class SaveOnAllRanks:
+    """A `Save` that ends once every rank's `own` has. That is None on a rank with no files."""
 
     def __init__(self, own: Pending[None] | None, channel: Channel) -> None:
         self.seen = False
         self.pid = os.getpid()
-        self._failure = None
+        self._failure: BaseException | None = None
         self._ended = threading.Event()
         self._links = channel.ranks.hold()
         if own is not None:

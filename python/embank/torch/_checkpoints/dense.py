@@ -3,20 +3,28 @@
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, Protocol
 
 import torch
 from torch.nn.parameter import is_lazy
 
 from embank._errors import InvalidArgumentError
+from embank._specs import about
 from embank.torch._base import TableModule
 from embank.torch._checkpoints.keys import with_keys_of
 from embank.torch._checkpoints.stored import Stored, map_tensors
+from embank.torch._optimizer import Optimizer
 from embank.torch._sharded import is_sharded, refuse_fsdp1, spread_like
 
 # What PyTorch's optimizers keep in the shape of the parameter.
 _MOMENTS = ("exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg", "sum")
+
+# The lists in the states of PyTorch's schedulers: those with an item for each group, and the rest.
+_GROUP_LISTS = ("base_lrs", "_last_lr", "lr_lambdas", "min_lrs", "max_lrs")
+_OTHER_LISTS = ("_milestones", "_schedule_phases")
+
+_ADVICE = "pass what was saved, in the same order, or use weights_only=True"
 
 
 class Stateful(Protocol):
@@ -40,13 +48,21 @@ def parts_of(model: torch.nn.Module, others: Iterable[Any]) -> list[Stateful]:
 class DenseLoad:
     """A checkpoint's states, matched to the objects that are to get them.
 
+    `restored` gives each saved table that is restored its name in the cluster, if that is known.
+
     Attributes:
         rows: The weights of layers that were PyTorch's own when saved, and are now over a table.
             They are checked, but left to the caller to write.
     """
 
     def __init__(
-        self, stored: Stored, model: torch.nn.Module, others: Iterable[Any], *, weights_only: bool
+        self,
+        stored: Stored,
+        model: torch.nn.Module,
+        others: Iterable[Any],
+        *,
+        weights_only: bool,
+        restored: Mapping[str, str] | None = None,
     ) -> None:
         parts = parts_of(model, () if weights_only else others)
         states = stored.states[:1] if weights_only else stored.states
@@ -55,6 +71,10 @@ class DenseLoad:
                 f"the checkpoint has the state of a model and {len(states) - 1} more, but "
                 f"{len(parts) - 1} more were given"
             )
+        states = list(states)
+        for position, part in enumerate(parts):
+            if isinstance(part, Optimizer):
+                _match_groups(part, position, parts, states, restored)
         self.rows: dict[TableModule, torch.Tensor] = {}
         self._sharded = any(map(is_sharded, model.state_dict().values()))
         self._loads = [
@@ -75,10 +95,18 @@ class DenseLoad:
 
     def load(self) -> None:
         for part, state in self._loads:
-            if isinstance(part, torch.optim.Optimizer):
-                _load_optimizer(part, state)
-            else:
-                part.load_state_dict(state)
+            try:
+                if isinstance(part, torch.optim.Optimizer):
+                    _load_optimizer(part, state)
+                elif isinstance(part, torch.optim.lr_scheduler.LRScheduler):
+                    _load_scheduler(part, state)
+                else:
+                    part.load_state_dict(state)
+            except KeyError as error:
+                raise InvalidArgumentError(
+                    f"the state saved in the place of {type(part).__name__} lacks {error}; "
+                    f"{_ADVICE}"
+                ) from error
 
     def _fitted(self, part: Stateful, state: Any) -> Any:
         if isinstance(part, torch.optim.Optimizer):
@@ -93,6 +121,85 @@ class DenseLoad:
                 module._check_rows(state[key], key)
                 self.rows[module] = state.pop(key)
         return _spread_as(own, state)
+
+
+def _match_groups(
+    optimizer: Optimizer,
+    position: int,
+    parts: list[Stateful],
+    states: list[Any],
+    restored: Mapping[str, str] | None,
+) -> None:
+    """Puts the saved groups in the order of the optimizer's tables, in its schedulers' states too.
+
+    A table that is not restored keeps its group, unless a scheduler goes back to the checkpoint:
+    many derive each rate from the last one, which must then be the saved one.
+    """
+    state = states[position]
+    if not (isinstance(state, dict) and "param_groups" in state):
+        raise InvalidArgumentError(
+            f"the checkpoint has no optimizer's state in the place of Optimizer; {_ADVICE}"
+        )
+    saved, own = state["param_groups"], optimizer.state_dict()["param_groups"]
+    names = [group["table"] for group in own]
+    schedulers = [
+        i for i, part in enumerate(parts) if getattr(part, "optimizer", None) is optimizer
+    ]
+    by_name: dict[str | None, int] = {
+        group["table"]: place for place, group in enumerate(saved) if "table" in group
+    }
+    places: list[int | None]
+    if restored is None or len(by_name) < len(saved):
+        places = list(optimizer._places_in(saved))
+    else:
+        sources = {new: old for old, new in restored.items()}
+        places = [by_name.get(sources.get(name, name if schedulers else None)) for name in names]
+        if (filled := sorted(sources.keys() & names)) and set(places) == {None}:
+            problem = "the state saved in the place of its Optimizer is for other tables"
+            raise InvalidArgumentError(about(filled[0], f"{problem}; {_ADVICE}"))
+    if schedulers and None in places:
+        problem = (
+            "the checkpoint has no rate for it, so the scheduler cannot resume; give the table an "
+            "embank.torch.Optimizer of its own that is not restored, or use weights_only=True"
+        )
+        raise InvalidArgumentError(about(names[places.index(None)], problem))
+    groups = [
+        group if place is None else {**saved[place], "table": group["table"]}
+        for place, group in zip(places, own, strict=True)
+    ]
+    states[position] = {**state, "param_groups": groups}
+    if places != list(range(len(saved))):
+        for scheduler in schedulers:
+            states[scheduler] = _reordered(states[scheduler], places, len(saved))
+
+
+def _reordered(state: Any, places: list[Any], groups: int) -> Any:
+    """The state of a scheduler of that many groups, for the groups at `places`."""
+    if not isinstance(state, dict):
+        return state
+    changed = dict(state)
+    for key, value in state.items():
+        if key == "_schedulers":
+            changed[key] = [_reordered(inner, places, groups) for inner in value]
+        elif isinstance(value, list | tuple) and len(value) == groups and key not in _OTHER_LISTS:
+            if key not in _GROUP_LISTS:
+                raise InvalidArgumentError(
+                    f"the scheduler's {key!r} may have an item for each table, but the tables or "
+                    "their order have changed; build the model as saved, or use weights_only=True"
+                )
+            changed[key] = [value[place] for place in places]
+    return changed
+
+
+def _load_scheduler(scheduler: Stateful, state: Any) -> None:
+    """PyTorch alone would accept any dict."""
+    own = scheduler.state_dict()
+    if isinstance(own, dict) and isinstance(state, dict) and own and not own.keys() & state.keys():
+        kind = type(scheduler).__name__
+        raise InvalidArgumentError(
+            f"the checkpoint has no scheduler's state in the place of {kind}; {_ADVICE}"
+        )
+    scheduler.load_state_dict(state)
 
 
 def _spread_as(own: Any, saved: Any) -> Any:
@@ -110,10 +217,9 @@ def _spread_as(own: Any, saved: Any) -> Any:
 def _load_optimizer(optimizer: torch.optim.Optimizer, state: Any) -> None:
     """PyTorch alone would accept another optimizer's state, and fail only in the next step."""
     kind = type(optimizer).__name__
-    advice = "pass what was saved, in the same order, or use weights_only=True"
     if _loads_as_usual(optimizer) and not (isinstance(state, dict) and "param_groups" in state):
         raise InvalidArgumentError(
-            f"the checkpoint has no optimizer's state in the place of {kind}; {advice}"
+            f"the checkpoint has no optimizer's state in the place of {kind}; {_ADVICE}"
         )
     defaults = getattr(optimizer, "defaults", {})  # A wrapper of optimizers may have none.
     settings = [group.keys() & defaults.keys() for group in optimizer.param_groups]
@@ -122,7 +228,7 @@ def _load_optimizer(optimizer: torch.optim.Optimizer, state: Any) -> None:
         if missing := sorted(needed - group.keys()):
             raise InvalidArgumentError(
                 f"the state saved in the place of {kind} lacks its setting {missing[0]!r}, and so "
-                f"is another optimizer's; {advice}"
+                f"is another optimizer's; {_ADVICE}"
             )
     built_in = type(optimizer).__module__.startswith("torch.optim.")
     for parameter, entries in getattr(optimizer, "state", {}).items():
@@ -134,7 +240,7 @@ def _load_optimizer(optimizer: torch.optim.Optimizer, state: Any) -> None:
             if built_in and name in _MOMENTS and value.shape != parameter.shape:
                 raise InvalidArgumentError(
                     f"the checkpoint gives {kind}'s {name!r} the shape {tuple(value.shape)} "
-                    f"for a parameter of {tuple(parameter.shape)}; {advice}"
+                    f"for a parameter of {tuple(parameter.shape)}; {_ADVICE}"
                 )
             if is_sharded(parameter) and value.ndim > 0 and not is_sharded(value):
                 entries[name] = spread_like(value, parameter)

@@ -2,18 +2,20 @@
 
 import contextlib
 import dataclasses
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple
 
 import torch
 
 from embank._client import Client
-from embank._errors import FailedPreconditionError, warn_caller
+from embank._errors import FailedPreconditionError, after_changes, warn_caller
 from embank._files import FilePath
-from embank._storage.arguments import TableChoices
+from embank._storage.arguments import TableChoices, choices_of
+from embank._storage.file_call import FileCall
 from embank._storage.inspection import inspect_checkpoint, read_extra
+from embank._storage.parallel import ranks_for
 from embank._storage.paths import StorageOptions
-from embank.torch._base import table_modules
+from embank.torch._base import TableModule
 from embank.torch._checkpoints.dense import DenseLoad, Stateful
 from embank.torch._checkpoints.stored import Stored, decode, decode_if_ours
 from embank.torch._checkpoints.tables import (
@@ -22,12 +24,15 @@ from embank.torch._checkpoints.tables import (
     as_mapping,
     check_filled,
     client_of,
-    name_of,
+    clients_of,
+    modules_of,
+    new_names,
     on_any_rank,
     tables_of,
     targets_of,
     warnings_of_others,
-    warnings_of_seeds,
+    warnings_of_rollbacks,
+    warnings_of_strays,
 )
 from embank.torch._checkpoints.together import Together
 
@@ -51,7 +56,8 @@ def restore(
 
     Args:
         tables: Which of the checkpoint's to restore: a list of names, or a dict from each to a new
-            name or a `Table`. By default all, and they must then fill every table of the model.
+            name or a `Table`. By default all, and they must then fill every table of the model
+            and of `others`. A table's rate in an `Optimizer` goes with the table.
         weights_only: Loads only the model's state and the tables' weights. The tables' optimizers
             start afresh, and `others` are left as they are.
         parallel: Has every rank read a share of the files. Otherwise only rank 0 reads `path`.
@@ -61,31 +67,38 @@ def restore(
     call = _Restore(path, client, progress, weights_only, lost_only, parallel, storage_options)
     chosen = None if tables is None else as_mapping(tables)
     together, checkpoint = call.begin(chosen)
-    own = tables_of(model)
+    with together.on_each():
+        modules, elsewhere = modules_of(model, others)
+    own = tables_of(modules)
     everyones = together.agree(
         {name: (table.spec, table._id) for name, table in own.items()},
         lambda reports: {name: table for one in reports for name, table in one.items()},
     )
     with together.on_each():
         stored = decode(checkpoint.extra)
-        dense = DenseLoad(stored, model, others, weights_only=weights_only)
-        rows = dense.rows if chosen is None and not lost_only else {}
         targets = targets_of(checkpoint.tables, on_any_rank(own, everyones, client), chosen)
-        cautions = warnings_of_seeds(checkpoint.tables, targets)
+        restored = new_names(targets)
+        if chosen is None:  # The rows of these are restored apart, but their rates are here.
+            restored |= {name: name for name in tables_of(elsewhere)}
+        dense = DenseLoad(stored, model, others, weights_only=weights_only, restored=restored)
+        rows = dense.rows if chosen is None and not lost_only else {}
         if chosen is None:
-            check_filled(own.keys() - {module.table.name for module in rows}, checkpoint.tables)
-        if chosen is None and not stored.own_tables:
-            cautions += warnings_of_others(checkpoint.tables, everyones)
-        for caution in cautions:
-            warn_caller(caution)
+            needed = tables_of(modules_of(model, ())[0]) if weights_only else own
+            check_filled(needed.keys() - {module.table.name for module in rows}, checkpoint.tables)
+        else:
+            for caution in warnings_of_strays(targets, everyones.keys()):
+                warn_caller(caution)
+    if chosen is None:
+        call.warn_of_others(together, checkpoint, stored, everyones)
 
     with contextlib.ExitStack() as stack:
         with together.on_each():
             stack.enter_context(dense.undone_on_failure())
             dense.load()
-        call.fill(together, checkpoint, targets)
-        with together.on_each():
-            _start_afresh(model)
+        adopt = chosen is not None or stored.own_tables
+        call.fill(together, checkpoint, targets, clients_of(modules), adopt=adopt)
+        with after_changes(), together.on_each():
+            _start_afresh(modules)
             for module, weights in rows.items():
                 module._write_rows(weights)
     return stored.extra
@@ -114,25 +127,34 @@ def restore_tables(
     with together.on_each():
         stored = decode_if_ours(checkpoint.extra)
         targets = targets_of(checkpoint.tables, {}, chosen)
-        cautions = warnings_of_seeds(checkpoint.tables, targets)
-        if chosen is None and stored is not None and not stored.own_tables:
-            own = [*client._named_tables, *_trained_tables(stored)]
-            cautions += warnings_of_others(checkpoint.tables, own)
-        for caution in cautions:
-            warn_caller(caution)
-    call.fill(together, checkpoint, None if chosen is None else targets)
+    if chosen is None and stored is not None:
+        own = stored.needed_tables if stored.own_tables else client._named_tables
+        call.warn_of_others(together, checkpoint, stored, [*own, *_trained_tables(stored)])
+    adopt = chosen is not None or (stored is not None and stored.own_tables)
+    call.fill(together, checkpoint, None if chosen is None else targets, [client], adopt=adopt)
     return checkpoint.extra
 
 
 def load_state(
-    state: bytes, model: torch.nn.Module, *others: Stateful, weights_only: bool = False
+    state: bytes,
+    model: torch.nn.Module,
+    *others: Stateful,
+    tables: TableChoices | None = None,
+    weights_only: bool = False,
 ) -> Any:
-    """The second half of `restore`, for what `restore_tables` or `Client.restore` returned."""
+    """The second half of `restore`, for what `restore_tables` or `Client.restore` returned.
+
+    Give it the same `tables` and `weights_only` as the first half.
+    """
     stored = decode(state)
-    dense = DenseLoad(stored, model, others, weights_only=weights_only)
+    restored = None if tables is None else new_names(as_mapping(tables))
+    dense = DenseLoad(stored, model, others, weights_only=weights_only, restored=restored)
+    modules, _ = modules_of(model, others)
     with dense.undone_on_failure():
         dense.load()
-        _start_afresh(model)
+        for client in clients_of(modules)[1:]:  # The restore has fenced them.
+            client.reconnect()
+        _start_afresh(modules)
         for module, weights in dense.rows.items():
             module._write_rows(weights)
     return stored.extra
@@ -173,7 +195,7 @@ class _Restore:
         """Meets the other ranks, and reads all but the rows."""
         together = Together("embank.torch.restore()", self.client)
         together.check_same(
-            tables=chosen and {name: name_of(target) for name, target in chosen.items()},
+            tables=chosen and new_names(chosen),
             weights_only=bool(self.weights_only),
             lost_only=bool(self.lost_only),
             parallel=bool(self.parallel),
@@ -186,22 +208,56 @@ class _Restore:
             checkpoint = self._read()
         return together, checkpoint
 
-    def fill(self, together: Together, checkpoint: _Checkpoint, targets: Targets | None) -> None:
-        """Restores the tables, by default all. Afterwards every rank's client can use them."""
-        if targets == {}:
+    def warn_of_others(
+        self, together: Together, checkpoint: _Checkpoint, stored: Stored, models: Iterable[str]
+    ) -> None:
+        """Before all the tables are restored, names those that may be another job's."""
+
+        def judge(created: list[set[str]]) -> list[str]:
+            if not stored.own_tables:
+                return warnings_of_others(checkpoint.tables, models)
+            if self.lost_only:  # That restore says itself what goes back.
+                return []
+            own = set(models).union(*created)
+            return warnings_of_rollbacks(checkpoint.tables, own, self.client)
+
+        cautions = together.agree(set(self.client._created_tables), judge)
+        with together.on_each():
+            for caution in cautions:
+                warn_caller(caution)
+
+    def fill(
+        self,
+        together: Together,
+        checkpoint: _Checkpoint,
+        targets: Targets | None,
+        clients: Sequence[Client],
+        *,
+        adopt: bool,
+    ) -> None:
+        """Restores the tables, by default all. Afterwards every rank's `clients` can use them.
+
+        With `adopt`, later saves of the job take them too.
+        """
+        choices = choices_of(targets)
+        names = set(checkpoint.tables) if choices is None else {one.name for one in choices}
+        with together.on_each():  # Otherwise the first call after the restore would raise these.
+            for client in clients:
+                client._connection.wait_for_writes()
+                if choices is not None:
+                    client._connection.abandoned.check_writes_beyond(names)
+        if choices == []:
             return
         channel = together.channel() if self.parallel else None
 
         def work() -> None:
-            extra = self.client.restore(
+            call = FileCall(
                 self.path,
-                tables=targets,
-                weights_only=self.weights_only,
-                lost_only=self.lost_only,
-                parallel=channel.parallel() if channel else self.parallel,
-                storage_options=self.storage_options,
-                progress=self.progress if together.is_first else False,
+                self.storage_options,
+                channel.parallel() if channel else ranks_for(self.client, self.parallel),
             )
+            progress = self.progress if together.is_first else False
+            extra = self.client._restore(call, choices, self.weights_only, self.lost_only, progress)
             if together.is_first and extra != checkpoint.extra:
                 error = FailedPreconditionError(
                     "the checkpoint was saved over while it was being restored; restore it again"
@@ -212,14 +268,18 @@ class _Restore:
         if channel:
             with channel.sharing_failure():
                 work()
-            channel.finish()
-            return
-        together.on_first(work)
-        with together.on_each():
-            if not together.is_first:
-                names = set(map(name_of, targets.values()) if targets else checkpoint.tables)
-                self.client._connection.abandoned.discard_writes_to(names)
-                self.client.reconnect()
+        else:
+            together.on_first(work)
+        with after_changes():
+            if channel:
+                channel.finish()
+            with together.on_each():
+                if adopt:
+                    self.client._named_tables |= names
+                for client in clients:
+                    if client is not self.client or not (channel or together.is_first):
+                        client._forget_writes(choices)
+                        client.reconnect()
 
     def _read(self) -> _Checkpoint:
         info = inspect_checkpoint(self.path, storage_options=self.storage_options, progress=False)
@@ -227,9 +287,9 @@ class _Restore:
         return _Checkpoint(tables, read_extra(self.path, storage_options=self.storage_options))
 
 
-def _start_afresh(model: torch.nn.Module) -> None:
+def _start_afresh(modules: list[TableModule]) -> None:
     """Forgets what was looked up and gathered before the restore."""
-    for module in table_modules([model]):
+    for module in modules:
         module._prefetched.clear()
         module._gradient.clear()
         module.table._refreshed()  # Fails if the restored table is not the model's.

@@ -7,16 +7,17 @@ from typing import Any, NamedTuple
 import torch
 
 from embank._client import Client
-from embank._errors import InvalidArgumentError
+from embank._errors import InvalidArgumentError, warn_caller
 from embank._files import FilePath
 from embank._pending import Pending
+from embank._specs import about
 from embank._storage.arguments import save_arguments
 from embank._storage.paths import StorageOptions
 from embank._table import Table
 from embank.torch._checkpoints.background import SaveOnAllRanks
 from embank.torch._checkpoints.dense import Stateful, parts_of
 from embank.torch._checkpoints.stored import encode, map_tensors
-from embank.torch._checkpoints.tables import client_of, tables_of
+from embank.torch._checkpoints.tables import client_of, clients_of, modules_of, tables_of
 from embank.torch._checkpoints.together import Together
 from embank.torch._ranks import portable
 from embank.torch._sharded import is_sharded
@@ -50,10 +51,10 @@ def save(
     `fully_shard` has spread over the ranks is saved whole.
 
     Args:
-        others: Optimizers, schedulers and scalers.
+        others: Optimizers, schedulers, scalers and more modules.
         extra: Tensors, numbers and text, in lists and dicts, which `restore` returns.
-        tables: Which to save. By default the model's, and any other that its client has created
-            or opened by name, on any rank.
+        tables: Which to save. By default those of the model and of `others`, and any other that
+            the model's client has created, opened by name or restored, on any rank.
         background: Returns a `Pending` once the dense state is copied and the shards have marked
             the moment. Training may then go on, and the checkpoint still holds this step.
         parallel: Has every rank write a share of the files. All must then see `path`.
@@ -67,6 +68,12 @@ def save(
         parts = parts_of(model, others)
         chosen = save_arguments(b"", tables, keep_last, incremental).tables
         client._connection.ready_to_save(queued=background and together.ranks is None)
+        modules, elsewhere = modules_of(model, others)
+        for one in clients_of(modules):
+            one.flush()
+        for name in tables_of(elsewhere) if chosen is None else ():
+            problem = "it is not saved, because it is on another cluster than the model's tables"
+            warn_caller(about(name, f"{problem}; save it apart, and list the rest in tables="))
 
     content: Any = None
     failure: Exception | None = None
@@ -75,12 +82,12 @@ def save(
     except Exception as error:  # A ZeroRedundancyOptimizer has its state only on rank 0.
         failure = error if together.is_first else portable(error)
     report = _Report(
-        set(tables_of(model) if chosen is None else chosen),
+        set(tables_of(modules) if chosen is None else chosen),
         set(client._named_tables) if chosen is None else set(),
         _shapes_of_sharded(content),
         failure,
     )
-    names, sharded = together.agree(report, functools.partial(_plan, client))
+    names, needed, sharded = together.agree(report, functools.partial(_plan, client))
     if sharded:
         content = map_tensors(content, functools.partial(_whole, keep=together.is_first))
 
@@ -95,7 +102,7 @@ def save(
 
     def write() -> None:
         nonlocal pending
-        data = encode(*content) if together.is_first else b""
+        data = encode(content[0], content[1], needed) if together.is_first else b""
         if background:
             pending = client.save_async(path, data, names, **options)
         else:
@@ -114,8 +121,8 @@ def save(
     return pending
 
 
-def _plan(client: Client, reports: list[_Report]) -> tuple[list[str], bool]:
-    """The names of the tables to save, and whether the ranks must gather the dense state."""
+def _plan(client: Client, reports: list[_Report]) -> tuple[list[str], list[str], bool]:
+    """The tables to save, the needed ones among them, and whether to gather the dense state."""
     first = reports[0]
     for rank, report in enumerate(reports):
         if report.failure is not None and (rank == 0 or first.sharded):
@@ -125,10 +132,10 @@ def _plan(client: Client, reports: list[_Report]) -> tuple[list[str], bool]:
                 f"the state has other sharded tensors on rank {rank} than on rank 0; all ranks "
                 "must save the same model and optimizers"
             )
-    names = {name for report in reports for name in report.needed}
-    if named := {name for report in reports for name in report.named} - names:
-        names |= named & {table.name for table in client.tables()}
-    return sorted(names), bool(first.sharded)
+    needed = {name for report in reports for name in report.needed}
+    if named := {name for report in reports for name in report.named} - needed:
+        named &= {table.name for table in client.tables()}
+    return sorted(needed | named), sorted(needed), bool(first.sharded)
 
 
 def _shapes_of_sharded(content: Any) -> list[tuple[int, ...]]:

@@ -3,7 +3,7 @@
 import copy
 import importlib
 import io
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -24,6 +24,8 @@ class Stored(NamedTuple):
     extra: Any
     # Whether the tables were chosen for this job. If not, they are all that its cluster had.
     own_tables: bool = True
+    # Those of the saved objects, or listed in `tables=`. The job may only have read the rest.
+    needed_tables: Sequence[str] = ()
 
 
 def map_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
@@ -40,17 +42,24 @@ def map_tensors(value: Any, change: Callable[[torch.Tensor], Any]) -> Any:
     return value
 
 
-def encode(states: list[Any], extra: Any) -> bytes:
+def encode(states: list[Any], extra: Any, needed_tables: list[str]) -> bytes:
     """Refuses what `decode` could not read."""
-    content = {"embank.torch": _FORMAT, "states": states, "extra": extra, "own_tables": True}
+    content = {
+        "embank.torch": _FORMAT,
+        "states": states,
+        "extra": extra,
+        "own_tables": True,
+        "needed_tables": needed_tables,
+    }
     # The trial leaves out the values of plain tensors, which take all the time and never fail.
     empty = torch.empty(0, device="cpu")
     outline = map_tensors(content, lambda one: empty if _is_plain(one) else one)
-    try:
-        decode(_bytes_of(outline))
-    except InvalidArgumentError as error:
-        problem = "the state or `extra` holds more than tensors, numbers, text, lists and dicts"
-        raise InvalidTypeError(f"{problem}, and could not be restored") from error
+    if not _is_readable(outline):
+        kind = type(_unreadable_in(outline))
+        raise InvalidTypeError(
+            "the state or `extra` holds more than tensors, numbers, text, lists and dicts, and "
+            f"could not be restored; convert its {kind.__module__}.{kind.__qualname__} to those"
+        )
     return _bytes_of(content)
 
 
@@ -80,7 +89,25 @@ def decode_if_ours(data: bytes) -> Stored | None:
         raise FailedPreconditionError("the checkpoint is from a newer embank; upgrade this one")
     if names_dtensor:
         states, extra = map_tensors((states, extra), _unless_a_slice)
-    return Stored(states, extra, bool(content.get("own_tables"))) if states else None
+    own, needed = bool(content.get("own_tables")), content.get("needed_tables", ())
+    return Stored(states, extra, own, needed) if states else None
+
+
+def _is_readable(value: Any) -> bool:
+    data = _bytes_of({"embank.torch": _FORMAT, "states": [value], "extra": None})
+    try:
+        return decode_if_ours(data) is not None
+    except InvalidArgumentError:
+        return False
+
+
+def _unreadable_in(value: Any) -> Any:
+    """The innermost part of an unreadable value that is to blame."""
+    parts = [*value, *value.values()] if isinstance(value, dict) else value
+    for part in parts if isinstance(parts, list | tuple | set) else ():
+        if not _is_readable(part):
+            return _unreadable_in(part)
+    return value
 
 
 def _unless_a_slice(tensor: Any) -> Any:

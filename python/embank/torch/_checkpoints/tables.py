@@ -1,17 +1,20 @@
 """Which tables a model's checkpoint takes, and where a restore puts them."""
 
-from collections.abc import Iterable, Mapping
-from typing import TypeAlias
+import contextlib
+from collections.abc import Iterable, Mapping, Set
+from typing import Any, TypeAlias
 
 import torch
 
 from embank._client import Client
-from embank._errors import InvalidArgumentError
-from embank._specs import Constant, TableSpec, about, checked_name, list_some
+from embank._errors import Error, InvalidArgumentError
+from embank._specs import TableSpec, about, checked_name, list_some
 from embank._storage.arguments import TableChoices
 from embank._storage.inspection import CheckpointTable
 from embank._table import Table
-from embank.torch._base import table_modules
+from embank.torch._base import TableModule, table_modules
+from embank.torch._checkpoints.dense import parts_of
+from embank.torch._optimizer import Optimizer
 
 Saved: TypeAlias = dict[str, CheckpointTable]
 Targets: TypeAlias = dict[str, str | Table]  # From a name in the checkpoint.
@@ -26,8 +29,28 @@ def client_of(model: torch.nn.Module) -> Client:
     return clients.pop()
 
 
-def tables_of(model: torch.nn.Module) -> dict[str, Table]:
-    return {module.table.name: module.table for module in table_modules([model])}
+def modules_of(
+    model: torch.nn.Module, others: Iterable[Any]
+) -> tuple[list[TableModule], list[TableModule]]:
+    """The modules that these objects hold or train: on the model's cluster, and on any other."""
+    parts = parts_of(model, others)
+    modules = table_modules(part for part in parts if isinstance(part, torch.nn.Module))
+    modules += [one for part in parts if isinstance(part, Optimizer) for one in part._modules]
+    clients = clients_of(modules)
+    shards = set(clients[0].addresses) if clients else set()
+    near = {client for client in clients if shards.intersection(client.addresses)}
+    return (
+        [module for module in modules if module.table.client in near],
+        [module for module in modules if module.table.client not in near],
+    )
+
+
+def tables_of(modules: list[TableModule]) -> dict[str, Table]:
+    return {module.table.name: module.table for module in reversed(modules)}
+
+
+def clients_of(modules: list[TableModule]) -> list[Client]:
+    return list(dict.fromkeys(module.table.client for module in modules))
 
 
 def as_mapping(tables: TableChoices) -> Targets:
@@ -39,6 +62,10 @@ def as_mapping(tables: TableChoices) -> Targets:
 
 def name_of(table: str | Table) -> str:
     return table.name if isinstance(table, Table) else checked_name(table)
+
+
+def new_names(targets: Targets) -> dict[str, str]:
+    return {name: name_of(target) for name, target in targets.items()}
 
 
 def on_any_rank(
@@ -68,19 +95,33 @@ def check_filled(needed: Iterable[str], saved: Saved) -> None:
         raise InvalidArgumentError(about(unfilled[0], problem + others))
 
 
-def warnings_of_seeds(saved: Saved, targets: Targets) -> list[str]:
-    """A growing table's checkpoint lacks the rows that were never written."""
+def warnings_of_strays(targets: Targets, models: Set[str]) -> list[str]:
+    """For a `tables=` that may have a typo."""
+    names = set(new_names(targets).values())
+    strays, unfilled = sorted(names - models), sorted(models - names)
+    if not strays or not unfilled:
+        return []
+    return [
+        f"tables= fills {list_some(strays)}, which the model does not have, and leaves the model's "
+        f"{list_some(unfilled)} unfilled; check the names"
+    ]
+
+
+def warnings_of_rollbacks(saved: Saved, own: Set[str], client: Client) -> list[str]:
+    """For tables that this job may only have read, and that have been trained since the save."""
+    others, steps = saved.keys() - own, {}
+    if others:
+        native = client._connection.ready_to_restore()
+        with contextlib.suppress(Error):  # The restore heals a broken cluster, or says why not.
+            steps = {table.spec.name: table.step for table in native.list_tables()}
     return [
         about(
-            target.name,
-            f"its seed is {target.spec.seed}, but {name!r} was saved with {saved[name].seed}, so "
-            "the rows that were never written will read differently; create it with that seed",
+            name,
+            f"the restore rolls it back from step {steps[name]} to {saved[name].step}, though it "
+            "is not the model's and may be another job's; list in tables= only those to restore",
         )
-        for name, target in targets.items()
-        if isinstance(target, Table)
-        and saved[name].grow
-        and saved[name].seed != target.spec.seed
-        and not (isinstance(target.spec.init, Constant) and target.spec.init == saved[name].init)
+        for name in sorted(others)
+        if steps.get(name, 0) > saved[name].step
     ]
 
 
