@@ -10,12 +10,12 @@
 #include <embank/limits.h>
 
 #include "cli/commands/commands.h"
-#include "cli/flags/path_flags.h"
 #include "cli/flags/units.h"
 #include "cli/main.h"
 #include "common/base/address.h"
 #include "common/base/text.h"
 #include "common/model/declarations.h"
+#include "io/base/system.h"
 
 namespace embank::cli {
 namespace {
@@ -43,8 +43,8 @@ constexpr char kCopyUrls[] = "copy what it names to this machine, or mount it";
 // The message does not repeat the URL, which may hold a secret.
 CLI::Validator LocalPath(const char* advice = kCopyUrls) {
   const auto check = [advice](const std::string& path) {
-    return LooksLikeUrl(path) ? absl::StrCat("the command takes a local path, not a URL; ", advice)
-                              : std::string();
+    return io::IsUrl(path) ? absl::StrCat("the command takes a local path, not a URL; ", advice)
+                           : std::string();
   };
   return CLI::Validator(check, "");
 }

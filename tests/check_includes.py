@@ -71,7 +71,7 @@ ARROWS = {
     "cli/launcher": f"{BASICS} client/include cli/flags",
     "cli/commands": f"{BASICS} client/include common/net io/* cli/flags cli/launcher server/net "
     "server/storage server/process",
-    "cli": f"{BASICS} cli/commands cli/flags",
+    "cli": f"{BASICS} io/base cli/commands cli/flags",
     "python/native": f"{BASICS} client/include client/batch",
     "examples/*": "client/include common/include",
 }

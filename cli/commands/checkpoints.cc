@@ -5,7 +5,7 @@
 
 #include "cli/commands/long_job.h"
 #include "cli/commands/report.h"
-#include "cli/flags/path_flags.h"
+#include "cli/flags/table_choices.h"
 #include "common/base/status_macros.h"
 #include "io/base/output.h"
 #include "io/base/system.h"

@@ -64,9 +64,10 @@ void PrintCheckpoint(const CheckpointInfo& info, const InspectFlags& flags) {
                      Bytes(link.bytes)});
   }
   Print(chain, std::cout << '\n');
-  PrintNotes({absl::StrCat(
-      "format version ", info.version, ", ", Bytes(info.extra_bytes), " of extra; ",
-      flags.verify ? "every byte was checked" : "the rows were not read, as --verify would")});
+  PrintNotes(
+      {absl::StrCat("format version ", info.version, ", ", Bytes(info.extra_bytes), " of extra; ",
+                    flags.verify ? "every byte that a restore reads was checked"
+                                 : "the rows were not read, as --verify would")});
 }
 
 }  // namespace

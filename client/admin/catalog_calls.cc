@@ -176,6 +176,11 @@ absl::StatusOr<std::vector<TableReport>> ListNamedTables(Router& router) {
 
 absl::Status CheckNotRestoring(const TableEntry& entry) {
   if (!entry.restoring) return absl::OkStatus();
+  if (entry.keeps_rows) {
+    return AboutTable(entry.spec.name,
+                      absl::AbortedError("it has lost rows with a shard; restore it, with "
+                                         "lost_only to keep its other rows, or drop it"));
+  }
   return AboutTable(entry.spec.name,
                     absl::AbortedError("a restore of it is under way, or was cut short; wait for "
                                        "it to end, run it again, or drop the table"));

@@ -73,7 +73,8 @@ absl::Status Connection::Join(const std::vector<std::string>& addresses) {
   return absl::OkStatus();
 }
 
-void Connection::UseAfterRestore(Cluster cluster, std::span<const TableReport> restored, bool fenced_all) {
+void Connection::UseAfterRestore(Cluster cluster, std::span<const TableReport> restored,
+                                 bool fenced_all) {
   const uint64_t replaced = fenced_all ? cluster.layout.ancestors.back() : 0;
   const uint64_t generation = cluster.layout.generation;
   Use(std::move(cluster), restored);

@@ -132,32 +132,28 @@ class Restoration {
                              entry.spec.grow ? table.saved->stored_rows() : entry.spec.rows});
     }
     note.numbers = {staged_.fences_all ? 1U : 0U};
-    note.numbers.insert(note.numbers.end(), staged_.lost.begin(), staged_.lost.end());
     return absl::OkStatus();
   }
 
   absl::Status Load(const RankNote& note) {
     if (!note.layout || note.tables.size() != tables_.size() || note.numbers.empty())
       return RanksDiffer();
-    if (ranks_.rank() != 0) {
-      staged_ = {router_->cluster()->With(*note.layout),
-                 note.numbers[0] != 0,
-                 {},
-                 {note.numbers.begin() + 1, note.numbers.end()}};
-    }
+    if (ranks_.rank() != 0)
+      staged_ = {router_->cluster()->With(*note.layout), note.numbers[0] != 0};
     Router router(staged_.WhileFilling());
     for (size_t i = 0; i < tables_.size(); ++i) {
       const TableEntry& entry = note.tables[i].entry;
       tables_[i].spec = entry.spec;
       EMBANK_RETURN_IF_ERROR(
-          entry.staged ? LoadTable(router, tables_[i], entry)
-                       : meter_->Advance(checkpoint_->BytesToRead(*tables_[i].saved, share()) / 2));
+          HasRowsToFill(entry)
+              ? LoadTable(router, tables_[i], entry)
+              : meter_->Advance(checkpoint_->BytesToRead(*tables_[i].saved, share()) / 2));
     }
     return absl::OkStatus();
   }
 
   absl::Status LoadTable(Router& router, const RestoredTable& table, const TableEntry& entry) {
-    RecordWriter writer(router, entry, staged_.PartitionsOf(entry), connection_.writers());
+    RecordWriter writer(router, entry, entry.lost, connection_.writers());
     const FreshRecords fresh(table);
     EMBANK_RETURN_IF_ERROR(ForEachBlock(table, [&](const io::RowBlock& block) {
       return AboutTable(entry.spec.name, writer.Write(block, [&](size_t row, std::byte* record) {

@@ -36,11 +36,15 @@ void AddNeeds(const RestorePlan& plan, const RestoredTable& table, Packing packi
               std::vector<double>& needs) {
   const Layout& layout = plan.cluster.layout;
   const bool keeps_rows = plan.KeepsRowsOf(table.spec.name);
+  const std::vector<uint32_t> lost = keeps_rows ? plan.LostBy(table.spec.name) : plan.lost;
   const bool is_exact = plan.KnowsEpochs();
   std::vector<int64_t> rows(needs.size());
   for (uint32_t partition = 0; partition < layout.PartitionCount(); ++partition) {
     const uint32_t member = layout.OwnerOf(partition);
-    if (keeps_rows && HoldsNow(plan.shards[member], partition)) continue;
+    // A dense partition has its memory even while it waits to be filled.
+    if (keeps_rows && HoldsNow(plan.shards[member], partition) &&
+        !(table.spec.grow && std::ranges::binary_search(lost, partition)))
+      continue;
     const int64_t count = table.RowsIn(partition, layout.PartitionCount());
     rows[member] += count;
     if (table.spec.grow && is_exact && count > 0) needs[member] += IndexBytes(count, packing);
@@ -76,18 +80,23 @@ Tenants TenantsOf(const ShardReport& shard, const RestorePlan& plan,
   return tenants;
 }
 
-absl::Status CheckFits(const RestorePlan& plan, const std::vector<RestoredTable>& tables,
-                       Packing packing) {
+absl::StatusOr<Fit> CheckFits(const RestorePlan& plan, const std::vector<RestoredTable>& tables,
+                              Packing packing) {
   std::vector<double> needs(plan.shards.size());
   absl::flat_hash_set<std::string> names;
   for (const RestoredTable& table : tables) {
     AddNeeds(plan, table, packing, needs);
     names.insert(table.spec.name);
   }
+  for (const std::string& name : plan.waiting) {
+    AddNeeds(plan, {nullptr, plan.known.at(name).entry.spec}, packing, needs);
+    names.insert(name);
+  }
+  Fit fit{packing, INT64_MAX};
   for (size_t member = 0; member < needs.size(); ++member) {
     const ShardReport& shard = plan.shards[member];
     const auto [others, kept, freed] = TenantsOf(shard, plan, names);
-    if (others + std::ssize(tables) > kMaxTables) {
+    if (others + std::ssize(names) > kMaxTables) {
       return absl::FailedPreconditionError(
           absl::StrCat("the cluster would have over ", kMaxTables, " tables; drop some"));
     }
@@ -100,20 +109,20 @@ absl::Status CheckFits(const RestorePlan& plan, const std::vector<RestoredTable>
     };
     // Marks may have taken a shard past its limit. New tables still get all that the old ones had.
     const int64_t room =
-        std::max(shard.memory_limit - kept, plan.KnowsEpochs() && plan.lost.empty() ? freed : 0);
+        std::max(shard.memory_limit - kept, plan.KnowsEpochs() && !plan.lost_only ? freed : 0);
     if (needs[member] > static_cast<double>(room)) return refuse("its limit", room);
     if (shard.memory_available &&
         needs[member] > static_cast<double>(*shard.memory_available + freed))
       return refuse("its machine", *shard.memory_available + freed);
+    fit.spare_bytes = std::min(fit.spare_bytes, room - static_cast<int64_t>(needs[member]));
   }
-  return absl::OkStatus();
+  return fit;
 }
 
-absl::StatusOr<Packing> ChoosePacking(const RestorePlan& plan,
-                                      const std::vector<RestoredTable>& tables) {
-  if (CheckFits(plan, tables, Packing::kLoose).ok()) return Packing::kLoose;
-  EMBANK_RETURN_IF_ERROR(CheckFits(plan, tables, Packing::kTight));
-  return Packing::kTight;
+absl::StatusOr<Fit> ChoosePacking(const RestorePlan& plan,
+                                  const std::vector<RestoredTable>& tables) {
+  const absl::StatusOr<Fit> loose = CheckFits(plan, tables, Packing::kLoose);
+  return loose.ok() ? loose : CheckFits(plan, tables, Packing::kTight);
 }
 
 // The largest partitions come first, each to the shard that it leaves least full.
@@ -151,7 +160,8 @@ void DealByLimits(RestorePlan& plan, const std::vector<RestoredTable>& tables) {
 absl::Status CheckHasFeatures(const RestorePlan& plan, const std::vector<RestoredTable>& tables) {
   for (const RestoredTable& table : tables) {
     Features needed = FeaturesOf(table.spec);
-    if (!plan.lost.empty() || (!table.spec.grow && table.spec.rows > table.saved->spec.rows))
+    if (plan.KeepsRowsOf(table.spec.name) || !plan.waiting.empty() ||
+        (!table.spec.grow && table.spec.rows > table.saved->spec.rows))
       needed.emplace_back(kTableRestores);
     for (size_t i = 0; i < plan.shards.size(); ++i) {
       const std::string& address = plan.cluster.endpoints[i]->address();
@@ -162,19 +172,19 @@ absl::Status CheckHasFeatures(const RestorePlan& plan, const std::vector<Restore
   return absl::OkStatus();
 }
 
-absl::StatusOr<Packing> FitTables(RestorePlan& plan, const std::vector<RestoredTable>& tables) {
-  absl::StatusOr<Packing> packing = ChoosePacking(plan, tables);
-  if (!absl::IsResourceExhausted(packing.status()) || !plan.lost.empty()) return packing;
+absl::StatusOr<Fit> FitTables(RestorePlan& plan, const std::vector<RestoredTable>& tables) {
+  absl::StatusOr<Fit> fit = ChoosePacking(plan, tables);
+  if (!absl::IsResourceExhausted(fit.status()) || plan.lost_only) return fit;
   absl::flat_hash_set<std::string> names;
   for (const RestoredTable& table : tables) names.insert(table.spec.name);
-  if (TenantsOf(plan.shards[0], plan, names).others > 0) return packing;
+  if (TenantsOf(plan.shards[0], plan, names).others > 0) return fit;
 
   RestorePlan dealt = plan;
   dealt.keeps_other_tables = false;
   dealt.FenceAll("it had to share the partitions out anew, by the shards' memory limits");
   DealByLimits(dealt, tables);
-  absl::StatusOr<Packing> better = ChoosePacking(dealt, tables);
-  if (!better.ok()) return packing;
+  absl::StatusOr<Fit> better = ChoosePacking(dealt, tables);
+  if (!better.ok()) return fit;
   plan = std::move(dealt);
   return better;
 }

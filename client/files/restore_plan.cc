@@ -1,6 +1,7 @@
 #include "client/files/restore_plan.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -224,8 +225,14 @@ void RestorePlan::FenceAll(std::string why) {
 
 bool RestorePlan::KeepsRowsOf(const std::string& name) const {
   const auto found = known.find(name);
-  return !lost.empty() && found != known.end() &&
+  return lost_only && found != known.end() &&
          (!found->second.entry.staged || found->second.entry.keeps_rows);
+}
+
+std::vector<uint32_t> RestorePlan::LostBy(const std::string& name) const {
+  std::vector<uint32_t> all;
+  std::ranges::set_union(lost, known.at(name).entry.lost, std::back_inserter(all));
+  return all;
 }
 
 absl::StatusOr<RestorePlan> PlanRestore(const RestoreGoal& goal) {
@@ -235,6 +242,7 @@ absl::StatusOr<RestorePlan> PlanRestore(const RestoreGoal& goal) {
     return report.ok() && !report->lost.empty();
   };
   RestorePlan plan{survey.old, {}};
+  plan.lost_only = goal.lost_only;
   NoteKnownTables(survey, plan);
   for (size_t i = 0; i < survey.members.size(); ++i) {
     if (!survey.members[i].ok()) plan.silent.push_back(survey.old.layout.members[i].instance);
@@ -254,10 +262,12 @@ absl::StatusOr<RestorePlan> PlanRestore(const RestoreGoal& goal) {
       return absl::FailedPreconditionError("a shard has joined another cluster meanwhile");
   }
   for (const auto& [name, table] : plan.known) {
-    if (!plan.keeps_other_tables && IsOtherTable(table.entry, goal)) plan.dropped.push_back(name);
+    if (!plan.keeps_other_tables && IsOtherTable(table.entry, goal))
+      (plan.KeepsRowsOf(name) ? plan.waiting : plan.dropped).push_back(name);
   }
+  std::ranges::sort(plan.waiting);
   std::ranges::sort(plan.dropped);
-  if (whole && plan.lost.empty() && !plan.dropped.empty()) {
+  if (whole && !goal.lost_only && !plan.dropped.empty()) {
     return absl::FailedPreconditionError(
         absl::StrCat("table ", Quote(plan.dropped[0]),
                      " is not in the checkpoint, and restoring onto other shards would lose it; "

@@ -27,11 +27,14 @@ struct RestorePlan {
   // The tables that hold their names now, with their highest steps.
   absl::flat_hash_map<std::string, TableReport> known = {};
   bool keeps_other_tables = true;
-  std::vector<std::string> dropped = {};  // The other tables, if they are not kept.
+  std::vector<std::string> dropped = {};  // The other tables, if they can be neither kept nor wait.
 
   // Why it draws a new generation, which fences every client. Empty if it does not.
   std::string why_it_fences_all = {};
-  std::vector<uint32_t> lost = {};  // With lost_only, the partitions to fill.
+  bool lost_only = false;
+  std::vector<uint32_t> lost = {};  // With lost_only, the partitions that went with lost shards.
+  // The other tables that lack those. They keep the rest of their rows for a later restore.
+  std::vector<std::string> waiting = {};
   std::vector<uint64_t> silent = {};  // The instances of old members that did not answer.
 
   bool KnowsEpochs() const;  // Whether all its shards do.
@@ -39,6 +42,8 @@ struct RestorePlan {
 
   // Whether the table keeps the rows of the partitions that are not lost.
   bool KeepsRowsOf(const std::string& name) const;
+  // For such a table. It may still lack some from an earlier loss.
+  std::vector<uint32_t> LostBy(const std::string& name) const;
 };
 
 // A cluster that has lost no rows keeps its members if the addresses are all among them. Otherwise

@@ -1,8 +1,8 @@
 #include "client/files/restore_stage.h"
 
 #include <algorithm>
-#include <cstdio>
 #include <utility>
+#include <variant>
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_format.h>
@@ -10,7 +10,6 @@
 
 #include "client/admin/catalog_calls.h"
 #include "client/files/records.h"
-#include "client/files/restore_fit.h"
 #include "client/routing/control_call.h"
 #include "common/base/random_id.h"
 #include "common/base/status_macros.h"
@@ -21,10 +20,16 @@
 namespace embank::internal {
 namespace {
 
-void PrintNote(const std::string& note) { std::fprintf(stderr, "embank: %s\n", note.c_str()); }
+// Another job may create a table between a plan and its first step.
+constexpr int kMostPlans = 5;
 
-Outcome StageTables(const Cluster& cluster, const std::vector<TableEntry>& entries) {
+Outcome StageTables(const RestorePlan& plan, const std::vector<TableEntry>& entries,
+                    int64_t spare_bytes) {
+  const Cluster& cluster = plan.cluster;
   v1::StageRequest request;
+  for (const TableReport& table : plan.shards[cluster.layout.coordinator].tables)
+    request.add_counted_table_ids(table.entry.id);
+  request.set_spare_bytes(spare_bytes);
   request.set_generation(cluster.layout.generation);
   for (const TableEntry& entry : entries) *request.add_tables() = wire::ToProto(entry);
   request.set_wait_ms(ControlWaitMs(cluster.timeout));
@@ -64,10 +69,27 @@ std::string WhatWentBack(const RestorePlan& plan, const RestoredTable& table) {
                         table.step);
   const int64_t from = plan.known.at(table.spec.name).step;
   const uint32_t partitions = plan.cluster.layout.PartitionCount();
-  return absl::StrFormat("%.3g%% of %s (%d of %d partitions) went %s %s, from step %d to step %d",
-                         100.0 * static_cast<double>(plan.lost.size()) / partitions, subject,
-                         plan.lost.size(), partitions, from >= table.step ? "back" : "forward",
-                         Plural(std::abs(from - table.step), "step"), from, table.step);
+  const size_t lost = plan.LostBy(table.spec.name).size();
+  const bool is_same_table = plan.known.at(table.spec.name).entry.id == table.saved->id;
+  return absl::StrFormat(
+      "%.3g%% of %s (%d of %d partitions) went %s %s, from step %d to step %d%s",
+      100.0 * static_cast<double>(lost) / partitions, subject, lost, partitions,
+      from >= table.step ? "back" : "forward", Plural(std::abs(from - table.step), "step"), from,
+      table.step,
+      is_same_table ? ""
+                    : "; the checkpoint is not of this table, but of one that it has replaced or "
+                      "was copied from, so the rows may not go together");
+}
+
+// A growing table's checkpoint lacks the rows that were never written.
+bool ChangesUnwrittenRows(const TableSpec& into, const TableSpec& saved) {
+  return saved.grow && (into.init != saved.init ||
+                        (into.seed != saved.seed && !std::holds_alternative<Constant>(into.init)));
+}
+
+std::string QuoteAll(const std::vector<std::string>& names) {
+  return absl::StrJoin(names, ", ",
+                       [](std::string* out, const std::string& name) { out->append(Quote(name)); });
 }
 
 }  // namespace
@@ -76,10 +98,6 @@ Cluster StagedRestore::WhileFilling() const {
   Cluster filling = cluster;
   if (fences_all) filling.layout.generation = RestorersGeneration(cluster.layout.generation);
   return filling;
-}
-
-std::span<const uint32_t> StagedRestore::PartitionsOf(const TableEntry& entry) const {
-  return entry.keeps_rows ? lost : std::span<const uint32_t>();
 }
 
 RestoreStager::RestoreStager(RestoreGoal goal, std::vector<TableEntry> open,
@@ -93,7 +111,7 @@ RestoreStager::RestoreStager(RestoreGoal goal, std::vector<TableEntry> open,
 absl::StatusOr<RestorePlan> RestoreStager::Plan(std::vector<RestoredTable>& tables) {
   EMBANK_ASSIGN_OR_RETURN(RestorePlan plan, PlanRestore(goal_));
   goal_.given_up = {plan.silent.begin(), plan.silent.end()};
-  if (goal_.lost_only && plan.lost.empty() && plan.keeps_other_tables) {
+  if (goal_.lost_only && plan.keeps_other_tables) {
     std::erase_if(tables, [&](const RestoredTable& table) {
       const auto found = plan.known.find(table.spec.name);
       return found != plan.known.end() && !found->second.entry.staged;
@@ -105,8 +123,7 @@ absl::StatusOr<RestorePlan> RestoreStager::Plan(std::vector<RestoredTable>& tabl
     EMBANK_RETURN_IF_ERROR(CheckTakes(table.spec, table.saved->spec, false));
   }
   EMBANK_RETURN_IF_ERROR(CheckHasFeatures(plan, tables));
-  EMBANK_ASSIGN_OR_RETURN(const Packing packing, FitTables(plan, tables));
-  tight_ = packing == Packing::kTight;
+  EMBANK_ASSIGN_OR_RETURN(fit_, FitTables(plan, tables));
   return plan;
 }
 
@@ -138,11 +155,16 @@ std::vector<TableEntry> RestoreStager::MakeEntries(const RestorePlan& plan,
                                                    const std::vector<RestoredTable>& tables) const {
   const uint64_t epoch = plan.KnowsEpochs() ? RandomId() : 0;
   std::vector<TableEntry> entries;
-  for (const RestoredTable& table : tables) {
-    const bool keeps_rows = plan.KeepsRowsOf(table.spec.name);
-    const int64_t step = std::max(table.step, keeps_rows ? plan.known.at(table.spec.name).step : 0);
-    entries.push_back({IdFor(plan, table), table.spec, true, step, epoch, epoch != 0, keeps_rows});
-  }
+  const auto add = [&](const RestoredTable& table) {
+    TableEntry& entry = entries.emplace_back(
+        TableEntry{IdFor(plan, table), table.spec, true, table.step, epoch, epoch != 0});
+    if (!plan.KeepsRowsOf(table.spec.name)) return;
+    entry.first_step = std::max(table.step, plan.known.at(table.spec.name).step);
+    entry.keeps_rows = true;
+    entry.lost = plan.LostBy(table.spec.name);
+  };
+  for (const RestoredTable& table : tables) add(table);
+  for (const std::string& name : plan.waiting) add({nullptr, plan.known.at(name).entry.spec});
   return entries;
 }
 
@@ -154,8 +176,10 @@ absl::Status RestoreStager::Begin(const RestorePlan& plan, const std::vector<Tab
           ? "the restore was cut short, and the cluster may serve nothing until one is run again"
           : "the restore was cut short, and its tables may be gone until it is run again");
   const Outcome outcome =
-      fences_all ? ReformCluster(plan, entries) : StageTables(plan.cluster, entries);
-  if (outcome.done && absl::IsPermissionDenied(outcome.status)) consequence_ = before;
+      fences_all ? ReformCluster(plan, entries) : StageTables(plan, entries, fit_.spare_bytes);
+  if (outcome.done &&
+      (absl::IsPermissionDenied(outcome.status) || absl::IsAlreadyExists(outcome.status)))
+    consequence_ = before;
   return outcome.status;
 }
 
@@ -165,26 +189,48 @@ void RestoreStager::Tell(const RestorePlan& plan, const std::vector<RestoredTabl
                           plan.why_it_fences_all, "; they must call reconnect()"));
   }
   if (!plan.dropped.empty()) {
-    const auto quote = [](std::string* out, const std::string& name) { out->append(Quote(name)); };
-    on_note_(absl::StrCat(
-        "healing the cluster has dropped ", Plural(std::ssize(plan.dropped), "table"),
-        " that this restore does not fill: ", absl::StrJoin(plan.dropped, ", ", quote)));
+    on_note_(absl::StrCat("healing the cluster has dropped ",
+                          Plural(std::ssize(plan.dropped), "table"),
+                          " that this restore does not fill: ", QuoteAll(plan.dropped)));
+  }
+  if (!plan.waiting.empty()) {
+    on_note_(
+        absl::StrCat("other tables have lost rows too, and refuse all calls until each is "
+                     "restored or dropped; lost_only keeps what is left of them: ",
+                     QuoteAll(plan.waiting)));
+  }
+  for (const RestoredTable& table : tables) {
+    if (!ChangesUnwrittenRows(table.spec, table.saved->spec)) continue;
+    on_note_(absl::StrCat("table ", Quote(table.spec.name), " was saved with the seed ",
+                          table.saved->spec.seed.value_or(0), " and ",
+                          ToString(table.saved->spec.init),
+                          ", so the rows that were never written now read differently"));
   }
   if (!goal_.lost_only) return;
   for (const RestoredTable& table : tables) on_note_(WhatWentBack(plan, table));
   if (tables.empty()) on_note_("no rows had been lost, so none went back");
 }
 
+absl::StatusOr<RestorePlan> RestoreStager::PlanAndBegin(std::vector<RestoredTable>& tables,
+                                                        std::vector<TableEntry>& entries) {
+  for (int plans = 1;; ++plans) {
+    EMBANK_ASSIGN_OR_RETURN(RestorePlan plan, Plan(tables));
+    entries = MakeEntries(plan, tables);
+    const absl::Status begun = Begin(plan, entries);
+    if (absl::IsAlreadyExists(begun) && plans < kMostPlans) continue;
+    EMBANK_RETURN_IF_ERROR(begun);
+    return plan;
+  }
+}
+
 absl::StatusOr<StagedRestore> RestoreStager::Stage(std::vector<RestoredTable> tables) {
   const std::vector<RestoredTable> all = tables;
-  // The check may have taken long, so the cluster is looked at again.
-  EMBANK_ASSIGN_OR_RETURN(RestorePlan plan, Plan(tables));
-  std::vector<TableEntry> entries = MakeEntries(plan, tables);
-  EMBANK_RETURN_IF_ERROR(Begin(plan, entries));
+  std::vector<TableEntry> entries;
+  EMBANK_ASSIGN_OR_RETURN(RestorePlan plan, PlanAndBegin(tables, entries));
   if (plan.why_it_fences_all.empty() && !entries.empty()) {
     EMBANK_ASSIGN_OR_RETURN(const auto unfenced, FindUnfenced(plan.cluster, entries[0].epoch));
     if (unfenced) {
-      EMBANK_ASSIGN_OR_RETURN(plan, Plan(tables));
+      plan.cluster = *Router(plan.cluster).Refresh();
       plan.FenceAll("a client of an older release has used table " + Quote(*unfenced));
       entries = MakeEntries(plan, tables);
       EMBANK_RETURN_IF_ERROR(Begin(plan, entries));
@@ -192,21 +238,21 @@ absl::StatusOr<StagedRestore> RestoreStager::Stage(std::vector<RestoredTable> ta
   }
   Tell(plan, tables);
 
-  StagedRestore staged{plan.cluster, !plan.why_it_fences_all.empty(), {}, plan.lost};
+  StagedRestore staged{plan.cluster, !plan.why_it_fences_all.empty()};
   Router router(staged.WhileFilling());
   size_t next = 0;
   for (const RestoredTable& table : all) {
-    if (next == entries.size() || entries[next].spec.name != table.spec.name) {
+    if (next == tables.size() || entries[next].spec.name != table.spec.name) {
       staged.entries.push_back(plan.known.at(table.spec.name).entry);
       continue;
     }
     const TableEntry& entry = staged.entries.emplace_back(entries[next++]);
     if (!entry.restoring) {
       EMBANK_RETURN_IF_ERROR(CreateEntry(router, entry, {}));
-    } else if (entry.spec.grow) {
-      EMBANK_RETURN_IF_ERROR(
-          AboutTable(entry.spec.name,
-                     MakeRoom(router, entry, table.counted, staged.PartitionsOf(entry), tight_)));
+    } else if (entry.spec.grow && HasRowsToFill(entry)) {
+      EMBANK_RETURN_IF_ERROR(AboutTable(
+          entry.spec.name,
+          MakeRoom(router, entry, table.counted, entry.lost, fit_.packing == Packing::kTight)));
     }
   }
   return staged;

@@ -2,12 +2,12 @@
 
 #include <cstdint>
 #include <map>
-#include <span>
 #include <string>
 #include <vector>
 
 #include <absl/status/statusor.h>
 
+#include "client/files/restore_fit.h"
 #include "client/files/restore_plan.h"
 #include "client/files/restore_tables.h"
 
@@ -19,13 +19,15 @@ struct StagedRestore {
   bool fences_all = false;
   // For each of the tables. One that is to stay as it is has an entry that is not staged.
   std::vector<TableEntry> entries = {};
-  std::vector<uint32_t> lost = {};
 
   // For the calls that fill the tables.
   Cluster WhileFilling() const;
-  // The partitions of a table that are to be filled. Empty stands for all.
-  std::span<const uint32_t> PartitionsOf(const TableEntry& entry) const;
 };
+
+// If so, they are in its `lost` partitions, or in all if it lists none.
+inline bool HasRowsToFill(const TableEntry& entry) {
+  return entry.staged && !(entry.keeps_rows && entry.lost.empty());
+}
 
 // The part of a restore that only rank 0 does: it chooses the shards, and replaces the tables on
 // them by empty ones.
@@ -48,17 +50,21 @@ class RestoreStager {
  private:
   // Also leaves in `tables` only those to be filled, with the settings that they will have.
   absl::StatusOr<RestorePlan> Plan(std::vector<RestoredTable>& tables);
+  // For `tables`, and then for those that wait.
   std::vector<TableEntry> MakeEntries(const RestorePlan& plan,
                                       const std::vector<RestoredTable>& tables) const;
   uint64_t IdFor(const RestorePlan& plan, const RestoredTable& table) const;
   absl::Status Begin(const RestorePlan& plan, const std::vector<TableEntry>& entries);
+  // The last look at the cluster, and its first change. `tables` is as for Plan.
+  absl::StatusOr<RestorePlan> PlanAndBegin(std::vector<RestoredTable>& tables,
+                                           std::vector<TableEntry>& entries);
   void Tell(const RestorePlan& plan, const std::vector<RestoredTable>& tables) const;
 
   RestoreGoal goal_;
   std::multimap<std::string, TableEntry> open_;  // By name.
   const std::vector<std::string> origin_;
   const Notes on_note_;
-  bool tight_ = false;
+  Fit fit_{};
   const char* consequence_ = nullptr;
 };
 

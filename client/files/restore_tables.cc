@@ -109,7 +109,8 @@ void FreshRecords::Get(const io::RowBlock& block, size_t row, std::byte* record)
   } else if (dtype_ == DType::kBFloat16) {
     for (size_t i = 0; i < dim; ++i) Store(record, i, ToBFloat16(embank::Load<float>(weights, i)));
   } else {
-    for (size_t i = 0; i < dim; ++i) Store(record, i, FromBFloat16(embank::Load<uint16_t>(weights, i)));
+    for (size_t i = 0; i < dim; ++i)
+      Store(record, i, FromBFloat16(embank::Load<uint16_t>(weights, i)));
   }
   std::ranges::copy(rest_, record + dim * Declare(dtype_).bytes);
 }

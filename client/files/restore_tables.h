@@ -14,8 +14,8 @@
 namespace embank::internal {
 
 struct RestoredTable {
-  const io::SavedTable* saved;
-  TableSpec spec;  // In the cluster. It is resolved.
+  const io::SavedTable* saved;  // Null for one that only waits for a later restore.
+  TableSpec spec;               // In the cluster. It is resolved.
   int64_t step = 0;
   std::vector<int64_t> counted = {};  // A growing table's rows in each partition, once it is known.
 

@@ -41,6 +41,10 @@ absl::StatusOr<std::vector<TableReport>> ChooseSavedTables(Router& router,
   return tables;
 }
 
+io::Series SeriesOf(const SaveOptions& options) {
+  return options.keep_last ? io::Series::kPruned : io::Series::kKept;
+}
+
 }  // namespace
 
 SaveJob::SaveJob(std::shared_ptr<Router> router, Ranks ranks, io::Folder folder,
@@ -98,7 +102,7 @@ absl::Status SaveJob::MarkMoment(Connection& connection, RankNote& note) {
   if ((mode_ == Mode::kBackground || options_.incremental) && !entries.empty()) {
     uint64_t follower = 0;
     if (options_.incremental) {
-      EMBANK_ASSIGN_OR_RETURN(follower, io::SeriesName(folder_));
+      EMBANK_ASSIGN_OR_RETURN(follower, io::SeriesName(folder_, SeriesOf(options_)));
     }
     auto cut = ClusterCut::Take(*router_, entries, follower);
     if (absl::IsUnimplemented(cut.status()))
@@ -132,7 +136,7 @@ absl::Status SaveJob::ClaimFolder(RankNote& note) {
   if (options_.incremental && cut_) {
     std::vector<io::TableToSave> wanted;
     for (const TableReport& table : tables_) wanted.push_back({table.entry.spec, table.entry.id});
-    EMBANK_ASSIGN_OR_RETURN(choice, io::ChooseParent(folder_, wanted));
+    EMBANK_ASSIGN_OR_RETURN(choice, io::ChooseParent(folder_, wanted, SeriesOf(options_)));
   }
   for (size_t i = 0; i < tables_.size(); ++i) {
     Extent extent{0, tables_[i].stored_rows};

@@ -16,7 +16,7 @@ constexpr size_t kRemovedIdsAtATime = size_t{1} << 18;
 
 // A save competes with the trainers for the shards' cores and memory. So while they are at work, it
 // rests this many times as long as a block has taken it.
-constexpr int kRestPerWork = 2;
+constexpr int kRestPerWork = 4;
 constexpr absl::Duration kLongestRest = absl::Milliseconds(500);
 
 }  // namespace

@@ -90,4 +90,6 @@ absl::Status AboutTable(absl::string_view name, const absl::Status& status) {
   return status.ok() ? status : About(absl::StrCat("table ", Quote(name)), status);
 }
 
+void PrintNote(const std::string& note) { absl::FPrintF(stderr, "embank: %s\n", note); }
+
 }  // namespace embank

@@ -41,4 +41,7 @@ absl::Status WithNote(const absl::Status& status, absl::string_view note);
 // About() for the table called `name`.
 absl::Status AboutTable(absl::string_view name, const absl::Status& status);
 
+// Where a note goes if the caller has not asked for it: to stderr.
+void PrintNote(const std::string& note);
+
 }  // namespace embank

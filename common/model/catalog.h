@@ -21,7 +21,9 @@ struct TableEntry {
   uint64_t epoch = 0;
   // It is staged by a restore that has an epoch. Only then does a staged table hold its name.
   bool restoring = false;
-  bool keeps_rows = false;  // That restore fills only the catalog's lost partitions.
+  // It has its rows, except in the `lost` partitions, and a restore is to fill only those.
+  bool keeps_rows = false;
+  std::vector<uint32_t> lost = {};
 
   // The epoch that a call must name. Only the restore itself inverts it.
   uint64_t EpochOfCalls() const { return restoring ? ~epoch : epoch; }

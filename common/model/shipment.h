@@ -31,7 +31,8 @@ struct Parcel {
   std::vector<int64_t> removed_ids = {};
   std::vector<Mark> marks = {};
   int64_t step = 0;
-  uint32_t forgotten = 0;  // As in Marks.
+  uint32_t forgotten = 0;             // As in Marks.
+  bool has_unfenced_clients = false;  // As in StoredTable. A released shard may have had any.
 };
 
 struct Shipment {

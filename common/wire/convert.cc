@@ -79,6 +79,7 @@ v1::TableEntry ToProto(const TableEntry& entry) {
   proto.set_epoch(entry.epoch);
   proto.set_restoring(entry.restoring);
   proto.set_keeps_rows(entry.keeps_rows);
+  proto.mutable_lost()->Add(entry.lost.begin(), entry.lost.end());
   v1::TableSpec& spec = *proto.mutable_spec();
   spec.set_name(entry.spec.name);
   spec.set_rows(entry.spec.rows);
@@ -109,8 +110,11 @@ absl::StatusOr<TableEntry> FromProto(const v1::TableEntry& proto) {
     return absl::InvalidArgumentError("the first step is out of range");
   if (proto.restoring() ? !proto.staged() || proto.epoch() == 0 : proto.keeps_rows())
     return absl::InvalidArgumentError("a table that is restoring must be staged and have an epoch");
-  return TableEntry{proto.id(),    std::move(spec),   proto.staged(),    proto.first_step(),
-                    proto.epoch(), proto.restoring(), proto.keeps_rows()};
+  EMBANK_ASSIGN_OR_RETURN(
+      std::vector<uint32_t> lost,
+      PartitionsFromProto(proto.lost(), proto.keeps_rows() ? kMaxPartitions : 0));
+  return TableEntry{proto.id(),    std::move(spec),   proto.staged(),     proto.first_step(),
+                    proto.epoch(), proto.restoring(), proto.keeps_rows(), std::move(lost)};
 }
 
 absl::StatusOr<std::vector<TableEntry>> FromProto(
@@ -141,10 +145,10 @@ absl::StatusOr<TableReport> FromProto(const v1::DescribeReply::Table& proto) {
 }
 
 absl::StatusOr<std::vector<uint32_t>> PartitionsFromProto(
-    const google::protobuf::RepeatedField<uint32_t>& proto, const Layout& layout) {
+    const google::protobuf::RepeatedField<uint32_t>& proto, uint32_t count) {
   std::vector<uint32_t> partitions(proto.begin(), proto.end());
   if (std::ranges::adjacent_find(partitions, std::greater_equal()) != partitions.end() ||
-      (!partitions.empty() && partitions.back() >= layout.PartitionCount()))
+      (!partitions.empty() && partitions.back() >= count))
     return absl::InvalidArgumentError("the partitions are out of order, or out of range");
   return partitions;
 }
@@ -196,7 +200,11 @@ absl::StatusOr<Catalog> FromProto(const v1::Catalog& proto) {
   catalog.restoring = proto.restoring();
   EMBANK_ASSIGN_OR_RETURN(catalog.layout, FromProto(proto.layout()));
   EMBANK_ASSIGN_OR_RETURN(catalog.tables, FromProto(proto.tables()));
-  EMBANK_ASSIGN_OR_RETURN(catalog.lost, PartitionsFromProto(proto.lost(), catalog.layout));
+  EMBANK_ASSIGN_OR_RETURN(catalog.lost,
+                          PartitionsFromProto(proto.lost(), catalog.layout.PartitionCount()));
+  for (const v1::TableEntry& entry : proto.tables())
+    EMBANK_RETURN_IF_ERROR(
+        PartitionsFromProto(entry.lost(), catalog.layout.PartitionCount()).status());
   if (proto.has_pending()) {
     EMBANK_ASSIGN_OR_RETURN(catalog.pending, FromProto(proto.pending()));
   }
@@ -257,7 +265,8 @@ absl::StatusOr<ShardReport> FromProto(const v1::DescribeReply& proto) {
   if (proto.has_memory_available()) report.memory_available = proto.memory_available();
   if (proto.has_layout()) {
     EMBANK_ASSIGN_OR_RETURN(report.layout, FromProto(proto.layout()));
-    EMBANK_ASSIGN_OR_RETURN(report.lost, PartitionsFromProto(proto.lost(), *report.layout));
+    EMBANK_ASSIGN_OR_RETURN(report.lost,
+                            PartitionsFromProto(proto.lost(), report.layout->PartitionCount()));
   }
   if (proto.has_last_layout()) {
     EMBANK_ASSIGN_OR_RETURN(report.last_layout, FromProto(proto.last_layout()));

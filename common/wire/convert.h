@@ -32,9 +32,9 @@ absl::StatusOr<Catalog> FromProto(const v1::Catalog& proto);
 absl::StatusOr<ShardReport> FromProto(const v1::DescribeReply& proto);
 Outcome FromProto(const v1::Outcome& proto);
 
-// Some of the partitions of `layout`, in ascending order.
+// Some of `count` partitions, in ascending order.
 absl::StatusOr<std::vector<uint32_t>> PartitionsFromProto(
-    const google::protobuf::RepeatedField<uint32_t>& proto, const Layout& layout);
+    const google::protobuf::RepeatedField<uint32_t>& proto, uint32_t count);
 
 // For the `wait_ms` fields. Both cut a wait to kLongestControlWait.
 uint32_t ToWaitMs(absl::Duration wait);

@@ -28,6 +28,7 @@ Message EncodeShipment(const Shipment& shipment, uint64_t instance) {
     proto.mutable_removed_ids()->Add(parcel.removed_ids.begin(), parcel.removed_ids.end());
     proto.set_step(parcel.step);
     proto.set_forgotten(parcel.forgotten);
+    proto.set_all_clients_fenced(!parcel.has_unfenced_clients);
     for (const Mark& mark : parcel.marks) {
       v1::Parcel::Mark& out = *proto.add_marks();
       out.set_writer(mark.writer);
@@ -71,6 +72,7 @@ absl::StatusOr<AddressedShipment> DecodeShipment(const Message& message) {
     parcel.removed_ids.assign(proto.removed_ids().begin(), proto.removed_ids().end());
     parcel.step = proto.step();
     parcel.forgotten = proto.forgotten();
+    parcel.has_unfenced_clients = !proto.all_clients_fenced();
     for (const v1::Parcel::Mark& mark : proto.marks())
       parcel.marks.push_back({mark.writer(), mark.sequence(), mark.removed(), mark.begun()});
   }

@@ -20,16 +20,6 @@ namespace embank {
 namespace io {
 namespace {
 
-// It goes by "s3:/", since path libraries collapse the two slashes.
-bool IsUrl(const std::string& path) {
-  const size_t slash = path.find('/');
-  if (slash == std::string::npos || slash < 2 || path[slash - 1] != ':') return false;
-  const std::string scheme = path.substr(0, slash - 1);
-  return absl::ascii_isalpha(scheme[0]) && std::all_of(scheme.begin(), scheme.end(), [](char c) {
-           return absl::ascii_isalnum(c) || c == '+' || c == '-' || c == '.' || c == ':';
-         });
-}
-
 absl::Status CheckLocalPath(const char* verb, const std::string& path) {
   if (path.find('\0') != std::string::npos) return SystemError(verb, path, EINVAL);
   if (!IsUrl(path)) return absl::OkStatus();

@@ -4,9 +4,12 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
+#include <algorithm>
 #include <system_error>
 
+#include <absl/strings/ascii.h>
 #include <absl/strings/cord.h>
+#include <absl/strings/match.h>
 #include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <embank/files.h>
@@ -25,15 +28,28 @@ int FileErrorNumber(const absl::Status& status) {
   return payload && absl::SimpleAtoi(std::string(*payload), &error) ? error : 0;
 }
 
+absl::Status WithFileErrorNumber(absl::Status status, int number) {
+  if (number != 0) status.SetPayload(kErrnoPayload, absl::Cord(absl::StrCat(number)));
+  return status;
+}
+
 namespace io {
 
+bool IsUrl(const std::string& path) {
+  const size_t slash = path.find('/');
+  if (slash == std::string::npos || slash < 3 || path[slash - 1] != ':') return false;
+  const std::string scheme = path.substr(0, slash - 1);
+  return absl::ascii_isalpha(scheme[0]) && std::ranges::all_of(scheme, [](char c) {
+           return absl::ascii_isalnum(c) || absl::StrContains("+-._:", c);
+         });
+}
+
 absl::Status SystemError(const char* verb, const Path& path, int error) {
-  absl::Status status(
+  const absl::Status status(
       error == ENOENT ? absl::StatusCode::kNotFound : absl::StatusCode::kFailedPrecondition,
       absl::StrCat("cannot ", verb, " ", Quote(path.string()), ": ",
                    std::generic_category().message(error)));
-  status.SetPayload(kErrnoPayload, absl::Cord(absl::StrCat(error)));
-  return status;
+  return WithFileErrorNumber(status, error);
 }
 
 absl::StatusOr<Descriptor> Open(const Path& path, int flags) {

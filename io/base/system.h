@@ -34,6 +34,9 @@ inline absl::Status WriteTo(FileWriter& file, Bytes bytes) {
 inline constexpr char kNeedsRename[] =
     "embank must rename files there; for a bucket, give its URL to Python in place of its mount";
 
+// Also true of "s3:/bucket", which is what a library of paths makes of a URL.
+bool IsUrl(const std::string& path);
+
 // As in `cannot read "PATH": No such file or directory`.
 absl::Status SystemError(const char* verb, const Path& path, int error = errno);
 

@@ -46,7 +46,7 @@ absl::StatusOr<CheckpointInfo> InspectCheckpoint(const std::filesystem::path& di
   CheckpointInfo info;
   const absl::Status status = CatchExhaustion("the process", [&]() -> absl::Status {
     EMBANK_ASSIGN_OR_RETURN(const io::CheckpointReader reader,
-                            io::CheckpointReader::Open(io::Folder(directory, options.file_system)));
+                            io::CheckpointReader::Peek(io::Folder(directory, options.file_system)));
     info = DescribeChain(reader);
     return options.verify ? VerifyChain(reader, options.progress) : absl::OkStatus();
   });
@@ -58,9 +58,7 @@ absl::StatusOr<std::string> ReadExtra(const std::filesystem::path& directory,
                                       const std::shared_ptr<FileSystem>& file_system) {
   std::string extra;
   const absl::Status status = CatchExhaustion("the process", [&]() -> absl::Status {
-    EMBANK_ASSIGN_OR_RETURN(const io::CheckpointReader reader,
-                            io::CheckpointReader::Open(io::Folder(directory, file_system)));
-    EMBANK_ASSIGN_OR_RETURN(extra, reader.ReadExtra());
+    EMBANK_ASSIGN_OR_RETURN(extra, io::ReadExtraOf(io::Folder(directory, file_system)));
     return absl::OkStatus();
   });
   if (!status.ok()) return status;

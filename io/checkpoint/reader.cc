@@ -148,10 +148,35 @@ class SettledRows {
   absl::flat_hash_set<int64_t> keys_;  // Of a growing one.
 };
 
+absl::StatusOr<Link> ReadNewestLink(const Folder& folder) {
+  absl::StatusOr<Link> newest = ReadLink(folder);
+  if (!absl::IsNotFound(newest.status())) return newest;
+  const std::optional<Folder> inner = FindLatest(folder).value_or(std::optional<Folder>());
+  return About(inner ? "this folder is no checkpoint, but holds " + Quote(inner->path())
+                     : "there is no checkpoint",
+               newest.status());
+}
+
+absl::StatusOr<std::string> ReadExtraOfLink(const Link& link) {
+  const SavedFile& file = link.manifest->extra;
+  const std::string path = link.folder.PathOf(file.name);
+  EMBANK_ASSIGN_OR_RETURN(const auto opened, link.folder.file_system().Open(path));
+  if (opened->size() != file.bytes)
+    return absl::DataLossError(Quote(path) + " is damaged: its size does not match");
+  std::string extra(file.bytes, 0);
+  EMBANK_RETURN_IF_ERROR(ReadChecked(link.folder, file, std::as_writable_bytes(std::span(extra))));
+  return extra;
+}
+
 }  // namespace
 
-CheckpointReader::CheckpointReader(std::unique_ptr<FolderLock> lock, std::vector<Link> chain)
-    : lock_(std::move(lock)), chain_(std::move(chain)) {
+absl::StatusOr<std::string> ReadExtraOf(const Folder& folder) {
+  EMBANK_ASSIGN_OR_RETURN(const Link link, ReadNewestLink(folder));
+  absl::StatusOr<std::string> extra = ReadExtraOfLink(link);
+  return absl::IsNotFound(extra.status()) ? absl::DataLossError(extra.status().message()) : extra;
+}
+
+CheckpointReader::CheckpointReader(std::vector<Link> chain) : chain_(std::move(chain)) {
   size_t turn = 0;
   for (const SavedTable& table : manifest().tables)
     histories_[table.spec.name] = {turn++, std::vector<const SavedTable*>(1, &table)};
@@ -168,23 +193,19 @@ CheckpointReader::CheckpointReader(std::unique_ptr<FolderLock> lock, std::vector
 absl::StatusOr<CheckpointReader> CheckpointReader::Open(const Folder& folder) {
   EMBANK_ASSIGN_OR_RETURN(std::unique_ptr<FolderLock> lock,
                           folder.file_system().Lock(folder.path(), FolderLock::Use::kRead));
-  const absl::StatusOr<Link> newest = ReadLink(folder);
-  if (absl::IsNotFound(newest.status())) {
-    const std::optional<Folder> inner = FindLatest(folder).value_or(std::optional<Folder>());
-    return About(inner ? "this folder is no checkpoint, but holds " + Quote(inner->path())
-                       : "there is no checkpoint",
-                 newest.status());
-  }
-  EMBANK_RETURN_IF_ERROR(newest.status());
-  EMBANK_ASSIGN_OR_RETURN(std::vector<Link> chain, ReadChain(*newest));
-  return CheckpointReader(std::move(lock), std::move(chain));
+  EMBANK_ASSIGN_OR_RETURN(CheckpointReader reader, Peek(folder));
+  reader.lock_ = std::move(lock);
+  return reader;
+}
+
+absl::StatusOr<CheckpointReader> CheckpointReader::Peek(const Folder& folder) {
+  EMBANK_ASSIGN_OR_RETURN(const Link newest, ReadNewestLink(folder));
+  EMBANK_ASSIGN_OR_RETURN(std::vector<Link> chain, ReadChain(newest));
+  return CheckpointReader(std::move(chain));
 }
 
 absl::StatusOr<std::string> CheckpointReader::ReadExtra() const {
-  std::string extra(manifest().extra.bytes, 0);
-  EMBANK_RETURN_IF_ERROR(
-      ReadChecked(chain_[0].folder, manifest().extra, std::as_writable_bytes(std::span(extra))));
-  return extra;
+  return ReadExtraOfLink(chain_[0]);
 }
 
 int64_t CheckpointReader::BytesToRead(const SavedTable& table, FileShare share) const {

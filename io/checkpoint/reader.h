@@ -23,11 +23,13 @@ struct FileShare {
 };
 
 // Reads a checkpoint with its parents. Whatever is damaged is DATA_LOSS, with the name of the file.
-// Where there are locks, it keeps saves and pruning out of the folder while it lives.
 class CheckpointReader {
  public:
-  // Checks each manifest of the chain, and that every file is there with its size.
+  // Checks each manifest of the chain, and that every file is there with its size. Where there are
+  // locks, it keeps saves and pruning out of the folder while it lives.
   static absl::StatusOr<CheckpointReader> Open(const Folder& folder);
+  // The same without a lock, so that it fails no save. A save may make it fail.
+  static absl::StatusOr<CheckpointReader> Peek(const Folder& folder);
 
   // Readers of the same checkpoint have the same manifest().checksum.
   const Manifest& manifest() const { return *chain_[0].manifest; }
@@ -57,11 +59,14 @@ class CheckpointReader {
     std::vector<const SavedTable*> versions;
   };
 
-  CheckpointReader(std::unique_ptr<FolderLock> lock, std::vector<Link> chain);
+  explicit CheckpointReader(std::vector<Link> chain);
 
   std::unique_ptr<FolderLock> lock_;
   std::vector<Link> chain_;
   absl::flat_hash_map<std::string, History> histories_;
 };
+
+// It needs only the manifest and that one file.
+absl::StatusOr<std::string> ReadExtraOf(const Folder& folder);
 
 }  // namespace embank::io

@@ -83,7 +83,7 @@ absl::StatusOr<bool> RemoveCheckpoint(const Link& link) {
 }  // namespace
 
 absl::StatusOr<ParentChoice> ChooseParent(const Folder& folder,
-                                          const std::vector<TableToSave>& tables) {
+                                          const std::vector<TableToSave>& tables, Series series) {
   EMBANK_ASSIGN_OR_RETURN(Siblings siblings, Siblings::Of(folder));
   EMBANK_ASSIGN_OR_RETURN(const Siblings::Listing* listing, siblings.List());
   const std::set<std::string> names = TableNames(tables);
@@ -91,7 +91,8 @@ absl::StatusOr<ParentChoice> ChooseParent(const Folder& folder,
   std::erase_if(candidates, [&](const Siblings::Listed& sibling) {
     const Manifest& manifest = *sibling.link.manifest;
     return sibling.is_elsewhere || sibling.link.folder.name() == siblings.own_name() ||
-           !manifest.has_cuts() || TableNames(manifest.tables) != names;
+           !manifest.has_cuts() || manifest.keep_last != (series == Series::kPruned) ||
+           TableNames(manifest.tables) != names;
   });
   // An original comes before its copies.
   std::stable_sort(candidates.begin(), candidates.end(), [](const auto& a, const auto& b) {
@@ -107,10 +108,10 @@ absl::StatusOr<ParentChoice> ChooseParent(const Folder& folder,
   return ParentChoice{std::nullopt, std::vector<uint64_t>(tables.size())};
 }
 
-absl::StatusOr<uint64_t> SeriesName(const Folder& folder) {
+absl::StatusOr<uint64_t> SeriesName(const Folder& folder, Series series) {
   EMBANK_ASSIGN_OR_RETURN(const Folder resolved, folder.Resolve());
   const auto hash = static_cast<uint64_t>(HashKey(resolved.Above().value_or(resolved).path()));
-  return std::max<uint64_t>(hash, 1);
+  return std::max<uint64_t>(series == Series::kPruned ? hash : ~hash, 1);
 }
 
 absl::Status CheckHasNoChildren(const Folder& folder, const Manifest& manifest) {
@@ -123,14 +124,18 @@ absl::Status CheckHasNoChildren(const Folder& folder, const Manifest& manifest) 
     if (sibling.link.folder.name() == siblings.own_name()) continue;
     if (other.checksum == manifest.checksum && siblings.CheckIsComplete(sibling.link).ok())
       return absl::OkStatus();
-    if (other.parent && other.parent->checksum == manifest.checksum) child = &sibling.link;
+    // A job that has fallen back behind a damaged link saves over the rest of that chain.
+    if (other.parent && other.parent->checksum == manifest.checksum &&
+        !IsAbsentOrDamaged(siblings.ChainOf(sibling.link).status()))
+      child = &sibling.link;
   }
   if (child == nullptr)
     return About("cannot tell whether a checkpoint builds on " + Quote(folder.path()),
                  listing->doubt);
-  return absl::FailedPreconditionError(
-      absl::StrCat("the incremental checkpoint ", Quote(child->folder.path()), " builds on ",
-                   Quote(folder.path()), ", so that is left alone; save to another folder"));
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the incremental checkpoint ", Quote(child->folder.path()), " builds on ",
+      Quote(folder.path()),
+      ", so that is left alone; save to another folder, or remove the later checkpoints first"));
 }
 
 absl::Status Prune(const Folder& folder, const Manifest& manifest, int64_t keep_last) {

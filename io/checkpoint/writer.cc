@@ -36,7 +36,8 @@ absl::Status CheckMayReplace(const Folder& folder) {
   if (absl::IsNotFound(status) || (absl::IsDataLoss(status) && HasOwnManifest(folder)))
     return absl::OkStatus();
   // Anything else is the store's own trouble, and says nothing of the manifest.
-  if (!IsAbsentOrDamaged(status) && !absl::IsFailedPrecondition(status)) return status;
+  const bool is_newer = absl::IsFailedPrecondition(status) && FileErrorNumber(status) == 0;
+  if (!IsAbsentOrDamaged(status) && !is_newer) return status;
   return absl::FailedPreconditionError(
       absl::StrCat(status.message(), "; it is left alone, so save to another folder or remove it"));
 }

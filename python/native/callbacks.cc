@@ -12,9 +12,6 @@
 namespace embank::python {
 namespace {
 
-// Where FileErrorNumber looks.
-constexpr char kFileErrnoPayload[] = "embank.v1/errno";
-
 // Runs `work` with the GIL. `call` keeps an exception for the caller, and describes it.
 absl::Status CallBack(nb::handle call, absl::FunctionRef<void()> work) {
   return WithGil([&] {
@@ -23,11 +20,9 @@ absl::Status CallBack(nb::handle call, absl::FunctionRef<void()> work) {
       return absl::OkStatus();
     } catch (const nb::python_error& error) {
       const nb::object failure = call.attr("failed")(error.value());
-      absl::Status status(static_cast<absl::StatusCode>(nb::cast<int>(failure[0])),
-                          FromBytes(nb::cast<nb::bytes>(failure[2])));
-      if (const int number = nb::cast<int>(failure[1]); number != 0)
-        status.SetPayload(kFileErrnoPayload, absl::Cord(absl::StrCat(number)));
-      return status;
+      const absl::Status status(static_cast<absl::StatusCode>(nb::cast<int>(failure[0])),
+                                FromBytes(nb::cast<nb::bytes>(failure[2])));
+      return WithFileErrorNumber(status, nb::cast<int>(failure[1]));
     }
   });
 }

@@ -59,6 +59,12 @@ BackgroundCall StartSave(const Client& client, nb::handle call, const nb::bytes&
   return save;
 }
 
+nb::list ToList(const std::vector<std::string>& notes) {
+  nb::list list;
+  for (const std::string& note : notes) list.append(ToBytes(note));
+  return list;
+}
+
 // Returns the `extra` and the notes.
 nb::tuple Restore(const Client& client, nb::handle call,
                   const std::optional<std::vector<ChoiceTuple>>& tables, bool weights_only,
@@ -79,21 +85,22 @@ nb::tuple Restore(const Client& client, nb::handle call,
   absl::StatusOr<std::string> extra;
   bar.Run([&] {
     absl::Status status = (extra = client.Restore(where.path, options)).status();
-    for (const std::string& note : notes) status = WithNote(status, note);  // It may have dropped tables.
+    for (const std::string& note : notes)
+      status = WithNote(status, note);  // It may have dropped tables.
     return status;
   });
-  nb::list told;
-  for (const std::string& note : notes) told.append(ToBytes(note));
-  return nb::make_tuple(ToBytes(*extra), told);
+  return nb::make_tuple(ToBytes(*extra), ToList(notes));
 }
 
-nb::object Latest(nb::handle call) {
+// Returns the path or None, and the notes.
+nb::tuple Latest(nb::handle call) {
   const FileCall where(call);
+  std::vector<std::string> notes;
   const auto latest = CallForValue([&] {
-    return where.file_system ? LatestCheckpoint(where.path, where.file_system)
-                             : LatestCheckpoint(where.path);
+    return LatestCheckpoint(where.path, where.file_system,
+                            [&notes](const std::string& note) { notes.push_back(note); });
   });
-  return latest ? nb::object(ToBytes(latest->native())) : nb::none();
+  return nb::make_tuple(latest ? nb::object(ToBytes(latest->native())) : nb::none(), ToList(notes));
 }
 
 CheckpointInfo Inspect(nb::handle call, bool verify, nb::callable show) {

@@ -13,11 +13,13 @@ constexpr size_t kMostUnfencedIds = 65'536;
 
 }  // namespace
 
-void Departures::Free(Tables tables, const Holdings& next) {
+void Departures::Free(Tables tables, const Holdings& next,
+                      const std::shared_ptr<Reservation>& heir) {
   absl::flat_hash_map<const StoredTable*, absl::Status> verdicts;
   for (const auto& [id, table] : tables) {
-    table->reservation().LeaveTo(next.credit);
-    verdicts[table.get()] = next.fences.contains(id) ? RestoreUnderWay() : NoSuchTable();
+    table->reservation().LeaveTo(heir);
+    const bool is_restored = next.catalog.restoring || next.fences.contains(id);
+    verdicts[table.get()] = is_restored ? RestoreUnderWay() : NoSuchTable();
   }
   AreOver();
   // A call that found a table just before it went may still begin to wait on it.

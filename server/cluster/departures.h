@@ -19,8 +19,8 @@ class Departures {
   Departures(Rounds& rounds, Cuts& cuts) : rounds_(rounds), cuts_(cuts) {}
 
   // Ends what waits on `tables`, and frees each once the calls in flight are done with it. It waits
-  // for that, but not for long. Their memory goes to the credit of `next`, if that has one.
-  void Free(Tables tables, const Holdings& next);
+  // for that, but not for long. Their memory goes to `heir`, unless that is null.
+  void Free(Tables tables, const Holdings& next, const std::shared_ptr<Reservation>& heir);
 
   // Whether a table with this ID had such clients. They may come back to a restored one.
   bool HadUnfencedClients(uint64_t table_id) const { return unfenced_.contains(table_id); }

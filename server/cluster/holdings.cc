@@ -41,18 +41,21 @@ bool MayFollow(const Holdings& previous, const Catalog& catalog, uint32_t member
   const Layout& next = catalog.layout;
   const Layout current = HaveSameMove(previous.catalog, catalog) ? old : previous.CurrentLayout();
   const bool same_rows = KeepsItsPartitions(current, next, member, {});
-  if (old.generation == next.generation)
-    return same_rows && transition.refilled.empty() && (old == next || next.Follows(old));
+  if (old.generation == next.generation) return same_rows && (old == next || next.Follows(old));
   if (transition.next.tables.empty()) return true;
   if (!same_rows && transition.refilled.size() < transition.next.tables.size()) return false;
-  return KeepsItsPartitions(current, next, member, catalog.lost);
+  const auto is_refilled = [&](const Refill& refill) {
+    return std::ranges::includes(refill.lost, catalog.lost);
+  };
+  return std::ranges::all_of(transition.refilled, is_refilled) &&
+         KeepsItsPartitions(current, next, member, catalog.lost);
 }
 
 // A new table must not pass for one that has kept its rows.
 bool MayStartEmpty(const TableEntry& entry, const Catalog& catalog, uint32_t member) {
   if (!entry.restoring) return !catalog.layout.HasPartitions(member);
   return !entry.keeps_rows ||
-         std::ranges::includes(catalog.lost, catalog.layout.PartitionsOf(member));
+         std::ranges::includes(entry.lost, catalog.layout.PartitionsOf(member));
 }
 
 // Sorts the tables of `previous` into those that stay, are refilled and go.
@@ -64,10 +67,27 @@ void SortTables(const Holdings& previous, Transition& transition) {
     const bool is_restored_anew = entry.restoring && epochs[entry.id] != entry.epoch;
     std::shared_ptr<StoredTable> table = previous.Find(entry.id);
     if (!table || (is_restored_anew && !entry.keeps_rows)) continue;
-    if (is_restored_anew) transition.refilled.push_back(table.get());
+    if (is_restored_anew) transition.refilled.push_back({table.get(), entry.lost});
     transition.gone.erase(entry.id);
     transition.next.tables[entry.id] = std::move(table);
   }
+}
+
+// It ends with any restore, so that what one leaves over does not wait for another that was killed.
+std::shared_ptr<Reservation> CreditFor(const Transition& transition, const Holdings* previous,
+                                       MemoryBudget& budget) {
+  const Holdings& next = transition.next;
+  // Tables that keep their rows could not draw on it.
+  if (!transition.refilled.empty() ||
+      std::ranges::none_of(next.catalog.tables, &TableEntry::restoring))
+    return nullptr;
+  const auto has_ended = [&](const TableEntry& entry) {
+    return entry.restoring && !next.FenceOf(entry.id).restoring;
+  };
+  if (previous != nullptr && previous->credit &&
+      std::ranges::none_of(previous->catalog.tables, has_ended))
+    return previous->credit;
+  return std::make_shared<Reservation>(budget);
 }
 
 }  // namespace
@@ -89,8 +109,8 @@ absl::Status NoSuchTable() {
 
 absl::Status RestoreUnderWay() {
   return absl::AbortedError(
-      "a restore of the table is under way, or was cut short; wait for it to end and call "
-      "reconnect(), or run it again");
+      "a restore of the table is under way, was cut short, or is due because a shard was lost; "
+      "wait for it to end and call reconnect(), or run it");
 }
 
 bool Holdings::HasMoved() const {
@@ -154,6 +174,10 @@ Holdings Transition::Interim(const Holdings& previous) const {
     interim.tables[entry.id] = next.tables.at(entry.id);
   interim.credit = next.credit;
   interim.fences = next.fences;
+  // A released client's restore names its tables only later.
+  for (const auto& [id, table] : gone) {
+    if (next.catalog.restoring) interim.fences.try_emplace(id, Fence{UINT64_MAX, true, true});
+  }
   return interim;
 }
 
@@ -172,12 +196,7 @@ absl::StatusOr<Transition> CarryOver(const Holdings* previous, const Catalog& ca
     if (catalog.pending && previous->IsBuilding(catalog.pending->id))
       next.builder = previous->builder;
   }
-  // Tables that keep their rows could not draw on a credit.
-  if (catalog.lost.empty() && std::ranges::any_of(catalog.tables, &TableEntry::restoring)) {
-    next.credit = previous != nullptr && previous->credit
-                      ? previous->credit
-                      : std::make_shared<Reservation>(memory.budget);
-  }
+  next.credit = CreditFor(transition, previous, memory.budget);
   for (const TableEntry& entry : catalog.tables) {
     if (next.tables.contains(entry.id)) continue;
     if (!MayStartEmpty(entry, catalog, member))

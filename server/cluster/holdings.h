@@ -63,12 +63,18 @@ struct Holdings {
   void StopMove() const;
 };
 
+// A table that keeps its rows in a restore, and gets the `lost` partitions back.
+struct Refill {
+  StoredTable* table;
+  std::vector<uint32_t> lost;
+};
+
 // How a shard gets from its holdings to those under a new catalog.
 struct Transition {
   // It lacks new work, and the tables that a restore has just staged.
   Holdings next;
   Tables gone = {};
-  std::vector<StoredTable*> refilled = {};  // Those that get lost partitions back.
+  std::vector<Refill> refilled = {};
 
   bool LacksTables() const { return next.tables.size() < next.catalog.tables.size(); }
 

@@ -34,21 +34,19 @@ absl::Status AllocateRestoredTables(Holdings& holdings, uint32_t member, TableMe
   return absl::OkStatus();
 }
 
-absl::Status TakeOverLostPartitions(const std::vector<StoredTable*>& tables, const Catalog& catalog,
+absl::Status TakeOverLostPartitions(const std::vector<Refill>& tables, const Layout& layout,
                                     uint32_t member, Gate& gate) {
-  const auto is_own = [&](uint32_t partition) {
-    return catalog.layout.OwnerOf(partition) == member;
-  };
+  const auto is_own = [&](uint32_t partition) { return layout.OwnerOf(partition) == member; };
   absl::Status status;
-  for (StoredTable* table : tables) {
-    for (const uint32_t partition : catalog.lost) {
+  for (const auto& [table, lost] : tables) {
+    for (const uint32_t partition : lost) {
       if (status.ok() && is_own(partition) && !table->Serves(partition))
         status = AboutTable(table->spec().name, OpenEmpty(*table, partition));
     }
   }
   const Gate::Closed closed(gate);
-  for (StoredTable* table : tables) {
-    for (const uint32_t partition : catalog.lost) {
+  for (const auto& [table, lost] : tables) {
+    for (const uint32_t partition : lost) {
       PartitionTransfer transfer(*table, partition);
       if (!status.ok()) {
         if (!table->Serves(partition)) transfer.Discard();

@@ -15,9 +15,9 @@ namespace embank {
 // initialized, since the restore writes them all. RESOURCE_EXHAUSTED if they do not fit.
 absl::Status AllocateRestoredTables(Holdings& holdings, uint32_t member, TableMemory memory);
 
-// Makes `tables` serve the member's partitions under `catalog`. Its lost ones are left for the
+// Makes `tables` serve the member's partitions under `layout`. The lost ones are left for the
 // restore to fill, and the others keep their rows. After a failure the tables are as they were.
-absl::Status TakeOverLostPartitions(const std::vector<StoredTable*>& tables, const Catalog& catalog,
+absl::Status TakeOverLostPartitions(const std::vector<Refill>& tables, const Layout& layout,
                                     uint32_t member, Gate& gate);
 
 }  // namespace embank

@@ -202,7 +202,8 @@ absl::Status Shard::ExchangeTables(std::shared_ptr<const Holdings> previous, Tra
                          (next.catalog.pending && !next.builder);
   if (previous && (allocates || !transition.gone.empty())) {
     Install(transition.Interim(*std::exchange(previous, nullptr)));
-    departures_.Free(std::move(transition.gone), next);
+    departures_.Free(std::move(transition.gone), next,
+                     transition.LacksTables() ? next.credit : nullptr);
   }
   if (transition.LacksTables() && !departures_.AreOver())
     return absl::UnavailableError("calls still use the tables that the restore replaces");
@@ -210,7 +211,7 @@ absl::Status Shard::ExchangeTables(std::shared_ptr<const Holdings> previous, Tra
   EMBANK_RETURN_IF_ERROR(AllocateRestoredTables(next, member, memory()));
   if (!transition.refilled.empty())
     EMBANK_RETURN_IF_ERROR(
-        TakeOverLostPartitions(transition.refilled, next.catalog, member, gate_));
+        TakeOverLostPartitions(transition.refilled, next.catalog.layout, member, gate_));
   // The restore looks at this, and then fences them by a new generation.
   if (!same_generation) departures_.ForgetUnfencedClients();
   for (const auto& [id, table] : next.tables) {

@@ -84,7 +84,7 @@ Outcome Coordinator::BeginRestore(const Reformation& reformation, Deadline deadl
     }
     next.tables = tables_.KeptExcept(*replaced);
   }
-  absl::StatusOr<std::vector<TableEntry>> tables = WithStaged(std::move(next.tables), staged);
+  absl::StatusOr<std::vector<TableEntry>> tables = WithStaged(next, staged);
   if (!tables.ok()) return Outcome::Done(tables.status());
   next.tables = *std::move(tables);
   const absl::Status adopted =
@@ -99,12 +99,11 @@ Outcome Coordinator::BeginRestore(const Reformation& reformation, Deadline deadl
   return Outcome::Done();
 }
 
-Outcome Coordinator::Stage(uint64_t generation, const std::vector<TableEntry>& tables,
-                           Deadline deadline) {
+Outcome Coordinator::Stage(uint64_t generation, const Staging& staging, Deadline deadline) {
   return BetweenMoves(deadline, [&] {
     mutex_.AssumeHeld();
     if (generation != catalog_.layout.generation) return AnotherRestoreHasBegun();
-    return tables_.Stage(tables, deadline);
+    return tables_.Stage(staging, deadline);
   });
 }
 
@@ -133,7 +132,11 @@ Outcome Coordinator::Commit(uint64_t generation, const Commitment& commitment, D
   return BetweenMoves(deadline, [&] {
     mutex_.AssumeHeld();
     if (generation != catalog_.layout.generation) return AnotherRestoreHasBegun();
-    return tables_.Commit(commitment, deadline);
+    const bool may_have_dealt_anew = catalog_.restoring;
+    Outcome outcome = tables_.Commit(commitment, deadline);
+    if (!may_have_dealt_anew || catalog_.restoring) return outcome;
+    rebalancer_.DropEmptyMembers();
+    return outcome.done ? publisher_.Deliver(catalog_, deadline) : outcome;
   });
 }
 

@@ -61,7 +61,7 @@ class Coordinator {
   Outcome Reform(const Reformation& reformation, Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Begins a restore that touches only these tables.
-  Outcome Stage(uint64_t generation, const std::vector<TableEntry>& tables, Deadline deadline)
+  Outcome Stage(uint64_t generation, const Staging& staging, Deadline deadline)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
   Outcome CreateTable(const TableEntry& table, IfExists if_exists, Deadline deadline)

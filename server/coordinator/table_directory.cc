@@ -34,6 +34,14 @@ bool IsImportOf(const TableEntry& entry, const std::string& name) {
   return !entry.HoldsItsName() && entry.spec.name == name;
 }
 
+double UncountedBytes(const Catalog& catalog, const Staging& staging) {
+  double bytes = 0;
+  for (const TableEntry& entry : catalog.tables) {
+    if (!entry.spec.grow && !staging.counted.contains(entry.id)) bytes += TableBytes(entry.spec);
+  }
+  return bytes;
+}
+
 absl::Status RestoredMeanwhile() {
   return absl::AbortedError(
       "another restore of these tables has begun meanwhile, or one was dropped");
@@ -41,7 +49,7 @@ absl::Status RestoredMeanwhile() {
 
 }  // namespace
 
-absl::StatusOr<std::vector<TableEntry>> WithStaged(std::vector<TableEntry> tables,
+absl::StatusOr<std::vector<TableEntry>> WithStaged(const Catalog& catalog,
                                                    const std::vector<TableEntry>& staged) {
   absl::flat_hash_set<std::string> names;
   absl::flat_hash_set<uint64_t> ids;
@@ -51,7 +59,10 @@ absl::StatusOr<std::vector<TableEntry>> WithStaged(std::vector<TableEntry> table
       return absl::InvalidArgumentError(
           "a restore's tables must be restoring, and share an epoch but no name or ID");
     }
+    if (!entry.lost.empty() && entry.lost.back() >= catalog.layout.PartitionCount())
+      return absl::InvalidArgumentError("a table's lost partitions are out of range");
   }
+  std::vector<TableEntry> tables = catalog.tables;
   std::erase_if(tables, [&](const TableEntry& entry) { return names.contains(entry.spec.name); });
   for (const TableEntry& entry : tables) {
     if (ids.contains(entry.id))
@@ -185,7 +196,8 @@ void TableDirectory::AbandonPending() {
   ++catalog_.version;
 }
 
-Outcome TableDirectory::Stage(const std::vector<TableEntry>& tables, Deadline deadline) {
+Outcome TableDirectory::Stage(const Staging& staging, Deadline deadline) {
+  const std::vector<TableEntry>& tables = staging.tables;
   if (tables.empty()) return Outcome::Done();
   const uint64_t epoch = tables[0].epoch;
   const auto is_its = [&](const TableEntry& entry) { return entry.epoch == epoch; };
@@ -195,7 +207,11 @@ Outcome TableDirectory::Stage(const std::vector<TableEntry>& tables, Deadline de
       return Outcome::Done(*result);
     if (listed > 0) return Outcome::Done(RestoredMeanwhile());
     if (catalog_.pending) return publisher_.Unfinished();
-    absl::StatusOr<std::vector<TableEntry>> next = WithStaged(catalog_.tables, tables);
+    if (UncountedBytes(catalog_, staging) > static_cast<double>(staging.spare_bytes)) {
+      return Outcome::Done(absl::AlreadyExistsError(
+          "other tables were created while the restore was being planned; run it again"));
+    }
+    absl::StatusOr<std::vector<TableEntry>> next = WithStaged(catalog_, tables);
     if (!next.ok()) return Outcome::Done(next.status());
     results_.Add(epoch, RestoredMeanwhile());  // For a repeat that no longer finds its tables.
     catalog_.tables = *std::move(next);
@@ -217,8 +233,9 @@ Outcome TableDirectory::Stage(const std::vector<TableEntry>& tables, Deadline de
   }
   if (failure.ok()) return delivered ? Outcome::Done() : publisher_.Unfinished();
   results_.Add(epoch, failure);
-  std::erase_if(catalog_.tables,
-                [&](const TableEntry& entry) { return is_its(entry) && entry.restoring; });
+  std::erase_if(catalog_.tables, [&](const TableEntry& entry) {
+    return is_its(entry) && entry.restoring && !entry.keeps_rows;
+  });
   ++catalog_.version;
   publisher_.Publish(catalog_, deadline);
   return Outcome::Done(failure);
@@ -260,6 +277,7 @@ absl::Status TableDirectory::Unstage(const Commitment& commitment) {
       return absl::AlreadyExistsError("another table has taken its name meanwhile");
     holder->second = id;
     entry->staged = entry->restoring = entry->keeps_rows = false;
+    entry->lost.clear();
     changed = true;
   }
   std::erase_if(tables, [&](const TableEntry& entry) {
@@ -276,8 +294,7 @@ std::vector<TableEntry> TableDirectory::KeptExcept(const std::vector<std::string
   const absl::flat_hash_set<std::string> replaced(names.begin(), names.end());
   std::vector<TableEntry> kept;
   for (const TableEntry& entry : catalog_.tables) {
-    if (entry.HoldsItsName() && !replaced.contains(entry.spec.name))
-      kept.emplace_back(entry).keeps_rows = false;
+    if (entry.HoldsItsName() && !replaced.contains(entry.spec.name)) kept.push_back(entry);
   }
   return kept;
 }

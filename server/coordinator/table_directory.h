@@ -5,6 +5,7 @@
 #include <string>
 #include <vector>
 
+#include <absl/container/flat_hash_set.h>
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
 
@@ -26,8 +27,16 @@ struct Commitment {
   uint64_t epoch = 0;                    // That they all have.
 };
 
-// `tables` without those whose names `staged` takes, and then `staged`.
-absl::StatusOr<std::vector<TableEntry>> WithStaged(std::vector<TableEntry> tables,
+// How a restore that touches only its own tables begins.
+struct Staging {
+  std::vector<TableEntry> tables;
+  // The tables that it has counted when it found that its own fit, and the bytes left for others.
+  absl::flat_hash_set<uint64_t> counted = {};
+  int64_t spare_bytes = INT64_MAX;
+};
+
+// The catalog's tables without those whose names `staged` takes, and then `staged`.
+absl::StatusOr<std::vector<TableEntry>> WithStaged(const Catalog& catalog,
                                                    const std::vector<TableEntry>& staged);
 
 // Decides which tables the catalog lists, and publishes each change. Not thread-safe.
@@ -49,8 +58,8 @@ class TableDirectory {
   Outcome CancelCreate(uint64_t table_id, Deadline deadline);
 
   // Puts a restore's tables, which share an epoch, in the place of those with their names. If a
-  // shard has no room for them, they are dropped.
-  Outcome Stage(const std::vector<TableEntry>& tables, Deadline deadline);
+  // shard has no room for them, those that keep no rows are dropped.
+  Outcome Stage(const Staging& staging, Deadline deadline);
 
   Outcome Drop(uint64_t table_id, Deadline deadline);
 

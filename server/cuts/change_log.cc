@@ -65,14 +65,13 @@ void ChangeLog::NoteWritten(Keys keys) {
       changes = std::make_unique<Changes>(Changes{std::vector<uint64_t>(count)});
     }
     words[i] = &changes->words[(positions[i] >> shift_) / 64];
-    __builtin_prefetch(words[i], 1);
+    positions[i] = uint64_t{1} << (positions[i] >> shift_) % 64;
   }
+  // The loads come before any store, so that their cache misses overlap.
+  const PerRow<uint64_t>& bits = positions;
   int64_t added = 0;
-  for (size_t i = 0; i < words.size(); ++i) {
-    const uint64_t bit = uint64_t{1} << (positions[i] >> shift_) % 64;
-    added += (*words[i] & bit) == 0 ? 1 : 0;
-    *words[i] |= bit;
-  }
+  for (size_t i = 0; i < words.size(); ++i) added += (*words[i] & bits[i]) == 0 ? 1 : 0;
+  for (size_t i = 0; i < words.size(); ++i) *words[i] |= bits[i];
   bits_set_ += added;
 }
 

@@ -31,16 +31,25 @@ Snapshot::Snapshot(std::shared_ptr<StoredTable> table, const TableMemory& memory
     : table_(std::move(table)),
       last_position_(table_->index().last_position()),
       shift_(BucketShift(*table_)),
+      had_(table_->partitioner().partitions()),
       reservation_(memory.budget, Reservation::Borrowed()),
       pool_(table_->format().record_bytes, {HostDevice(), memory.budget, memory.available_on_host},
             reservation_),
       buckets_(table_->partitioner().partitions()) {
+  for (uint32_t partition = 0; partition < had_.size(); ++partition)
+    had_[partition] = table_->Serves(partition);
   try {
     table_->stripes().Add(*this);
   } catch (const std::bad_alloc&) {
     table_->stripes().Remove(*this);
     throw;
   }
+}
+
+absl::Status Snapshot::CheckHas(uint32_t partition) const {
+  if (had_[partition]) return absl::OkStatus();
+  return absl::DeadlineExceededError(
+      "it has taken over rows from a shard that no longer had the save's snapshot; save again");
 }
 
 PositionRange Snapshot::RangeOf(uint64_t bucket) const {
@@ -146,6 +155,7 @@ absl::Status Snapshot::ReadRecords(const Selection& selection, std::byte* out) c
     table_->index().Positions(keys, positions);
     table_->device().Read(format, records, rows);
     for (size_t i = 0; i < rows.size(); ++i) {
+      if (!had_[keys.partitions[i]]) return CheckHas(keys.partitions[i]);
       const Bucket* const bucket = FindBucket(keys.partitions[i], positions[i]);
       if (bucket == nullptr) continue;
       if (bucket->released) return ReadAfterRelease();

@@ -30,6 +30,9 @@ class Snapshot final : public Preserver {
   Snapshot(const Snapshot&) = delete;
   Snapshot& operator=(const Snapshot&) = delete;
 
+  // Fails for a partition that has come to the shard since.
+  absl::Status CheckHas(uint32_t partition) const;
+
   // As StoredTable::ReadRecords.
   absl::Status ReadRecords(const Selection& selection, std::byte* out) const;
 
@@ -83,7 +86,8 @@ class Snapshot final : public Preserver {
 
   const std::shared_ptr<StoredTable> table_;
   const uint64_t last_position_;
-  const int shift_;  // From a position to its bucket.
+  const int shift_;        // From a position to its bucket.
+  std::vector<bool> had_;  // By partition.
   Reservation reservation_;
   RecordPool pool_;
   std::vector<std::vector<Bucket>> buckets_;  // By partition. Each is empty until it is touched.

@@ -72,7 +72,8 @@ absl::Status Packer::Complete(const PartitionSet& along) {
       const auto some = rest.first(std::min(rest.size(), kShipmentBytes / kMarkBytes));
       EMBANK_RETURN_IF_ERROR(Add(id, {.marks = {some.begin(), some.end()},
                                       .step = table->step(),
-                                      .forgotten = table->marks().forgotten()}));
+                                      .forgotten = table->marks().forgotten(),
+                                      .has_unfenced_clients = table->has_unfenced_clients()}));
       rest = rest.subspan(some.size());
     } while (!rest.empty());
   }

@@ -91,6 +91,7 @@ absl::Status PartitionTransfer::Unpack(const Parcel& parcel) {
   EMBANK_RETURN_IF_ERROR(Check(parcel));
   EMBANK_RETURN_IF_ERROR(table_.index().Import(partition_, parcel, stripe_.mutex));
   table_.RaiseStep(parcel.step);
+  if (parcel.has_unfenced_clients) table_.NoteUnfencedClient();
   table_.marks().Import(partition_, parcel.marks, parcel.forgotten);
   return absl::OkStatus();
 }

@@ -196,7 +196,7 @@ TEST_F(Cluster, ALateRepeatOfARestoreNeitherStagesNorCommitsOverALaterOne) {
   ASSERT_TRUE(Succeeded(Create(1, "t")));
   const uint64_t generation = shards_[0].generation();
   const auto stage = [&](uint64_t epoch) {
-    return coordinators_[0].Stage(generation, {{1, Entry(1, "t").spec, true, 0, epoch, true}},
+    return coordinators_[0].Stage(generation, {{{1, Entry(1, "t").spec, true, 0, epoch, true}}},
                                   Soon());
   };
   const auto commit = [&](uint64_t epoch) {
@@ -217,13 +217,48 @@ TEST_F(Cluster, ALateRepeatOfARestoreNeitherStagesNorCommitsOverALaterOne) {
   EXPECT_TRUE(SettlesOn(1));
 }
 
+TEST_F(Cluster, ARestoreChangesNothingIfATableThatItDidNotCountHasTakenItsRoom) {
+  ASSERT_TRUE(Succeeded(Form()));
+  ASSERT_TRUE(Succeeded(Create(1, "t")));
+  ASSERT_TRUE(Succeeded(Create(2, "late")));
+  Staging staging{{{1, Entry(1, "t").spec, true, 0, 5, true}}, {1}, 0};
+  const uint64_t generation = shards_[0].generation();
+  EXPECT_ERROR(coordinators_[0].Stage(generation, staging, Soon()).status, kAlreadyExists,
+               "planned");
+  EXPECT_OK(shards_[2].holdings()->FindForCall(1, 0));
+  staging.counted.insert(2);
+  EXPECT_TRUE(Succeeded(coordinators_[0].Stage(generation, staging, Soon())));
+}
+
+TEST_F(Cluster, AnUnfinishedRestoreKeepsNoOtherTablesMemory) {
+  ASSERT_TRUE(Succeeded(Form()));
+  const uint64_t generation = shards_[0].generation();
+  const auto used = [&] { return shards_[2].Report(std::nullopt).memory_used; };
+  const auto stage = [&](uint64_t id, const std::string& name, int64_t rows) {
+    TableEntry entry{id, Entry(id, name).spec, true, 0, id, true};
+    entry.spec.rows = rows;
+    return Succeeded(coordinators_[0].Stage(generation, {{entry}}, Soon()));
+  };
+  ASSERT_TRUE(stage(1, "killed", 1));
+  const int64_t before = used();
+  ASSERT_TRUE(Succeeded(Create(2, "dropped")));
+  ASSERT_GT(used(), before);
+  ASSERT_TRUE(Succeeded(coordinators_[0].DropTable(2, Soon())));
+  EXPECT_EQ(used(), before);
+
+  ASSERT_TRUE(Succeeded(Create(3, "shrunk")));
+  ASSERT_TRUE(stage(4, "shrunk", 1));
+  ASSERT_TRUE(Succeeded(coordinators_[0].Commit(generation, {{4}, IfExists::kFail, 4}, Soon())));
+  EXPECT_EQ(used(), 2 * before);
+}
+
 TEST_F(Cluster, ARestoreThatAShardHasNoRoomForLeavesTheOtherTables) {
   ASSERT_TRUE(Succeeded(Form()));
   ASSERT_TRUE(Succeeded(Create(1, "other")));
   TableEntry huge{2, Entry(2, "huge").spec, true, 0, 5, true};
   huge.spec.rows = int64_t{1} << 50;
   for (int repeat = 0; repeat < 2; ++repeat) {
-    EXPECT_ERROR(coordinators_[0].Stage(shards_[0].generation(), {huge}, Soon()).status,
+    EXPECT_ERROR(coordinators_[0].Stage(shards_[0].generation(), {{huge}}, Soon()).status,
                  kResourceExhausted, "huge");
   }
   EXPECT_TRUE(Succeeded(Create(3, "next")));

@@ -179,4 +179,7 @@ def test_a_kill_at_any_moment_of_a_save_leaves_a_whole_checkpoint(server, client
         if saver.returncode != -9:
             break
     assert saver.returncode == 0 and restored == turn and kept_the_earlier >= 2
-    assert len(files_under(server, run)) == whole  # What the killed saves left is gone.
+    # What the killed saves left is gone, but for the one that might yet have put its manifest.
+    files = files_under(server, run)
+    (marker,) = (name for name in files if "-commit-" in name)
+    assert sum(not name.startswith(marker.partition("-commit-")[0]) for name in files) == whole

@@ -182,3 +182,23 @@ def test_a_failure_at_exit_is_printed(tmp_path):
     errors = python(EXITING, tmp_path, "fails", cwd=Path(__file__).parent).communicate()[1]
     assert "background save failed" in errors and "the store is full" in errors
     assert embank.latest_checkpoint(tmp_path) is None
+
+
+@pytest.mark.parametrize("rows", [2000, None])
+def test_a_save_fails_if_a_shard_forgets_the_moment_and_then_leaves(shards, tmp_path, gate, rows):
+    flags = ("--data-dir", tmp_path / "data")
+    addresses = [shards.start(), shards.start("127.0.0.1:0", *flags)]
+    client = embank.connect(addresses)
+    counter(client, "first")  # The save is held up while it writes this one.
+    table = counter(client, rows=rows)
+    table.update(np.arange(2000), np.ones((2000, 4)))
+    saving = client.save_async(url(tmp_path / "saved"), storage_options={"gate": gate})
+    gate.reached.wait()
+    table.update(np.arange(2000), np.ones((2000, 4)))
+    shards.processes[addresses[1]].terminate()
+    shards.processes[addresses[1]].wait()
+    shards.start(addresses[1], *flags)
+    embank.connect(addresses).remove_shards([addresses[1]])
+    gate.opened.set()
+    with pytest.raises(TimeoutError, match="snapshot"):
+        saving.result()

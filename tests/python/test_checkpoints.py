@@ -441,6 +441,8 @@ def test_a_restore_that_is_killed_holds_up_only_its_own_tables_and_can_be_run_ag
         other = counter(client, "other", init=embank.Constant(5))
         with caught_restoring(cluster.addresses, tmp_path):
             assert (other[:] == 5).all()
+            with pytest.raises(RuntimeError, match="being saved to or restored"):
+                client.save(tmp_path, tables=[])
         newcomer = embank.connect(cluster.addresses)
         name = status_of(cluster.addresses)["unfinished"][0]["name"]
         with pytest.raises(embank.StaleClientError, match="cut short"):

@@ -227,6 +227,64 @@ def test_the_command_restores_only_what_was_lost_and_says_so_on_stderr(shards, t
     assert counts_of(table) == {-4: 512, -1: 512}
 
 
+@pytest.mark.filterwarnings("ignore:this restore has fenced", "ignore:other tables have lost")
+@pytest.mark.parametrize("grow", [False, True])
+def test_each_job_gets_its_surviving_rows_back_even_after_a_second_loss(shards, tmp_path, grow):
+    addresses = [shards.start() for _ in range(4)]
+    jobs = {name: embank.connect(addresses) for name in "abc"}
+    tables = {name: counter(job, name, 1024, grow=grow) for name, job in jobs.items()}
+
+    def train(name):
+        tables[name].update(np.arange(1024), np.ones((1024, 4)))
+
+    def recover(name, share):
+        with pytest.warns(UserWarning, match=f'{share}% of table "{name}"'):
+            jobs[name].restore(tmp_path / name, lost_only=True)
+
+    for name, job in jobs.items():
+        train(name)
+        job.save(tmp_path / name, tables=[name])
+        train(name)
+    shards.restart(addresses[1])
+    with pytest.warns(UserWarning, match='other tables have lost rows too.*"b", "c"'):
+        recover("a", 25)
+    assert [one["name"] for one in embank.status(addresses)["unfinished"]] == ["b", "c"]
+    with pytest.raises(embank.StaleClientError, match="lost_only"):
+        jobs["a"].table("b")
+    recover("b", 25)
+    assert counts_of(tables["a"]) == counts_of(tables["b"]) == {-2: 768, -1: 256}  # Not fenced.
+
+    train("a")
+    shards.restart(addresses[2])
+    recover("a", 25)
+    jobs["a"].remove_shards([addresses[3]])
+    recover("c", 50)
+    assert counts_of(tables["a"]) == {-3: 512, -2: 256, -1: 256}
+    assert counts_of(tables["c"]) == {-2: 512, -1: 512} and tables["c"].step == 2
+    jobs["a"].drop_table("b")
+    assert embank.status(addresses)["unfinished"] == []
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_a_spare_shard_that_lost_only_has_no_use_for_can_be_stopped(shards, tmp_path):
+    client, _ = lose_a_shard(shards, tmp_path, 1)
+    spare = shards.start()
+    healer = embank.connect([*client.addresses, spare])
+    healer.restore(tmp_path, lost_only=True)
+    shards.kill(spare)
+    counter(healer, "later")
+    assert counts_of(healer.table("t")) == {-4: 512, -1: 512}
+
+
+def test_another_initializer_for_a_growing_tables_unwritten_rows_is_told(client, tmp_path):
+    client.create_table("t", None, 4, seed=1)
+    client.save(tmp_path)
+    for settings in ({"seed": 2}, {"seed": 1, "init": embank.Normal(std=1)}):
+        into = client.create_table("into", None, 4, replace=True, **settings)
+        with pytest.warns(UserWarning, match='"into".*never written'):
+            client.restore(tmp_path, tables={"t": into})
+
+
 def test_healing_warns_of_each_table_that_it_drops(shards, tmp_path):
     addresses = [shards.start() for _ in range(2)]
     client = embank.connect(addresses)

@@ -192,14 +192,16 @@ TEST_F(Chains, OnlyTablesWithTheSameSettingsAndIdBuildOnTheParent) {
   std::vector<io::TableToSave> wanted = {
       {tables_[0].spec, 1}, {tables_[1].spec, 2}, {tables_[2].spec, 1}};
   wanted[2].spec.dim = 4;
-  const io::ParentChoice choice = Must(io::ChooseParent(At("2"), wanted));
+  const io::ParentChoice choice = Must(io::ChooseParent(At("2"), wanted, io::Series::kKept));
   EXPECT_EQ(choice.parent.value().folder, "1");
   EXPECT_THAT(choice.since, testing::ElementsAre(1U, 0U, 0U));
-  EXPECT_FALSE(Must(io::ChooseParent(At("1/"), wanted)).parent.has_value());
+  EXPECT_FALSE(Must(io::ChooseParent(At("1/"), wanted, io::Series::kKept)).parent.has_value());
   wanted.pop_back();
-  EXPECT_FALSE(Must(io::ChooseParent(At("2"), wanted)).parent.has_value());
-  EXPECT_EQ(Must(io::SeriesName(At("1"))), Must(io::SeriesName(At("full/../absent/"))));
-  EXPECT_NE(Must(io::SeriesName(At("1"))), Must(io::SeriesName(At("1/inner"))));
+  EXPECT_FALSE(Must(io::ChooseParent(At("2"), wanted, io::Series::kKept)).parent.has_value());
+  EXPECT_EQ(Must(io::SeriesName(At("1"), io::Series::kKept)),
+            Must(io::SeriesName(At("full/../absent/"), io::Series::kKept)));
+  EXPECT_NE(Must(io::SeriesName(At("1"), io::Series::kKept)),
+            Must(io::SeriesName(At("1/inner"), io::Series::kKept)));
 }
 
 TEST_F(Chains, ASaveGoesFullWhenItsChainIsLongOrLarge) {

@@ -95,7 +95,9 @@ inline absl::StatusOr<io::Manifest> SavePlain(const io::Folder& folder,
   if (save.incremental) {
     std::vector<io::TableToSave> wanted;
     for (const PlainTable& table : tables) wanted.push_back({table.spec, table.id});
-    EMBANK_ASSIGN_OR_RETURN(choice, io::ChooseParent(folder, wanted));
+    EMBANK_ASSIGN_OR_RETURN(
+        choice, io::ChooseParent(folder, wanted,
+                                 save.keep_last > 0 ? io::Series::kPruned : io::Series::kKept));
   }
   const io::SaveStart start{save.extra, {}, save.keep_last > 0, choice.parent, save.ranks};
   std::vector<std::unique_ptr<io::CheckpointWriter>> writers(save.ranks);

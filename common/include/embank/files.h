@@ -68,11 +68,13 @@ struct RestoreOptions {
   Notes on_note = {};
 };
 
-// The newest complete checkpoint among `directory` and the folders in it, if there is one.
+// The newest complete checkpoint among `directory` and the folders in it, if there is one. A note
+// names each damaged one that it passes over.
 absl::StatusOr<std::optional<std::filesystem::path>> LatestCheckpoint(
     const std::filesystem::path& directory);
 absl::StatusOr<std::optional<std::filesystem::path>> LatestCheckpoint(
-    const std::filesystem::path& directory, const std::shared_ptr<FileSystem>& file_system);
+    const std::filesystem::path& directory, const std::shared_ptr<FileSystem>& file_system,
+    const Notes& on_note = {});
 
 struct CheckpointTable {
   TableSpec spec;
@@ -104,7 +106,8 @@ struct InspectOptions {
   std::shared_ptr<FileSystem> file_system = {};
 };
 
-// These two need no cluster. A checkpoint that is damaged, or lacks a parent, is DATA_LOSS.
+// These two need no cluster, and take no lock. A checkpoint that is damaged, or lacks a parent, is
+// DATA_LOSS. ReadExtra needs no rows and no parent.
 absl::StatusOr<CheckpointInfo> InspectCheckpoint(const std::filesystem::path& directory,
                                                  const InspectOptions& options = {});
 absl::StatusOr<std::string> ReadExtra(const std::filesystem::path& directory,
@@ -141,5 +144,6 @@ struct ExportOptions {
 
 // If the system refused to read or write a file, its errno; otherwise 0.
 int FileErrorNumber(const absl::Status& status);
+absl::Status WithFileErrorNumber(absl::Status status, int number);  // For a FileSystem's errors.
 
 }  // namespace embank

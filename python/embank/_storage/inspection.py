@@ -5,6 +5,7 @@ import os
 from pathlib import Path
 
 from embank import _native, _specs
+from embank._errors import warn_caller
 from embank._files import FilePath, progress_bar
 from embank._specs import TableSpec
 from embank._storage.file_call import FileCall
@@ -101,14 +102,17 @@ def latest_checkpoint(
 ) -> Path | str | None:
     """The newest complete checkpoint among `directory` and the folders in it, or None.
 
-    It is a `Path` in a local folder, and a URL, as a str, under a URL.
+    It is a `Path` in a local folder, and a URL, as a str, under a URL. A warning names each damaged
+    checkpoint that it passes over.
     """
     with FileCall(directory, storage_options) as call:
-        found = _native.latest_checkpoint(call)
+        found, notes = _native.latest_checkpoint(call)
+    for note in notes:
+        warn_caller(note.decode(errors="replace"))
     if found is None:
         return None
     name = os.fsdecode(found)
     if call.files is not None:
         return call.files.url.whole(name)
     is_url = isinstance(directory, str | bytes) and os.fsencode(directory) != call.path
-    return f"file://{Path(name).absolute()}" if is_url else Path(name)
+    return Path(name).absolute().as_uri() if is_url else Path(name)

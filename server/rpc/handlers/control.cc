@@ -93,7 +93,7 @@ Reply HandleReform(const Services& services, const wire::Message& message) {
   auto& [layout, replaced, staged, lost] = reformation;
   EMBANK_ASSIGN_OR_RETURN(layout, wire::FromProto(request.layout()));
   EMBANK_ASSIGN_OR_RETURN(staged, wire::FromProto(request.staged()));
-  EMBANK_ASSIGN_OR_RETURN(lost, wire::PartitionsFromProto(request.lost(), layout));
+  EMBANK_ASSIGN_OR_RETURN(lost, wire::PartitionsFromProto(request.lost(), layout.PartitionCount()));
   if (request.keep_tables())
     replaced.emplace(request.replaced_tables().begin(), request.replaced_tables().end());
   return Encode(services.coordinator.Reform(reformation, DeadlineOf(request)));
@@ -102,11 +102,12 @@ Reply HandleReform(const Services& services, const wire::Message& message) {
 Reply HandleStage(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::StageRequest>(message));
   EMBANK_RETURN_IF_ERROR(services.shard.HoldingsOf(request.generation()).status());
-  EMBANK_ASSIGN_OR_RETURN(const std::vector<TableEntry> tables, wire::FromProto(request.tables()));
-  if (std::ranges::any_of(tables, &TableEntry::keeps_rows))
-    return absl::InvalidArgumentError("only a restore that fences all clients can keep rows");
-  return Coordinated(services,
-                     services.coordinator.Stage(request.generation(), tables, DeadlineOf(request)));
+  Staging staging{{},
+                  {request.counted_table_ids().begin(), request.counted_table_ids().end()},
+                  request.spare_bytes()};
+  EMBANK_ASSIGN_OR_RETURN(staging.tables, wire::FromProto(request.tables()));
+  return Coordinated(
+      services, services.coordinator.Stage(request.generation(), staging, DeadlineOf(request)));
 }
 
 Reply HandleCommit(const Services& services, const wire::Message& message) {

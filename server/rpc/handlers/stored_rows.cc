@@ -76,6 +76,7 @@ absl::StatusOr<std::optional<ScanPlace>> ScanCut(const TableCut& cut,
   }
   for (const uint32_t partition : partitions) {
     if (partition < request.from().partition()) continue;
+    EMBANK_RETURN_IF_ERROR(cut.snapshot.CheckHas(partition));
     const uint64_t cursor = partition == request.from().partition() ? request.from().cursor() : 0;
     const size_t most = request.most() - ids.size();
     std::optional<uint64_t> next;

@@ -80,6 +80,9 @@ def test_a_restore_that_involves_the_release_fences_everyone_and_says_so(
         table[:] = 2
         with client.start(jobs.await_fence, shards, name="t") as reader:
             reader.stdout.readline()
+            for shard, build in zip(shards, builds, strict=True):  # They must remember the reader.
+                shard.stop()
+                shard.start(build.binary)
             with pytest.warns(match=cause):
                 restorer.restore(tmp_path)
             assert result_of(reader) == 1

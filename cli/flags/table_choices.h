@@ -1,27 +1,15 @@
-// Paths and table names as people type them.
+// Table names as people type them.
 #pragma once
 
-#include <algorithm>
 #include <string>
 #include <vector>
 
 #include <absl/status/statusor.h>
-#include <absl/strings/ascii.h>
 #include <embank/files.h>
 
 #include "common/base/text.h"
 
 namespace embank::cli {
-
-// Also true of "s3:/bucket", which is what a library of paths makes of a URL.
-inline bool LooksLikeUrl(const std::string& path) {
-  const size_t end = path.find(":/");
-  if (end == std::string::npos || end < 2 || !absl::ascii_isalpha(path[0])) return false;
-  const std::string scheme = path.substr(0, end);
-  return std::all_of(scheme.begin(), scheme.end(), [](char c) {
-    return absl::ascii_isalnum(c) || c == '+' || c == '-' || c == '.' || c == '_' || c == ':';
-  });
-}
 
 // Reads "a,b=c", in which a backslash makes the next character part of a name.
 inline absl::StatusOr<std::vector<TableChoice>> ParseTableChoices(const std::string& text) {
