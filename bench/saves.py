@@ -10,8 +10,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import torch
 
 import embank
+import embank.torch
 import workload
 from checkpoints import seconds
 
@@ -63,6 +65,19 @@ def in_background(client: embank.Client, step: Callable[[], None], path: Path) -
     after = steps_a_second(step, lambda elapsed: elapsed < 1.5)
     shutil.rmtree(path)
     return [1000 * returned, taken, 100 * during / statistics.mean([before, after])]
+
+
+def from_pytorch(table: embank.Table, path: Path) -> float:
+    """The ms until a background save of a model with a small dense part returns."""
+    model = torch.nn.Sequential(embank.torch.Embedding(table), torch.nn.Linear(table.dim, 1))
+    optimizer = embank.torch.Optimizer(model)
+    start = time.perf_counter()
+    saving = embank.torch.save(path, model, optimizer, background=True)
+    returned = time.perf_counter() - start
+    assert saving is not None
+    saving.result()
+    shutil.rmtree(path)
+    return 1000 * returned
 
 
 def incrementally(table: embank.Table, rows: int, folder: Path, seed: int) -> list[float]:
@@ -124,11 +139,11 @@ def main() -> None:
     parser.add_argument("--folder", default=".", help="on the disk to measure")
     parser.add_argument("--transport", choices=["auto", "tcp", "grpc"], default="auto")
     parser.add_argument("--rounds", type=int, default=3)
-    parts = ["background", "incremental", "tracking", "restores"]
+    parts = ["background", "torch", "incremental", "tracking", "restores"]
     parser.add_argument("--only", choices=parts, nargs="+", default=parts)
     flags = parser.parse_args()
     rows, dim, batch = flags.rows, flags.dim, flags.batch[0]
-    background, incremental, tracked = [], [], []
+    background, in_torch, incremental, tracked = [], [], [], []
     with tempfile.TemporaryDirectory(dir=flags.folder) as name:
         path = Path(name) / "saved"
         for kind, grow in (("dense", False), ("growing", True)):
@@ -139,6 +154,9 @@ def main() -> None:
                     step = trainer(table, distribution, rows, batch)
                     runs = [in_background(client, step, path) for _ in range(flags.rounds)]
                     background.append([kind, distribution, *medians(runs)])
+                if "torch" in flags.only:
+                    runs = [[from_pytorch(table, path)] for _ in range(flags.rounds)]
+                    in_torch.append([kind, *medians(runs)])
                 if "incremental" in flags.only:
                     runs = [incrementally(table, rows, path, seed) for seed in range(flags.rounds)]
                     incremental.append([kind, *medians(runs)])
@@ -149,6 +167,7 @@ def main() -> None:
         restores = [restoring(count, path) for count in counts]
     for heading, lines in (
         (["table", "IDs", "returns in, ms", "save, s", "trainer's speed, %"], background),
+        (["table", "embank.torch.save returns in, ms"], in_torch),
         (["table", "full save, s", "1% delta: bytes, %", "time, %"], incremental),
         (["table", "a tracked step is slower by, %"], tracked),
         (["tables", "restore, ms", "CPU of all processes, ms"], restores),
