@@ -101,7 +101,11 @@ def requests():
         pb.CommitRequest(**ours, table_ids=[1], epoch=5),
     ]
     healed = {**layout, "generation": 3, "ancestors": [2], "owners": [0, 0]}
-    yield [pb.ReformRequest(layout=healed, staged=[{**restored, "keeps_rows": True, "lost": [0]}], lost=[0])]
+    yield [
+        pb.ReformRequest(
+            layout=healed, staged=[{**restored, "keeps_rows": True, "lost": [0]}], lost=[0]
+        )
+    ]
     yield [pb.RebalanceRequest(**ours, id=1, remove=[9])]
     catalog = {"version": 9, "layout": layout, "tables": [{"id": 1, "spec": spec}]}
     move = {**ours, "instance": 1, "move": 1}
