@@ -25,7 +25,7 @@ const GroupOptions& Group::options() const { return state_->options(); }
 
 absl::Status Group::Update(const Table& table, absl::Span<const int64_t> ids,
                            absl::Span<const float> gradients, UpdateOptions options) const {
-  return UpdateMany(std::array{UpdateItem{table, ids, gradients, {}, options.lr}});
+  return UpdateMany(std::array{UpdateItem{table, ids, gradients, {}, options.lr, options.beta1}});
 }
 
 absl::Status Group::UpdateMany(absl::Span<const UpdateItem> items) const {

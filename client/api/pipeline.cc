@@ -124,7 +124,7 @@ absl::Status Pipeline::Update(absl::Span<const UpdateItem> items) {
     std::vector<UpdateItem> updates;
     for (const UpdateItem& item : items) {
       updates.push_back({state_->WithLentPlan(item.table), call.Copy(item.ids),
-                         call.Copy(item.gradients), call.Copy(item.bags), item.lr});
+                         call.Copy(item.gradients), call.Copy(item.bags), item.lr, item.beta1});
     }
     call.pending = state_->client.UpdateManyAsync(updates);
     state_->updates.push_back(std::move(call));

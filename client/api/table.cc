@@ -24,6 +24,8 @@ uint64_t Table::id() const { return state_->entry.id; }
 
 int64_t Table::step() const { return state_->step; }
 
+bool Table::was_restored() const { return state_->epoch != 0; }
+
 int64_t Table::stored_rows() const { return state_->stored_rows; }
 
 absl::Status Table::Refresh() const {
@@ -54,7 +56,8 @@ absl::Status Table::Lookup(absl::Span<const int64_t> ids, absl::Span<float> out)
 absl::Status Table::Update(absl::Span<const int64_t> ids, absl::Span<const float> gradients,
                            UpdateOptions options) const {
   return connection_->Write(
-      std::array{WriteArguments{{state_, ids, {}, plan_, stride_}, gradients, options.lr}},
+      std::array{
+          WriteArguments{{state_, ids, {}, plan_, stride_}, gradients, options.lr, options.beta1}},
       Merge::kSum);
 }
 
@@ -71,7 +74,8 @@ absl::Status Table::LookupBags(absl::Span<const int64_t> ids, const Bags& bags,
 absl::Status Table::UpdateBags(absl::Span<const int64_t> ids, const Bags& bags,
                                absl::Span<const float> gradients, UpdateOptions options) const {
   return connection_->Write(
-      std::array{WriteArguments{{state_, ids, bags, plan_, stride_}, gradients, options.lr}},
+      std::array{WriteArguments{
+          {state_, ids, bags, plan_, stride_}, gradients, options.lr, options.beta1}},
       Merge::kSum);
 }
 
@@ -98,7 +102,8 @@ Pending Table::LookupAsync(absl::Span<const int64_t> ids, absl::Span<float> out)
 Pending Table::UpdateAsync(absl::Span<const int64_t> ids, absl::Span<const float> gradients,
                            UpdateOptions options) const {
   return connection_->WriteAsync(
-      std::vector{WriteArguments{{state_, ids, {}, plan_, stride_}, gradients, options.lr}},
+      std::vector{
+          WriteArguments{{state_, ids, {}, plan_, stride_}, gradients, options.lr, options.beta1}},
       Merge::kSum);
 }
 
@@ -116,7 +121,8 @@ Pending Table::LookupBagsAsync(absl::Span<const int64_t> ids, const Bags& bags,
 Pending Table::UpdateBagsAsync(absl::Span<const int64_t> ids, const Bags& bags,
                                absl::Span<const float> gradients, UpdateOptions options) const {
   return connection_->WriteAsync(
-      std::vector{WriteArguments{{state_, ids, bags, plan_, stride_}, gradients, options.lr}},
+      std::vector{WriteArguments{
+          {state_, ids, bags, plan_, stride_}, gradients, options.lr, options.beta1}},
       Merge::kSum);
 }
 

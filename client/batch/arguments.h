@@ -54,6 +54,7 @@ struct WriteArguments {
   Target target;
   std::span<const float> values;
   std::optional<double> lr = {};
+  std::optional<double> beta1 = {};
 };
 
 // What planning them costs, for ParallelTry: as much as copying this many bytes.

@@ -1,5 +1,6 @@
 #include "client/connection/connection.h"
 
+#include <algorithm>
 #include <cstdlib>
 #include <utility>
 
@@ -11,6 +12,7 @@
 #include "client/routing/join.h"
 #include "client/write/write.h"
 #include "common/base/status_macros.h"
+#include "common/model/features.h"
 #include "common/threads/atomic_max.h"
 
 namespace embank::internal {
@@ -149,6 +151,19 @@ absl::StatusOr<std::shared_ptr<Router>> Connection::RouterOfAll(std::span<const 
   return current;
 }
 
+absl::StatusOr<std::shared_ptr<Router>> Connection::RouterOfWrites(
+    std::span<const WriteArguments> writes) {
+  EMBANK_ASSIGN_OR_RETURN(auto current, RouterOfAll(writes));
+  if (std::ranges::none_of(writes, [](const auto& write) { return write.beta1.has_value(); }))
+    return current;
+  const std::shared_ptr<const Cluster> cluster = current->cluster();
+  if (MutexLock lock(mutex_); heeds_beta1_.lock() == cluster) return current;
+  EMBANK_RETURN_IF_ERROR(RequireFeatures(*current, {kUpdateBeta1}));
+  MutexLock lock(mutex_);
+  heeds_beta1_ = cluster;
+  return current;
+}
+
 absl::StatusOr<std::shared_ptr<Router>> Connection::RouterOf(TableState& table) {
   EMBANK_ASSIGN_OR_RETURN(auto current, router());
   EMBANK_RETURN_IF_ERROR(CheckIsIn(*current, table));
@@ -232,7 +247,7 @@ absl::Status Connection::Write(std::span<const WriteArguments> writes, Merge mer
 }
 
 absl::Status Connection::WriteNow(std::span<const WriteArguments> writes, Merge merge) {
-  EMBANK_ASSIGN_OR_RETURN(const auto current, RouterOfAll(writes));
+  EMBANK_ASSIGN_OR_RETURN(const auto current, RouterOfWrites(writes));
   return RunWrites(*current, writes, merge, data_options_, writers_);
 }
 
@@ -243,7 +258,7 @@ absl::Status Connection::UpdateTogether(GroupState& group, std::span<const Write
 
 absl::Status Connection::UpdateTogetherNow(GroupState& group,
                                            std::span<const WriteArguments> writes) {
-  EMBANK_ASSIGN_OR_RETURN(const auto current, RouterOfAll(writes));
+  EMBANK_ASSIGN_OR_RETURN(const auto current, RouterOfWrites(writes));
   return group.Update(*current, writes, data_options_, writers_.Now());
 }
 

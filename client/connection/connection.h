@@ -85,6 +85,8 @@ class Connection : public std::enable_shared_from_this<Connection> {
   absl::StatusOr<std::shared_ptr<Router>> RouterOfAll(std::span<const Arguments> all);
   bool HasResharded() const ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
+  // RouterOfAll, if every shard would heed what the writes ask for.
+  absl::StatusOr<std::shared_ptr<Router>> RouterOfWrites(std::span<const WriteArguments> writes);
   absl::Status UpdateTogetherNow(GroupState& group, std::span<const WriteArguments> writes);
   absl::Status WriteNow(std::span<const WriteArguments> writes, Merge merge);
   Pending Start(CallQueue& queue, std::function<absl::Status()> call);
@@ -98,8 +100,9 @@ class Connection : public std::enable_shared_from_this<Connection> {
 
   mutable Mutex mutex_;
   std::shared_ptr<Router> router_ ABSL_GUARDED_BY(mutex_);
-  std::vector<Member> first_members_ ABSL_GUARDED_BY(mutex_);  // Of router_.
-  bool resharded_ ABSL_GUARDED_BY(mutex_) = false;             // Under an earlier router.
+  std::vector<Member> first_members_ ABSL_GUARDED_BY(mutex_);         // Of router_.
+  bool resharded_ ABSL_GUARDED_BY(mutex_) = false;                    // Under an earlier router.
+  std::weak_ptr<const Cluster> heeds_beta1_ ABSL_GUARDED_BY(mutex_);  // The last one asked.
   absl::flat_hash_map<uint64_t, std::weak_ptr<TableState>> tables_ ABSL_GUARDED_BY(mutex_);
   size_t tables_after_sweep_ ABSL_GUARDED_BY(mutex_) = 0;  // When the expired ones last went.
 

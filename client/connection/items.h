@@ -20,7 +20,8 @@ inline WriteArguments ToArguments(const UpdateItem& item) {
   return {{TableAccess::StateOf(item.table), item.ids, item.bags, TableAccess::PlanOf(item.table),
            TableAccess::StrideOf(item.table)},
           item.gradients,
-          item.lr};
+          item.lr,
+          item.beta1};
 }
 
 template <typename Item, typename Arguments = decltype(ToArguments(std::declval<Item>()))>

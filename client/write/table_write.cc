@@ -103,6 +103,10 @@ absl::Status TableWrite::CheckArguments() {
       return absl::InvalidArgumentError(
           absl::StrCat("one step cannot have two learning rates, ", lr_, " and ", lr));
     }
+    if (input.beta1)
+      EMBANK_RETURN_IF_ERROR(ValidateBeta1(*input.beta1, table().entry.spec.optimizer));
+    if (input.beta1 != beta1())
+      return absl::InvalidArgumentError("one step cannot have two values of beta1");
     ids += std::ssize(input.target.ids);
     rows += static_cast<int64_t>(input.target.rows());
   }

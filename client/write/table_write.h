@@ -26,6 +26,7 @@ class TableWrite {
   TableState& table() const { return *inputs_.front()->target.table; }
   BatchPlan& plan() { return *plan_; }
   double lr() const { return lr_; }
+  std::optional<double> beta1() const { return inputs_.front()->beta1; }
 
   // Fails unless every row that Fill can write is finite.
   absl::Status CheckSums();

@@ -129,6 +129,7 @@ void WriteBatch::SetSteps(Draft& draft, std::span<const int64_t> steps) const {
     const size_t plan = draft.request.parts[i].plan;
     draft.parts[i].set_step(steps[plan]);
     if (merge_ == Merge::kSum) draft.parts[i].set_lr(writes_[plan]->lr());
+    if (const auto beta1 = writes_[plan]->beta1()) draft.parts[i].set_beta1(*beta1);
   }
 }
 

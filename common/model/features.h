@@ -16,6 +16,7 @@ using Features = std::vector<std::string>;
 inline constexpr char kGroupBags[] = "group:bags";          // A group's parts may have bags.
 inline constexpr char kMarksExpire[] = "marks:expire";      // It heeds Parcel::forgotten.
 inline constexpr char kTableRestores[] = "restore:tables";  // It knows tables' epochs.
+inline constexpr char kUpdateBeta1[] = "update:beta1";      // It heeds Part::beta1.
 inline constexpr char kCuts[] = "cuts";
 
 // What release 0.1.0 can do. Its shards list no features, so this list stands in for theirs, and

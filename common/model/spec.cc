@@ -106,6 +106,14 @@ absl::Status ValidateGroup(const std::string& name, int64_t rank, int64_t world_
 
 absl::Status ValidateLearningRate(double lr) { return CheckRange("lr", lr, {}); }
 
+absl::Status ValidateBeta1(double beta1, const Optimizer& optimizer) {
+  if (!std::holds_alternative<SparseAdam>(optimizer)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat("beta1 is for SparseAdam, and its optimizer is ", ToString(optimizer)));
+  }
+  return CheckRange("beta1", beta1, {.high = 1, .excludes_high = true});
+}
+
 absl::Status ValidateIdleSteps(int64_t idle_steps) {
   if (idle_steps >= 0) return absl::OkStatus();
   return absl::InvalidArgumentError(

@@ -13,9 +13,8 @@ from embank._specs import TableSpec, about
 BagMode: TypeAlias = Literal["sum", "mean"]
 _BagArrays: TypeAlias = tuple[Ids, bool, Floats | None, bool] | None
 Lookup: TypeAlias = tuple[_native.Table, Ids, _BagArrays, Floats, _native.IdPlan | None]
-Update: TypeAlias = tuple[
-    _native.Table, Ids, _BagArrays, Floats, float | None, _native.IdPlan | None
-]
+_Rates: TypeAlias = tuple[float | None, float | None]  # lr and beta1.
+Update: TypeAlias = tuple[_native.Table, Ids, _BagArrays, Floats, _Rates, _native.IdPlan | None]
 
 # The sizes of result that shards on this host can write to directly.
 _SHARED_FLOATS = range(1 << 13, 64 << 20)
@@ -97,13 +96,19 @@ def update_item(
     batch: Batch,
     gradients: ArrayLike,
     lr: float | None,
+    beta1: float | None,
 ) -> Update:
     ids, bags, shape, plan = _read(batch, spec)
+    rates = _as_rate(lr, spec, "lr"), _as_rate(beta1, spec, "beta1")
+    return table, ids, bags, as_floats(gradients, shape, spec, "gradients"), rates, plan
+
+
+def _as_rate(value: float | None, spec: TableSpec, name: str) -> float | None:
     try:
-        rate = None if lr is None else float(lr)
+        return None if value is None else float(value)
     except (TypeError, ValueError):
-        raise InvalidTypeError(about(spec.name, f"lr must be a number, not {lr!r}")) from None
-    return table, ids, bags, as_floats(gradients, shape, spec, "gradients"), rate, plan
+        problem = f"{name} must be a number, not {value!r}"
+        raise InvalidTypeError(about(spec.name, problem)) from None
 
 
 def copy_lookup(item: Lookup) -> Lookup:
@@ -113,8 +118,8 @@ def copy_lookup(item: Lookup) -> Lookup:
 
 
 def copy_update(item: Update) -> Update:
-    table, ids, bags, gradients, lr, plan = item
-    return table, ids.copy(), _copy_bags(bags), gradients.copy(), lr, plan
+    table, ids, bags, gradients, rates, plan = item
+    return table, ids.copy(), _copy_bags(bags), gradients.copy(), rates, plan
 
 
 def _copy_bags(bags: _BagArrays) -> _BagArrays:

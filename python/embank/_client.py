@@ -179,13 +179,15 @@ class Client:
         self._connection.ready().lookup(lookups)
         return [lookup[3] for lookup in lookups]
 
-    def update_many(self, items: Iterable[UpdateItem], *, lr: float | None = None) -> None:
+    def update_many(
+        self, items: Iterable[UpdateItem], *, lr: float | None = None, beta1: float | None = None
+    ) -> None:
         """Applies each `(table, ids, gradients)` in one round trip, as `Table.update` would.
 
         Bad input in one item leaves all the tables unchanged. Items that share a table make one
         step. A fourth element is that item's rate, in place of `lr` or the table's.
         """
-        self._connection.ready().update(as_updates(items, lr))
+        self._connection.ready().update(as_updates(items, lr, beta1))
 
     def lookup_many_async(self, items: Iterable[LookupItem]) -> Pending[list[Floats]]:
         """`lookup_many` in the background."""
@@ -203,10 +205,10 @@ class Client:
         return self._connection.pending_lookup(call, [lookup[3] for lookup in lookups])
 
     def update_many_async(
-        self, items: Iterable[UpdateItem], *, lr: float | None = None
+        self, items: Iterable[UpdateItem], *, lr: float | None = None, beta1: float | None = None
     ) -> Pending[None]:
         """`update_many` in the background. The arguments are copied, and may be reused at once."""
-        updates = [copy_update(update) for update in as_updates(items, lr)]
+        updates = [copy_update(update) for update in as_updates(items, lr, beta1)]
         return self._connection.pending_write(self._connection.ready().update_async(updates))
 
     def group(self, name: str, *, rank: int, world_size: int, reduce: Reduce = "mean") -> Group:

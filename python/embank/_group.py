@@ -47,10 +47,16 @@ class Group:
         )
 
     def update(
-        self, table: Table, ids: Batch, gradients: ArrayLike, *, lr: float | None = None
+        self,
+        table: Table,
+        ids: Batch,
+        gradients: ArrayLike,
+        *,
+        lr: float | None = None,
+        beta1: float | None = None,
     ) -> None:
         """This rank's part in a step of `table`. The other arguments are `Table.update`'s."""
-        self.update_many([(table, ids, gradients)], lr=lr)
+        self.update_many([(table, ids, gradients)], lr=lr, beta1=beta1)
 
     def update_bags(
         self,
@@ -63,6 +69,7 @@ class Group:
         per_sample_weights: ArrayLike | None = None,
         include_last_offset: bool = False,
         lr: float | None = None,
+        beta1: float | None = None,
     ) -> None:
         """`update` with the arguments of `Table.update_bags`."""
         bags = Bags(
@@ -72,26 +79,34 @@ class Group:
             per_sample_weights=per_sample_weights,
             include_last_offset=include_last_offset,
         )
-        self.update(table, bags, gradients, lr=lr)
+        self.update(table, bags, gradients, lr=lr, beta1=beta1)
 
-    def update_many(self, items: Iterable[UpdateItem], *, lr: float | None = None) -> None:
+    def update_many(
+        self, items: Iterable[UpdateItem], *, lr: float | None = None, beta1: float | None = None
+    ) -> None:
         """This rank's part in a step of several tables, with `Client.update_many`'s arguments."""
-        self._handle().update(as_updates(items, lr))
+        self._handle().update(as_updates(items, lr, beta1))
 
     def update_async(
-        self, table: Table, ids: Batch, gradients: ArrayLike, *, lr: float | None = None
+        self,
+        table: Table,
+        ids: Batch,
+        gradients: ArrayLike,
+        *,
+        lr: float | None = None,
+        beta1: float | None = None,
     ) -> Pending[None]:
         """`update` in the background. The arguments are copied, and may be reused at once."""
-        return self.update_many_async([(table, ids, gradients)], lr=lr)
+        return self.update_many_async([(table, ids, gradients)], lr=lr, beta1=beta1)
 
     def update_many_async(
-        self, items: Iterable[UpdateItem], *, lr: float | None = None
+        self, items: Iterable[UpdateItem], *, lr: float | None = None, beta1: float | None = None
     ) -> Pending[None]:
         """`update_many` in the background, in its turn among the client's background writes.
 
         So ranks that share a process each need a client of their own for this.
         """
-        updates = [copy_update(update) for update in as_updates(items, lr)]
+        updates = [copy_update(update) for update in as_updates(items, lr, beta1)]
         return self._connection.pending_write(self._handle().update_async(updates))
 
     def __repr__(self) -> str:

@@ -9,10 +9,11 @@ _Ids: TypeAlias = NDArray[np.int64]
 _Floats: TypeAlias = NDArray[np.float32]
 _Bags: TypeAlias = tuple[_Ids, bool, _Floats | None, bool] | None
 _Lookups: TypeAlias = Sequence[tuple[Table, _Ids, _Bags, _Floats, IdPlan | None]]
-_Updates: TypeAlias = Sequence[tuple[Table, _Ids, _Bags, _Floats, float | None, IdPlan | None]]
+_Rates: TypeAlias = tuple[float | None, float | None]
+_Updates: TypeAlias = Sequence[tuple[Table, _Ids, _Bags, _Floats, _Rates, IdPlan | None]]
 
 _FeatureBags: TypeAlias = tuple[_Ids | None, bool, _Floats | None, bool]
-_Steps: TypeAlias = Sequence[tuple[Table, Gradient, float]]
+_Steps: TypeAlias = Sequence[tuple[Table, Gradient, float, float | None]]
 _Show: TypeAlias = Callable[[int, int], None]
 _FileCall: TypeAlias = object  # A FileCall, whose module is built on this one.
 
@@ -46,6 +47,8 @@ class Table:
     def spec(self) -> TableSpec: ...
     @property
     def step(self) -> int: ...
+    @property
+    def was_restored(self) -> bool: ...
     @property
     def stored_rows(self) -> int: ...
     def refresh(self) -> None: ...

@@ -100,14 +100,21 @@ class Table:
         client.lookup([item])
         return item[3]
 
-    def update(self, ids: Batch, gradients: ArrayLike, *, lr: float | None = None) -> None:
+    def update(
+        self,
+        ids: Batch,
+        gradients: ArrayLike,
+        *,
+        lr: float | None = None,
+        beta1: float | None = None,
+    ) -> None:
         """Takes one optimizer step, after summing the gradients of each repeated ID.
 
         `gradients` has the shape that `lookup(ids)` returns. `lr` replaces the table's rate for
-        this step.
+        this step, and `beta1` the first of a SparseAdam table's betas.
         """
         client = self._connection.ready()
-        client.update([update_item(self._handle(), self.spec, ids, gradients, lr)])
+        client.update([update_item(self._handle(), self.spec, ids, gradients, lr, beta1)])
 
     def assign(self, ids: ArrayLike, values: ArrayLike) -> None:
         """Overwrites rows. Optimizer state and the step stay; a repeated ID takes its last row."""
@@ -143,6 +150,7 @@ class Table:
         per_sample_weights: ArrayLike | None = None,
         include_last_offset: bool = False,
         lr: float | None = None,
+        beta1: float | None = None,
     ) -> None:
         """Takes one optimizer step, given the gradient of each row that `lookup_bags` returned."""
         bags = Bags(
@@ -152,7 +160,7 @@ class Table:
             per_sample_weights=per_sample_weights,
             include_last_offset=include_last_offset,
         )
-        self.update(bags, gradients, lr=lr)
+        self.update(bags, gradients, lr=lr, beta1=beta1)
 
     def delete(self, ids: ArrayLike) -> int:
         """Removes rows from a table that grows, and returns how many of them were stored.
@@ -226,10 +234,15 @@ class Table:
         return self._connection.pending_lookup(client.prefetch([item]), item[3])
 
     def update_async(
-        self, ids: Batch, gradients: ArrayLike, *, lr: float | None = None
+        self,
+        ids: Batch,
+        gradients: ArrayLike,
+        *,
+        lr: float | None = None,
+        beta1: float | None = None,
     ) -> Pending[None]:
         """`update` in the background. The arguments are copied, and may be reused at once."""
-        item = copy_update(update_item(self._handle(), self.spec, ids, gradients, lr))
+        item = copy_update(update_item(self._handle(), self.spec, ids, gradients, lr, beta1))
         return self._connection.pending_write(self._connection.ready().update_async([item]))
 
     def assign_async(self, ids: ArrayLike, values: ArrayLike) -> Pending[None]:
@@ -329,10 +342,12 @@ def as_lookups(client: _native.Client, items: Iterable[LookupItem]) -> list[Look
     ]
 
 
-def as_updates(items: Iterable[UpdateItem], lr: float | None) -> list[Update]:
+def as_updates(
+    items: Iterable[UpdateItem], lr: float | None, beta1: float | None = None
+) -> list[Update]:
     """Checks the items of an update of several tables. `lr` is for those without a rate."""
     return [
-        update_item(table._handle(), table.spec, ids, gradients, rate[0] if rate else lr)
+        update_item(table._handle(), table.spec, ids, gradients, rate[0] if rate else lr, beta1)
         for table, ids, gradients, *rate in _checked_items(items, (3, 4), "(table, ids, gradients)")
     ]
 

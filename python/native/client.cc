@@ -58,6 +58,7 @@ nb::class_<Client> BindClient(nb::module_& module) {
       .def_prop_ro("id", &Table::id)
       .def_prop_ro("spec", &Table::spec, nb::rv_policy::copy)
       .def_prop_ro("step", &Table::step)
+      .def_prop_ro("was_restored", &Table::was_restored)
       .def_prop_ro("stored_rows", &Table::stored_rows)
       .def("refresh", [](const Table& table) { Call([&] { return table.Refresh(); }); });
   return nb::class_<Client>(module, "Client")

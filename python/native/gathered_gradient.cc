@@ -145,18 +145,20 @@ void GatheredGradient::SetValues(std::span<const float> values) {
   rows_->largest = MaxMagnitude(values);
 }
 
-void GatheredGradient::AppendItems(const Table& table, double lr,
+void GatheredGradient::AppendItems(const Table& table, UpdateOptions options,
                                    std::vector<UpdateItem>& items) const {
   if (!rows_->ids.empty() || pooled_.empty()) {
     items.push_back({plan_ ? table.WithPlan(*plan_) : table,
                      rows_->ids,
                      FloatsOf(rows_->values, rows_->ids.size() * dim_),
                      {},
-                     lr});
+                     options.lr,
+                     options.beta1});
   }
   for (const auto& [feature, values, bound] : pooled_) {
     items.push_back({table.WithPlan(feature->plan), feature->ids,
-                     FloatsOf(values, feature->rows() * dim_), feature->bags(), lr});
+                     FloatsOf(values, feature->rows() * dim_), feature->bags(), options.lr,
+                     options.beta1});
   }
 }
 

@@ -46,7 +46,7 @@ class GatheredGradient {
   // For those rows. They are copied, unless they are its own, which have been written to.
   void SetValues(std::span<const float> values);
 
-  void AppendItems(const Table& table, double lr, std::vector<UpdateItem>& items) const;
+  void AppendItems(const Table& table, UpdateOptions options, std::vector<UpdateItem>& items) const;
 
  private:
   struct PooledTerm {

@@ -1,10 +1,12 @@
 // The backward pass and the step of the framework modules: all the tables at once.
 //
 // A Gradient is changed only under the GIL. Work that lets go of the GIL is done on a copy.
+#include <nanobind/stl/optional.h>
 #include <nanobind/stl/tuple.h>
 #include <nanobind/stl/vector.h>
 
 #include <cstring>
+#include <optional>
 #include <stdexcept>
 #include <tuple>
 #include <utility>
@@ -23,8 +25,8 @@ namespace {
 using Matrix = nb::ndarray<const float, nb::ndim<2>, nb::device::cpu>;
 using Additions =
     std::vector<std::tuple<GatheredGradient*, std::vector<std::tuple<SharedFeature, Matrix>>>>;
-// Each gradient is a copy, which keeps its rows alive.
-using Steps = std::vector<std::tuple<Table, GatheredGradient, double>>;
+// Each gradient is a copy, which keeps its rows alive. The numbers are lr and beta1.
+using Steps = std::vector<std::tuple<Table, GatheredGradient, double, std::optional<double>>>;
 
 void AddGradients(const Additions& additions) {
   std::vector<GatheredGradient> results;
@@ -66,7 +68,8 @@ void SetValues(GatheredGradient& gradient, const Array<const float>& values) {
 std::vector<UpdateItem> ItemsOf(const Steps& steps) {
   std::vector<UpdateItem> items;
   items.reserve(steps.size());
-  for (const auto& [table, gradient, lr] : steps) gradient.AppendItems(table, lr, items);
+  for (const auto& [table, gradient, lr, beta1] : steps)
+    gradient.AppendItems(table, {lr, beta1}, items);
   return items;
 }
 

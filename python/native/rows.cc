@@ -26,9 +26,10 @@ using Ids = Array<const int64_t>;
 using Values = Array<const float>;
 // Offsets, whether the mode is mean, per-sample weights, include_last_offset.
 using BagArrays = std::optional<std::tuple<Ids, bool, std::optional<Values>, bool>>;
+using Rates = std::tuple<std::optional<double>, std::optional<double>>;  // lr and beta1.
 using Lookups = std::vector<std::tuple<Table, Ids, BagArrays, Array<float>, std::optional<IdPlan>>>;
-using Updates = std::vector<
-    std::tuple<Table, Ids, BagArrays, Values, std::optional<double>, std::optional<IdPlan>>>;
+using Updates =
+    std::vector<std::tuple<Table, Ids, BagArrays, Values, Rates, std::optional<IdPlan>>>;
 
 std::optional<Bags> ToBags(const BagArrays& arrays) {
   if (!arrays) return std::nullopt;
@@ -49,9 +50,9 @@ std::vector<LookupItem> ToItems(const Lookups& lookups) {
 std::vector<UpdateItem> ToItems(const Updates& updates) {
   std::vector<UpdateItem> items;
   items.reserve(updates.size());
-  for (const auto& [table, ids, bags, gradients, lr, plan] : updates) {
-    items.push_back(
-        {plan ? table.WithPlan(*plan) : table, SpanOf(ids), SpanOf(gradients), ToBags(bags), lr});
+  for (const auto& [table, ids, bags, gradients, rates, plan] : updates) {
+    items.push_back({plan ? table.WithPlan(*plan) : table, SpanOf(ids), SpanOf(gradients),
+                     ToBags(bags), std::get<0>(rates), std::get<1>(rates)});
   }
   return items;
 }

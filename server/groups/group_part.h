@@ -6,6 +6,7 @@
 #include <cstdint>
 #include <functional>
 #include <memory>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -46,6 +47,7 @@ struct GroupPart {
     int64_t step = 0;
     double lr = 0;
     Gradients gradients = {};
+    std::optional<double> beta1 = {};
   };
 
   GroupRank from;

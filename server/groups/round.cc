@@ -16,8 +16,9 @@ namespace {
 // The update that the ranks' gradients add up to.
 class RoundUpdate final : public RowUpdate {
  public:
-  RoundUpdate(RowBatch batch, WriteId group, int64_t step, double lr, const CompleteRound& round)
-      : RowUpdate(std::move(batch), step, lr), group_(group), round_(round) {}
+  RoundUpdate(RowBatch batch, WriteId group, int64_t step, const GroupPart::Item& item,
+              const CompleteRound& round)
+      : RowUpdate(std::move(batch), step, item.lr, item.beta1), group_(group), round_(round) {}
 
   // Each rank's join ID is marked too, which tells a repeat of this round from another client's
   // round of the same number. They come first, so that no partition has the group's mark without
@@ -55,7 +56,7 @@ absl::StatusOr<std::unique_ptr<Change>> CompleteRound::Combine() const {
   }
   const float factor = first.from.mean ? 1 / static_cast<float>(first.from.world_size) : 1;
   EMBANK_ASSIGN_OR_RETURN(RowBatch batch, SumGradients(item.table, group, gradients, factor));
-  auto update = std::make_unique<RoundUpdate>(std::move(batch), group, step, item.lr, *this);
+  auto update = std::make_unique<RoundUpdate>(std::move(batch), group, step, item, *this);
   EMBANK_RETURN_IF_ERROR(update->Reserve());
   return update;
 }
@@ -66,17 +67,19 @@ Round::Round(Key key, const Contribution& first)
       first_rank_(first.part->from.rank),
       world_size_(first.part->from.world_size),
       mean_(first.part->from.mean),
-      lr_(first.item->lr) {}
+      lr_(first.item->lr),
+      beta1_(first.item->beta1) {}
 
 absl::Status Round::Add(Contribution& contribution) {
   const GroupRank& from = contribution.part->from;
   by_rank_[from.rank].push_back(&contribution);
   contribution.round = this;
-  if (from.world_size == world_size_ && from.mean == mean_ && contribution.item->lr == lr_)
+  if (from.world_size == world_size_ && from.mean == mean_ && contribution.item->lr == lr_ &&
+      contribution.item->beta1 == beta1_)
     return absl::OkStatus();
   return absl::InvalidArgumentError(
       absl::StrCat("ranks ", first_rank_, " and ", from.rank, " of group ", Quote(from.group),
-                   " differ in world_size, reduce or the learning rate"));
+                   " differ in world_size, reduce, beta1 or the learning rate"));
 }
 
 void Round::Remove(Contribution& contribution) {

@@ -86,6 +86,7 @@ class Round {
   const uint32_t world_size_;
   const bool mean_;
   const double lr_;
+  const std::optional<double> beta1_;
   absl::flat_hash_map<uint32_t, Contributions> by_rank_;
   absl::InlinedVector<const CompleteRound*, 1> committing_;
 };

@@ -22,7 +22,9 @@ StateValues InitialState(Optimizer optimizer) {
   return {Narrow(state.front().initial_value), Narrow(state.back().initial_value)};
 }
 
-UpdateRule MakeUpdateRule(const Optimizer& optimizer, double lr, int64_t step) {
+UpdateRule MakeUpdateRule(Optimizer optimizer, double lr, int64_t step,
+                          std::optional<double> beta1) {
+  if (beta1) std::get<SparseAdam>(optimizer).betas[0] = *beta1;
   return std::visit([&](const auto& kind) -> UpdateRule { return RuleFor(kind, lr, step); },
                     optimizer);
 }

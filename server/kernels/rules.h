@@ -3,6 +3,7 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <optional>
 
 #include <embank/table_spec.h>
 
@@ -29,7 +30,9 @@ RecordFormat MakeRecordFormat(const TableSpec& spec);
 InitRule MakeInitRule(const Initializer& init);
 StateValues InitialState(Optimizer optimizer);
 
-// The rule for step number `step`, counted from 1, with `lr` in place of the optimizer's rate.
-UpdateRule MakeUpdateRule(const Optimizer& optimizer, double lr, int64_t step);
+// The rule for step number `step`, counted from 1, with `lr` and `beta1` in place of the
+// optimizer's own. Only SparseAdam takes a `beta1`.
+UpdateRule MakeUpdateRule(Optimizer optimizer, double lr, int64_t step,
+                          std::optional<double> beta1 = {});
 
 }  // namespace embank

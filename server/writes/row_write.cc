@@ -149,9 +149,9 @@ void RowWrite::AddNewRows(size_t index, int64_t step, StripeRows& rows) {
   if (count < most) rows.KeepIf([&](size_t i) { return rows.records[i] != nullptr; });
 }
 
-RowUpdate::RowUpdate(RowBatch batch, int64_t step, double lr)
+RowUpdate::RowUpdate(RowBatch batch, int64_t step, double lr, std::optional<double> beta1)
     : RowWrite(std::move(batch), step, Admit::kByChance),
-      rule_(MakeUpdateRule(table().spec().optimizer, lr, step)) {}
+      rule_(MakeUpdateRule(table().spec().optimizer, lr, step, beta1)) {}
 
 int64_t RowUpdate::Apply() {
   RowWrite::Apply();

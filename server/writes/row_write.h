@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <memory>
+#include <optional>
 #include <span>
 #include <vector>
 
@@ -90,7 +91,7 @@ class RowWrite : public Change {
 // Runs the optimizer. The rows are finite gradients.
 class RowUpdate : public RowWrite {
  public:
-  RowUpdate(RowBatch batch, int64_t step, double lr);
+  RowUpdate(RowBatch batch, int64_t step, double lr, std::optional<double> beta1 = {});
 
   int64_t Apply() override;
 

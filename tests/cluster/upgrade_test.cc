@@ -95,6 +95,19 @@ TEST_F(Upgrade, AGroupSendsBagsToAnyShard) {
   EXPECT_EQ(table.step(), 2);
 }
 
+TEST_F(Upgrade, AnUpdateWithItsOwnBeta1IsRefusedRatherThanIgnored) {
+  const Table table = Must(client_.CreateTable(
+      {.name = "t", .rows = 1, .dim = 1, .init = Constant{}, .optimizer = SparseAdam{.lr = 1}}));
+  ASSERT_OK(table.Update(Ids{0}, Floats{1}));
+  const absl::Status status = table.Update(Ids{0}, Floats{-1}, {.beta1 = 0});
+  if (OldProgram() != nullptr) {
+    EXPECT_THAT(std::string(status.message()),
+                NamesAShard(" lacks the feature \"update:beta1\"; upgrade it"));
+  }
+  // Without momentum, the second step undoes the first.
+  EXPECT_NEAR(AllRows(table)[0], OldProgram() != nullptr ? -1 : 0, 1e-5);
+}
+
 TEST_F(Upgrade, TcpIsRefusedByNameOnAShardOfTheRelease) {
   const absl::Status status = Client::Connect(addresses_, {.transport = Transport::kTcp}).status();
   EXPECT_EQ(absl::StrContains(status.message(), "does not offer the transport \"tcp\""),

@@ -83,6 +83,7 @@ struct UpdateItem {
   absl::Span<const float> gradients = {};
   std::optional<Bags> bags = {};
   std::optional<double> lr = {};
+  std::optional<double> beta1 = {};
 };
 
 struct Imported {

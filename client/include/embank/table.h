@@ -41,7 +41,8 @@ struct Bags {
 };
 
 struct UpdateOptions {
-  std::optional<double> lr = {};  // Replaces the table's rate for this update.
+  std::optional<double> lr = {};     // Replaces the table's rate for this update.
+  std::optional<double> beta1 = {};  // The same for the first of a SparseAdam table's betas.
 };
 
 // Rows of a table, with their IDs.
@@ -90,6 +91,9 @@ class Table {
   int64_t step() const;
   int64_t stored_rows() const;
   absl::Status Refresh() const;
+
+  // Whether a restore has filled it. Its rows may then come from a table with another id().
+  bool was_restored() const;
 
   // A handle on the same table, whose lookups and updates keep their plan in `plan`.
   Table WithPlan(const IdPlan& plan) const;

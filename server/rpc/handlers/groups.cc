@@ -51,10 +51,11 @@ absl::Status ReadItems(const v1::GroupRequest& request, std::vector<RequestPart>
                           request.rounds(i),
                           proto.step(),
                           LearningRateOf(proto, *parts[i].table),
-                          {.rows = memory.ReadRows(parts[i], value_type)}});
+                          {.rows = memory.ReadRows(parts[i], value_type)},
+                          Beta1Of(proto)});
   }
   return ForEachPart(parts, [&](int i) -> absl::Status {
-    EMBANK_RETURN_IF_ERROR(CheckSettings(request.parts(i), Merge::kSum));
+    EMBANK_RETURN_IF_ERROR(CheckSettings(request.parts(i), *parts[i].table, Merge::kSum));
     EMBANK_RETURN_IF_ERROR(CheckCovers(part.partitions, parts[i]));
     Gradients& gradients = part.items[i].gradients;
     EMBANK_ASSIGN_OR_RETURN(gradients, TakeGradients(parts[i], std::move(gradients.rows)));

@@ -47,7 +47,7 @@ absl::StatusOr<Gradients> TakeGradients(RequestPart& part, std::vector<const std
                    std::move(part.weights), largest};
 }
 
-absl::Status CheckSettings(const v1::Part& part, Merge merge) {
+absl::Status CheckSettings(const v1::Part& part, const StoredTable& table, Merge merge) {
   constexpr int64_t kHighestStep = int64_t{1} << 62;  // So that a client cannot overflow it.
   if (merge == Merge::kKeepLast && part.bag_count() > 0)
     return absl::InvalidArgumentError("bags cannot be assigned");
@@ -56,7 +56,12 @@ absl::Status CheckSettings(const v1::Part& part, Merge merge) {
     return absl::InvalidArgumentError(
         absl::StrCat("step must be from ", lowest, " to 2^62, not ", part.step()));
   }
+  if (part.has_beta1()) EMBANK_RETURN_IF_ERROR(ValidateBeta1(part.beta1(), table.spec().optimizer));
   return ValidateLearningRate(part.lr());
+}
+
+std::optional<double> Beta1Of(const v1::Part& part) {
+  return part.has_beta1() ? std::optional(part.beta1()) : std::nullopt;
 }
 
 double LearningRateOf(const v1::Part& part, const StoredTable& table) {

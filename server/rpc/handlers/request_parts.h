@@ -54,10 +54,11 @@ WriteId WriteIdOf(const Request& request) {
 
 // Checks that `rows` are finite, and takes the part's IDs, bags and weights.
 absl::StatusOr<Gradients> TakeGradients(RequestPart& part, std::vector<const std::byte*> rows);
-// The step of a part of an update, or with Merge::kKeepLast of an assignment, and its rate.
-absl::Status CheckSettings(const v1::Part& part, Merge merge);
+// The step of a part of an update, or with Merge::kKeepLast of an assignment, and its rates.
+absl::Status CheckSettings(const v1::Part& part, const StoredTable& table, Merge merge);
 // The part's rate, or else the table's.
 double LearningRateOf(const v1::Part& part, const StoredTable& table);
+std::optional<double> Beta1Of(const v1::Part& part);
 // Copies a request's list of partitions, which must be in order and served by `table`.
 absl::StatusOr<std::vector<uint32_t>> ReadPartitions(
     const StoredTable& table, const google::protobuf::RepeatedField<uint32_t>& partitions);

@@ -40,7 +40,7 @@ absl::StatusOr<std::unique_ptr<RowWrite>> MakeUpdate(const v1::Part& proto, Requ
   EMBANK_ASSIGN_OR_RETURN(RowBatch batch,
                           SumGradients(part.table, id, std::array{GradientSource{&gradients}}));
   return std::make_unique<RowUpdate>(std::move(batch), proto.step(),
-                                     LearningRateOf(proto, *part.table));
+                                     LearningRateOf(proto, *part.table), Beta1Of(proto));
 }
 
 // Every part is checked before any takes memory, and all have their memory before any is applied.
@@ -67,7 +67,7 @@ absl::StatusOr<Write> PrepareRowWrite(Shard& shard, const wire::Message& message
   EMBANK_RETURN_IF_ERROR(ForEachPart(parts, [&](int i) -> absl::Status {
     const v1::Part& proto = request.parts(i);
     EMBANK_RETURN_IF_ERROR(CheckWriteId(id, *parts[i].table));
-    EMBANK_RETURN_IF_ERROR(CheckSettings(proto, merge));
+    EMBANK_RETURN_IF_ERROR(CheckSettings(proto, *parts[i].table, merge));
     EMBANK_ASSIGN_OR_RETURN(changes[i], merge == Merge::kSum
                                             ? MakeUpdate(proto, parts[i], id, std::move(rows[i]))
                                             : MakeAssignment(proto, parts[i], id, rows[i]));
