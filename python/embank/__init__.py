@@ -6,7 +6,8 @@
         rows = table.lookup(ids)
         table.update(ids, gradients)
 
-`embank.torch` and `embank.keras` make a table a layer. Each imports its framework when first used.
+`embank.torch` and `embank.keras` make a table a layer. `embank.torchrec`, `lightning`,
+`transformers` and `accelerate` fit it into those. Each imports its framework when first used.
 """
 
 import importlib
@@ -113,11 +114,15 @@ for _name in __all__:
     globals()[_name].__module__ = __name__
 
 if TYPE_CHECKING:
+    from embank import accelerate as accelerate
     from embank import keras as keras
+    from embank import lightning as lightning
     from embank import torch as torch
+    from embank import torchrec as torchrec
+    from embank import transformers as transformers
 else:
 
     def __getattr__(name: str) -> object:
-        if name in ("keras", "torch"):
+        if name in ("accelerate", "keras", "lightning", "torch", "torchrec", "transformers"):
             return importlib.import_module(f"embank.{name}")
         raise AttributeError(f"module 'embank' has no attribute {name!r}")

@@ -9,6 +9,7 @@ import weakref
 from collections.abc import Sequence
 from typing import IO
 
+from embank import _reruns
 from embank._command import BINARY, WRONG_USAGE, as_flags, reason_in
 from embank._errors import FailedPreconditionError, InvalidArgumentError
 from embank._files import FilePath
@@ -20,6 +21,7 @@ class LocalCluster:
 
     They stop at `close()` or the end of a `with` block, and otherwise with this process, even if
     it is killed. Ctrl-C does not reach them, so interrupting a notebook's cell keeps the tables.
+    When a cell is run again, the shards of its earlier run stop once nothing refers to them.
 
     Args:
         shards: How many.
@@ -83,6 +85,7 @@ class LocalCluster:
         report = json.loads(announcement)
         self.addresses: list[str] = report["addresses"]
         self.pids: list[int] = report["pids"]
+        _reruns.note_start(self, command, self._stop)
 
     def close(self) -> None:
         """Stops the shards, whose rows are then lost."""

@@ -296,6 +296,10 @@ class Table:
             self._opened = opened
         return self._opened
 
+    def _known_step(self) -> int:
+        """As of this client's latest call on it; or -1, for an unpickled handle that has made none."""
+        return -1 if self._opened is None else self._opened.step
+
     def _refreshed(self) -> _native.Table:
         self._connection.ready()
         self._handle().refresh()

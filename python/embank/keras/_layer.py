@@ -1,22 +1,41 @@
 """The layer."""
 
-import os
+import importlib
+import math
 from typing import Any
 
 import keras
 import numpy as np
-import tensorflow as tf
 from numpy.typing import NDArray
 
 from embank._arrays import Floats, Ids, as_ids
+from embank._callers import calls_of
 from embank._client import connect
-from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from embank._errors import FailedPreconditionError, InvalidTypeError, warn_caller
+from embank._reopening import describe, reopen
 from embank._specs import about
 from embank._table import Table
-from embank.keras._refusals import check_backend, check_context, check_optimizer
-from embank.keras._trigger import Trigger, outbox_of
+from embank.keras._optimizers import cautions_about, check_optimizer
+from embank.keras._outbox import outbox_of
+from embank.keras._trigger import TOKEN, Trigger
 
-_CONFIG_FORMAT = 1
+
+def _backend() -> Any:
+    name = keras.backend.backend()
+    if name not in ("tensorflow", "torch"):
+        raise FailedPreconditionError(
+            f"embank.keras needs Keras's TensorFlow or PyTorch backend, not {name}; set KERAS_BACKEND"
+        )
+    return importlib.import_module(f"embank.keras._on_{name}")
+
+
+class _Training:
+    """What a layer remembers between steps. Keras would track these if the layer held them."""
+
+    def __init__(self) -> None:
+        self.gradients = 0  # How many it has put in the outbox since its trigger was last trained.
+        self.first_rate: float | None = None  # Of the Keras optimizer.
+        self.warned: set[str] = set()
 
 
 @keras.saving.register_keras_serializable("embank")
@@ -26,7 +45,7 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
     The rows are updated, in one step however often the layer was called, when an optimizer applies
     gradients to the layer's `trainable_variables`. That optimizer's own rule, rate and clipping do
     not reach the rows: the shards apply the optimizer that the table was created with.
-    `model.save` stores the table's name and the shards' addresses, and not the rows.
+    `model.save` stores the table's name and the shards' addresses; `Checkpoint` keeps the rows.
 
     Args:
         table: From `Client.create_table` or `Client.table`.
@@ -44,7 +63,7 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         learning_rate: Any = None,
         **layer_options: Any,
     ) -> None:
-        check_backend()
+        backend = _backend()
         if not isinstance(table, Table):
             raise InvalidTypeError(f"expected a table from client.create_table, not {table!r}")
         super().__init__(trainable=trainable, **{**layer_options, "autocast": False})
@@ -54,7 +73,10 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         self.supports_jit = False
         self.learning_rate = learning_rate
         self._outbox = outbox_of(table)
-        self._trigger = Trigger(self._send_in_graph)
+        self._training = _Training()
+        with keras.name_scope(self.name, caller=self):  # PyTorch tells parameters apart by path.
+            self._trigger = Trigger(table, self._send_in_graph)
+        backend.set_up(self)
         self._trigger.trainable = trainable
         self.built = True
 
@@ -75,36 +97,14 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
 
     def call(self, inputs: Any) -> Any:
         """Returns a row for each ID, in the shape `inputs.shape + (dim,)`."""
-        check_context(self.table.name)
-        if isinstance(inputs, tf.RaggedTensor):
-            return tf.ragged.map_flat_values(self.call, inputs)
-        if isinstance(inputs, tf.SparseTensor):
-            problem = "sparse IDs are not taken; use tf.RaggedTensor.from_sparse(ids)"
-            raise InvalidTypeError(about(self.table.name, problem))
-
-        @tf.custom_gradient  # type: ignore[untyped-decorator]
-        def rows_of(trigger: Any) -> tuple[Any, Any]:
-            with tf.control_dependencies([trigger]):
-                ids, rows = _run(self._lookup, [inputs], [tf.int64, tf.float32])
-            if not tf.executing_eagerly():
-                rows.set_shape(inputs.shape.concatenate([self.output_dim]))
-
-            def backward(gradients: Any) -> Any:
-                (zero,) = _run(self._keep, [ids, tf.convert_to_tensor(gradients)], [tf.float32])
-                return tf.reshape(zero, ())
-
-            return rows, backward
-
-        trigger = tf.convert_to_tensor(self._trigger.value)
-        rows = rows_of(trigger if self.trainable else tf.stop_gradient(trigger))
-        return tf.cast(rows, self.compute_dtype)
+        return _backend().rows_of(self, inputs)
 
     def discard_gradients(self) -> None:
         """Forgets gradients that were computed and not applied, which would join the next step."""
-        _run(lambda: [np.int64(len(self._outbox.take()))], [], [tf.int64])
+        _backend().run_after(self._trigger, self._discard, [])
 
     def compute_mask(self, inputs: Any, mask: Any = None) -> Any:
-        masked = self.mask_zero and not isinstance(inputs, tf.RaggedTensor)
+        masked = self.mask_zero and not _backend().is_ragged(inputs)
         return keras.ops.not_equal(inputs, 0) if masked else None
 
     def compute_output_shape(self, input_shape: tuple[int | None, ...]) -> tuple[int | None, ...]:
@@ -114,39 +114,44 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         shape = self.compute_output_shape(inputs.shape)
         return keras.KerasTensor(shape, self.compute_dtype, ragged=getattr(inputs, "ragged", False))
 
+    def save_own_variables(self, store: Any) -> None:
+        own: dict[str, Any] = {}
+        super().save_own_variables(own)
+        for key, variable in own.items():
+            store[key] = variable.numpy()
+
+    def load_own_variables(self, store: Any) -> None:
+        super().load_own_variables({key: np.asarray(store[key]) for key in list(store.keys())})
+
     def get_config(self) -> dict[str, Any]:
         rate = self.learning_rate
         if isinstance(rate, keras.optimizers.schedules.LearningRateSchedule):
             rate = keras.optimizers.schedules.serialize(rate)
         elif rate is not None:
             rate = self._current_rate()
-        table = {
-            "format": _CONFIG_FORMAT,
-            "name": self.table.name,
-            "shape": list(self.table.shape),
-            "addresses": self.table.client.addresses,
-        }
-        own = {"table": table, "mask_zero": self.mask_zero, "learning_rate": rate}
+        own = {"table": describe(self.table), "mask_zero": self.mask_zero, "learning_rate": rate}
         return {**super().get_config(), **own}
 
     @classmethod
     def from_config(cls, config: dict[str, Any]) -> "Embedding":
         """Opens the table by name, at EMBANK_CLUSTER if that is set and otherwise where it was."""
-        saved, rate = config["table"], config["learning_rate"]
-        if saved["format"] > _CONFIG_FORMAT:
-            raise FailedPreconditionError("the model was saved by a newer embank; upgrade this one")
-        table = connect(os.environ.get("EMBANK_CLUSTER") or saved["addresses"]).table(saved["name"])
-        if list(table.shape) != list(saved["shape"]):
-            problem = f"it is {table.shape}, but was {tuple(saved['shape'])} in the saved model"
-            raise InvalidArgumentError(about(table.name, problem))
+        table, rate = reopen(config["table"], connect), config["learning_rate"]
         if isinstance(rate, dict):
             rate = keras.optimizers.schedules.deserialize(rate)
         return cls(**{**config, "table": table, "learning_rate": rate})
 
     def _send_in_graph(self) -> None:
-        check_optimizer(self.table.name)
-        with tf.control_dependencies([tf.convert_to_tensor(self._trigger.value)]):
-            _run(self._send, [], [tf.int64])
+        """The optimizer is on the stack, and Keras gives a layer no other way to see it."""
+        numbers: list[Any] = []
+        for optimizer, frame in calls_of(keras.optimizers.Optimizer, "apply"):
+            check_optimizer(optimizer, self.table.name)
+            for caution in cautions_about(optimizer, self.table.optimizer):
+                self._warn_once(caution)
+            applied = (frame.f_locals.get(name) or () for name in ("grads", "trainable_variables"))
+            for gradient, variable in zip(*applied, strict=False) if not numbers else ():
+                if variable is self._trigger:
+                    numbers = [gradient, optimizer.learning_rate]
+        _backend().run_after(self._trigger, self._send, numbers)
 
     # The rest runs in Python at every step, under tf.function too.
 
@@ -170,26 +175,45 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
             raise InvalidTypeError(about(self.table.name, problem))
         return wide.astype(np.int64)
 
-    def _keep(self, ids: Ids, gradients: Floats) -> list[Any]:
-        self._outbox.add(np.asarray(ids), np.ascontiguousarray(gradients), self.output_dim)
-        return [np.float32(0)]
+    def _keep(self, ids: Ids, gradients: Floats) -> None:
+        rows = np.ascontiguousarray(gradients)
+        self._outbox.add(self._training, np.asarray(ids), rows, self.output_dim)
+        self._training.gradients += 1
 
-    def _send(self) -> list[Any]:
+    def _forget_own(self) -> None:
+        self._outbox.forget(self._training)
+        self._training.gradients = 0
+
+    def _discard(self) -> None:
+        self._outbox.take()
+        self._training.gradients = 0
+
+    def _send(self, trigger_gradient: float | None = None, dense_rate: float | None = None) -> None:
+        computed, self._training.gradients = self._training.gradients, 0
+        if trigger_gradient is not None and not math.isclose(trigger_gradient / TOKEN, computed):
+            self._warn_once(
+                "the optimizer was not given the plain sum of the gradients computed since its "
+                "last step, but the rows get that sum; scale the loss and not the gradients, and "
+                "call layer.discard_gradients() after those that you do not apply"
+            )
+        if self._training.first_rate is None:
+            self._training.first_rate = dense_rate
+        if dense_rate not in (None, self._training.first_rate) and self.learning_rate is None:
+            self._warn_once(
+                "the optimizer's rate has changed, and the table's has not; set the layer's "
+                "learning_rate to a schedule or a variable, or to a number to keep it as it is"
+            )
         items = [(self.table, term.batch, term.values) for term in self._outbox.take()]
         if items:
             self.table.client.update_many(items, lr=self._current_rate())
-        return [np.int64(len(items))]
 
     def _current_rate(self) -> float | None:
         rate = self.learning_rate
         if callable(rate):
             rate = rate(self.table._handle().step)
-        return None if rate is None else float(np.asarray(rate))
+        return None if rate is None else float(keras.ops.convert_to_numpy(rate))
 
-
-def _run(function: Any, inputs: list[Any], outputs: list[Any]) -> list[Any]:
-    """Calls `function` on NumPy arrays: now if eager, and otherwise whenever the graph runs."""
-    if tf.executing_eagerly():
-        return [tf.constant(array) for array in function(*(np.asarray(x) for x in inputs))]
-    results = tf.numpy_function(function, inputs, outputs, stateful=True)
-    return results if isinstance(results, list) else [results]
+    def _warn_once(self, problem: str) -> None:
+        if problem not in self._training.warned:
+            warn_caller(about(self.table.name, problem))
+            self._training.warned.add(problem)

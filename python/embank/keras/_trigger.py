@@ -1,79 +1,70 @@
-"""How a table's gradients wait for the optimizer, and are sent when it runs."""
+"""The variable that stands in for a table among a layer's weights."""
 
-import collections
-import threading
-import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import Any, Protocol
 
 import keras
 import numpy as np
 
-from embank._arrays import Floats, Ids
-from embank._batches import IdPlan
-from embank._gradients import SparseGradient, sum_by_id
+from embank._errors import warn_caller
+from embank._specs import about
 from embank._table import Table
 
-# Each plan holds its batch in memory, and in `predict` no gradient comes to claim it.
-_MOST_PLANS = 4
-_MOST_IDS = 1 << 18  # The client keeps no plan of a larger batch.
+# What each gradient of the rows adds to the trigger's. Its square is 0, so it changes no norm.
+TOKEN = np.float32(2.0**-80)
 
-_by_table: weakref.WeakValueDictionary[int, "Outbox"] = weakref.WeakValueDictionary()
-
-
-def outbox_of(table: Table) -> "Outbox":
-    """The one that all layers over `table` share, so that together they make one update."""
-    return _by_table.setdefault(table._id, Outbox())
+_STEPS = 2**24 - 1  # As many as a float32 tells apart.
 
 
-class Outbox:
-    """A table's gradients since its last update, and the plans of the lookups that may bring more.
+class Keeper(Protocol):
+    """Keeps the rows that go with weights which a program has taken."""
 
-    Only tensors pass from a lookup to its gradient, so the gradient finds its plan by the IDs.
-    """
+    def weights_were_read(self) -> None: ...
 
-    def __init__(self) -> None:
-        self._lock = threading.Lock()  # Guards the next two.
-        self._plans: collections.deque[tuple[Ids, IdPlan]] = collections.deque(maxlen=_MOST_PLANS)
-        self._terms: list[SparseGradient] = []
+    def go_back(self, table: Table, stamp: float) -> bool:
+        """Restores the table to the step with this stamp, if it has those rows."""
 
-    def plan_for(self, ids: Ids) -> IdPlan:
-        """A plan for a lookup of `ids`, which must not change. It is kept for the gradient."""
-        plan = IdPlan(ids)
-        if ids.size <= _MOST_IDS:
-            with self._lock:
-                self._plans.appendleft((ids, plan))
-        return plan
 
-    def add(self, ids: Ids, gradients: Floats, dim: int) -> None:
-        """Keeps a copy of the gradients, because TensorFlow reuses the arrays' memory."""
-        with self._lock:
-            plan = next((one for kept, one in self._plans if np.array_equal(kept, ids)), None)
-        summed = sum_by_id([SparseGradient(ids, gradients, plan=plan)], dim)
-        with self._lock:
-            self._terms.append(summed)
-
-    def take(self) -> list[SparseGradient]:
-        with self._lock:
-            terms, self._terms = self._terms, []
-            self._plans.clear()
-        return terms
+def stamp_of(step: int) -> float:
+    """It is never 0, which is what embank 0.1.0 saved at any step."""
+    return float(step % _STEPS + 1)
 
 
 class Trigger(keras.Variable):  # type: ignore[misc]
-    """A trainable scalar that stands in for the table, and calls `send` when it is trained.
+    """A trainable scalar that calls `send` when it is trained.
 
-    Its gradient is zero, so it adds nothing to a norm. Optimizers apply a variable's constraint
-    after each step, and a loop without an optimizer calls `assign_sub` or `assign_add`.
+    Optimizers apply a variable's constraint after each step, and a loop without an optimizer calls
+    `assign_sub` or `assign_add`. As NumPy it reads as the table's step, so that saved weights tell
+    which rows go with them.
     """
 
-    def __init__(self, send: Callable[[], None]) -> None:
+    def __init__(self, table: Table, send: Callable[[], None]) -> None:
         def constraint(value: Any) -> Any:
             send()
             return value
 
         super().__init__("zeros", shape=(), dtype="float32", autocast=False, name="table")
         self._constraint = constraint  # The public setter takes only Keras's own classes.
+        self._table = table
+        self.keeper: Keeper | None = None
+
+    def numpy(self) -> Any:
+        if self.keeper is not None:
+            self.keeper.weights_were_read()
+        return np.array(stamp_of(self._table._known_step()), np.float32)
+
+    def assign(self, value: Any) -> Any:
+        if not isinstance(value, np.ndarray | np.generic):
+            return super().assign(value)
+        stamp = float(value)
+        if stamp >= 1 and stamp != stamp_of(step := self._table.step):
+            if self.keeper is None or not self.keeper.go_back(self._table, stamp):
+                problem = (
+                    f"these weights are from step {stamp - 1:.10g}, but its rows stay at {step}; "
+                    "to keep the rows that go with them, give fit an embank.keras.Checkpoint"
+                )
+                warn_caller(about(self._table.name, problem))
+        return self.value
 
     def assign_sub(self, value: Any) -> Any:
         return self._constraint(super().assign_sub(value))

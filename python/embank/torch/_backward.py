@@ -20,8 +20,8 @@ class Source(NamedTuple):
 
 # An input to every lookup, so that autograd visits the lookups and then, once all have run, this.
 with torch.inference_mode(False):
-    _anchor = torch.zeros((), dtype=torch.float32, device="cpu", requires_grad=True)
-_anchor.register_post_accumulate_grad_hook(lambda _: gather_noted())
+    anchor = torch.zeros((), dtype=torch.float32, device="cpu", requires_grad=True)
+anchor.register_post_accumulate_grad_hook(lambda _: gather_noted())
 
 
 def track(answers: list[Floats], sources: list[Source]) -> list[torch.Tensor]:
@@ -31,8 +31,10 @@ def track(answers: list[Floats], sources: list[Source]) -> list[torch.Tensor]:
     by_answer: list[list[Source]] = [[] for _ in answers]
     for source in sources:
         by_answer[source.answer].append(source)
+        if source.gradient.is_unreached is None:
+            source.gradient.is_unreached = True
     return [
-        _Rows.apply(_anchor, answer, own) if own else torch.from_numpy(answer)
+        _Rows.apply(anchor, answer, own) if own else torch.from_numpy(answer)
         for answer, own in zip(answers, by_answer, strict=True)
     ]
 
@@ -42,18 +44,22 @@ class _Rows(torch.autograd.Function):
 
     @staticmethod
     def forward(
-        ctx: Any, anchor: torch.Tensor, answer: Floats, sources: list[Source]
+        ctx: Any, _anchor: torch.Tensor, answer: Floats, sources: list[Source]
     ) -> torch.Tensor:
         ctx.sources = sources
         return torch.from_numpy(answer)
 
     @staticmethod
     def backward(ctx: Any, output: torch.Tensor) -> tuple[torch.Tensor, None, None]:
-        matrix = _as_matrix(output)
-        # Backwards, which is the order in which autograd would visit separate lookups.
-        for _, columns, feature, gradient in reversed(ctx.sources):
-            note(gradient, feature, matrix if columns is None else matrix[:, columns])
-        return _anchor.new_zeros(()), None, None
+        note_gradient(ctx.sources, output)
+        return anchor.new_zeros(()), None, None
+
+
+def note_gradient(sources: list[Source], of_answer: torch.Tensor) -> None:
+    matrix = _as_matrix(of_answer)
+    # Backwards, which is the order in which autograd would visit separate lookups.
+    for _, columns, feature, gradient in reversed(sources):
+        note(gradient, feature, matrix if columns is None else matrix[:, columns])
 
 
 def _as_matrix(gradient: torch.Tensor) -> Floats:

@@ -1,56 +1,41 @@
 """What the modules share: a table in the place of a weight."""
 
 import operator
-from collections.abc import Callable, Iterable
-from typing import Any, NoReturn, TypeVar
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any, NoReturn, TypeAlias, TypeVar
 
 import torch
 
 from embank._arrays import ArrayLike, as_ids
 from embank._client import Client
-from embank._errors import InvalidArgumentError, InvalidTypeError
+from embank._errors import (
+    FailedPreconditionError,
+    InvalidArgumentError,
+    InvalidTypeError,
+    warn_caller,
+)
 from embank._specs import Adagrad, Constant, DType, Optimizer, TableSpec, about
 from embank._table import Table
-from embank.torch._gradient import gradient_of
+from embank.torch._gradient import TableGradient, gradient_of
+from embank.torch._identity import check_stamp, stamp_of, take_stamp
+from embank.torch._idioms import notice_walk
 from embank.torch._prefetched import Prefetched
+from embank.torch._references import reference_to
+from embank.torch._weight import RemoteWeight  # Stored pickles name it here.
 
+Model: TypeAlias = torch.nn.Module | Iterable[torch.nn.Module]
 Self = TypeVar("Self", bound="TableModule")
 
 _UPLOAD_FLOATS = 1 << 22
-
-
-class RemoteWeight:
-    """Stands where `nn.Embedding` has its weight, for the uses that need no rows.
-
-    Attributes:
-        shape: The table's. Its first size is None if any key is a row.
-        dtype: Of the module's output. `module.half()` and `module.to(dtype)` change it.
-        requires_grad: Set it to False to freeze the module.
-    """
-
-    def __init__(self, shape: tuple[int | None, int], requires_grad: bool) -> None:
-        self.shape = shape if shape[0] is None else torch.Size((shape[0], shape[1]))
-        self.dtype = torch.float32
-        self.requires_grad = requires_grad
-
-    def requires_grad_(self, requires_grad: bool = True) -> "RemoteWeight":
-        self.requires_grad = requires_grad
-        return self
-
-    def __getattr__(self, name: str) -> NoReturn:
-        raise AttributeError(
-            f"the weight has no {name!r}, because its rows are on the shards; read them with "
-            "module.table[ids], and write them with module.table.assign(ids, values)"
-        )
-
-    def __setattr__(self, name: str, value: object) -> None:
-        if name not in ("shape", "dtype", "requires_grad"):  # `weight.data = ...` would be lost.
-            self.__getattr__(name)
-        super().__setattr__(name, value)
+_OF_THIS_PROCESS = ("_gradient", "_prefetched", "_reference")
 
 
 class TableModule(torch.nn.Module):
-    """The base of `Embedding` and `EmbeddingBag`. It has no parameters and no state of its own."""
+    """The base of `Embedding` and `EmbeddingBag`. It has no parameters."""
+
+    _copied_at: int | None = None  # The table's step, if this is a copy that nothing trains.
+    _missed_a_freeze = False  # A loop over the parameters may have been meant to freeze it.
 
     def __init__(self, table: Table, padding_idx: int | None, freeze: bool) -> None:
         super().__init__()
@@ -67,8 +52,7 @@ class TableModule(torch.nn.Module):
         self.padding_idx = padding_idx
         self.num_embeddings, self.embedding_dim = table.shape
         self._weight = RemoteWeight(table.shape, not freeze)
-        self._gradient = gradient_of(table)
-        self._prefetched = Prefetched()
+        self._connect()
 
     @classmethod
     def from_pretrained(
@@ -88,7 +72,7 @@ class TableModule(torch.nn.Module):
         As in PyTorch, the module is frozen unless `freeze` is False. `optimizer`, `dtype` and
         `replace` are those of `Client.create_table`, and the other options are the module's.
         """
-        _check_weights(name, embeddings)
+        check_weights(name, embeddings)
         rows, dim = embeddings.shape
         # Try the options on a placeholder first, so that bad ones do not replace an old table.
         spec = TableSpec(name, rows, dim, dtype, Constant(), optimizer, None)
@@ -97,7 +81,7 @@ class TableModule(torch.nn.Module):
             name, rows, dim, dtype=dtype, init=Constant(), optimizer=optimizer, replace=replace
         )
         try:
-            _upload(table, embeddings)
+            upload(table, embeddings)
         except BaseException:
             client.drop_table(name)
             raise
@@ -109,13 +93,27 @@ class TableModule(torch.nn.Module):
         return self._weight
 
     def requires_grad_(self: Self, requires_grad: bool = True) -> Self:
-        """Freezes or thaws this module. Called on a parent, it reaches only parameters."""
+        """Freezes or thaws this module."""
         self.weight.requires_grad = requires_grad
         return self
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Discards the table's gradient. Called on a parent, it reaches only parameters."""
+        """Discards the table's gradient."""
         self._gradient.clear()
+
+    def named_modules(self, *args: Any, **kwargs: Any) -> Iterator[tuple[str, torch.nn.Module]]:
+        """As in PyTorch. A parent's `parameters()` comes through here."""
+        if not torch.compiler.is_compiling():
+            notice_walk(self, sys._getframe(1))
+        return super().named_modules(*args, **kwargs)  # type: ignore[no-any-return]
+
+    def named_parameters(
+        self, prefix: str = "", recurse: bool = True, remove_duplicate: bool = True
+    ) -> Iterator[tuple[str, torch.nn.Parameter]]:
+        """As in PyTorch. The table is not among them."""
+        if not recurse and not torch.compiler.is_compiling():
+            notice_walk(self, sys._getframe())
+        return super().named_parameters(prefix, recurse, remove_duplicate)
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
@@ -123,11 +121,40 @@ class TableModule(torch.nn.Module):
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()
-        return {key: state[key] for key in state if key not in ("_gradient", "_prefetched")}
+        kept = {key: state[key] for key in state if key not in _OF_THIS_PROCESS}
+        if self._copied_at is None and self.table._opened is not None:
+            self.table._connection.wait_for_writes()
+            kept["_copied_at"] = self.table._known_step()
+        return kept
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        own = {"_gradient": gradient_of(state["table"]), "_prefetched": Prefetched()}
-        super().__setstate__({**state, **own})
+        super().__setstate__(state)
+        self._connect()
+
+    def __prepare_scriptable__(self) -> NoReturn:
+        problem = "TorchScript cannot call the shards; give it embank.torch.to_local(model)"
+        raise FailedPreconditionError(about(self.table.name, problem))
+
+    def _connect(self) -> None:
+        self._gradient = gradient_of(self.table)
+        self._weight._switch = self._gradient.leaf.switch
+        self._prefetched = Prefetched()
+        self._reference = reference_to(self)
+
+    def _join_optimizer(self) -> None:
+        self._copied_at = None
+        self._weight._switch.weights.add(self._weight)
+
+    def _check_copy(self) -> None:
+        """After a lookup, which has told the table's step."""
+        if (step := self.table._known_step()) != self._copied_at:
+            copied_at, self._copied_at = self._copied_at, None
+            problem = (
+                f"this module was copied or saved at step {copied_at}, but it shares the table, "
+                f"which is at step {step}; to keep the rows too, use embank.torch.to_local(model) "
+                "or embank.torch.save"
+            )
+            warn_caller(about(self.table.name, problem))
 
     def _apply(
         self: Self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True
@@ -135,17 +162,27 @@ class TableModule(torch.nn.Module):
         self.weight.dtype = fn(torch.empty(0, dtype=self.weight.dtype)).dtype
         return self
 
+    def _save_to_state_dict(
+        self, destination: dict[str, Any], prefix: str, keep_vars: bool
+    ) -> None:
+        super()._save_to_state_dict(destination, prefix, keep_vars)
+        if not keep_vars:  # Tracers ask for the variables, and take each for a parameter or buffer.
+            destination.update({prefix + key: one for key, one in stamp_of(self.table).items()})
+
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:
         """The weight in an `nn.Embedding`'s state goes into the table."""
         others = dict(state_dict)
         weights = others.pop(prefix + "weight", None)
+        stamp = take_stamp(others, prefix)
         if weights is not None:
             self._check_rows(weights, prefix + "weight")
             self._write_rows(weights)
+        elif stamp is not None:
+            check_stamp(self.table, *stamp)
         super()._load_from_state_dict(others, prefix, *rest)
 
     def _check_rows(self, weights: ArrayLike, key: str) -> None:
-        _check_weights(self.table.name, weights)
+        check_weights(self.table.name, weights)
         if tuple(weights.shape) != self.table.shape:
             problem = f"it is {self.table.shape}, but {key} is {tuple(weights.shape)}"
             raise InvalidArgumentError(about(self.table.name, problem))
@@ -153,7 +190,18 @@ class TableModule(torch.nn.Module):
     def _write_rows(self, weights: ArrayLike) -> None:
         self._prefetched.clear()
         self.table.client.flush()
-        _upload(self.table, weights)
+        upload(self.table, weights)
+
+
+def roots_of(model: Model) -> list[torch.nn.Module]:
+    roots = [model] if isinstance(model, torch.nn.Module) else list(model)
+    if not roots or not all(isinstance(root, torch.nn.Module) for root in roots):
+        raise InvalidTypeError("pass the model itself, not its parameters, which hold no table")
+    return roots
+
+
+def tables_by_gradient(modules: Iterable[TableModule]) -> dict[TableGradient, Table]:
+    return {module._gradient: module.table for module in modules}
 
 
 def table_modules(roots: Iterable[torch.nn.Module]) -> list[TableModule]:
@@ -168,7 +216,7 @@ def _chunks(weights: ArrayLike) -> list[slice]:
     return [slice(start, start + size) for start in range(0, rows, size)]
 
 
-def _check_weights(name: str, weights: ArrayLike) -> None:
+def check_weights(name: str, weights: ArrayLike) -> None:
     """Checks all the weights before any is sent, so that bad ones leave the table as it was."""
     if len(getattr(weights, "shape", ())) != 2:
         raise InvalidArgumentError(about(name, "the weights must be a 2-D tensor or array"))
@@ -180,6 +228,6 @@ def _check_weights(name: str, weights: ArrayLike) -> None:
             raise InvalidArgumentError(about(name, problem))
 
 
-def _upload(table: Table, weights: ArrayLike) -> None:
+def upload(table: Table, weights: ArrayLike) -> None:
     for chunk in _chunks(weights):
         table[chunk] = weights[chunk]

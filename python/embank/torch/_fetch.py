@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Iterable, Sequence
 from typing import TypeAlias
 
+import numpy as np
 import torch
 
 from embank import _native
@@ -20,23 +21,34 @@ Use: TypeAlias = tuple[TableModule, Request]
 
 def fetch(uses: Sequence[Use]) -> list[torch.Tensor]:
     """Each module's output. What was not prefetched takes one round trip for each client."""
-    return _fetch_each(uses, *_read(uses))
+    return _outputs(uses, *answers_to(uses))
 
 
 def fetch_concatenated(names: Sequence[str], uses: Sequence[Use]) -> torch.Tensor:
     """The outputs side by side. As a rule the shards' rows land in that tensor, with no copy."""
     features, ahead = _read(uses)
-    answer = _whole_answer(uses, features, ahead) if _can_share_a_result(uses, features) else None
+    answer = _whole_answer(uses, features, ahead)
     if answer is None:
-        outputs = _fetch_each(uses, features, ahead)
+        outputs = _outputs(uses, *_each_answer(uses, features, ahead))
         _check_samples(names, [output.shape for output in outputs])
         return torch.cat(outputs, 1)
-    sources = [
-        Source(0, columns, feature, module._gradient)
-        for (module, _), feature, columns in zip(uses, features, _columns(uses), strict=True)
-        if module.weight.requires_grad
-    ]
-    return _output(*uses[0], track([answer], sources)[0])
+    return _output(*uses[0], track([answer], _trained(uses, _side_by_side(uses, features)))[0])
+
+
+def answers_to(uses: Sequence[Use]) -> tuple[list[Floats], list[Source]]:
+    """What the shards answer to each use, and where its gradient goes."""
+    return _each_answer(uses, *_read(uses))
+
+
+def joined_answer_to(uses: Sequence[Use]) -> tuple[list[Floats], list[Source]]:
+    """The same, as one answer that has them side by side."""
+    features, ahead = _read(uses)
+    answer = _whole_answer(uses, features, ahead)
+    if answer is None:
+        answers, _ = _each_answer(uses, features, ahead)
+        _check_samples([module.table.name for module, _ in uses], [one.shape for one in answers])
+        answer = np.concatenate(answers, 1)
+    return [answer], _side_by_side(uses, features)
 
 
 def prefetch(uses: Sequence[Use], max_staleness: int, *, concatenate: bool = False) -> None:
@@ -75,9 +87,9 @@ def _read(uses: Sequence[Use]) -> tuple[list[_native.Feature], list[Prefetch | N
     return [one.feature if one else own for one, own in zip(ahead, features, strict=True)], ahead
 
 
-def _fetch_each(
+def _each_answer(
     uses: Sequence[Use], features: list[_native.Feature], ahead: list[Prefetch | None]
-) -> list[torch.Tensor]:
+) -> tuple[list[Floats], list[Source]]:
     answers: dict[int, Floats] = {}
     for index, one in enumerate(ahead):
         if one is not None:
@@ -90,16 +102,42 @@ def _fetch_each(
     sources = [
         Source(index, None, features[index], module._gradient)
         for index, (module, _) in enumerate(uses)
-        if module.weight.requires_grad
     ]
-    tracked = track([answers[index] for index in range(len(uses))], sources)
+    _check_copies(uses)
+    return [answers[index] for index in range(len(uses))], sources
+
+
+def _side_by_side(uses: Sequence[Use], features: list[_native.Feature]) -> list[Source]:
+    _check_copies(uses)
+    return [
+        Source(0, columns, feature, module._gradient)
+        for (module, _), feature, columns in zip(uses, features, _columns(uses), strict=True)
+    ]
+
+
+def _check_copies(uses: Sequence[Use]) -> None:
+    for module, _ in uses:
+        if module._copied_at is not None:
+            module._check_copy()
+
+
+def _trained(uses: Sequence[Use], sources: list[Source]) -> list[Source]:
+    return [one for one, use in zip(sources, uses, strict=True) if use[0]._weight.requires_grad]
+
+
+def _outputs(
+    uses: Sequence[Use], answers: list[Floats], sources: list[Source]
+) -> list[torch.Tensor]:
+    tracked = track(answers, _trained(uses, sources))
     return [_output(*use, rows) for use, rows in zip(uses, tracked, strict=True)]
 
 
 def _whole_answer(
     uses: Sequence[Use], features: list[_native.Feature], ahead: list[Prefetch | None]
 ) -> Floats | None:
-    """None if the features were prefetched in any other way than all together, in this order."""
+    """None if they cannot share one, or were prefetched other than all together, in this order."""
+    if not _can_share_a_result(uses, features):
+        return None
     client, first = uses[0][0].table.client, ahead[0]
     if not any(ahead):
         return _look_up(client, features, concatenate=True)[0]
@@ -124,7 +162,7 @@ def _can_share_a_result(uses: Sequence[Use], features: list[_native.Feature]) ->
     kinds = {
         (
             module.table.client,
-            module.weight.dtype,
+            module._weight.dtype,
             request.device,
             request.finish,
             *feature.shape[:-1],
@@ -134,7 +172,7 @@ def _can_share_a_result(uses: Sequence[Use], features: list[_native.Feature]) ->
     return len(kinds) == 1 and uses[0][1].finish is None and len(features[0].shape) == 2
 
 
-def _check_samples(names: Sequence[str], shapes: list[torch.Size]) -> None:
+def _check_samples(names: Sequence[str], shapes: Sequence[Sequence[int]]) -> None:
     for name, shape in zip(names, shapes, strict=True):
         if len(shape) != 2:
             problem = (
@@ -164,4 +202,4 @@ def _output(module: TableModule, request: Request, rows: torch.Tensor) -> torch.
     if request.device is not None:
         rows = rows.to(request.device)
     output = rows if request.finish is None else request.finish(rows)
-    return output if output.dtype is module.weight.dtype else output.to(module.weight.dtype)
+    return output if output.dtype is module._weight.dtype else output.to(module._weight.dtype)

@@ -7,6 +7,7 @@ import torch
 from torch.utils._pytree import tree_map_only
 
 from embank import _native
+from embank._arrays import Floats, Ids
 
 
 class Gathered:
@@ -17,6 +18,13 @@ class Gathered:
         self._native = _native.Gradient(dim)
         self._distinct: int | None = None
         self._shown: torch.Tensor | None = None  # The rows, once a program may have changed them.
+
+    @classmethod
+    def of_rows(cls, table: _native.Table, ids: Ids, rows: Floats) -> "Gathered":
+        gathered = cls(rows.shape[1])
+        (feature,) = _native.read_features([(table, ids, None, None)])
+        _native.add_gradients([(gathered.for_adding(), [(feature, rows)])])
+        return gathered
 
     @property
     def is_pooled(self) -> bool:
@@ -100,14 +108,19 @@ class PooledGrad(torch.Tensor):
 
     What scalers and clipping do to it, which is to take its norm and to multiply it by a number,
     leaves the bags pooled. Anything else is done on the rows, which then take their place.
+
+    With `agree`, a scaler that finds an overflow on any rank finds it on all, pooled or not.
     """
 
     _gathered: Gathered
+    _agree: Callable[[bool], bool] | None
 
-    def __new__(cls, gathered: Gathered) -> "PooledGrad":
+    def __new__(
+        cls, gathered: Gathered, agree: Callable[[bool], bool] | None = None
+    ) -> "PooledGrad":
         cpu = torch.device("cpu")
         grad = cls._make_wrapper_subclass(cls, gathered.shape, dtype=torch.float32, device=cpu)
-        grad._gathered = gathered
+        grad._gathered, grad._agree = gathered, agree
         return grad
 
     @classmethod
@@ -159,3 +172,6 @@ def _unscale(grads: list[torch.Tensor], found_inf: torch.Tensor, factor: torch.T
             others.append(grad._gathered.rows())
     if others:
         _UNSCALE(others, found_inf, factor)
+    agreements = (grad._agree for grad in grads if isinstance(grad, PooledGrad))
+    if agree := next(filter(None, agreements), None):
+        found_inf.fill_(agree(bool(found_inf)))

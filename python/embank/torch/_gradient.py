@@ -1,5 +1,6 @@
 """A table's gradient, in the form that PyTorch's scalers, schedulers and clipping work on."""
 
+import sys
 import threading
 import warnings
 import weakref
@@ -11,9 +12,14 @@ from torch.utils._pytree import tree_map_only
 
 from embank import _native
 from embank._arrays import Floats
+from embank._errors import FailedPreconditionError, warn_caller
 from embank._specs import about
 from embank._table import Table
-from embank.torch._gathered import Gathered
+from embank.torch._gathered import Gathered, PooledGrad
+from embank.torch._ranks import has_ranks
+from embank.torch._weight import Switch
+
+CLIPPING_MODULE = "torch.nn.utils.clip_grad"
 
 _by_table: weakref.WeakValueDictionary[int, "TableGradient"] = weakref.WeakValueDictionary()
 # What the running backward passes have brought so far, where autograd has it.
@@ -34,6 +40,9 @@ def gradient_of(table: Table) -> "TableGradient":
 
 def note(gradient: "TableGradient", feature: _native.Feature, rows: Floats) -> None:
     """Called in the backward pass, for each lookup."""
+    gradient.is_unreached = False
+    if not gradient.leaf.switch.is_on:
+        return
     with _lock:
         _noted.setdefault(gradient, []).append((feature, rows))
 
@@ -56,10 +65,17 @@ def gather_noted() -> None:
 class Leaf(torch.Tensor):
     """What an optimizer holds in place of a table: zeros, in the shape of its `.grad`.
 
-    That has a row for each distinct ID. With none it is empty, not None, because a GradScaler
-    insists on finding some gradient.
+    That has a row for each distinct ID. With none it is empty, not None, wherever a GradScaler must
+    find it: in an optimizer without dense parameters, and on several ranks.
+
+    Attributes:
+        synchronous: Whether its latest optimizer averages it over the ranks, if there are any.
+        agree_on_overflow: If that optimizer has dense parameters too, how its ranks do so.
     """
 
+    synchronous = False
+    agree_on_overflow: "weakref.WeakMethod[Callable[[bool], bool]] | None" = None
+    switch: Switch
     gathered: Gathered | None = None  # None until a backward pass reaches the table.
     _set_aside: Gathered | None = None  # By `.grad = None`, after which one may be assigned again.
     _grad_read: torch.Tensor | None = None  # So that `.grad` is the same object each time.
@@ -69,8 +85,24 @@ class Leaf(torch.Tensor):
     def __new__(cls, table: Table) -> "Leaf":
         with torch.inference_mode(False):
             leaf = cls._make_subclass(cls, _zero.expand(0, table.dim), True)
-        leaf._table_name, leaf._width = table.name, table.dim
+        leaf._table_name, leaf._width, leaf.switch = table.name, table.dim, Switch()
         return leaf
+
+    @property
+    def is_beside_dense(self) -> bool:
+        return self.agree_on_overflow is not None
+
+    @property
+    def requires_grad(self) -> bool:
+        return self.switch.requires_grad
+
+    @requires_grad.setter
+    def requires_grad(self, requires_grad: bool) -> None:
+        self.switch.requires_grad = requires_grad
+
+    def requires_grad_(self, requires_grad: bool = True) -> "Leaf":
+        self.requires_grad = requires_grad
+        return self
 
     # It takes its shape only when a program looks, because that takes counting the distinct IDs.
     @classmethod
@@ -97,10 +129,18 @@ class Leaf(torch.Tensor):
         self.gathered = self._set_aside = self._grad_read = None
 
     @property
-    def grad(self) -> torch.Tensor:
+    def grad(self) -> torch.Tensor | None:
+        is_averaged = self.synchronous and has_ranks()
+        if is_averaged and sys._getframe(1).f_globals.get("__name__") == CLIPPING_MODULE:
+            self._object_to_clipping()
         with _lock:
+            if is_averaged and self.agree_on_overflow is not None:
+                if self._grad_read is None:
+                    gathered = self.gathered or Gathered(self._width)
+                    self._grad_read = PooledGrad(gathered, self.agree_on_overflow())
+                return self._grad_read
             if self.gathered is None:
-                return _zero.new_empty(0, self._width)
+                return None if self.is_beside_dense else _zero.new_empty(0, self._width)
             if self._grad_read is None or not self.gathered.is_pooled:
                 self._grad_read = self.gathered.as_grad()
             return self._grad_read
@@ -117,6 +157,15 @@ class Leaf(torch.Tensor):
     @grad.deleter
     def grad(self) -> None:
         self.grad = None
+
+    def _object_to_clipping(self) -> None:
+        problem = (
+            "torch.nn.utils would clip this rank's gradient, and not the mean of all; use "
+            "embank.torch.clip_grad_norm_(model, …), or embank's callback for your trainer"
+        )
+        if self.is_beside_dense:  # The ranks' dense weights would drift apart.
+            raise FailedPreconditionError(about(self._table_name, problem))
+        warn_caller(about(self._table_name, problem))
 
     def _assign(self, grad: torch.Tensor) -> None:
         earlier = self._for_same_ids()
@@ -142,19 +191,31 @@ class TableGradient:
     Attributes:
         leaf: Holds it.
         optimizers: The optimizers that will send it.
-        synchronous: Whether the latest of them has it averaged over the ranks, if there are any.
+        is_unreached: None until it is looked up for training, and then True until a backward pass
+            first reaches it.
         steps: How many times an optimizer has sent it.
     """
 
     def __init__(self, table: Table) -> None:
         self.name = table.name
         self.optimizers: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
-        self.synchronous = False
+        self.is_unreached: bool | None = None
         self.steps = 0
         self.leaf = Leaf(table)
+        self._warned: set[str] = set()
+
+    def warn_once(self, problem: str) -> None:
+        if problem not in self._warned:
+            warn_caller(about(self.name, problem))
+            self._warned.add(problem)
 
     def take(self) -> _native.Gradient | None:
         """Clears the gradient, and returns it; or None, if no backward pass has reached it."""
+        if self.is_unreached:
+            self.warn_once(
+                "it was looked up, but no backward pass has reached it, as happens with "
+                "backward(inputs=…) and autograd.grad; call plain backward(), or freeze the module"
+            )
         with _lock:
             gathered = self.leaf.gathered
             self.clear()

@@ -12,6 +12,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 
+from embank._errors import UnavailableError
+
 # Gloo must be told a message's size beforehand. So each begins with a frame of one size, which
 # holds the length and as much as fits.
 _INLINE = 2040
@@ -26,8 +28,17 @@ class Links:
     """
 
     def __init__(self) -> None:
+        try:
+            group = dist.new_group(backend="gloo")
+        except RuntimeError as error:
+            raise UnavailableError(
+                "the ranks could not form the Gloo group over which embank agrees on each step. "
+                "Unlike NCCL, Gloo listens where the host's name resolves, which may be loopback; "
+                "on every host, set GLOO_SOCKET_IFNAME to the interface that reaches the others, "
+                f"such as eth0 (Gloo said: {error})"
+            ) from error
         # Weak, so that destroy_process_group() ends its threads while the interpreter is whole.
-        self._group = weakref.ref(dist.new_group(backend="gloo"))
+        self._group = weakref.ref(group)
         self._tag = 0
 
     def tagged(self, tag: int) -> "Links":

@@ -1,36 +1,20 @@
-"""Sending the tables' gradients, and clipping them together with the dense ones."""
+"""The optimizer of a model's tables, and of its dense parameters too if it is given theirs."""
 
-import math
+import inspect
+import itertools
+import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
 
-from embank import _native
-from embank._client import Client
-from embank._errors import InvalidArgumentError, InvalidTypeError, warn_caller
-from embank._specs import about, list_some
-from embank._table import Table
-from embank.torch._base import TableModule, table_modules
+from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from embank._specs import SparseAdam, about
+from embank.torch._base import Model, roots_of, table_modules
 from embank.torch._eager import never_compiled
-from embank.torch._gradient import TableGradient
-from embank.torch._norms import norms_of_means
-from embank.torch._ranks import current_ranks
-from embank.torch._sharded import is_sharded, norms_of_sharded, refuse_fsdp1
-from embank.torch._team import Team
-
-Model = torch.nn.Module | Iterable[torch.nn.Module]
-
-
-def _roots_of(model: Model) -> list[torch.nn.Module]:
-    roots = [model] if isinstance(model, torch.nn.Module) else list(model)
-    if not roots or not all(isinstance(root, torch.nn.Module) for root in roots):
-        raise InvalidTypeError("pass the model itself, not its parameters, which hold no table")
-    return roots
-
-
-def _tables_of(modules: list[TableModule]) -> dict[TableGradient, Table]:
-    return {module._gradient: module.table for module in modules}
+from embank.torch._gradient import Leaf
+from embank.torch._groups import Group, group_for, in_order, is_table
+from embank.torch._sending import Sender
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -45,6 +29,8 @@ class Optimizer(torch.optim.Optimizer):
     Args:
         model: A module or several, with embank modules anywhere inside.
         lr: A rate for all the tables, in place of their own.
+        dense: The optimizer of the model's parameters. This one then stands for both: its groups
+            come before the tables', its state is included, and an overflow anywhere skips both.
         synchronous: False lets each rank's update apply as it arrives, as a step of its own. No
             rank then waits for another.
         background: Makes `step()` return before the shards have answered. A failure is then raised
@@ -52,191 +38,171 @@ class Optimizer(torch.optim.Optimizer):
             before it.
     """
 
-    _step_supports_amp_scaling = True  # GradScaler then sets found_inf and grad_scale on this.
+    dense: torch.optim.Optimizer | None = None
 
     def __init__(
         self,
         model: Model,
         lr: float | None = None,
         *,
+        dense: torch.optim.Optimizer | None = None,
         synchronous: bool = True,
         background: bool = False,
     ) -> None:
-        modules = table_modules(_roots_of(model))
-        self._modules = modules
-        self._tables = _tables_of(modules)
-        self._synchronous = synchronous
-        self._background = background
-        if not self._tables:
-            raise InvalidArgumentError("the model has no embank.torch module in it")
-        if background:
-            self._check_one_client_each(modules)
-        groups = [
-            {
-                "params": [gradient.leaf],
-                "lr": table.optimizer.lr if lr is None else lr,
-                "table": table.name,
-            }
-            for gradient, table in self._tables.items()
-        ]
+        self._sender = Sender(roots_of(model), synchronous, background)
+        tables = self._sender.tables
+        kinds = (table.optimizer for table in tables.values())
+        betas = next(({"betas": one.betas} for one in kinds if isinstance(one, SparseAdam)), {})
+        if dense is not None:
+            _check_dense(dense)
+        with_betas = "betas" in (betas if dense is None else dense.defaults)
+        groups = [group_for(table, gradient, lr, with_betas) for gradient, table in tables.items()]
         super().__init__(groups, {"lr": groups[0]["lr"]})
-        for gradient in self._tables:
+        self.defaults.update(betas)
+        # With this, a GradScaler leaves unscaling and skipping to `step`. Trainers then refuse to
+        # clip, so beside dense parameters the ranks compare their overflows within the scaler.
+        self._step_supports_amp_scaling = dense is None
+        if dense is not None:
+            self.dense, self.defaults = dense, dense.defaults
+            self.param_groups = [*dense.param_groups, *self.param_groups]
+            self.state = dense.state
+        for module in self._sender.modules:
+            module._join_optimizer()
+        agree = weakref.WeakMethod(self._sender.overflowed_anywhere)
+        for gradient in tables:
             gradient.optimizers.add(self)
-            gradient.synchronous = synchronous
-        self._team: Team | None = None
-        self._current_team()  # Now, so that a rank that dies before the first step is named too.
+            gradient.leaf.synchronous = synchronous
+            gradient.leaf.agree_on_overflow = None if dense is None else agree
+        self._sender.current_team()  # Now, so that a rank that dies before the first step is named.
 
     @never_compiled
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Updates each table that a backward pass has reached since the last step.
+        """Updates each table that a backward pass has reached since the last step, and then `dense`.
 
-        It uses the gradients up, even if they are refused or a GradScaler makes it skip. A NaN or
-        an overflow on one rank has the same effect on all.
+        It uses the tables' gradients up, even if they are refused. A NaN or an overflow on one rank
+        has the same effect on all.
         """
         with torch.enable_grad():
             loss = None if closure is None else closure()
         try:
-            self._send()
+            self._sender.send(self, list(filter(is_table, self.param_groups)))
         except BaseException:
             for name in ("grad_scale", "found_inf"):  # GradScaler removes them only on success.
                 vars(self).pop(name, None)
             raise
+        if self.dense is not None:
+            self._follow_dense()
+            self.dense.step()
         return loss
-
-    def _send(self) -> None:
-        team = self._current_team()
-        for client in {table.client for table in self._tables.values()}:
-            client._connection.ready()  # Raises an earlier failure before these gradients are used.
-        sums = [gradient.take() for gradient in self._tables]
-        rates = [float(group["lr"]) for group in self.param_groups]
-        overflowed = bool(getattr(self, "found_inf", False))
-        if (scale := getattr(self, "grad_scale", None)) is not None and not overflowed:
-            for scaled in filter(None, sums):
-                scaled.scale(1 / float(scale))
-        if team is not None:
-            sums = team.agree(self, sums, rates, overflowed)
-        if overflowed:
-            return
-        by_client: dict[Client, list[tuple[_native.Table, _native.Gradient, float]]] = {}
-        for (gradient, table), summed, rate in zip(self._tables.items(), sums, rates, strict=True):
-            if summed is not None:
-                gradient.steps += 1
-                by_client.setdefault(table.client, []).append((table._handle(), summed, rate))
-        for client, steps in by_client.items():
-            sender = client._connection.ready() if team is None else team.groups[client]._handle()
-            if self._background:
-                client._connection.pending_write(_native.send_gradients_async(sender, steps))
-            else:
-                _native.send_gradients(sender, steps)
-
-    def _current_team(self) -> Team | None:
-        """The process group may begin or end during the optimizer's life."""
-        ranks = current_ranks() if self._synchronous else None
-        if ranks is None:
-            self._team = None
-        elif self._team is None or self._team.ranks is not ranks:
-            self._team = Team(ranks, list(self._tables.values()))
-        return self._team
 
     def flush(self) -> None:
         """Waits until the shards have applied every background step, or raises its failure."""
-        for client in {table.client for table in self._tables.values()}:
-            client.flush()
+        self._sender.flush()
 
     def zero_grad(self, set_to_none: bool = True) -> None:
-        """Discards the gradients that no step has used."""
-        for gradient in self._tables:
+        """Discards the gradients that no step has used, and those of `dense`."""
+        for gradient in self._sender.tables:
             gradient.clear()
+        if self.dense is not None:
+            self.dense.zero_grad(set_to_none)
+
+    def state_dict(self) -> dict[str, Any]:
+        """The groups' settings, and the state of `dense`. The tables' state is on the shards."""
+        if self.dense is None:
+            return super().state_dict()
+        self._follow_dense()
+        for before in self._optimizer_state_dict_pre_hooks.values():
+            before(self)
+        state = self.dense.state_dict()
+        packed = iter(state["param_groups"])
+        numbers = itertools.count(sum(len(group["params"]) for group in state["param_groups"]))
+        groups = [
+            {**group, "params": [next(numbers)]} if is_table(group) else next(packed)
+            for group in self.param_groups
+        ]
+        state = {**state, "param_groups": groups}
+        for after in self._optimizer_state_dict_post_hooks.values():
+            state = after(self, state) or state
+        return state
 
     def load_state_dict(self, state_dict: dict[str, Any]) -> None:
-        """Gives each table the rate that was saved under its name.
+        """Gives each table the rate that was saved under its name, and `dense` its state.
 
-        Tables whose names are not in the state take the remaining groups, in order.
+        Tables whose names are not in the state take the remaining tables' groups, in order.
         """
-        saved = state_dict["param_groups"]
-        places = self._places_in(saved)
-        scheduled = [group.get("initial_lr") for group in saved]
-        if [scheduled[place] for place in places] != scheduled:
-            warn_caller(
-                "the tables were saved in another order, and a scheduler's load_state_dict would "
-                "swap their rates; build the model in the saved order, or use embank.torch.restore"
-            )
-        groups = [
-            {**saved[place], "table": table.name}
-            for place, table in zip(places, self._tables.values(), strict=True)
+        if self.dense is None:
+            groups = in_order(state_dict["param_groups"], self.param_groups)
+            return super().load_state_dict({**state_dict, "param_groups": groups})
+        self._follow_dense()
+        for before in self._optimizer_load_state_dict_pre_hooks.values():
+            state_dict = before(self, state_dict) or state_dict
+        groups = in_order(state_dict["param_groups"], self.param_groups)
+        others = list(itertools.filterfalse(is_table, groups))
+        self.dense.load_state_dict({**state_dict, "param_groups": others})
+        self.param_groups = [
+            {**saved, "params": own["params"]} if is_table(own) else own
+            for saved, own in zip(groups, self.param_groups, strict=True)
         ]
-        super().load_state_dict({**state_dict, "param_groups": groups})
-
-    def _places_in(self, saved: list[dict[str, Any]]) -> list[int]:
-        """The position of each table's group among the saved ones."""
-        names = [table.name for table in self._tables.values()]
-        left = {place: group.get("table") for place, group in enumerate(saved)}
-        if len(saved) != len(names):
-            theirs = list_some([name for name in left.values() if name])
-            raise InvalidArgumentError(
-                f"the state has {len(saved)} parameter groups, for the tables [{theirs}], but this "
-                f"optimizer has [{list_some(names)}]; use tables= in embank.torch.restore or "
-                "load_state to load only some"
-            )
-        by_name: dict[str | None, list[int]] = {}  # Two clusters may use one name.
-        for place, name in left.items():
-            by_name.setdefault(name, []).append(place)
-        places = [by_name[name].pop(0) if by_name.get(name) else None for name in names]
-        rest = iter(sorted(left.keys() - set(places)))
-        return [next(rest) if place is None else place for place in places]
+        self._follow_dense()
+        for after in self._optimizer_load_state_dict_post_hooks.values():
+            after(self)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
-        """Only the tables have groups here."""
-        if len(self.param_groups) == len(self._tables):
-            raise InvalidArgumentError("give dense parameters to an optimizer from torch.optim")
-        super().add_param_group(param_group)
+        """Adds a group to `dense`."""
+        if self.dense is not None:
+            self.dense.add_param_group(param_group)
+            self._follow_dense()
+        elif len(self.param_groups) < len(self._sender.tables):
+            super().add_param_group(param_group)
+        else:
+            raise InvalidArgumentError(
+                "give dense parameters to an optimizer from torch.optim, and pass that as dense="
+            )
+
+    def __getattr__(self, name: str) -> Any:
+        """What `dense` adds to an optimizer, such as the `eval()` of a schedule-free one."""
+        if name.startswith("_") or not hasattr(self.dense, name):
+            raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+        return getattr(self.dense, name)
 
     def __reduce__(self) -> Any:
         raise InvalidTypeError("copy or save an embank.torch.Optimizer through its state_dict()")
 
-    def _check_one_client_each(self, modules: list[TableModule]) -> None:
-        """Only the client that sends a background step can order its lookups after it."""
-        for module in modules:
-            if module.table.client is not self._tables[module._gradient].client:
-                problem = "with background=True, all modules over it must use one client"
-                raise InvalidArgumentError(about(module.table.name, problem))
+    def _follow_dense(self) -> None:
+        """Takes up the groups that `dense` has replaced or added. Schedulers go by position."""
+        assert self.dense is not None
+        theirs = iter(self.dense.param_groups)
+        groups: list[Group | None] = [
+            group if is_table(group) else next(theirs, None) for group in self.param_groups
+        ]
+        self.param_groups[:] = [*filter(None, groups), *theirs]
+        self.state = self.dense.state
 
 
-def clip_grad_norm_(
-    model: Model, max_norm: float, norm_type: float = 2.0, error_if_nonfinite: bool = False
-) -> torch.Tensor:
-    """`torch.nn.utils.clip_grad_norm_` over the model's parameters and its tables together.
+def check_trained(model: torch.nn.Module, optimizers: Iterable[Any], remedy: str) -> None:
+    """Refuses a table that is not frozen, and that none of a trainer's optimizers has."""
+    groups = (group for optimizer in optimizers for group in optimizer.param_groups)
+    held = {id(parameter) for group in groups for parameter in group["params"]}
+    for module in table_modules([model]):
+        if module.weight.requires_grad and id(module._gradient.leaf) not in held:
+            problem = f"the trainer's optimizer would not train it; {remedy}, or freeze the module"
+            raise FailedPreconditionError(about(module.table.name, problem))
 
-    Returns the norm before clipping. A repeated ID counts once, with its gradients summed. Under
-    `torch.distributed` it is the norm of the ranks' mean gradient, and every rank must call this.
-    A gradient that `fully_shard` has spread over the ranks counts whole.
-    """
-    roots = _roots_of(model)
-    refuse_fsdp1(roots)
-    dense = dict.fromkeys(parameter for root in roots for parameter in root.parameters())
-    sharded = [one.grad for one in dense if one.grad is not None and is_sharded(one.grad)]
-    whole = [one for one in dense if not is_sharded(one.grad)]
-    tables = _tables_of(table_modules(roots))
-    ranks = current_ranks() if any(gradient.synchronous for gradient in tables) else None
-    shared = {one: table for one, table in tables.items() if ranks and one.synchronous}
-    own = filter(None, (one.leaf.gathered for one in tables if one not in shared))
-    rows = (gathered.read_rows() for gathered in own)  # One table's at a time.
-    norms = [torch.linalg.vector_norm(one, norm_type) for one in rows if len(one)]
-    norms += norms_of_means(ranks, shared, float(norm_type)) if ranks else []
-    # A scaler skips only the optimizer that overflowed, so a NaN must not spread to the other's
-    # gradients. As infinity, it makes them 0.
-    norms = [norm.nan_to_num(nan=math.inf, posinf=math.inf) for norm in norms]
-    norms += norms_of_sharded(sharded, float(norm_type))
-    stand_ins = [torch.zeros_like(norm) for norm in norms]
-    for stand_in, norm in zip(stand_ins, norms, strict=True):
-        stand_in.grad = norm
-    total = torch.nn.utils.clip_grad_norm_(
-        [*whole, *stand_ins], max_norm, norm_type, error_if_nonfinite
-    )
-    share = (max_norm / (total + 1e-6)).clamp(max=1).item()
-    for gradient in sharded:
-        gradient.detach().mul_(share)
-    factor = 0.0 if math.isnan(share) else share
-    for gathered in filter(None, (one.leaf.gathered for one in tables)):
-        gathered.scale(factor)
-    return total
+
+def _check_dense(dense: torch.optim.Optimizer) -> None:
+    if not isinstance(dense, torch.optim.Optimizer):
+        raise InvalidTypeError(
+            "dense must be an optimizer such as torch.optim.AdamW(model.parameters()), not a "
+            f"{type(dense).__name__}"
+        )
+    if any(is_table(group) or Leaf in map(type, group["params"]) for group in dense.param_groups):
+        raise InvalidArgumentError(
+            'dense must hold only parameters, and no group with the key "table"; give all the '
+            "modules with tables to one embank.torch.Optimizer"
+        )
+    closure = inspect.signature(type(dense).step).parameters.get("closure")
+    if closure is not None and closure.default is closure.empty:
+        raise InvalidArgumentError(
+            f"{type(dense).__name__} evaluates the model several times in a step, which a table "
+            "cannot follow; freeze the tables, and use it on its own"
+        )

@@ -22,12 +22,16 @@ _TIME_TO_HEAR = 2.0  # Seconds that rank 0 gets, beyond its own wait, to say how
 _by_world: weakref.WeakKeyDictionary[Any, "Ranks"] = weakref.WeakKeyDictionary()
 
 
+def has_ranks() -> bool:
+    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+
+
 def current_ranks() -> "Ranks | None":
     """The process group's ranks, or None unless there are several.
 
     The first call in a process group is collective: all ranks must make it.
     """
-    if not (dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1):
+    if not has_ranks():
         return None
     if dist.group.WORLD not in _by_world:
         _by_world[dist.group.WORLD] = Ranks()

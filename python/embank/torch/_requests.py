@@ -39,10 +39,12 @@ class Purpose(NamedTuple):
     Attributes:
         ahead: It is for a prefetch.
         concatenated: Its output is to be columns of a larger one, which goes to a device whole.
+        in_a_graph: It is for an operator, whose answer must be the output.
     """
 
     ahead: bool = False
     concatenated: bool = False
+    in_a_graph: bool = False
 
 
 def is_on_host(ids: torch.Tensor) -> bool:
@@ -92,7 +94,7 @@ def bags_request(
 
     # A scaler must get to see a weight that overflowed.
     may_pool = mode != "max" and not needs_rows and (factors is None or np.isfinite(factors).all())
-    if may_pool and (device is None or purpose.concatenated):
+    if purpose.in_a_graph or (may_pool and (device is None or purpose.concatenated)):
         return pooled
     bounds = _native.read_features([(table._handle(), ids, bags, None)])[0].bounds
     distinct, positions = _distinct(spec, ids.reshape(-1))

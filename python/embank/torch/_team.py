@@ -1,7 +1,6 @@
 """What the ranks settle among themselves before they send a synchronous step to the shards."""
 
 import array
-import inspect
 import itertools
 import math
 import operator
@@ -12,11 +11,13 @@ import numpy as np
 import torch
 
 from embank import _native
+from embank._callers import calls_of
 from embank._client import Client
 from embank._errors import FailedPreconditionError, InvalidArgumentError
 from embank._group import Group
 from embank._specs import about, list_some
 from embank._table import Table
+from embank.torch._groups import Rates
 from embank.torch._ranks import Ranks, timeout_of
 
 
@@ -26,7 +27,7 @@ class _Report(NamedTuple):
     overflowed: bool
     problem: str | None
     used: int  # A bit for each table.
-    rates: bytes  # A double for each.
+    rates: bytes  # Two doubles for each: lr, and beta1 or -1.
 
 
 class Team:
@@ -53,7 +54,7 @@ class Team:
         self,
         optimizer: torch.optim.Optimizer,
         sums: list[_native.Gradient | None],
-        rates: list[float],
+        rates: list[Rates],
         overflowed: bool,
     ) -> list[_native.Gradient | None]:
         """This rank's part for each table, or None where no rank is to send one.
@@ -62,7 +63,8 @@ class Team:
         """
         problem = None if overflowed else self._first_not_finite(sums)
         used = sum(1 << index for index, summed in enumerate(sums) if summed is not None)
-        own = _Report(overflowed, problem, used, array.array("d", rates).tobytes())
+        numbers = [one for lr, beta1 in rates for one in (lr, -1 if beta1 is None else beta1)]
+        own = _Report(overflowed, problem, used, array.array("d", numbers).tobytes())
         agreed = self.ranks.decide(
             f"step() of optimizer {self._name}", own, self._judge, self._timeout
         )
@@ -72,6 +74,10 @@ class Team:
             summed or _native.Gradient(table.dim) if (agreed or 0) >> index & 1 else None
             for index, (table, summed) in enumerate(zip(self._tables, sums, strict=True))
         ]
+
+    def any_overflowed(self, here: bool) -> bool:
+        call_name = f"the GradScaler of optimizer {self._name}"
+        return self.ranks.decide(call_name, here, any, self._timeout)
 
     def _judge(self, reports: list[_Report]) -> int | None:
         """The tables that any rank has used, or None if the step is to be skipped."""
@@ -88,10 +94,11 @@ class Team:
         return used
 
     def _check_same_rates(self, used: int, first: bytes, other: bytes, rank: int) -> None:
-        rates = zip(self._tables, array.array("d", first), array.array("d", other), strict=True)
-        for index, (table, ours, theirs) in enumerate(rates):
-            if used >> index & 1 and repr(ours) != repr(theirs):
-                problem = f"its rate is {ours} on rank 0 but {theirs} on rank {rank}"
+        numbers = zip(array.array("d", first), array.array("d", other), strict=True)
+        for place, (ours, theirs) in enumerate(numbers):
+            table, setting = self._tables[place // 2], ("rate", "beta1")[place % 2]
+            if used >> place // 2 & 1 and repr(ours) != repr(theirs):
+                problem = f"its {setting} is {ours} on rank 0 but {theirs} on rank {rank}"
                 raise InvalidArgumentError(
                     about(table.name, f"{problem}; give all ranks one schedule")
                 )
@@ -129,10 +136,7 @@ def _tell_scaler_of_overflow(optimizer: torch.optim.Optimizer) -> None:
     A scaler hands an optimizer only a copy of its finding, so this looks for the scaler that called
     among the stack's frames.
     """
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        scaler = frame.f_locals.get("self") if frame.f_code.co_name == "step" else None
-        if isinstance(scaler, torch.amp.GradScaler):
-            found: dict[object, torch.Tensor] = scaler._found_inf_per_device(optimizer)  # type: ignore[assignment]
-            found[torch.device("cpu")] = torch.ones((), dtype=torch.float32, device="cpu")
-            return
+    for scaler, _ in calls_of(torch.amp.GradScaler, "step"):
+        found: dict[object, torch.Tensor] = scaler._found_inf_per_device(optimizer)  # type: ignore[assignment]
+        found[torch.device("cpu")] = torch.ones((), dtype=torch.float32, device="cpu")
+        return

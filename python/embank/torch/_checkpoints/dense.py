@@ -14,6 +14,8 @@ from embank._specs import about
 from embank.torch._base import TableModule
 from embank.torch._checkpoints.keys import with_keys_of
 from embank.torch._checkpoints.stored import Stored, map_tensors
+from embank.torch._groups import for_table, is_table, places_in, with_dense_places
+from embank.torch._identity import without_stamps
 from embank.torch._optimizer import Optimizer
 from embank.torch._sharded import is_sharded, refuse_fsdp1, spread_like
 
@@ -43,6 +45,12 @@ def parts_of(model: torch.nn.Module, others: Iterable[Any]) -> list[Stateful]:
     parts: list[Stateful] = [model, *(item for one in lists for item in one)]
     refuse_fsdp1(one for one in parts if isinstance(one, torch.nn.Module))
     return parts
+
+
+def dense_state_of(part: Stateful) -> Any:
+    """Without the tables' identities and steps, which a checkpoint has beside their rows."""
+    with without_stamps():
+        return part.state_dict()
 
 
 class DenseLoad:
@@ -76,7 +84,7 @@ class DenseLoad:
             if isinstance(part, Optimizer):
                 _match_groups(part, position, parts, states, restored)
         self.rows: dict[TableModule, torch.Tensor] = {}
-        self._sharded = any(map(is_sharded, model.state_dict().values()))
+        self._sharded = any(map(is_sharded, dense_state_of(model).values()))
         self._loads = [
             (part, self._fitted(part, state)) for part, state in zip(parts, states, strict=True)
         ]
@@ -113,7 +121,7 @@ class DenseLoad:
             return state
         if not isinstance(part, torch.nn.Module):
             return _spread_as(part.state_dict(), state) if self._sharded else state
-        own = part.state_dict()
+        own = dense_state_of(part)
         state = with_keys_of(own, state)
         for path, module in part.named_modules(remove_duplicate=False):
             key = f"{path}.weight".lstrip(".")
@@ -140,8 +148,8 @@ def _match_groups(
         raise InvalidArgumentError(
             f"the checkpoint has no optimizer's state in the place of Optimizer; {_ADVICE}"
         )
-    saved, own = state["param_groups"], optimizer.state_dict()["param_groups"]
-    names = [group["table"] for group in own]
+    saved, own = state["param_groups"], optimizer.param_groups
+    names = [group["table"] for group in own if is_table(group)]
     schedulers = [
         i for i, part in enumerate(parts) if getattr(part, "optimizer", None) is optimizer
     ]
@@ -149,22 +157,23 @@ def _match_groups(
         group["table"]: place for place, group in enumerate(saved) if "table" in group
     }
     places: list[int | None]
-    if restored is None or len(by_name) < len(saved):
-        places = list(optimizer._places_in(saved))
+    if restored is None or not by_name or len(by_name) < sum(map(is_table, saved)):
+        places = list(places_in(saved, own))
     else:
         sources = {new: old for old, new in restored.items()}
         places = [by_name.get(sources.get(name, name if schedulers else None)) for name in names]
         if (filled := sorted(sources.keys() & names)) and set(places) == {None}:
             problem = "the state saved in the place of its Optimizer is for other tables"
             raise InvalidArgumentError(about(filled[0], f"{problem}; {_ADVICE}"))
+        places = with_dense_places(places, saved, own)
     if schedulers and None in places:
         problem = (
             "the checkpoint has no rate for it, so the scheduler cannot resume; give the table an "
             "embank.torch.Optimizer of its own that is not restored, or use weights_only=True"
         )
-        raise InvalidArgumentError(about(names[places.index(None)], problem))
+        raise InvalidArgumentError(about(own[places.index(None)]["table"], problem))
     groups = [
-        group if place is None else {**saved[place], "table": group["table"]}
+        {**group, "params": [0]} if place is None else for_table(saved[place], group)
         for place, group in zip(places, own, strict=True)
     ]
     states[position] = {**state, "param_groups": groups}
@@ -216,6 +225,8 @@ def _spread_as(own: Any, saved: Any) -> Any:
 
 def _load_optimizer(optimizer: torch.optim.Optimizer, state: Any) -> None:
     """PyTorch alone would accept another optimizer's state, and fail only in the next step."""
+    whole = optimizer
+    optimizer = (whole.dense if isinstance(whole, Optimizer) else None) or whole
     kind = type(optimizer).__name__
     if _loads_as_usual(optimizer) and not (isinstance(state, dict) and "param_groups" in state):
         raise InvalidArgumentError(
@@ -223,7 +234,7 @@ def _load_optimizer(optimizer: torch.optim.Optimizer, state: Any) -> None:
         )
     defaults = getattr(optimizer, "defaults", {})  # A wrapper of optimizers may have none.
     settings = [group.keys() & defaults.keys() for group in optimizer.param_groups]
-    optimizer.load_state_dict(state)
+    whole.load_state_dict(state)
     for group, needed in zip(optimizer.param_groups, settings, strict=False):
         if missing := sorted(needed - group.keys()):
             raise InvalidArgumentError(
@@ -254,11 +265,11 @@ def _loads_as_usual(part: Stateful) -> bool:
 def _way_back(part: Stateful) -> Callable[[], object]:
     """What gives `part` its present state again."""
     if isinstance(part, torch.nn.Module):
-        state = part.state_dict()
+        state = dense_state_of(part)
         for key in [key for key, value in state.items() if is_lazy(value)]:
             del state[key]
         return functools.partial(part.load_state_dict, map_tensors(state, _copy), strict=False)
-    if _loads_as_usual(part):
+    if _loads_as_usual(part.dense if isinstance(part, Optimizer) else part):
         # That replaces the tensors rather than writing to them, so they need no copy.
         return functools.partial(part.load_state_dict, part.state_dict())
     try:

@@ -15,7 +15,7 @@ from embank._storage.arguments import save_arguments
 from embank._storage.paths import StorageOptions
 from embank._table import Table
 from embank.torch._checkpoints.background import SaveOnAllRanks
-from embank.torch._checkpoints.dense import Stateful, parts_of
+from embank.torch._checkpoints.dense import Stateful, dense_state_of, parts_of
 from embank.torch._checkpoints.stored import encode, map_tensors
 from embank.torch._checkpoints.tables import client_of, clients_of, modules_of, tables_of
 from embank.torch._checkpoints.together import Together
@@ -78,7 +78,7 @@ def save(
     content: Any = None
     failure: Exception | None = None
     try:
-        content = ([part.state_dict() for part in parts], extra)
+        content = ([dense_state_of(part) for part in parts], extra)
     except Exception as error:  # A ZeroRedundancyOptimizer has its state only on rank 0.
         failure = error if together.is_first else portable(error)
     report = _Report(

@@ -8,10 +8,17 @@ from typing import Any, NamedTuple
 
 import torch
 
-from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from embank._errors import (
+    DataLossError,
+    FailedPreconditionError,
+    InvalidArgumentError,
+    InvalidTypeError,
+    warn_caller,
+)
+from embank.torch._checkpoints.archive import is_packed, pack, unpack
 from embank.torch._sharded import DTENSOR_MODULE, is_sharded
 
-_FORMAT = 1
+_FORMAT = 2  # Format 1 is one pickle, from `torch.save`.
 
 _SLICES = (
     "the checkpoint holds only rank 0's slice of each dense weight, because embank 0.1.0 saved it "
@@ -51,16 +58,7 @@ def encode(states: list[Any], extra: Any, needed_tables: list[str]) -> bytes:
         "own_tables": True,
         "needed_tables": needed_tables,
     }
-    # The trial leaves out the values of plain tensors, which take all the time and never fail.
-    empty = torch.empty(0, device="cpu")
-    outline = map_tensors(content, lambda one: empty if _is_plain(one) else one)
-    if not _is_readable(outline):
-        kind = type(_unreadable_in(outline))
-        raise InvalidTypeError(
-            "the state or `extra` holds more than tensors, numbers, text, lists and dicts, and "
-            f"could not be restored; convert its {kind.__module__}.{kind.__qualname__} to those"
-        )
-    return _bytes_of(content)
+    return pack(content, _pickle)
 
 
 def decode(data: bytes) -> Stored:
@@ -72,42 +70,69 @@ def decode(data: bytes) -> Stored:
 
 def decode_if_ours(data: bytes) -> Stored | None:
     """None for bytes that `embank.torch.save` did not write."""
-    names_dtensor = f"{DTENSOR_MODULE}\nDTensor\n".encode() in data
-    if names_dtensor:
-        importlib.import_module(DTENSOR_MODULE)  # Lets `weights_only` read them.
-    try:  # With weights_only, a checkpoint cannot run code.
-        content = torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
-        if content["embank.torch"] <= _FORMAT:
-            states, extra = list(content["states"]), content["extra"]
-    except MemoryError:
-        raise
-    except Exception as error:  # Foreign bytes make the unpickler raise nearly anything.
-        if names_dtensor and b"embank.torch" in data:
-            raise InvalidArgumentError(_SLICES) from error
+    content = _unpacked(data) if is_packed(data) else _of_format_1(data)
+    try:
+        if content["embank.torch"] > _FORMAT:
+            raise FailedPreconditionError("the checkpoint is from a newer embank; upgrade this one")
+        states, extra = list(content["states"]), content["extra"]
+    except (TypeError, KeyError, IndexError):
         return None
-    if content["embank.torch"] > _FORMAT:
-        raise FailedPreconditionError("the checkpoint is from a newer embank; upgrade this one")
-    if names_dtensor:
-        states, extra = map_tensors((states, extra), _unless_a_slice)
     own, needed = bool(content.get("own_tables")), content.get("needed_tables", ())
     return Stored(states, extra, own, needed) if states else None
 
 
-def _is_readable(value: Any) -> bool:
-    data = _bytes_of({"embank.torch": _FORMAT, "states": [value], "extra": None})
+def _unpacked(data: bytes) -> Any:
     try:
-        return decode_if_ours(data) is not None
-    except InvalidArgumentError:
-        return False
+        return unpack(data, _unpickle)
+    except (MemoryError, Warning):
+        raise
+    except Exception as error:
+        raise DataLossError(f"the checkpoint's dense state cannot be read: {error}") from error
 
 
-def _unreadable_in(value: Any) -> Any:
-    """The innermost part of an unreadable value that is to blame."""
-    parts = [*value, *value.values()] if isinstance(value, dict) else value
-    for part in parts if isinstance(parts, list | tuple | set) else ():
-        if not _is_readable(part):
-            return _unreadable_in(part)
-    return value
+def _of_format_1(data: bytes) -> Any:
+    if b"embank.torch" not in data:
+        return None
+    names_dtensor = f"{DTENSOR_MODULE}\nDTensor\n".encode() in data
+    if names_dtensor:
+        importlib.import_module(DTENSOR_MODULE)  # Lets `weights_only` read them.
+    try:
+        content = _unpickle(data)
+    except (MemoryError, Warning):
+        raise
+    except Exception as error:  # Foreign bytes make the unpickler raise nearly anything.
+        if names_dtensor:
+            raise InvalidArgumentError(_SLICES) from error
+        return None
+    if not isinstance(content, dict):
+        return None
+    return map_tensors(content, _unless_a_slice) if names_dtensor else content
+
+
+def _pickle(value: Any) -> bytes:
+    """For what only PyTorch can store: quantized tensors, and classes in `add_safe_globals`."""
+    file = io.BytesIO()
+    try:
+        torch.save(value, file)
+        torch.load(io.BytesIO(file.getvalue()), map_location="cpu", weights_only=True)
+    except MemoryError:
+        raise
+    except Exception as error:
+        kind = type(value)
+        raise InvalidTypeError(
+            "the state or `extra` holds more than tensors, numbers, text, lists and dicts, and "
+            f"could not be restored; convert its {kind.__module__}.{kind.__qualname__} to those"
+        ) from error
+    return file.getvalue()
+
+
+def _unpickle(data: bytes) -> Any:
+    if torch.__version__ < "2.10":  # CVE-2025-32434 and CVE-2026-24747.
+        warn_caller(
+            "the checkpoint's dense state has a pickle in it, which can run code before PyTorch "
+            "2.10; upgrade PyTorch before you load one that you do not trust"
+        )
+    return torch.load(io.BytesIO(data), map_location="cpu", weights_only=True)
 
 
 def _unless_a_slice(tensor: Any) -> Any:
@@ -116,13 +141,3 @@ def _unless_a_slice(tensor: Any) -> Any:
     if tensor._local_tensor.shape != tensor.shape:
         raise InvalidArgumentError(_SLICES)
     return tensor._local_tensor
-
-
-def _is_plain(tensor: torch.Tensor) -> bool:
-    return type(tensor) is torch.Tensor and tensor.layout == torch.strided and not vars(tensor)
-
-
-def _bytes_of(content: dict[str, Any]) -> bytes:
-    file = io.BytesIO()
-    torch.save(content, file)
-    return file.getvalue()

@@ -35,7 +35,9 @@ def modules_of(
     """The modules that these objects hold or train: on the model's cluster, and on any other."""
     parts = parts_of(model, others)
     modules = table_modules(part for part in parts if isinstance(part, torch.nn.Module))
-    modules += [one for part in parts if isinstance(part, Optimizer) for one in part._modules]
+    modules += [
+        one for part in parts if isinstance(part, Optimizer) for one in part._sender.modules
+    ]
     clients = clients_of(modules)
     shards = set(clients[0].addresses) if clients else set()
     near = {client for client in clients if shards.intersection(client.addresses)}

@@ -1,4 +1,6 @@
-"""The norms of gradients that lie spread over the ranks."""
+"""The mean of a table's gradient, which lies spread over the ranks, for clipping."""
+
+from collections.abc import Iterator
 
 import numpy as np
 import torch
@@ -13,6 +15,21 @@ from embank.torch._ranks import Ranks, timeout_of
 _CALL_NAME = "embank.torch.clip_grad_norm_()"
 
 
+def shares_of_means(
+    ranks: Ranks, tables: dict[TableGradient, Table], call_name: str
+) -> Iterator[SparseGradient | None]:
+    """For each table, the mean gradient of those rows that fall to this rank, if any do."""
+    shares = [_shares_by_rank(gradient.leaf.gathered, ranks.size) for gradient in tables]
+    messages = [
+        {index: own[rank] for index, own in enumerate(shares) if rank in own}
+        for rank in range(ranks.size)
+    ]
+    received = ranks.exchange(call_name, messages, timeout_of(tables.values()))
+    for index, table in enumerate(tables.values()):
+        terms = [SparseGradient(*one[index], 1 / ranks.size) for one in received if index in one]
+        yield sum_by_id(terms, table.dim) if terms else None
+
+
 def norms_of_means(
     ranks: Ranks, tables: dict[TableGradient, Table], norm_type: float
 ) -> list[torch.Tensor]:
@@ -22,18 +39,11 @@ def norms_of_means(
     each rank merges a share of the rows, and the shares' norms are combined.
     """
     timeout = timeout_of(tables.values())
-    shares = [_shares_by_rank(gradient.leaf.gathered, ranks.size) for gradient in tables]
-    messages = [
-        {index: own[rank] for index, own in enumerate(shares) if rank in own}
-        for rank in range(ranks.size)
-    ]
-    received = ranks.exchange(_CALL_NAME, messages, timeout)
-    own = {}
-    for index, table in enumerate(tables.values()):
-        terms = [SparseGradient(*one[index], 1 / ranks.size) for one in received if index in one]
-        if terms:
-            rows = torch.from_numpy(sum_by_id(terms, table.dim).values)
-            own[index] = torch.linalg.vector_norm(rows, norm_type).item()
+    own = {
+        index: torch.linalg.vector_norm(torch.from_numpy(mean.values), norm_type).item()
+        for index, mean in enumerate(shares_of_means(ranks, tables, _CALL_NAME))
+        if mean is not None
+    }
 
     def combine(reports: list[dict[int, float]]) -> list[float]:
         by_table = ([one[index] for one in reports if index in one] for index in range(len(tables)))

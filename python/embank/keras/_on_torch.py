@@ -1,0 +1,88 @@
+"""The layer's calls to the shards, as steps of PyTorch's autograd."""
+
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import keras
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+from embank._errors import FailedPreconditionError
+from embank._specs import about
+from embank.keras._trigger import TOKEN
+from embank.torch._eager import never_compiled
+from embank.torch._ranks import has_ranks
+
+_layers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # By trigger.
+_noted: dict[int, list[tuple[Any, Any]]] = {}  # What the running backward pass has brought.
+
+
+def set_up(layer: Any) -> None:
+    key = id(layer._trigger.value)
+    _layers[key] = layer
+    layer._trigger.value.register_hook(lambda _: _end_pass(key))
+
+
+def is_ragged(inputs: Any) -> bool:
+    return False
+
+
+@never_compiled
+def rows_of(layer: Any, inputs: Any) -> Any:
+    trains = layer.trainable and torch.is_grad_enabled()
+    _check_context(layer.table.name, trains)
+    if inputs.is_meta:  # Keras is finding the output's shape.
+        rows = inputs.new_empty((*inputs.shape, layer.output_dim), dtype=torch.float32)
+    else:
+        trigger = layer._trigger.value
+        rows = _Rows.apply(trigger if trains else trigger.detach(), layer, inputs)
+    return keras.ops.cast(rows, layer.compute_dtype)
+
+
+def run_after(trigger: Any, function: Callable[..., None], numbers: list[Any]) -> None:
+    """Calls `function` with the numbers' values."""
+    function(*(float(keras.ops.convert_to_numpy(number)) for number in numbers))
+
+
+class _Rows(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, trigger: torch.Tensor, layer: Any, inputs: torch.Tensor) -> torch.Tensor:
+        ctx.ids, rows = layer._lookup(keras.ops.convert_to_numpy(inputs))
+        ctx.trigger = trigger
+        return torch.from_numpy(rows).to(inputs.device)
+
+    @staticmethod
+    def backward(ctx: Any, gradients: torch.Tensor) -> tuple[torch.Tensor, None, None]:
+        _noted.setdefault(id(ctx.trigger), []).append((ctx.ids, gradients.numpy(force=True)))
+        return ctx.trigger.new_full((), float(TOKEN)), None, None
+
+
+def _end_pass(key: int) -> None:
+    layer = _layers[key]
+    earlier = layer._trigger.value.grad
+    if earlier is None or not earlier:  # `zero_grad` has been called since the last pass.
+        layer._forget_own()
+    for ids, gradients in _noted.pop(key, ()):
+        layer._keep(ids, gradients)
+
+
+def _send_after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    """PyTorch's own optimizers apply no constraint."""
+    for group in optimizer.param_groups if _layers else ():
+        for parameter in group["params"]:
+            if id(parameter) in _layers and parameter.grad is not None:
+                run_after(None, _layers[id(parameter)]._send, [parameter.grad, group["lr"]])
+
+
+def _check_context(name: str, trains: bool) -> None:
+    if torch.jit.is_tracing() or torch.compiler.is_compiling():
+        problem = "an exported model cannot call the shards; export embank.keras.to_local(model)"
+    elif trains and has_ranks():
+        problem = "the layer does not average its gradients over ranks; use embank.torch"
+    else:
+        return
+    raise FailedPreconditionError(about(name, problem))
+
+
+register_optimizer_step_post_hook(_send_after_step)

@@ -1,0 +1,67 @@
+"""What a module's `state_dict()` has in place of the rows: which table, and at which step."""
+
+import contextlib
+import contextvars
+from collections.abc import Callable, Iterator, MutableMapping
+from typing import Any
+
+import torch
+
+from embank._errors import Error, warn_caller
+from embank._keys import hash_keys
+from embank._specs import about
+from embank._table import Table
+
+_KEYS = ("table_id", "table_step")
+_is_stamping = contextvars.ContextVar("is_stamping", default=True)
+
+# Each says whether the load that is under way will be followed by a restore of its rows.
+restorers: list[Callable[[], bool]] = []
+
+
+@contextlib.contextmanager
+def without_stamps() -> Iterator[None]:
+    token = _is_stamping.set(False)
+    try:
+        yield
+    finally:
+        _is_stamping.reset(token)
+
+
+def stamp_of(table: Table) -> dict[str, torch.Tensor]:
+    """It calls no shard, so that a model's state can be saved after its cluster has gone."""
+    if not _is_stamping.get():
+        return {}
+    table._connection.wait_for_writes()
+    values = (_identity_of(table), table._known_step())
+    return {
+        key: torch.tensor(value, device="cpu") for key, value in zip(_KEYS, values, strict=True)
+    }
+
+
+def take_stamp(state: MutableMapping[str, Any], prefix: str) -> tuple[Any, Any] | None:
+    """Removes a module's stamp from `state`. The states of embank 0.1.0 have none."""
+    identity, step = (state.pop(prefix + key, None) for key in _KEYS)
+    return None if identity is None or step is None else (identity.tolist(), step.tolist())
+
+
+def check_stamp(table: Table, identity: Any, step: Any) -> None:
+    restored = False
+    with contextlib.suppress(Error):  # Whatever uses the rows next will say what is wrong.
+        table._connection.wait_for_writes()
+        restored = table._refreshed().was_restored
+    own = _identity_of(table)
+    # A checkpoint gives a table another ID on another cluster.
+    if identity[0] != own[0] or (identity[1] != own[1] and not restored):
+        problem = "the state was saved with another table"
+    elif step != table._known_step() and -1 not in (step, table._known_step()):
+        problem = f"the state is from step {step}, but its rows are at {table._known_step()}"
+    else:
+        return
+    if not any(will_restore() for will_restore in restorers):
+        remedy = "a state_dict holds no rows, so use embank.torch.save and restore"
+        warn_caller(about(table.name, f"{problem}; {remedy}"))
+
+
+def _identity_of(table: Table) -> list[int]:
+    return [int(hash_keys(table.name)), table._id >> 1]

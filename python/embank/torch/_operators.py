@@ -1,0 +1,207 @@
+"""Lookups as PyTorch's custom operators, which is how torch.compile and torch.export see them."""
+
+import itertools
+import weakref
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from embank._errors import InvalidArgumentError
+from embank._specs import about
+from embank.torch._backward import Source, anchor, note_gradient
+from embank.torch._base import TableModule
+from embank.torch._fetch import Use, answers_to, joined_answer_to
+from embank.torch._gradient import gather_noted
+from embank.torch._references import module_for
+from embank.torch._requests import Purpose, bags_request, rows_request
+
+# The flags of a feature's form. Exported programs store them.
+BAGS, MEAN, OFFSETS, LAST_OFFSET, WEIGHTS, PADDING, TRAINED = (1 << bit for bit in range(7))
+
+_IN_A_GRAPH = Purpose(concatenated=True, in_a_graph=True)
+
+# What each forward pass leaves for its backward pass. It lasts as long as the ticket's memory.
+_sources: dict[int, list[Source]] = {}
+_tickets = itertools.count()
+
+
+class Traced(NamedTuple):
+    """One module's part in the operator. `finish` makes its output, unless the operator does."""
+
+    module: TableModule
+    form: int
+    ids: Tensor
+    offsets: Tensor | None = None
+    weights: Tensor | None = None
+    finish: Callable[[Tensor], Tensor] | None = None
+
+
+def traced_bags(
+    module: Any, input: Tensor, offsets: Tensor | None, weights: Tensor | None
+) -> Traced:
+    if weights is not None and module.mode != "sum":
+        problem = 'per_sample_weights need the mode "sum"'
+        raise InvalidArgumentError(about(module.table.name, problem))
+    learnt = weights is not None and weights.requires_grad and torch.is_grad_enabled()
+    if module.mode != "max" and not learnt:
+        form = (
+            BAGS + MEAN * (module.mode == "mean") + LAST_OFFSET * bool(module.include_last_offset)
+        )
+        form += OFFSETS * (offsets is not None) + WEIGHTS * (weights is not None)
+        return Traced(module, form, input, offsets, weights)
+
+    def pool(rows: Tensor) -> Tensor:
+        # Row 0 stands for the padding.
+        places = torch.arange(1, input.numel() + 1, device=input.device).reshape(input.shape)
+        if module.padding_idx is not None:
+            places = places.masked_fill(input == module.padding_idx, 0)
+        return F.embedding_bag(
+            places,
+            F.pad(rows.reshape(-1, module.embedding_dim), (0, 0, 1, 0)),
+            None if offsets is None else offsets.long(),
+            mode=module.mode,
+            per_sample_weights=None if weights is None else weights.to(rows.dtype),
+            include_last_offset=module.include_last_offset,
+            padding_idx=None if module.padding_idx is None else 0,
+        )
+
+    return Traced(module, 0, input, finish=pool)
+
+
+def traced_outputs(parts: Sequence[Traced], concatenate: bool) -> list[Tensor]:
+    """Each part's output, or with `concatenate` one that has them side by side."""
+    modules = [part.module for part in parts]
+    dtypes = [module.weight.dtype for module in modules]
+    joined = concatenate and all(
+        part.finish is None and dtype == dtypes[0]
+        for part, dtype in zip(parts, dtypes, strict=True)
+    )
+    trained = [torch.is_grad_enabled() and module.weight.requires_grad for module in modules]
+    *answers, _ = lookup(
+        anchor if any(trained) else None,
+        [module._reference for module in modules],
+        [part.ids for part in parts],
+        [part.offsets for part in parts if part.offsets is not None],
+        [part.weights.detach() for part in parts if part.weights is not None],
+        [
+            part.form + TRAINED * trains + PADDING * (part.module.padding_idx is not None)
+            for part, trains in zip(parts, trained, strict=True)
+        ],
+        [module.embedding_dim for module in modules],
+        [module.padding_idx or 0 for module in modules],
+        joined,
+    )
+    if joined:
+        return [answers[0].to(dtypes[0])]
+    outputs = []
+    for part, rows, dtype, trains in zip(parts, answers, dtypes, trained, strict=True):
+        rows = rows if trains else rows.detach()
+        outputs.append((rows if part.finish is None else part.finish(rows)).to(dtype))
+    return [torch.cat(outputs, 1)] if concatenate else outputs
+
+
+@torch.library.custom_op("embank::lookup", mutates_args=())
+def lookup(
+    anchor: Tensor | None,
+    references: Sequence[Tensor],
+    ids: Sequence[Tensor],
+    offsets: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    forms: Sequence[int],
+    dims: Sequence[int],
+    paddings: Sequence[int],
+    joined: bool,
+) -> list[Tensor]:
+    """The features' rows, and then a ticket for `gather`. Only some have offsets or weights."""
+    uses: list[Use] = []
+    next_offsets, next_weights = iter(offsets), iter(weights)
+    for reference, own, form, number in zip(references, ids, forms, paddings, strict=True):
+        module = module_for(reference, lambda table: TableModule(table, None, freeze=False))
+        padding = number if form & PADDING else None
+        if form & BAGS:
+            request = bags_request(
+                module.table,
+                own,
+                next(next_offsets) if form & OFFSETS else None,
+                next(next_weights) if form & WEIGHTS else None,
+                "mean" if form & MEAN else "sum",
+                bool(form & LAST_OFFSET),
+                padding,
+                needs_rows=False,
+                purpose=_IN_A_GRAPH,
+            )
+        else:
+            request = rows_request(module.table, own, padding, _IN_A_GRAPH)
+        uses.append((module, request))
+    answers, sources = joined_answer_to(uses) if joined else answers_to(uses)
+    ticket = np.array([next(_tickets)])
+    if anchor is not None:
+        _sources[ticket.item()] = [
+            source for source, form in zip(sources, forms, strict=True) if form & TRAINED
+        ]
+        weakref.finalize(ticket, _sources.pop, ticket.item())
+    places = zip(answers, ids, strict=False)
+    return [
+        *(torch.from_numpy(rows).to(own.device) for rows, own in places),
+        torch.from_numpy(ticket),
+    ]
+
+
+@lookup.register_fake
+def _shapes_of_lookup(
+    anchor: Tensor | None,
+    references: Sequence[Tensor],
+    ids: Sequence[Tensor],
+    offsets: Sequence[Tensor],
+    weights: Sequence[Tensor],
+    forms: Sequence[int],
+    dims: Sequence[int],
+    paddings: Sequence[int],
+    joined: bool,
+) -> list[Tensor]:
+    shapes, next_offsets = [], iter(offsets)
+    for own, form, dim in zip(ids, forms, dims, strict=True):
+        if form & OFFSETS:
+            shapes.append((next(next_offsets).shape[0] - bool(form & LAST_OFFSET), dim))
+        else:
+            shapes.append((*(own.shape[:1] if form & BAGS else own.shape), dim))  # type: ignore[arg-type]
+    if joined:
+        shapes = [(shapes[0][0], sum(dims))]
+    places = zip(shapes, ids, strict=False)
+    answers = [own.new_empty(shape, dtype=torch.float32) for shape, own in places]
+    return [*answers, torch.empty(1, dtype=torch.int64, device="cpu")]
+
+
+@torch.library.custom_op("embank::gather", mutates_args=())
+def gather(ticket: Tensor, answers: Sequence[int], gradients: Sequence[Tensor]) -> Tensor:
+    """Adds the gradients of these answers to their tables'. The result is the anchor's gradient."""
+    by_answer = dict(zip(answers, gradients, strict=True))
+    for answer, sources in itertools.groupby(_sources[int(ticket)], lambda source: source.answer):
+        if answer in by_answer:
+            note_gradient(list(sources), by_answer[answer])
+    gather_noted()  # Now, because a compiled graph reuses the gradients' memory.
+    return torch.zeros((), dtype=torch.float32, device="cpu")
+
+
+@gather.register_fake
+def _shape_of_gather(ticket: Tensor, answers: Sequence[int], gradients: Sequence[Tensor]) -> Tensor:
+    return torch.empty((), dtype=torch.float32, device="cpu")
+
+
+def _keep_ticket(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> None:
+    ctx.save_for_backward(output[-1])
+    ctx.set_materialize_grads(False)  # A table whose rows are not used takes no step.
+    ctx.no_gradients = [[None] * len(tensors) for tensors in inputs[1:5]]
+
+
+def _backward(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
+    reached = {place: one for place, one in enumerate(gradients[:-1]) if one is not None}
+    for_anchor = gather(ctx.saved_tensors[0], list(reached), list(reached.values()))
+    return for_anchor, *ctx.no_gradients, None, None, None, None
+
+
+lookup.register_autograd(_backward, setup_context=_keep_ticket)
