@@ -7,8 +7,9 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from embank import _native, _reruns
+from embank import _native
 from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
+from embank._integration import reruns
 from embank._pending import Abandoned, Pending, T
 from embank._storage.saves import Save, Saves
 
@@ -41,7 +42,7 @@ class Connection:
         weakref.finalize(self, self.abandoned.finish)
         self.saves = Saves()
         weakref.finalize(self, self.saves.orphan)
-        _reruns.note_connection(self, reference.addresses)
+        reruns.note_connection(self, reference.addresses)
 
     @property
     def reference(self) -> Reference:

@@ -9,10 +9,10 @@ import weakref
 from collections.abc import Sequence
 from typing import IO
 
-from embank import _reruns
 from embank._command import BINARY, WRONG_USAGE, as_flags, reason_in
 from embank._errors import FailedPreconditionError, InvalidArgumentError
 from embank._files import FilePath
+from embank._integration import reruns
 from embank._storage.paths import Url, locate
 
 
@@ -85,7 +85,7 @@ class LocalCluster:
         report = json.loads(announcement)
         self.addresses: list[str] = report["addresses"]
         self.pids: list[int] = report["pids"]
-        _reruns.note_start(self, command, self._stop)
+        reruns.note_start(self, command, self._stop)
 
     def close(self) -> None:
         """Stops the shards, whose rows are then lost."""

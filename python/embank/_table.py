@@ -297,7 +297,7 @@ class Table:
         return self._opened
 
     def _known_step(self) -> int:
-        """As of this client's latest call on it; or -1, for an unpickled handle that has made none."""
+        """As of this client's latest call on it; or -1, for an unpickled handle before one."""
         return -1 if self._opened is None else self._opened.step
 
     def _refreshed(self) -> _native.Table:

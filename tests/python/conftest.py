@@ -3,6 +3,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import warnings
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
 
@@ -85,6 +86,13 @@ def frozen(pid):
         yield
     finally:
         os.kill(pid, signal.SIGCONT)
+
+
+@contextmanager
+def no_warning_about_tables():
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", 'table "')
+        yield
 
 
 def reuses(plan):

@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose
 
 import embank
 import embank.keras
-from conftest import reuses
+from conftest import no_warning_about_tables, reuses
 
 ROWS, DIM, RATE = 30, 4, 0.25
 RNG = np.random.default_rng(0)
@@ -97,8 +97,53 @@ def test_gradients_wait_for_an_optimizer(table):
     layer.discard_gradients()
     descend([layer], apply=False)
     assert table.step == 0
-    descend([layer])
+    with pytest.warns(match='table "t": the optimizer was not given the plain sum'):
+        descend([layer])
     assert (table[3][0], table.step) == (1, 1)
+
+
+@pytest.mark.filterwarnings('error:table "')
+@pytest.mark.parametrize("outer", [False, True])
+@pytest.mark.parametrize("inner", [False, True])
+@pytest.mark.parametrize("rows_first", [False, True])
+def test_a_gradient_asked_for_other_variables_does_not_reach_the_rows(
+    table, outer, inner, rows_first
+):
+    layer, critic = embank.keras.Embedding(table), keras.Variable(2.0)
+    optimizers = keras.optimizers.SGD(), keras.optimizers.SGD(0.0)
+    score = lambda: tf.reduce_sum(layer(tf.constant([3])) * critic)  # noqa: E731
+    score = tf.function(score) if inner else score
+
+    def step():
+        with tf.GradientTape(persistent=True) as tape:
+            loss = score()
+            opposite = -loss
+        players = [(loss, layer.trainable_variables), (opposite, [critic])]
+        order = [0, 1] if rows_first else [1, 0]
+        gradients = {number: tape.gradient(*players[number]) for number in order}
+        for number in order:
+            optimizers[number].apply(gradients[number], players[number][1])
+
+    step = tf.function(step) if outer else step
+    step(), step()
+    assert (table[3][0], table.step) == (-1, 2)
+
+
+@pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])
+def test_summed_gradients_are_one_step_and_averaged_ones_warn(table, wrap):
+    layer, optimizer = embank.keras.Embedding(table), keras.optimizers.SGD()
+
+    @wrap
+    def gradient():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(layer(tf.constant([3])))
+        return tape.gradient(loss, layer.trainable_variables)[0]
+
+    with no_warning_about_tables():
+        optimizer.apply([gradient() + gradient()], layer.trainable_variables)
+    assert (table[3][0], table.step) == (1, 1)
+    with pytest.warns(match="scale the loss and not the gradients"):
+        optimizer.apply([(gradient() + gradient()) / 2], layer.trainable_variables)
 
 
 @pytest.mark.parametrize("wrap", [lambda function: function, tf.function], ids=["eager", "graph"])

@@ -9,10 +9,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from embank._callers import frames
 from embank._client import Client
 from embank._errors import FailedPreconditionError, InvalidArgumentError, warn_caller
 from embank._files import FilePath
+from embank._integration.callers import frames
 from embank._specs import about
 from embank._storage.inspection import inspect_checkpoint, latest_checkpoint, read_extra
 from embank._storage.paths import StorageOptions

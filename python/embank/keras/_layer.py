@@ -9,10 +9,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from embank._arrays import Floats, Ids, as_ids
-from embank._callers import calls_of
 from embank._client import connect
 from embank._errors import FailedPreconditionError, InvalidTypeError, warn_caller
-from embank._reopening import describe, reopen
+from embank._integration.callers import calls_of
+from embank._integration.reopening import describe, reopen
 from embank._specs import about
 from embank._table import Table
 from embank.keras._optimizers import cautions_about, check_optimizer
@@ -24,7 +24,7 @@ def _backend() -> Any:
     name = keras.backend.backend()
     if name not in ("tensorflow", "torch"):
         raise FailedPreconditionError(
-            f"embank.keras needs Keras's TensorFlow or PyTorch backend, not {name}; set KERAS_BACKEND"
+            f"embank.keras needs the TensorFlow or PyTorch backend, not {name}; set KERAS_BACKEND"
         )
     return importlib.import_module(f"embank.keras._on_{name}")
 

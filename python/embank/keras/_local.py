@@ -10,8 +10,8 @@ from typing import Any
 
 import keras
 
-from embank._download import download
 from embank._errors import InvalidTypeError
+from embank._integration.download import download
 from embank.keras._layer import Embedding
 
 # The lists in which a layer tracks its parts. They fix the order of its weights.

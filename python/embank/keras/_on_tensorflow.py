@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.saved_model import save_context
 
-from embank._callers import frames
 from embank._errors import FailedPreconditionError, InvalidTypeError
+from embank._integration.callers import frames
 from embank._specs import about
 from embank.keras._trigger import TOKEN
 

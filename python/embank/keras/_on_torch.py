@@ -11,8 +11,8 @@ from torch.optim.optimizer import register_optimizer_step_post_hook
 from embank._errors import FailedPreconditionError
 from embank._specs import about
 from embank.keras._trigger import TOKEN
+from embank.torch._distributed.ranks import has_ranks
 from embank.torch._eager import never_compiled
-from embank.torch._ranks import has_ranks
 
 _layers: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()  # By trigger.
 _noted: dict[int, list[tuple[Any, Any]]] = {}  # What the running backward pass has brought.

@@ -57,13 +57,14 @@ class Trigger(keras.Variable):  # type: ignore[misc]
         if not isinstance(value, np.ndarray | np.generic):
             return super().assign(value)
         stamp = float(value)
-        if stamp >= 1 and stamp != stamp_of(step := self._table.step):
-            if self.keeper is None or not self.keeper.go_back(self._table, stamp):
-                problem = (
-                    f"these weights are from step {stamp - 1:.10g}, but its rows stay at {step}; "
-                    "to keep the rows that go with them, give fit an embank.keras.Checkpoint"
-                )
-                warn_caller(about(self._table.name, problem))
+        if stamp < 1 or stamp == stamp_of(step := self._table.step):
+            return self.value
+        if self.keeper is None or not self.keeper.go_back(self._table, stamp):
+            problem = (
+                f"these weights are from step {stamp - 1:.10g}, but its rows stay at {step}; "
+                "to keep the rows that go with them, give fit an embank.keras.Checkpoint"
+            )
+            warn_caller(about(self._table.name, problem))
         return self.value
 
     def assign_sub(self, value: Any) -> Any:

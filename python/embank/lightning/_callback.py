@@ -11,8 +11,8 @@ from typing import Any
 
 from embank._storage.paths import StorageOptions
 from embank.lightning._files import RowFiles
-from embank.torch._clipping import clip_by_norm, clip_by_value, split_parameters
-from embank.torch._optimizer import check_trained
+from embank.torch._training.clipping import clip_by_norm, clip_by_value, split_parameters
+from embank.torch._training.optimizer import check_trained
 
 _PACKAGES = {"lightning": "lightning.pytorch", "pytorch_lightning": "pytorch_lightning"}
 

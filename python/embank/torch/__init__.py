@@ -11,11 +11,11 @@ sends that to the shards, which apply the optimizer that the table was created w
 from embank.torch._checkpoints.restoring import load_dense, load_state, restore, restore_tables
 from embank.torch._checkpoints.saving import save
 from embank.torch._checkpoints.together import parallel
-from embank.torch._clipping import clip_grad_norm_, clip_grad_value_
 from embank.torch._collection import EmbeddingBagCollection
 from embank.torch._local import to_local
 from embank.torch._modules import Embedding, EmbeddingBag
-from embank.torch._optimizer import Optimizer
+from embank.torch._training.clipping import clip_grad_norm_, clip_grad_value_
+from embank.torch._training.optimizer import Optimizer
 
 __all__ = [
     "Embedding",

@@ -20,8 +20,8 @@ from embank._table import Table
 from embank.torch._gradient import TableGradient, gradient_of
 from embank.torch._identity import check_stamp, stamp_of, take_stamp
 from embank.torch._idioms import notice_walk
-from embank.torch._prefetched import Prefetched
-from embank.torch._references import reference_to
+from embank.torch._lookups.prefetched import Prefetched
+from embank.torch._lookups.references import reference_to
 from embank.torch._weight import RemoteWeight  # Stored pickles name it here.
 
 Model: TypeAlias = torch.nn.Module | Iterable[torch.nn.Module]

@@ -10,9 +10,9 @@ from embank._errors import InvalidArgumentError, InvalidTypeError, NotFoundError
 from embank._specs import list_some
 from embank._table import Table
 from embank.torch._base import table_modules
-from embank.torch._calls import Call, concatenated_output_of, outputs_of, prefetch_for
-from embank.torch._fetch import columns_of
 from embank.torch._local import Weights
+from embank.torch._lookups.calls import Call, concatenated_output_of, outputs_of, prefetch_for
+from embank.torch._lookups.fetch import columns_of
 from embank.torch._modules import Embedding, EmbeddingBag
 from embank.torch._requests import Mode
 

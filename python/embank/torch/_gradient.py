@@ -15,8 +15,8 @@ from embank._arrays import Floats
 from embank._errors import FailedPreconditionError, warn_caller
 from embank._specs import about
 from embank._table import Table
+from embank.torch._distributed.ranks import has_ranks
 from embank.torch._gathered import Gathered, PooledGrad
-from embank.torch._ranks import has_ranks
 from embank.torch._weight import Switch
 
 CLIPPING_MODULE = "torch.nn.utils.clip_grad"

@@ -12,7 +12,7 @@ from typing import Any
 
 import torch
 
-from embank._callers import frames
+from embank._integration.callers import frames
 from embank.torch._gradient import CLIPPING_MODULE
 
 _WALKS = ("named_modules", "_named_members", "named_parameters", "parameters")
@@ -78,7 +78,7 @@ def _sets_requires_grad(code: CodeType) -> bool:
 def neighbours(
     roots: Iterable[torch.nn.Module], kind: type, above: list[torch.nn.Parameter] | None = None
 ) -> Iterator[tuple[Any, list[torch.nn.Parameter]]]:
-    """Each module of that kind, with the parameters of the nearest module around it that has any."""
+    """Each module of that kind, with the parameters of the nearest one around it that has any."""
     for root in roots:
         if isinstance(root, kind):
             yield root, above or []

@@ -7,8 +7,8 @@ from typing import Any, TypeAlias
 
 import torch
 
-from embank._download import download
 from embank._errors import InvalidTypeError
+from embank._integration.download import download
 from embank._table import Table
 
 # Gives a table's module the parameter that stands for it in the copy.

@@ -9,9 +9,9 @@ from embank._errors import InvalidArgumentError
 from embank._specs import about
 from embank._table import Table
 from embank.torch._base import TableModule
-from embank.torch._calls import outputs_of, prefetch_for
 from embank.torch._local import Weights
-from embank.torch._operators import Traced, traced_bags
+from embank.torch._lookups.calls import outputs_of, prefetch_for
+from embank.torch._lookups.operators import Traced, traced_bags
 from embank.torch._requests import Mode, Purpose, Request, bags_request, rows_request
 
 _FORWARD = Purpose()

@@ -14,9 +14,9 @@ from embank._client import Client
 from embank._errors import InvalidArgumentError, NotFoundError
 from embank._specs import Adagrad, Optimizer, list_some
 from embank._table import Table
-from embank.torch._calls import Call, concatenated_output_of, outputs_of, prefetch_for
 from embank.torch._collection import Collection
 from embank.torch._local import Weights
+from embank.torch._lookups.calls import Call, concatenated_output_of, outputs_of, prefetch_for
 from embank.torch._modules import Embedding, EmbeddingBag
 from embank.torchrec._tables import open_tables, wanted_for
 

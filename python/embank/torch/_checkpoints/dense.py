@@ -14,10 +14,10 @@ from embank._specs import about
 from embank.torch._base import TableModule
 from embank.torch._checkpoints.keys import with_keys_of
 from embank.torch._checkpoints.stored import Stored, map_tensors
-from embank.torch._groups import for_table, is_table, places_in, with_dense_places
+from embank.torch._distributed.sharded import is_sharded, refuse_fsdp1, spread_like
 from embank.torch._identity import without_stamps
-from embank.torch._optimizer import Optimizer
-from embank.torch._sharded import is_sharded, refuse_fsdp1, spread_like
+from embank.torch._training.groups import for_table, is_table, places_in, with_dense_places
+from embank.torch._training.optimizer import Optimizer
 
 # What PyTorch's optimizers keep in the shape of the parameter.
 _MOMENTS = ("exp_avg", "exp_avg_sq", "momentum_buffer", "square_avg", "sum")

@@ -19,8 +19,8 @@ from embank.torch._checkpoints.dense import Stateful, dense_state_of, parts_of
 from embank.torch._checkpoints.stored import encode, map_tensors
 from embank.torch._checkpoints.tables import client_of, clients_of, modules_of, tables_of
 from embank.torch._checkpoints.together import Together
-from embank.torch._ranks import portable
-from embank.torch._sharded import is_sharded
+from embank.torch._distributed.ranks import portable
+from embank.torch._distributed.sharded import is_sharded
 
 
 class _Report(NamedTuple):

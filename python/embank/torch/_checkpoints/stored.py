@@ -16,7 +16,7 @@ from embank._errors import (
     warn_caller,
 )
 from embank.torch._checkpoints.archive import is_packed, pack, unpack
-from embank.torch._sharded import DTENSOR_MODULE, is_sharded
+from embank.torch._distributed.sharded import DTENSOR_MODULE, is_sharded
 
 _FORMAT = 2  # Format 1 is one pickle, from `torch.save`.
 

@@ -14,7 +14,7 @@ from embank._storage.inspection import CheckpointTable
 from embank._table import Table
 from embank.torch._base import TableModule, table_modules
 from embank.torch._checkpoints.dense import parts_of
-from embank.torch._optimizer import Optimizer
+from embank.torch._training.optimizer import Optimizer
 
 Saved: TypeAlias = dict[str, CheckpointTable]
 Targets: TypeAlias = dict[str, str | Table]  # From a name in the checkpoint.

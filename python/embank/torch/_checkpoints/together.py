@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 from embank._client import Client
 from embank._errors import FailedPreconditionError, InvalidArgumentError
 from embank._storage.parallel import Parallel
-from embank.torch._ranks import Ranks, current_ranks, portable
+from embank.torch._distributed.ranks import Ranks, current_ranks, portable
 
 T = TypeVar("T")
 

@@ -13,7 +13,7 @@ import torch.distributed as dist
 from embank._errors import DeadlineError, Error, FailedPreconditionError, UnavailableError
 from embank._specs import list_some
 from embank._table import Table
-from embank.torch._links import Links
+from embank.torch._distributed.links import Links
 
 T = TypeVar("T")
 

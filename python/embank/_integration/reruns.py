@@ -13,7 +13,7 @@ from collections.abc import Iterable
 from types import FrameType
 from typing import Any
 
-from embank._callers import frames
+from embank._integration.callers import frames
 
 
 @dataclasses.dataclass(eq=False)

@@ -11,9 +11,9 @@ from embank import _native
 from embank._arrays import Floats
 from embank._client import Client
 from embank._errors import InvalidArgumentError
-from embank.torch._backward import Source, track
 from embank.torch._base import TableModule
-from embank.torch._prefetched import Prefetch
+from embank.torch._lookups.backward import Source, track
+from embank.torch._lookups.prefetched import Prefetch
 from embank.torch._requests import Request
 
 Use: TypeAlias = tuple[TableModule, Request]

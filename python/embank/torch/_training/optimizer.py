@@ -13,8 +13,8 @@ from embank._specs import SparseAdam, about
 from embank.torch._base import Model, roots_of, table_modules
 from embank.torch._eager import never_compiled
 from embank.torch._gradient import Leaf
-from embank.torch._groups import Group, group_for, in_order, is_table
-from embank.torch._sending import Sender
+from embank.torch._training.groups import Group, group_for, in_order, is_table
+from embank.torch._training.sending import Sender
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -77,7 +77,7 @@ class Optimizer(torch.optim.Optimizer):
 
     @never_compiled
     def step(self, closure: Callable[[], Any] | None = None) -> Any:
-        """Updates each table that a backward pass has reached since the last step, and then `dense`.
+        """Updates each table that a backward pass has reached since the last step, then `dense`.
 
         It uses the tables' gradients up, even if they are refused. A NaN or an overflow on one rank
         has the same effect on all.

@@ -16,8 +16,8 @@ import torch
 from embank._errors import InvalidArgumentError
 from embank.torch._base import TableModule, table_modules
 from embank.torch._checkpoints.rows import restore_rows, save_rows
-from embank.torch._clipping import clip_by_norm, clip_by_value, split_parameters
 from embank.torch._idioms import neighbours
+from embank.torch._training.clipping import clip_by_norm, clip_by_value, split_parameters
 
 __all__ = ["register_hooks"]
 

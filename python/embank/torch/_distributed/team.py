@@ -11,14 +11,14 @@ import numpy as np
 import torch
 
 from embank import _native
-from embank._callers import calls_of
 from embank._client import Client
 from embank._errors import FailedPreconditionError, InvalidArgumentError
 from embank._group import Group
+from embank._integration.callers import calls_of
 from embank._specs import about, list_some
 from embank._table import Table
-from embank.torch._groups import Rates
-from embank.torch._ranks import Ranks, timeout_of
+from embank.torch._distributed.ranks import Ranks, timeout_of
+from embank.torch._training.groups import Rates
 
 
 class _Report(NamedTuple):

@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from embank._client import connect
-from embank._reopening import describe, reopen
+from embank._integration.reopening import describe, reopen
 from embank._table import Table
 
 _living: weakref.WeakValueDictionary[bytes, Any] = weakref.WeakValueDictionary()

@@ -10,12 +10,12 @@ from typing import Any
 
 import transformers
 
-from embank._callers import calls_of
 from embank._errors import FailedPreconditionError, warn_caller
+from embank._integration.callers import calls_of
 from embank.accelerate import FOLDER, cover_clipping
 from embank.torch import _identity
 from embank.torch._checkpoints.rows import restore_rows, save_rows
-from embank.torch._optimizer import check_trained
+from embank.torch._training.optimizer import check_trained
 
 __all__ = ["Callback"]
 

@@ -8,9 +8,9 @@ import torch
 from embank._arrays import Floats, Ids
 from embank._gradients import SparseGradient, sum_by_id
 from embank._table import Table
+from embank.torch._distributed.ranks import Ranks, timeout_of
 from embank.torch._gathered import Gathered
 from embank.torch._gradient import TableGradient
-from embank.torch._ranks import Ranks, timeout_of
 
 _CALL_NAME = "embank.torch.clip_grad_norm_()"
 

@@ -7,11 +7,11 @@ import torch
 
 from embank._table import Table
 from embank.torch._base import Model, TableModule, roots_of, table_modules, tables_by_gradient
+from embank.torch._distributed.means import norms_of_means, shares_of_means
+from embank.torch._distributed.ranks import Ranks, current_ranks
+from embank.torch._distributed.sharded import is_sharded, norms_of_sharded, refuse_fsdp1
 from embank.torch._gathered import Gathered
 from embank.torch._gradient import Leaf, TableGradient
-from embank.torch._means import norms_of_means, shares_of_means
-from embank.torch._ranks import Ranks, current_ranks
-from embank.torch._sharded import is_sharded, norms_of_sharded, refuse_fsdp1
 
 
 def clip_grad_norm_(

@@ -7,10 +7,10 @@ from embank._client import Client
 from embank._errors import InvalidArgumentError
 from embank._specs import about
 from embank.torch._base import TableModule, table_modules, tables_by_gradient
-from embank.torch._groups import Group, rates_of
+from embank.torch._distributed.ranks import current_ranks
+from embank.torch._distributed.team import Team
 from embank.torch._idioms import check_freeze, neighbours
-from embank.torch._ranks import current_ranks
-from embank.torch._team import Team
+from embank.torch._training.groups import Group, rates_of
 
 
 class Sender:

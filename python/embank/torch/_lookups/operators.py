@@ -12,11 +12,11 @@ from torch import Tensor
 
 from embank._errors import InvalidArgumentError
 from embank._specs import about
-from embank.torch._backward import Source, anchor, note_gradient
 from embank.torch._base import TableModule
-from embank.torch._fetch import Use, answers_to, joined_answer_to
 from embank.torch._gradient import gather_noted
-from embank.torch._references import module_for
+from embank.torch._lookups.backward import Source, anchor, note_gradient
+from embank.torch._lookups.fetch import Use, answers_to, joined_answer_to
+from embank.torch._lookups.references import module_for
 from embank.torch._requests import Purpose, bags_request, rows_request
 
 # The flags of a feature's form. Exported programs store them.

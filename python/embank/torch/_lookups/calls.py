@@ -8,8 +8,8 @@ import torch
 from embank._errors import FailedPreconditionError
 from embank._specs import about
 from embank.torch._eager import never_compiled
-from embank.torch._fetch import Use, fetch, fetch_concatenated, prefetch
-from embank.torch._operators import traced_outputs
+from embank.torch._lookups.fetch import Use, fetch, fetch_concatenated, prefetch
+from embank.torch._lookups.operators import traced_outputs
 from embank.torch._requests import Purpose
 
 Call: TypeAlias = tuple[Any, Sequence[Any]]  # A module, and the arguments of its forward pass.

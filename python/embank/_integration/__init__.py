@@ -1,0 +1,1 @@
+"""What the modules for frameworks share, and what notebooks need."""

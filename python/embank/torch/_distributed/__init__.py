@@ -1,0 +1,1 @@
+"""What the ranks of torch.distributed settle among themselves."""

@@ -1,0 +1,1 @@
+"""A forward pass's way to the shards, and its gradients' way back."""
