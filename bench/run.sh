@@ -35,8 +35,6 @@ esac
 build_programs
 configure_with_python -DEMBANK_BUILD_EXAMPLES=ON
 install_python_packages "$venv" "$root/bench/requirements.txt"
-# TorchRec asks for the GPU build of FBGEMM, so it comes without its dependencies.
-install_python_packages "$venv" "$root/bench/torchrec.txt" --no-deps
 build "$root/build" embank_python bare_kernels
 export PYTHONPATH=$root/bench
 exec "$venv/bin/python" "$root/bench/$name.py" "$@"

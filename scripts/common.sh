@@ -87,8 +87,14 @@ configure_for_venv() {
   configure "$root/build" -DEMBANK_BUILD_PYTHON=ON "-DPython_EXECUTABLE=$venv/bin/python" "$@"
 }
 
+install_venv_packages() {
+  install_python_packages "$venv" "$root/scripts/requirements.txt"
+  # TorchRec asks for the GPU build of FBGEMM, so it comes without its dependencies.
+  install_python_packages "$venv" "$root/scripts/torchrec.txt" --no-deps
+}
+
 # configure_with_python CMAKE_OPTION...: the same, after making $venv with all of its packages.
 configure_with_python() {
-  install_python_packages "$venv" "$root/scripts/requirements.txt"
+  install_venv_packages
   configure_for_venv "$@"
 }

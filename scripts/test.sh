@@ -75,7 +75,7 @@ job_configure() {
 }
 
 job_pip() {
-  install_python_packages "$venv" "$root/scripts/requirements.txt"
+  install_venv_packages
   if has_gpu_code; then install_python_packages "$venv" "$root/tests/gpu/requirements.txt"; fi
 }
 

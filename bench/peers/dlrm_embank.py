@@ -1,7 +1,8 @@
 """embank on the job in dlrm_job.py.
 
 A way is a transport. With "/dict" after it, the model joins the features itself, with torch.cat.
-With "/bfloat16", that is the type on the wire.
+With "/bfloat16", that is the type on the wire. With "/torchrec", the batch is a KeyedJaggedTensor,
+and the model is embank.torchrec's.
 """
 
 import argparse
@@ -25,6 +26,8 @@ def build(args: argparse.Namespace, way: str, data: list[Batch]) -> list[Step]:
         wire_dtype="bfloat16" if form == "bfloat16" else "float32",
     )
     optimizer = embank.Adagrad(lr=dlrm_job.LEARNING_RATE)
+    if form == "torchrec":
+        return build_for_torchrec(args, client, optimizer, data)
     tables = [
         client.create_table(name, rows, args.dim, optimizer=optimizer, exist_ok=True)
         for rows, name in zip(dlrm_job.rows_of(args), NAMES, strict=True)
@@ -48,9 +51,37 @@ def build(args: argparse.Namespace, way: str, data: list[Batch]) -> list[Step]:
     return [step_on(batch) for batch in data]
 
 
+def build_for_torchrec(
+    args: argparse.Namespace, client: embank.Client, optimizer: embank.Adagrad, data: list[Batch]
+) -> list[Step]:
+    import torchrec
+
+    configs = [
+        torchrec.EmbeddingBagConfig(rows, args.dim, name)
+        for rows, name in zip(dlrm_job.rows_of(args), NAMES, strict=True)
+    ]
+    model = embank.torchrec.EmbeddingBagCollection(configs, client, optimizer, prefix="torchrec/")
+    sparse = embank.torch.Optimizer(model)
+    gradient = dlrm_job.gradient_for(args, data[0])
+
+    def step_on(batch: Batch) -> Step:
+        lengths = torch.cat([torch.full((len(ids),), ids.shape[1]) for ids in batch])
+        values = torch.cat([ids.reshape(-1) for ids in batch])
+
+        def step() -> None:
+            # A new one each time, because it would remember how it was split.
+            features = torchrec.KeyedJaggedTensor(NAMES, values, lengths=lengths)
+            model(features).values().backward(gradient)
+            sparse.step()
+
+        return step
+
+    return [step_on(batch) for batch in data]
+
+
 def main() -> None:
     parser = dlrm_job.make_parser(__doc__)
-    parser.set_defaults(ways=["auto", "tcp", "grpc", "auto/dict"])
+    parser.set_defaults(ways=["auto", "tcp", "grpc", "auto/dict", "auto/torchrec"])
     parser.add_argument("--cluster", help="shards that are running already")
     parser.add_argument("--alone", action="store_true", help="then one rank, with all the batches")
     args = parser.parse_args()

@@ -73,6 +73,11 @@ Initializer: TypeAlias = Normal | Uniform | Constant
 Optimizer: TypeAlias = SGD | Adagrad | RowWiseAdagrad | SparseAdam
 DType: TypeAlias = Literal["float32", "bfloat16"]
 
+STATE_IS_KEPT = (
+    "a new optimizer trains it, but its optimizer's state on the shards is kept; to start that "
+    "afresh too, save the table and restore it with weights_only=True"
+)
+
 
 def list_some(items: Sequence[object], most: int = 5) -> str:
     """For a message, which stays short however many things it is about."""

@@ -45,7 +45,7 @@ class Net(nn.Module):
         dense = torch.optim.Adagrad(self.parameters(), **ADAGRAD)
         if isinstance(self.words, nn.Embedding):
             return dense
-        return embank.torch.Optimizer(owner or self, dense=dense)
+        return embank.torch.Optimizer(self if owner is None else owner, dense=dense)
 
     def values(self):
         local = isinstance(self.words, nn.Embedding)

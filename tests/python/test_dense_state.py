@@ -76,7 +76,7 @@ def test_tied_weights_are_stored_once():
 
 def test_a_class_that_the_program_has_allowed_is_pickled_and_old_pytorch_warns(monkeypatch):
     flags = argparse.Namespace(rate=1)
-    with pytest.raises(TypeError, match="convert its argparse.Namespace"):
+    with pytest.raises(TypeError, match=r"convert its argparse\.Namespace"):
         again(flags)
     with torch.serialization.safe_globals([argparse.Namespace]):
         assert again(flags) == flags

@@ -31,6 +31,19 @@ def layer_in(client=None, name="k", **options):
     return embank.keras.Embedding(table, mask_zero=True, name=name, **options)
 
 
+class SummingAdagrad(keras.optimizers.Adagrad):
+    """On TensorFlow, Keras's own squares each gradient of a repeated ID apart."""
+
+    def update_step(self, gradient, variable, rate):
+        super().update_step(
+            keras.ops.convert_to_tensor(gradient, sparse=False) + 0 * variable, variable, rate
+        )
+
+
+def adagrad(client):
+    return (keras.optimizers.Adagrad if client else SummingAdagrad)(RATE, epsilon=1e-12)
+
+
 def model_in(client=None, optimizer=None, **options):
     layers = [layer_in(client, name, **options) for name in ("k", "other")]
     ids = keras.Input((5,), dtype="int64")
@@ -40,7 +53,7 @@ def model_in(client=None, optimizer=None, **options):
         1, kernel_initializer=keras.initializers.GlorotUniform(2), name="head"
     )
     model = keras.Model(ids, head(hidden))
-    model.compile(optimizer or keras.optimizers.Adagrad(RATE, epsilon=1e-12), "mse")
+    model.compile(optimizer or adagrad(client), "mse")
     return model
 
 
@@ -169,17 +182,23 @@ def test_a_change_of_rate_that_misses_the_rows_warns(client, by_callback):
         run()
 
 
-def test_batches_weights_and_freezes_match(client):
+def test_single_batches_sample_weights_and_a_freeze_match(client):
     models = model_in(client), model_in()
-    for model in models:
+    for model, own in zip(models, (client, None), strict=True):
+        model.get_layer("other").trainable = False
+        model.compile(adagrad(own), "mse")
         model.train_on_batch(X, Y, sample_weight=Y[:, 0])
         model.test_on_batch(X, Y)
-        model.get_layer("other").trainable = False
-        model.compile(keras.optimizers.Adagrad(RATE, epsilon=1e-12), "mse")
-        model.get_layer("k").trainable = False
-        model.compile(keras.optimizers.Adagrad(RATE, epsilon=1e-12), "mse")
+        model.predict_on_batch(X)
         fit(model, 1)
     assert_same(*models)
+
+
+def test_compiling_again_warns_that_the_tables_keep_their_state(client):
+    model = fit(model_in(client), 1)
+    model.compile(adagrad(client), "mse")
+    with pytest.warns(match="a new optimizer trains it"):
+        fit(model, 1)
 
 
 class Tower(keras.Model):
@@ -211,7 +230,8 @@ def test_a_local_copy_needs_no_shards_and_runs_in_onnxruntime(client, build, tmp
         import tensorflow as tf
 
         local.export(tmp_path / "saved", verbose=False, input_signature=signature)
-        assert_allclose(tf.saved_model.load(tmp_path / "saved").serve(X), expected, atol=1e-6)
+        saved = tf.saved_model.load(tmp_path / "saved")
+        assert_allclose(saved.serve(X), expected, atol=1e-6)
     else:
         import onnxruntime
 

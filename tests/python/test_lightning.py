@@ -163,7 +163,7 @@ def test_toggling_an_optimizer_freezes_the_others_table(lightning, client, tmp_p
     rest = functools.partial(torch.optim.SGD, lr=0.1)
     task.configure_optimizers = lambda: [rest(task.parameters()), embank.torch.Optimizer(task)]
 
-    def step(batch, number):
+    def step(batch):
         dense, sparse = task.optimizers()
         task.toggle_optimizer(dense)
         task.manual_backward(task.net(*batch)["loss"])

@@ -94,6 +94,16 @@ def test_one_state_resumes_both(nets, tmp_path):
         embank.torch.Optimizer(ours).load_state_dict(state)
 
 
+def test_a_new_optimizer_warns_that_the_tables_keep_their_state(nets, tmp_path):
+    net = nets[0]
+    train(net, net.optimizer(), 1)
+    embank.torch.save(tmp_path / "saved", net)
+    embank.torch.restore(tmp_path / "saved", net, weights_only=True)
+    train(net, net.optimizer(), 1)
+    with pytest.warns(match='table "t": a new optimizer trains it'):
+        train(net, net.optimizer(), 1)
+
+
 def test_groups_can_be_added_and_reloaded_through_either_optimizer(nets):
     for net in nets:
         first = [one for one in net.parameters() if one is not net.head.bias]
@@ -103,6 +113,8 @@ def test_groups_can_be_added_and_reloaded_through_either_optimizer(nets):
         optimizer.add_param_group({"params": [net.head.bias], "lr": 0.01})
         dense.load_state_dict(dense.state_dict())
         optimizer.param_groups[-1]["lr"] = 0.5
+        train(net, optimizer, 2)
+        optimizer.param_groups = [{**group, "lr": 0.05} for group in optimizer.param_groups]
         train(net, optimizer, 4)
     assert_same(*(net.values() for net in nets))
 

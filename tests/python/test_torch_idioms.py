@@ -229,7 +229,7 @@ def test_a_frozen_copy_leaves_the_original_training(net):
 @pytest.mark.parametrize("clip", [nn.utils.clip_grad_norm_, nn.utils.clip_grad_value_])
 def test_clipping_the_parameters_alone_warns(net, clip):
     net.loss().backward()
-    with pytest.warns(match=f'table "t": .*use embank.torch.{clip.__name__}'):
+    with pytest.warns(match=f'table "t": .* embank.torch.{clip.__name__}'):
         clip(net.parameters(), 1.0)
 
 
@@ -275,7 +275,7 @@ def test_a_copy_warns_once_the_rows_have_moved_on(net, duplicate):
     with pytest.warns(match='table "t": this module was copied or saved at step 0.* step 2'):
         best.loss()
     trained = duplicate(net)
-    train(trained, trained.optimizer(), 2)
+    train(trained, embank.torch.Optimizer(trained), 2)
 
 
 @pytest.mark.parametrize(

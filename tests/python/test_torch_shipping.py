@@ -213,7 +213,7 @@ def test_a_local_copy_stays_as_it_was(net):
     optimizer = embank.torch.Optimizer(net, background=True)
     train(net, optimizer, 2)
     local, loss = embank.torch.to_local(net), net.loss()
-    train(net, net.optimizer(), 2)
+    train(net, optimizer, 2)
     assert local.loss() == loss != net.loss()
     assert not torch.equal(local.words.weight, WEIGHTS)
 
@@ -221,7 +221,7 @@ def test_a_local_copy_stays_as_it_was(net):
 def test_a_table_that_no_local_layer_could_hold_is_refused(client):
     with pytest.raises(ValueError, match='table "keys": any key'):
         embank.torch.to_local(embank.torch.Embedding(client.create_table("keys", None, 4)))
-    with pytest.raises(MemoryError, match='table "huge": its rows take 16384.0 GiB'):
+    with pytest.raises(MemoryError, match=r'table "huge": its rows take 16384.0 GiB'):
         embank.torch.to_local(
             embank.torch.Embedding(client.create_table("huge", 2**40, 4, grow=True))
         )

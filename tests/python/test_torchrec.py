@@ -61,7 +61,7 @@ def flat(output):
 def assert_train_alike(ours, theirs, batches, call=None):
     optimizers = embank.torch.Optimizer(ours), torch.optim.Adagrad(theirs.parameters(), **ADAGRAD)
     for features in batches:
-        outputs = [flat((call or ours)(features)), flat(theirs(features))]
+        outputs = [flat((ours if call is None else call)(features)), flat(theirs(features))]
         assert [one[0] for one in outputs[0]] == [one[0] for one in outputs[1]]
         torch.testing.assert_close(*([one[1:] for one in output] for output in outputs))
         for output, optimizer in zip(outputs, optimizers, strict=True):
@@ -147,7 +147,7 @@ def test_convert_keeps_weights_ties_and_freezes(client):
 def test_convert_overwrites_a_table_only_if_asked(client):
     taken = client.create_table("u", 20, 8)
     before, theirs = taken[:], torchrec.EmbeddingBagCollection(bag_configs())
-    with pytest.raises(embank.AlreadyExistsError, match='table "u": .*replace=True'):
+    with pytest.raises(embank.AlreadyExistsError, match=r'table "u": .*replace=True'):
         embank.torchrec.convert(theirs, client)
     assert client.tables() == [taken] and (taken[:] == before).all()
     embank.torchrec.convert(theirs, client, replace=True)
@@ -182,7 +182,7 @@ def test_bad_input_is_named(client):
         build(row_configs())
     with pytest.raises(ValueError, match="INT8"):
         build([EmbeddingBagConfig(4, 4, "q", data_type=torchrec.DataType.INT8)])
-    with pytest.raises(ValueError, match="no torchrec.EmbeddingBagCollection"):
+    with pytest.raises(ValueError, match=r"no torchrec.EmbeddingBagCollection"):
         embank.torchrec.convert(torch.nn.Linear(1, 1), client)
     assert not client.tables()
     with pytest.raises(KeyError, match="lacks the features 'c', 'alone'"):

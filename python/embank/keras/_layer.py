@@ -2,6 +2,7 @@
 
 import importlib
 import math
+import weakref
 from typing import Any
 
 import keras
@@ -13,7 +14,7 @@ from embank._client import connect
 from embank._errors import FailedPreconditionError, InvalidTypeError, warn_caller
 from embank._integration.callers import calls_of
 from embank._integration.reopening import describe, reopen
-from embank._specs import about
+from embank._specs import SGD, STATE_IS_KEPT, about
 from embank._table import Table
 from embank.keras._optimizers import cautions_about, check_optimizer
 from embank.keras._outbox import outbox_of
@@ -35,6 +36,7 @@ class _Training:
     def __init__(self) -> None:
         self.gradients = 0  # How many it has put in the outbox since its trigger was last trained.
         self.first_rate: float | None = None  # Of the Keras optimizer.
+        self.optimizer: weakref.ref[Any] | None = None
         self.warned: set[str] = set()
 
 
@@ -150,8 +152,14 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
             applied = (frame.f_locals.get(name) or () for name in ("grads", "trainable_variables"))
             for gradient, variable in zip(*applied, strict=False) if not numbers else ():
                 if variable is self._trigger:
+                    self._note_optimizer(optimizer)
                     numbers = [gradient, optimizer.learning_rate]
         _backend().run_after(self._trigger, self._send, numbers)
+
+    def _note_optimizer(self, optimizer: Any) -> None:
+        earlier, self._training.optimizer = self._training.optimizer, weakref.ref(optimizer)
+        if earlier and earlier() is not optimizer and not isinstance(self.table.optimizer, SGD):
+            self._warn_once(STATE_IS_KEPT)
 
     # The rest runs in Python at every step, under tf.function too.
 

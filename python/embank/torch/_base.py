@@ -119,6 +119,11 @@ class TableModule(torch.nn.Module):
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
         return f"{self.table.name!r}, {self.num_embeddings}, {self.embedding_dim}{padding}"
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("max_norm", "scale_grad_by_freq") and value:
+            raise InvalidArgumentError(about(self.table.name, f"{name} is not available"))
+        super().__setattr__(name, value)
+
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()
         kept = {key: state[key] for key in state if key not in _OF_THIS_PROCESS}

@@ -204,6 +204,10 @@ class TableGradient:
         self.leaf = Leaf(table)
         self._warned: set[str] = set()
 
+    def expect_backward(self) -> None:
+        if self.is_unreached is None:
+            self.is_unreached = True
+
     def warn_once(self, problem: str) -> None:
         if problem not in self._warned:
             warn_caller(about(self.name, problem))
@@ -211,11 +215,6 @@ class TableGradient:
 
     def take(self) -> _native.Gradient | None:
         """Clears the gradient, and returns it; or None, if no backward pass has reached it."""
-        if self.is_unreached:
-            self.warn_once(
-                "it was looked up, but no backward pass has reached it, as happens with "
-                "backward(inputs=…) and autograd.grad; call plain backward(), or freeze the module"
-            )
         with _lock:
             gathered = self.leaf.gathered
             self.clear()

@@ -39,8 +39,8 @@ def notice_walk(module: Any, caller: FrameType) -> None:
     elif user.f_globals.get("__name__") == CLIPPING_MODULE:
         if gradient.leaf.gathered is not None:
             gradient.warn_once(
-                f"{code.co_name}(model.parameters()) leaves its gradient out; use "
-                f"embank.torch.{code.co_name}(model, …)"
+                "clipping model.parameters() leaves its gradient out; use "
+                "embank.torch.clip_grad_norm_(model, …) or embank.torch.clip_grad_value_"
             )
     elif code.co_name == "update_parameters":  # Of AveragedModel, and of Lightning's own.
         if gradient.leaf.requires_grad or weight.requires_grad:

@@ -31,8 +31,7 @@ def track(answers: list[Floats], sources: list[Source]) -> list[torch.Tensor]:
     by_answer: list[list[Source]] = [[] for _ in answers]
     for source in sources:
         by_answer[source.answer].append(source)
-        if source.gradient.is_unreached is None:
-            source.gradient.is_unreached = True
+        source.gradient.expect_backward()
     return [
         _Rows.apply(anchor, answer, own) if own else torch.from_numpy(answer)
         for answer, own in zip(answers, by_answer, strict=True)

@@ -5,11 +5,9 @@ from typing import Any, TypeAlias
 
 import torch
 
-from embank._errors import FailedPreconditionError
-from embank._specs import about
 from embank.torch._eager import never_compiled
 from embank.torch._lookups.fetch import Use, fetch, fetch_concatenated, prefetch
-from embank.torch._lookups.operators import traced_outputs
+from embank.torch._lookups.operators import refusal, traced_outputs
 from embank.torch._requests import Purpose
 
 Call: TypeAlias = tuple[Any, Sequence[Any]]  # A module, and the arguments of its forward pass.
@@ -39,8 +37,6 @@ def _is_traced() -> bool:
 
 
 def _traced(calls: Sequence[Call], *, concatenate: bool) -> list[torch.Tensor]:
-    if torch.compiler.is_exporting() and torch.onnx.is_in_onnx_export():
-        raise _refusal(calls, "ONNX")
     parts = [module._traced(*arguments) for module, arguments in calls]
     return traced_outputs(parts, concatenate)
 
@@ -48,7 +44,7 @@ def _traced(calls: Sequence[Call], *, concatenate: bool) -> list[torch.Tensor]:
 @never_compiled
 def _eagerly(calls: Sequence[Call], names: Sequence[str] | None) -> list[torch.Tensor]:
     if torch._C._get_tracing_state() and calls:  # It would keep the example's rows as constants.
-        raise _refusal(calls, "torch.jit.trace, and so ONNX,")
+        raise refusal(calls[0][0].table.name, "torch.jit.trace, and so ONNX,")
     if names is None:
         return fetch(_uses(calls, _APART))
     return [fetch_concatenated(names, _uses(calls, _CONCATENATED))]
@@ -56,8 +52,3 @@ def _eagerly(calls: Sequence[Call], names: Sequence[str] | None) -> list[torch.T
 
 def _uses(calls: Sequence[Call], purpose: Purpose) -> list[Use]:
     return [(module, module._request(*arguments, purpose=purpose)) for module, arguments in calls]
-
-
-def _refusal(calls: Sequence[Call], tool: str) -> FailedPreconditionError:
-    problem = f"{tool} cannot hold a call to the shards; give it embank.torch.to_local(model)"
-    return FailedPreconditionError(about(calls[0][0].table.name, problem))

@@ -10,7 +10,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from embank._errors import InvalidArgumentError
+from embank._errors import FailedPreconditionError, InvalidArgumentError
+from embank._integration.callers import frames
 from embank._specs import about
 from embank.torch._base import TableModule
 from embank.torch._gradient import gather_noted
@@ -80,9 +81,10 @@ def traced_outputs(parts: Sequence[Traced], concatenate: bool) -> list[Tensor]:
         part.finish is None and dtype == dtypes[0]
         for part, dtype in zip(parts, dtypes, strict=True)
     )
-    trained = [torch.is_grad_enabled() and module.weight.requires_grad for module in modules]
-    *answers, _ = lookup(
-        anchor if any(trained) else None,
+    exporting = torch.compiler.is_exporting()
+    with_gradients = exporting or torch.is_grad_enabled()
+    trained = [with_gradients and module.weight.requires_grad for module in modules]
+    arguments = (
         [module._reference for module in modules],
         [part.ids for part in parts],
         [part.offsets for part in parts if part.offsets is not None],
@@ -95,6 +97,10 @@ def traced_outputs(parts: Sequence[Traced], concatenate: bool) -> list[Tensor]:
         [module.padding_idx or 0 for module in modules],
         joined,
     )
+    if exporting:
+        answers = torch.ops.embank.rows(modules[0].table.name, *arguments)
+    else:
+        answers = lookup(anchor if any(trained) else None, *arguments)[:-1]
     if joined:
         return [answers[0].to(dtypes[0])]
     outputs = []
@@ -139,10 +145,12 @@ def lookup(
         uses.append((module, request))
     answers, sources = joined_answer_to(uses) if joined else answers_to(uses)
     ticket = np.array([next(_tickets)])
+    trained = [source for source, form in zip(sources, forms, strict=True) if form & TRAINED]
+    if anchor is not None or torch.is_grad_enabled():
+        for source in trained:
+            source.gradient.expect_backward()
     if anchor is not None:
-        _sources[ticket.item()] = [
-            source for source, form in zip(sources, forms, strict=True) if form & TRAINED
-        ]
+        _sources[ticket.item()] = trained
         weakref.finalize(ticket, _sources.pop, ticket.item())
     places = zip(answers, ids, strict=False)
     return [
@@ -205,3 +213,25 @@ def _backward(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
 
 
 lookup.register_autograd(_backward, setup_context=_keep_ticket)
+
+torch.library.define(
+    "embank::rows",
+    "(str first_table, Tensor[] references, Tensor[] ids, Tensor[] offsets, Tensor[] weights, "
+    "int[] forms, int[] dims, int[] paddings, bool joined) -> Tensor[]",
+)
+
+
+@torch.library.impl("embank::rows", "CompositeImplicitAutograd")  # type: ignore[untyped-decorator]
+def _rows(first_table: str, references: list[Tensor], *others: Any) -> list[Tensor]:
+    """What an exported program calls, because that would make the anchor a constant."""
+    is_real = type(references[0]) is Tensor and torch._C._len_torch_dispatch_stack() == 0
+    modules = (frame.f_globals.get("__name__", "") for frame in frames())
+    if not is_real and any(name.startswith("torch.onnx.") for name in modules):
+        raise refusal(first_table, "ONNX")
+    trains = is_real and torch.is_grad_enabled() and any(form & TRAINED for form in others[3])
+    return list(lookup(anchor if trains else None, references, *others)[:-1])
+
+
+def refusal(table: str, tool: str) -> FailedPreconditionError:
+    problem = f"{tool} cannot hold a call to the shards; give it embank.torch.to_local(model)"
+    return FailedPreconditionError(about(table, problem))

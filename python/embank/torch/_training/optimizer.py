@@ -16,6 +16,9 @@ from embank.torch._gradient import Leaf
 from embank.torch._training.groups import Group, group_for, in_order, is_table
 from embank.torch._training.sending import Sender
 
+# The dense optimizers that have taken a step or loaded a state.
+_under_way: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
+
 
 class Optimizer(torch.optim.Optimizer):
     """Sends the gradients of all the tables in a model, in one round trip.
@@ -65,7 +68,10 @@ class Optimizer(torch.optim.Optimizer):
         if dense is not None:
             self.dense, self.defaults = dense, dense.defaults
             self.param_groups = [*dense.param_groups, *self.param_groups]
-            self.state = dense.state
+            self.state, self._dense_groups = dense.state, list(dense.param_groups)
+            own = weakref.proxy(self)
+            hook = dense.register_load_state_dict_post_hook(lambda _: own._follow_dense())
+            weakref.finalize(self, hook.remove)
         for module in self._sender.modules:
             module._join_optimizer()
         agree = weakref.WeakMethod(self._sender.overflowed_anywhere)
@@ -84,6 +90,9 @@ class Optimizer(torch.optim.Optimizer):
         """
         with torch.enable_grad():
             loss = None if closure is None else closure()
+        if self.dense is not None and self.dense not in _under_way:
+            self._sender.warn_of_kept_state()
+            _under_way.add(self.dense)
         try:
             self._sender.send(self, list(filter(is_table, self.param_groups)))
         except BaseException:
@@ -139,7 +148,8 @@ class Optimizer(torch.optim.Optimizer):
         groups = in_order(state_dict["param_groups"], self.param_groups)
         others = list(itertools.filterfalse(is_table, groups))
         self.dense.load_state_dict({**state_dict, "param_groups": others})
-        self.param_groups = [
+        _under_way.add(self.dense)
+        self.param_groups[:] = [
             {**saved, "params": own["params"]} if is_table(own) else own
             for saved, own in zip(groups, self.param_groups, strict=True)
         ]
@@ -169,14 +179,17 @@ class Optimizer(torch.optim.Optimizer):
         raise InvalidTypeError("copy or save an embank.torch.Optimizer through its state_dict()")
 
     def _follow_dense(self) -> None:
-        """Takes up the groups that `dense` has replaced or added. Schedulers go by position."""
+        """Gives both the groups that either has replaced or added. Schedulers go by position."""
         assert self.dense is not None
+        own = list(itertools.filterfalse(is_table, self.param_groups))
+        if list(map(id, own)) != list(map(id, self._dense_groups)):
+            self.dense.param_groups[:] = own
         theirs = iter(self.dense.param_groups)
         groups: list[Group | None] = [
             group if is_table(group) else next(theirs, None) for group in self.param_groups
         ]
         self.param_groups[:] = [*filter(None, groups), *theirs]
-        self.state = self.dense.state
+        self.state, self._dense_groups = self.dense.state, list(self.dense.param_groups)
 
 
 def check_trained(model: torch.nn.Module, optimizers: Iterable[Any], remedy: str) -> None:

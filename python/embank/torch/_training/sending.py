@@ -5,7 +5,7 @@ import torch
 from embank import _native
 from embank._client import Client
 from embank._errors import InvalidArgumentError
-from embank._specs import about
+from embank._specs import SGD, STATE_IS_KEPT, about
 from embank.torch._base import TableModule, table_modules, tables_by_gradient
 from embank.torch._distributed.ranks import current_ranks
 from embank.torch._distributed.team import Team
@@ -38,9 +38,7 @@ class Sender:
         team = self.current_team()
         for client in {table.client for table in self.tables.values()}:
             client._connection.ready()  # Raises an earlier failure before these gradients are used.
-        for module, beside in self._neighbours:
-            if module._gradient.leaf.gathered is not None:
-                check_freeze(module, beside)
+        self._check_idioms()
         rates = [
             rates_of(group, table, gradient)
             for group, (gradient, table) in zip(groups, self.tables.items(), strict=True)
@@ -81,9 +79,26 @@ class Sender:
             self._team = Team(ranks, list(self.tables.values()))
         return self._team
 
+    def warn_of_kept_state(self) -> None:
+        """For the tables that this process has trained before."""
+        for gradient, table in self.tables.items():
+            if gradient.steps and table._known_step() and not isinstance(table.optimizer, SGD):
+                gradient.warn_once(STATE_IS_KEPT)
+
     def flush(self) -> None:
         for client in {table.client for table in self.tables.values()}:
             client.flush()
+
+    def _check_idioms(self) -> None:
+        for module, beside in self._neighbours:
+            if module._gradient.leaf.gathered is not None:
+                check_freeze(module, beside)
+        if not any(gradient.is_unreached is False for gradient in self.tables):
+            for gradient in [one for one in self.tables if one.is_unreached][:1]:
+                gradient.warn_once(
+                    "it was looked up, but no backward pass has reached it, as happens with "
+                    "backward(inputs=…) and autograd.grad; call backward(), or freeze the module"
+                )
 
     def _check_one_client_each(self) -> None:
         """Only the client that sends a background step can order its lookups after it."""
