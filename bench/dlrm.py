@@ -22,6 +22,7 @@ LABELS = {
     "embank+grpc": "embank, gRPC",
     "embank+tcp/bfloat16": "embank, TCP, bfloat16 on the wire",
     "embank+auto/dict": "embank, same host, with torch.cat",
+    "embank+auto/torchrec": "embank, same host, through embank.torchrec",
     "embank+alone": "embank, same host, 1 rank with all batches",
     "bare": "bare kernels, two threads",
 }

@@ -132,7 +132,7 @@ def test_without_a_trainer_the_weights_warn_until_the_rows_are_restored(
     embank.lightning.restore_rows(path, task)
     assert_same(type(task).load_from_checkpoint(path).net.values(), best.net.values())
     shutil.rmtree(f"{path}.embank")
-    with pytest.raises(FileNotFoundError, match="keep the folder"):
+    with pytest.raises(FileNotFoundError, match=r"are missing; keep .*embank"):
         trainer.test(task, batches(), ckpt_path=path)
 
 

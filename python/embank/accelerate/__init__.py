@@ -76,10 +76,9 @@ def _clip_grad_value_(
 
 def _parts_of(accelerator: Any, parameters: Any) -> tuple[list[torch.Tensor], list[TableModule]]:
     """The dense parameters, and the tables that they would include if those were parameters."""
-    if inspect.isgenerator(parameters):
-        owner = inspect.getgeneratorlocals(parameters).get("self")
-        if isinstance(owner, torch.nn.Module):  # It is `owner.parameters()`.
-            return list(parameters), table_modules([owner])
+    scope = inspect.getgeneratorlocals(parameters) if inspect.isgenerator(parameters) else {}
+    if isinstance(owner := scope.get("self"), torch.nn.Module) and "recurse" in scope:
+        return list(parameters), table_modules([owner])  # It is `owner.parameters()`.
     listed = [parameters] if isinstance(parameters, torch.Tensor) else list(parameters)
     dense, modules = split_parameters(listed, accelerator._models)
     if len(dense) < len(listed):  # They are an optimizer's, which has the tables.

@@ -157,7 +157,7 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
         }
         for table in tables:
             if table.name not in saved:
-                raise InvalidArgumentError(about(table.name, f"it is not in {path}"))
+                raise InvalidArgumentError(about(table.name, f"it is not in {os.fsdecode(path)}"))
         choices = {table.name: table for table in tables}
         restorer.restore(path, tables=choices, progress=False, **self._options)
         self._taken_at.clear()

@@ -22,8 +22,10 @@ _NOT_COPIED = (
     *("_tracker", "_metrics", "_inbound_nodes", "_outbound_nodes", "_losses", "_self_", "_torch_"),
     *("_compile", "_loss_tracker", "_eval_epoch_iterator"),
 )
-_OF_A_COMPILED_MODEL = ("compiled", "optimizer", "loss", "history")
-_OF_A_COMPILED_MODEL += ("train_function", "test_function", "predict_function")
+_OF_A_COMPILED_MODEL = (
+    *("compiled", "optimizer", "loss", "history"),
+    *("train_function", "test_function", "predict_function"),
+)
 
 
 def to_local(model: Any) -> Any:

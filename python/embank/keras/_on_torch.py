@@ -76,7 +76,7 @@ def _send_after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
 
 
 def _check_context(name: str, trains: bool) -> None:
-    if torch.jit.is_tracing() or torch.compiler.is_compiling():
+    if torch._C._get_tracing_state() or torch.compiler.is_compiling():
         problem = "an exported model cannot call the shards; export embank.keras.to_local(model)"
     elif trains and has_ranks():
         problem = "the layer does not average its gradients over ranks; use embank.torch"

@@ -56,7 +56,7 @@ class Trigger(keras.Variable):  # type: ignore[misc]
     def assign(self, value: Any) -> Any:
         if not isinstance(value, np.ndarray | np.generic):
             return super().assign(value)
-        stamp = float(value)
+        stamp = float(np.asarray(value))
         if stamp < 1 or stamp == stamp_of(step := self._table.step):
             return self.value
         if self.keeper is None or not self.keeper.go_back(self._table, stamp):

@@ -35,7 +35,7 @@ def restore_rows(
     with system.open(inner, "rb") as file:
         checkpoint = torch.load(file, map_location="meta", weights_only=True)
     if _KEY not in checkpoint:
-        raise InvalidArgumentError(f"{path} was saved without embank.lightning.Callback")
+        raise InvalidArgumentError(f"{_shown(path)} was saved without embank's callback")
     files.restore(path, checkpoint[_KEY], model)
 
 
@@ -81,14 +81,16 @@ class RowFiles:
 
     def restore(self, path: FilePath, note: dict[str, Any], model: torch.nn.Module) -> None:
         if note["format"] > _FORMAT:
-            raise FailedPreconditionError(f"{path} is from a newer embank; upgrade this one")
+            raise FailedPreconditionError(
+                f"{_shown(path)} is from a newer embank; upgrade this one"
+            )
         # "last.ckpt" may be a link.
         real = os.fsdecode(path) if _is_url(path) else os.path.realpath(os.fsdecode(path))
         folder = posixpath.join(posixpath.dirname(real), note["rows"])
         try:
             rows.restore_rows(folder, model, **self._options(path))
         except MissingFileError as error:
-            problem = f"the rows of {path} are missing; keep the folder {note['rows']} beside it"
+            problem = f"the rows of {_shown(path)} are missing; keep {note['rows']} beside it"
             raise MissingFileError(error.errno, f"{problem} ({error.strerror})") from None
 
     def open(self, path: FilePath) -> tuple[Any, str]:
@@ -102,6 +104,11 @@ class RowFiles:
     def _options(self, path: FilePath) -> dict[str, Any]:
         storage_options = self.storage_options if _is_url(path) else None
         return {"parallel": self.parallel, "storage_options": storage_options}
+
+
+def _shown(path: FilePath) -> str:
+    place = locate(path)
+    return place.shown if isinstance(place, Url) else os.fsdecode(place)
 
 
 def _is_url(path: FilePath) -> bool:

@@ -54,7 +54,9 @@ class Embedding(TableModule):
         return Traced(self, 0, input)
 
     def _to_local(self, weights: Weights, _: Any) -> torch.nn.Module:
-        local = torch.nn.Embedding.from_pretrained(weights(self), padding_idx=self.padding_idx)
+        local: torch.nn.Embedding = torch.nn.Embedding.from_pretrained(
+            weights(self), padding_idx=self.padding_idx
+        )
         local.weight = weights(self)
         return local
 

@@ -99,7 +99,7 @@ class _Unpacker:
             return node
         match node:
             case [kind, items, metadata] if kind in _DICTS:
-                made = _DICTS[kind]({self.value(key): self.value(item) for key, item in items})
+                made: Any = _DICTS[kind]({self.value(key): self.value(item) for key, item in items})
                 if metadata is not None:
                     made._metadata = self.value(metadata)
                 return made

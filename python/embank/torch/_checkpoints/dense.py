@@ -257,7 +257,7 @@ def _load_optimizer(optimizer: torch.optim.Optimizer, state: Any) -> None:
                 entries[name] = spread_like(value, parameter)
 
 
-def _loads_as_usual(part: Stateful) -> bool:
+def _loads_as_usual(part: object) -> bool:
     """Whether it is an optimizer with PyTorch's own `load_state_dict`."""
     return getattr(type(part), "load_state_dict", None) is torch.optim.Optimizer.load_state_dict
 

@@ -221,7 +221,7 @@ torch.library.define(
 )
 
 
-@torch.library.impl("embank::rows", "CompositeImplicitAutograd")  # type: ignore[untyped-decorator]
+@torch.library.impl("embank::rows", "CompositeImplicitAutograd")
 def _rows(first_table: str, references: list[Tensor], *others: Any) -> list[Tensor]:
     """What an exported program calls, because that would make the anchor a constant."""
     is_real = type(references[0]) is Tensor and torch._C._len_torch_dispatch_stack() == 0

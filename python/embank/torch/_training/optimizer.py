@@ -74,7 +74,7 @@ class Optimizer(torch.optim.Optimizer):
             weakref.finalize(self, hook.remove)
         for module in self._sender.modules:
             module._join_optimizer()
-        agree = weakref.WeakMethod(self._sender.overflowed_anywhere)
+        agree: Any = weakref.WeakMethod(self._sender.overflowed_anywhere)
         for gradient in tables:
             gradient.optimizers.add(self)
             gradient.leaf.synchronous = synchronous
