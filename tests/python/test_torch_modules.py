@@ -13,12 +13,12 @@ from conftest import frozen
 from embank.torch import Embedding, EmbeddingBag, Optimizer
 
 
-def test_state_copies_and_moves_never_call_a_shard(cluster, client, table):
+def test_state_copies_and_moves_need_no_shard(cluster, client, table):
     handle = embank.connect(cluster.addresses, timeout=1).table("t")
     model = nn.Sequential(Embedding(handle), nn.Linear(4, 1))
     model(torch.tensor([1])).sum().backward()
     with frozen(cluster.pids[0]), frozen(cluster.pids[1]), frozen(cluster.pids[2]):
-        assert list(model.state_dict()) == ["1.weight", "1.bias"]
+        assert list(model.state_dict()) == ["0.table_id", "0.table_step", "1.weight", "1.bias"]
         model.load_state_dict(model.state_dict())
         twin = copy.deepcopy(model).to("cpu", torch.float64)
         saved = io.BytesIO()

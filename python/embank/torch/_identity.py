@@ -2,7 +2,7 @@
 
 import contextlib
 import contextvars
-from collections.abc import Callable, Iterator, MutableMapping
+from collections.abc import Callable, Container, Iterator, MutableMapping
 from typing import Any
 
 import torch
@@ -43,6 +43,11 @@ def take_stamp(state: MutableMapping[str, Any], prefix: str) -> tuple[Any, Any] 
     """Removes a module's stamp from `state`. The states of embank 0.1.0 have none."""
     identity, step = (state.pop(prefix + key, None) for key in _KEYS)
     return None if identity is None or step is None else (identity.tolist(), step.tolist())
+
+
+def drop_stamps(state: MutableMapping[str, Any], keep: Container[str]) -> None:
+    for key in [key for key in state if key.rpartition(".")[2] in _KEYS and key not in keep]:
+        del state[key]
 
 
 def check_stamp(table: Table, identity: Any, step: Any) -> None:

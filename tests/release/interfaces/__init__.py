@@ -1,6 +1,6 @@
 """Reads embank's four public interfaces as lists of declarations, and compares such lists."""
 
-import importlib
+import importlib.util
 
 from embank._command import BINARY
 
@@ -8,7 +8,9 @@ from . import command_line, cpp, protobuf, python
 
 
 def _read_python(tree):
-    names = ["embank", "embank.torch", "embank.keras"]
+    frameworks = ["torch", "keras", "torchrec", "lightning", "transformers", "accelerate"]
+    names = ["embank", *(f"embank.{name}" for name in frameworks)]
+    names = [name for name in names if importlib.util.find_spec(name)]  # In that release.
     return [one for name in names for one in python.read(importlib.import_module(name))]
 
 

@@ -15,7 +15,7 @@ from embank.torch._base import TableModule
 from embank.torch._checkpoints.keys import with_keys_of
 from embank.torch._checkpoints.stored import Stored, map_tensors
 from embank.torch._distributed.sharded import is_sharded, refuse_fsdp1, spread_like
-from embank.torch._identity import without_stamps
+from embank.torch._identity import drop_stamps, without_stamps
 from embank.torch._training.groups import for_table, is_table, places_in, with_dense_places
 from embank.torch._training.optimizer import Optimizer
 
@@ -123,6 +123,7 @@ class DenseLoad:
             return _spread_as(part.state_dict(), state) if self._sharded else state
         own = dense_state_of(part)
         state = with_keys_of(own, state)
+        drop_stamps(state, keep=own)
         for path, module in part.named_modules(remove_duplicate=False):
             key = f"{path}.weight".lstrip(".")
             if isinstance(module, TableModule) and key in state:

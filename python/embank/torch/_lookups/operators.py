@@ -27,7 +27,7 @@ _IN_A_GRAPH = Purpose(concatenated=True, in_a_graph=True)
 
 # What each forward pass leaves for its backward pass. It lasts as long as the ticket's memory.
 _sources: dict[int, list[Source]] = {}
-_tickets = itertools.count()
+_tickets, _sites = itertools.count(), itertools.count()
 
 
 class Traced(NamedTuple):
@@ -185,8 +185,13 @@ def _shapes_of_lookup(
 
 
 @torch.library.custom_op("embank::gather", mutates_args=())
-def gather(ticket: Tensor, answers: Sequence[int], gradients: Sequence[Tensor]) -> Tensor:
-    """Adds the gradients of these answers to their tables'. The result is the anchor's gradient."""
+def gather(
+    ticket: Tensor, answers: Sequence[int], gradients: Sequence[Tensor], site: int
+) -> Tensor:
+    """Adds the gradients of these answers to their tables'. The result is the anchor's gradient.
+
+    `site` differs between any two calls in a graph, or a compiler would merge those that are alike.
+    """
     by_answer = dict(zip(answers, gradients, strict=True))
     for answer, sources in itertools.groupby(_sources[int(ticket)], lambda source: source.answer):
         if answer in by_answer:
@@ -196,7 +201,9 @@ def gather(ticket: Tensor, answers: Sequence[int], gradients: Sequence[Tensor]) 
 
 
 @gather.register_fake
-def _shape_of_gather(ticket: Tensor, answers: Sequence[int], gradients: Sequence[Tensor]) -> Tensor:
+def _shape_of_gather(
+    ticket: Tensor, answers: Sequence[int], gradients: Sequence[Tensor], site: int
+) -> Tensor:
     return torch.empty((), dtype=torch.float32, device="cpu")
 
 
@@ -208,7 +215,7 @@ def _keep_ticket(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> Non
 
 def _backward(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
     reached = {place: one for place, one in enumerate(gradients[:-1]) if one is not None}
-    for_anchor = gather(ctx.saved_tensors[0], list(reached), list(reached.values()))
+    for_anchor = gather(ctx.saved_tensors[0], list(reached), list(reached.values()), next(_sites))
     return for_anchor, *ctx.no_gradients, None, None, None, None
 
 
