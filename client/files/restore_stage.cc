@@ -14,6 +14,7 @@
 #include "common/base/random_id.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/model/spec.h"
 #include "common/wire/convert.h"
 #include "common/wire/methods.h"
 

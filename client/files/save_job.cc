@@ -135,6 +135,7 @@ absl::Status SaveJob::ClaimFolder(RankNote& note) {
   io::ParentChoice choice{{}, std::vector<uint64_t>(tables_.size())};
   if (options_.incremental && cut_) {
     std::vector<io::TableToSave> wanted;
+    wanted.reserve(tables_.size());
     for (const TableReport& table : tables_) wanted.push_back({table.entry.spec, table.entry.id});
     EMBANK_ASSIGN_OR_RETURN(choice, io::ChooseParent(folder_, wanted, SeriesOf(options_)));
   }
@@ -191,6 +192,7 @@ absl::Status SaveJob::Commit(const std::vector<RankNote>& reports,
     EMBANK_RETURN_IF_ERROR(RefreshSteps(*router_, tables_));  // So that no row is from a later one.
   }
   std::vector<io::SavedTable> saved;
+  saved.reserve(tables_.size());
   for (const TableReport& table : tables_) {
     saved.push_back({.spec = table.entry.spec,
                      .id = table.entry.id,

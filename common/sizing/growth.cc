@@ -15,9 +15,8 @@ double FirstEntries(uint32_t phase) { return 4 + 2 * static_cast<double>(phase) 
 
 int TimesGrown(size_t keys, uint32_t phase) {
   int times = 0;
-  for (double entries = FirstEntries(phase); !IndexHolds(static_cast<size_t>(entries), keys);
-       entries *= kIndexGrowth)
-    ++times;
+  double entries = FirstEntries(phase);
+  for (; !IndexHolds(static_cast<size_t>(entries), keys); ++times) entries *= kIndexGrowth;
   return times;
 }
 

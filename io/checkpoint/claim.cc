@@ -126,7 +126,7 @@ absl::Status Claim::Commit(const Manifest& manifest, const std::string& text) {
 absl::Status Claim::CheckMayCommit(const Manifest& manifest) const {
   EMBANK_ASSIGN_OR_RETURN(const std::vector<FileEntry> entries, folder_.List());
   if (!IsAmong(entries)) return TakenOver(folder_);
-  const absl::Status listed = CheckListed(folder_, manifest, entries);
+  absl::Status listed = CheckListed(folder_, manifest, entries);
   if (listed.ok()) return listed;
   return absl::FailedPreconditionError(absl::StrCat(
       listed.message(), "; every rank must see the same folder, and no other job may change it"));

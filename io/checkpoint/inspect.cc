@@ -44,7 +44,7 @@ absl::Status VerifyChain(const io::CheckpointReader& reader, const Progress& pro
 absl::StatusOr<CheckpointInfo> InspectCheckpoint(const std::filesystem::path& directory,
                                                  const InspectOptions& options) {
   CheckpointInfo info;
-  const absl::Status status = CatchExhaustion("the process", [&]() -> absl::Status {
+  absl::Status status = CatchExhaustion("the process", [&]() -> absl::Status {
     EMBANK_ASSIGN_OR_RETURN(const io::CheckpointReader reader,
                             io::CheckpointReader::Peek(io::Folder(directory, options.file_system)));
     info = DescribeChain(reader);
@@ -57,7 +57,7 @@ absl::StatusOr<CheckpointInfo> InspectCheckpoint(const std::filesystem::path& di
 absl::StatusOr<std::string> ReadExtra(const std::filesystem::path& directory,
                                       const std::shared_ptr<FileSystem>& file_system) {
   std::string extra;
-  const absl::Status status = CatchExhaustion("the process", [&]() -> absl::Status {
+  absl::Status status = CatchExhaustion("the process", [&]() -> absl::Status {
     EMBANK_ASSIGN_OR_RETURN(extra, io::ReadExtraOf(io::Folder(directory, file_system)));
     return absl::OkStatus();
   });

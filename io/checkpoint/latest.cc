@@ -40,7 +40,7 @@ absl::StatusOr<std::optional<Folder>> FindLatest(const Folder& folder, const Not
     return a.manifest->saved_at_ns < b.manifest->saved_at_ns;
   });
   for (; !links.empty(); links.pop_back()) {
-    const absl::Status status = ReadChain(links.back()).status();
+    absl::Status status = ReadChain(links.back()).status();
     if (status.ok()) return std::optional<Folder>(links.back().folder);
     if (!IsAbsentOrDamaged(status)) return status;
     pass_over(links.back().folder, status);

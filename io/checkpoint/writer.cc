@@ -15,6 +15,7 @@
 #include "common/base/random_id.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "embank/files.h"
 #include "io/checkpoint/claim.h"
 #include "io/checkpoint/data_file.h"
 #include "io/checkpoint/directory.h"

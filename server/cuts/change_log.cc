@@ -78,7 +78,8 @@ void ChangeLog::NoteWritten(Keys keys) {
 void ChangeLog::NoteRemoved(Keys keys) {
   NoteWritten(keys);
   const int64_t count = std::ssize(keys.ids);
-  if ((removals_left_ -= count) < 0) gave_up_ = true;
+  const int64_t left = removals_left_ -= count;
+  if (left < 0) gave_up_ = true;
   // A vector may be half empty.
   if (gave_up_ || !Take(2 * count * int64_t{sizeof(int64_t)})) return;
   for (size_t i = 0; i < keys.ids.size(); ++i)
