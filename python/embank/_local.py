@@ -21,7 +21,7 @@ class LocalCluster:
 
     They stop at `close()` or the end of a `with` block, and otherwise with this process, even if
     it is killed. Ctrl-C does not reach them, so interrupting a notebook's cell keeps the tables.
-    When a cell is run again, the shards of its earlier run stop once nothing refers to them.
+    When a cell is run again, the shards of its earlier run stop once their clients have gone.
 
     Args:
         shards: How many.

@@ -43,19 +43,19 @@ CELL = "import embank\nclient = embank.connect(embank.LocalCluster().addresses)\
 
 
 @pytest.mark.parametrize(
-    "first",
+    "cell",
     [
-        CELL + "table = client.create_table('t', 1, 1)",
-        CELL + "addresses = client.addresses",
-        CELL + "joined = ','.join(client.addresses)",
-        "import embank\ncluster = embank.LocalCluster()\nembank.connect(cluster.addresses)",
-        "import embank\nfor_a_child = {'at': embank.LocalCluster().addresses}",
+        CELL + "kept.append(client.create_table('t', 1, 1))",
+        CELL + "globals().setdefault('first', ','.join(client.addresses))",
+        "kept.append(embank.LocalCluster())\nembank.connect(kept[-1].addresses)",
+        "kept.append({'at': embank.LocalCluster().addresses})\nembank.connect(kept[-1]['at'])",
+        "kept.append(','.join(embank.LocalCluster().addresses).encode())",  # For another process.
     ],
 )
-def test_shards_that_can_still_be_reached_stay(started, first):
-    notebook = {}
-    exec(first, notebook)
-    exec(CELL, notebook)
+def test_shards_that_can_still_be_reached_stay(started, cell):
+    notebook = {"embank": embank, "kept": []}
+    for _ in range(2):
+        exec(cell, notebook)
     assert running(started) == [True, True]
 
 

@@ -65,6 +65,23 @@ def zeroed_through_a_parent(net, optimizer, step):
     plain(net, optimizer, step)
 
 
+def zeroed_through_the_dense_optimizer(net, optimizer, step):
+    net.loss(step + 1).backward()
+    getattr(optimizer, "dense", optimizer).zero_grad()
+    plain(net, optimizer, step)
+
+
+def beside_a_harmless_loop(net, optimizer, step):
+    torch.ones(1).requires_grad_()
+    plain(net, optimizer, step)
+    for parameter in net.parameters():
+        assert parameter.requires_grad
+    if isinstance(net.words, nn.Embedding):
+        nn.utils.clip_grad_norm_(net.parameters(), 0.1)
+    else:
+        embank.torch.clip_grad_norm_(net, 0.1)
+
+
 def twice_through_one_graph(net, optimizer, step):
     loss = net.loss(step)
     loss.backward(retain_graph=True)
@@ -156,6 +173,8 @@ def called_functionally(net, optimizer, step):
         thawed_through_the_optimizer,
         through_a_parent,
         zeroed_through_a_parent,
+        zeroed_through_the_dense_optimizer,
+        beside_a_harmless_loop,
         twice_through_one_graph,
         with_a_gradient_taken_aside,
         with_a_gradient_penalty,
@@ -215,6 +234,83 @@ def test_a_freeze_that_cannot_reach_the_table_warns_unless_the_program_has_chose
     chosen.words.requires_grad_(True)
     train(chosen, chosen.optimizer(), 1)
     assert chosen.words.table.step == 1
+
+
+def thaw_in_a_loop(net, optimizer):
+    net.requires_grad_(False)
+    for parameter in net.parameters():
+        parameter.requires_grad = True
+    net.loss().backward()
+
+
+def discard_in_a_loop(net, optimizer):
+    for _ in range(2):
+        net.loss().backward()
+        for parameter in net.parameters():
+            parameter.grad = None
+
+
+def clip_a_list(net, optimizer):
+    net.loss().backward()
+    nn.utils.clip_grad_norm_([one for one in net.parameters() if one.requires_grad], 0.1)
+
+
+def step_the_dense_optimizer(net, optimizer):
+    net.loss().backward()
+    optimizer.dense.step()
+
+
+def schedule_the_dense_optimizer(net, optimizer):
+    schedule = torch.optim.lr_scheduler.StepLR(optimizer.dense, 1)
+    train(net, optimizer, 1)
+    schedule.step()
+    net.loss().backward()
+
+
+def reset_the_state(net, optimizer):
+    train(net, optimizer, 1)
+    optimizer.state = copy.copy(net.optimizer().state)
+    net.loss().backward()
+
+
+@pytest.mark.parametrize(
+    ("idiom", "message"),
+    [
+        (thaw_in_a_loop, "still frozen"),
+        (discard_in_a_loop, "sets .grad"),
+        (clip_a_list, "leaves its gradient out"),
+        (step_the_dense_optimizer, "does not train it"),
+        (schedule_the_dense_optimizer, "the dense rate has changed"),
+        (reset_the_state, "state on the shards is kept"),
+    ],
+)
+def test_what_reaches_only_the_dense_parameters_warns(net, idiom, message):
+    optimizer = net.optimizer()
+    with pytest.warns(match=f'table "t": .*{message}'):
+        idiom(net, optimizer)
+        optimizer.step()
+
+
+def test_training_goes_on_after_an_overflow_however_the_gradients_are_cleared(net):
+    nets = net, Net()
+    for one in nets:
+        optimizer, scaler = one.optimizer(), torch.amp.GradScaler("cpu")
+        for step in range(4):
+            for parameter in one.parameters():
+                parameter.grad = None
+            scaler.scale(one.loss(step) * (torch.inf if step == 1 else 1)).backward()
+            scaler.step(optimizer)
+            scaler.update()
+    assert_same(*(one.values() for one in nets))
+
+
+def test_distributed_checkpoint_takes_and_loads_the_state(net):
+    from torch.distributed.checkpoint.state_dict import get_model_state_dict, set_model_state_dict
+
+    state = get_model_state_dict(net)
+    train(net, net.optimizer(), 1)
+    with pytest.warns(match='table "t": the state is from step 0'):
+        set_model_state_dict(net, state)
 
 
 def test_a_frozen_copy_leaves_the_original_training(net):

@@ -48,6 +48,28 @@ def test_a_whole_graph_trains_at_any_batch_size(net, backend):
     assert not operators._sources
 
 
+def test_a_graph_counts_equal_lookups_twice_and_only_the_gradients_asked_for(net):
+    def loss(model):
+        return model.head(model.words(IDS) + model.words(IDS)).tanh().mean()
+
+    nets = net, Net()
+    for one, run in zip(
+        nets, (torch.compile(loss, fullgraph=True, backend="aot_eager"), loss), strict=True
+    ):
+        torch.autograd.grad(run(one), one.head.weight)
+        run(one).backward(inputs=[one.head.bias])
+        run(one).backward()
+        one.optimizer().step()
+    assert_same(*(one.values() for one in nets))
+
+
+def test_an_exported_program_that_has_lost_its_gradient_warns(net):
+    program = torch.export.export(net, (IDS, TARGETS))
+    torch.compile(program.module(), backend="aot_eager")(IDS, TARGETS)["loss"].backward()
+    with pytest.warns(match='table "t": it was looked up, but no backward pass'):
+        net.optimizer().step()
+
+
 @pytest.mark.parametrize("padding_idx", [None, 3])
 @pytest.mark.parametrize(
     ("mode", "form"),

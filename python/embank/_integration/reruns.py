@@ -1,13 +1,14 @@
 """Stops the local shards that a notebook has left behind by running a cell again.
 
 Shards outlive their `LocalCluster`, because only their addresses may have been kept. So they are
-stopped only once later top-level code in the same namespace has started others in the same way, and
-their clients have gone. A script runs its top level once, and is not affected.
+stopped only once the same top-level code has run again in the same namespace, and their clients and
+addresses have gone. A script runs its top level once, and is not affected.
 """
 
 import dataclasses
 import gc
 import os
+import sys
 import weakref
 from collections.abc import Iterable
 from types import FrameType
@@ -18,7 +19,7 @@ from embank._integration.callers import frames
 
 @dataclasses.dataclass(eq=False)
 class _Started:
-    addresses: frozenset[str]
+    addresses: list[str]  # The very list that the program was given.
     command: list[str]
     cell: FrameType
     stop: Any  # A weakref.finalize.
@@ -28,6 +29,8 @@ class _Started:
 
     def is_abandoned(self) -> bool:
         if not (self.is_superseded and self.was_connected) or list(self.users):
+            return False
+        if sys.getrefcount(self.addresses) > 2:  # Besides this object and that call.
             return False
         values = [os.environ.get("EMBANK_CLUSTER"), *self.cell.f_globals.values()]
         firsts = (one[0] if type(one) in (list, tuple) and one else one for one in values)
@@ -44,19 +47,27 @@ def note_start(cluster: Any, command: list[str], stop: Any) -> None:
         return
     for earlier in list(_started):
         is_rerun = earlier.cell is not cell and earlier.cell.f_globals is cell.f_globals
-        earlier.is_superseded |= is_rerun and earlier.command == command
+        earlier.is_superseded |= is_rerun and (earlier.command, _text(earlier.cell)) == (
+            command,
+            _text(cell),
+        )
     if any(one.is_superseded for one in _started):
         gc.collect()  # A model and its optimizer refer to each other.
-    _started.append(_Started(frozenset(cluster.addresses), command, cell, stop, weakref.WeakSet()))
+    _started.append(_Started(cluster.addresses, command, cell, stop, weakref.WeakSet()))
     _use(_started[-1], cluster)
     _sweep()
 
 
 def note_connection(connection: Any, addresses: Iterable[str]) -> None:
     for started in list(_started):
-        if not started.addresses.isdisjoint(addresses):
+        if not set(started.addresses).isdisjoint(addresses):
             started.was_connected = True
             _use(started, connection)
+
+
+def _text(cell: FrameType) -> tuple[object, ...]:
+    """What stays the same when a statement is run again, perhaps on another line."""
+    return cell.f_code.co_code, cell.f_code.co_names
 
 
 def _use(started: _Started, user: Any) -> None:
@@ -68,4 +79,6 @@ def _sweep() -> None:
     for started in list(_started):
         if started.is_abandoned():
             started.stop()
+            shards = ",".join(started.addresses)
+            print(f"embank: stopped the shards at {shards}, from an earlier run", file=sys.stderr)
     _started[:] = [started for started in _started if started.stop.alive]

@@ -18,7 +18,7 @@ from embank._errors import (
 from embank._specs import Adagrad, Constant, DType, Optimizer, TableSpec, about
 from embank._table import Table
 from embank.torch._gradient import TableGradient, gradient_of
-from embank.torch._identity import check_stamp, stamp_of, take_stamp
+from embank.torch._identity import check_stamp, is_stamping, stamp_of, take_stamp
 from embank.torch._idioms import notice_walk
 from embank.torch._lookups.prefetched import Prefetched
 from embank.torch._lookups.references import reference_to
@@ -35,7 +35,7 @@ class TableModule(torch.nn.Module):
     """The base of `Embedding` and `EmbeddingBag`. It has no parameters."""
 
     _copied_at: int | None = None  # The table's step, if this is a copy that nothing trains.
-    _missed_a_freeze = False  # A loop over the parameters may have been meant to freeze it.
+    _missed_a_freeze = False  # A loop over the parameters may have been meant to freeze or thaw it.
 
     def __init__(self, table: Table, padding_idx: int | None, freeze: bool) -> None:
         super().__init__()
@@ -91,6 +91,16 @@ class TableModule(torch.nn.Module):
     def weight(self) -> RemoteWeight:
         """Has the weight's `shape`, `dtype` and `requires_grad`, but not its rows."""
         return self._weight
+
+    @property
+    def table_id(self) -> torch.Tensor:
+        """As in `state_dict()`: two numbers, from the table's name and from its creation."""
+        return stamp_of(self.table)["table_id"]
+
+    @property
+    def table_step(self) -> torch.Tensor:
+        """As in `state_dict()`: the table's step, as of the client's latest call on it."""
+        return stamp_of(self.table)["table_step"]
 
     def requires_grad_(self: Self, requires_grad: bool = True) -> Self:
         """Freezes or thaws this module."""
@@ -171,7 +181,8 @@ class TableModule(torch.nn.Module):
         self, destination: dict[str, Any], prefix: str, keep_vars: bool
     ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
-        if not keep_vars:  # Tracers ask for the variables, and take each for a parameter or buffer.
+        # Tracers ask for the variables, and take each for a parameter or a buffer.
+        if not keep_vars and is_stamping.get():
             destination.update({prefix + key: one for key, one in stamp_of(self.table).items()})
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:

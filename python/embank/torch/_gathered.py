@@ -8,6 +8,7 @@ from torch.utils._pytree import tree_map_only
 
 from embank import _native
 from embank._arrays import Floats, Ids
+from embank._errors import warn_caller
 
 
 class Gathered:
@@ -114,6 +115,7 @@ class PooledGrad(torch.Tensor):
 
     _gathered: Gathered
     _agree: Callable[[bool], bool] | None
+    _is_measured = False  # Its norm has been taken, which is only this rank's.
 
     def __new__(
         cls, gathered: Gathered, agree: Callable[[bool], bool] | None = None
@@ -133,8 +135,15 @@ class PooledGrad(torch.Tensor):
         if func is _UNSCALE and not kwargs:
             return _unscale(*args)
         if func in _SCALING and not kwargs and isinstance(args[0], cls) and _is_factor(args[1]):
+            if args[0]._agree and args[0]._is_measured:
+                warn_caller(
+                    "a table's gradient is being scaled after its norm was taken, but that norm "
+                    "differs between the ranks; use embank.torch.clip_grad_norm_(model, …)"
+                )
             args[0]._gathered.scale(float(args[1]) ** _SCALING[func])
             return args[0]
+        if func in _NORMS and args and isinstance(args[0], cls):
+            args[0]._is_measured = True
         rows = Gathered.read_rows if func in _NORMS else Gathered.rows
         args, kwargs = tree_map_only(cls, lambda grad: rows(grad._gathered), (args, kwargs or {}))
         return func(*args, **kwargs)

@@ -52,8 +52,21 @@ def gather_noted() -> None:
     with _lock:
         noted = dict(_noted)
         _noted.clear()
+        # A scaler has skipped their step. Any other way than `zero_grad` would leave them for ever.
+        for skipped in {
+            one for table in noted if table.leaf.is_unscaled for one in table.optimizers
+        }:
+            for leaf in (one for group in skipped.param_groups for one in group["params"]):
+                if isinstance(leaf, Leaf) and leaf.is_unscaled:
+                    leaf.clear()
+        edited = [one for one in noted if one.leaf.missed_an_edit]
         unsent = [one for one in noted if one.leaf.gathered is not None and not one.optimizers]
         _native.add_gradients([(one.leaf.for_adding(), terms) for one, terms in noted.items()])
+    for gradient in edited:
+        gradient.warn_once(
+            "a loop that sets .grad on parameters() does not reach it, so its gradients add up; "
+            "use zero_grad() of the embank.torch.Optimizer"
+        )
     for gradient in unsent:
         problem = (
             "it gets gradients, but nothing will send them, so it is not being trained; "
@@ -71,10 +84,13 @@ class Leaf(torch.Tensor):
     Attributes:
         synchronous: Whether its latest optimizer averages it over the ranks, if there are any.
         agree_on_overflow: If that optimizer has dense parameters too, how its ranks do so.
+        is_unscaled, is_clipped: What has been done to the gradient.
+        missed_an_edit, may_miss_clipping: What seems to have been done to the dense ones alone.
     """
 
     synchronous = False
     agree_on_overflow: "weakref.WeakMethod[Callable[[bool], bool]] | None" = None
+    is_unscaled = is_clipped = missed_an_edit = may_miss_clipping = False
     switch: Switch
     gathered: Gathered | None = None  # None until a backward pass reaches the table.
     _set_aside: Gathered | None = None  # By `.grad = None`, after which one may be assigned again.
@@ -127,11 +143,15 @@ class Leaf(torch.Tensor):
 
     def clear(self) -> None:
         self.gathered = self._set_aside = self._grad_read = None
+        self.is_unscaled = self.is_clipped = self.missed_an_edit = self.may_miss_clipping = False
 
     @property
     def grad(self) -> torch.Tensor | None:
         is_averaged = self.synchronous and has_ranks()
-        if is_averaged and sys._getframe(1).f_globals.get("__name__") == CLIPPING_MODULE:
+        reader = sys._getframe(1).f_globals.get("__name__")
+        self.is_unscaled |= reader == "torch.amp.grad_scaler" and self.is_beside_dense
+        self.is_clipped |= reader == CLIPPING_MODULE
+        if is_averaged and reader == CLIPPING_MODULE:
             self._object_to_clipping()
         with _lock:
             if is_averaged and self.agree_on_overflow is not None:

@@ -13,7 +13,7 @@ from embank._specs import about
 from embank._table import Table
 
 _KEYS = ("table_id", "table_step")
-_is_stamping = contextvars.ContextVar("is_stamping", default=True)
+is_stamping = contextvars.ContextVar("is_stamping", default=True)
 
 # Each says whether the load that is under way will be followed by a restore of its rows.
 restorers: list[Callable[[], bool]] = []
@@ -21,17 +21,15 @@ restorers: list[Callable[[], bool]] = []
 
 @contextlib.contextmanager
 def without_stamps() -> Iterator[None]:
-    token = _is_stamping.set(False)
+    token = is_stamping.set(False)
     try:
         yield
     finally:
-        _is_stamping.reset(token)
+        is_stamping.reset(token)
 
 
 def stamp_of(table: Table) -> dict[str, torch.Tensor]:
     """It calls no shard, so that a model's state can be saved after its cluster has gone."""
-    if not _is_stamping.get():
-        return {}
     table._connection.wait_for_writes()
     values = (_identity_of(table), table._known_step())
     return {

@@ -13,12 +13,19 @@ from typing import Any
 import torch
 
 from embank._integration.callers import frames
-from embank.torch._gradient import CLIPPING_MODULE
+from embank.torch._gradient import CLIPPING_MODULE, TableGradient
 
 _WALKS = ("named_modules", "_named_members", "named_parameters", "parameters")
+_COMPREHENSIONS = ("<listcomp>", "<genexpr>")
+_CLIPPERS = frozenset(("clip_grad_norm_", "clip_grad_value_"))
+
 _FREEZING = (
-    "so it is still being trained; call requires_grad_(False) on its module to freeze it, or "
-    "requires_grad_(True) to say that it should train"
+    "call requires_grad_(False) on its module to freeze it, or requires_grad_(True) to say that "
+    "it should train"
+)
+_CLIPPING = (
+    "clipping model.parameters() leaves its gradient out; use "
+    "embank.torch.clip_grad_norm_(model, …) or embank.torch.clip_grad_value_"
 )
 
 
@@ -31,30 +38,29 @@ def notice_walk(module: Any, caller: FrameType) -> None:
         wants_parameters |= user.f_code.co_name == "named_parameters"
     if not wants_parameters:
         return
-    code, gradient, weight = user.f_code, module._gradient, module.weight
+    code, gradient = user.f_code, module._gradient
+    sets = _set_in_loop(code, user.f_lasti)
     if code is torch.nn.Module.requires_grad_.__code__:
-        weight._follow(user.f_locals["requires_grad"])
+        module.weight._follow(user.f_locals["requires_grad"])
+        module._missed_a_freeze = False
     elif code is torch.nn.Module.zero_grad.__code__:
         _zero_grad(module)
-    elif user.f_globals.get("__name__") == CLIPPING_MODULE:
-        if gradient.leaf.gathered is not None:
-            gradient.warn_once(
-                "clipping model.parameters() leaves its gradient out; use "
-                "embank.torch.clip_grad_norm_(model, …) or embank.torch.clip_grad_value_"
-            )
     elif code.co_name == "update_parameters":  # Of AveragedModel, and of Lightning's own.
-        if gradient.leaf.requires_grad or weight.requires_grad:
+        if gradient.leaf.requires_grad or module.weight.requires_grad:
             gradient.warn_once(
                 "its rows are not averaged, so an AveragedModel has the latest ones; average "
                 "embank.torch.to_local(model) instead"
             )
-    elif _sets_requires_grad(code):
+    elif "requires_grad" in sets:
         module._missed_a_freeze = True
+    elif gradient.leaf.gathered is not None:
+        gradient.leaf.missed_an_edit |= "grad" in sets
+        _notice_clipping(gradient, user)
 
 
 def _zero_grad(module: Any) -> None:
     gradient = module._gradient
-    if gradient.leaf.gathered is None or not module.weight.requires_grad:
+    if gradient.leaf.gathered is None or module._copied_at is not None:
         return
     if gradient.leaf.is_beside_dense:
         gradient.clear()
@@ -65,13 +71,25 @@ def _zero_grad(module: Any) -> None:
         )
 
 
+def _notice_clipping(gradient: TableGradient, user: FrameType) -> None:
+    user = next((one for one in frames(user) if one.f_code.co_name not in _COMPREHENSIONS), user)
+    if user.f_globals.get("__name__") == CLIPPING_MODULE:
+        gradient.warn_once(_CLIPPING)
+    elif not _CLIPPERS.isdisjoint(user.f_code.co_names):  # It may be embank's that it calls.
+        gradient.leaf.may_miss_clipping = True
+
+
 @functools.lru_cache(maxsize=256)
-def _sets_requires_grad(code: CodeType) -> bool:
-    return any(
-        one.argval == "requires_grad_"
-        or (one.opname, one.argval) == ("STORE_ATTR", "requires_grad")
-        for one in dis.get_instructions(code)
-        if isinstance(one.argval, str)
+def _set_in_loop(code: CodeType, offset: int) -> frozenset[str]:
+    """The attributes that the body of the `for` loop at `offset` sets, if a loop is there."""
+    steps = [one for one in dis.get_instructions(code) if one.opname != "EXTENDED_ARG"]
+    loops = [one for one in steps if one.opname == "FOR_ITER" and abs(one.offset - offset) <= 2]
+    return frozenset(
+        one.argval.removesuffix("_")
+        for loop in loops
+        for one in steps
+        if loop.offset < one.offset < loop.argval and isinstance(one.argval, str)
+        if one.opname == "STORE_ATTR" or one.argval == "requires_grad_"
     )
 
 
@@ -86,18 +104,22 @@ def neighbours(
             yield from neighbours(root.children(), kind, list(root.parameters()) or above)
 
 
-def check_freeze(module: Any, beside: list[torch.nn.Parameter]) -> None:
-    """Before a step, warns if the program seems to have meant to freeze the module."""
-    weight = module._weight
+def check_step(module: Any, beside: list[torch.nn.Parameter]) -> None:
+    """Before a step, warns of what the program seems to have meant for the module's table too."""
+    weight, gradient = module._weight, module._gradient
+    if gradient.leaf.may_miss_clipping and not gradient.leaf.is_clipped:
+        gradient.warn_once(_CLIPPING)
     if weight._is_chosen or (beside and beside[0].requires_grad and not module._missed_a_freeze):
         return
+    trains = [parameter.requires_grad for parameter in beside]
+    missed = "a loop that sets requires_grad on parameters() does not reach it"
     if not weight.requires_grad:
+        if module._missed_a_freeze and all(trains):
+            gradient.warn_once(f"{missed}, so it is still frozen; {_FREEZING}")
+    elif gradient.leaf.gathered is None:
         return
-    if beside and not any(parameter.requires_grad for parameter in beside):
-        module._gradient.warn_once(
-            f"every parameter beside it is frozen, but it is not, {_FREEZING}"
-        )
+    elif beside and not any(trains):
+        problem = "every parameter beside it is frozen, but it is still being trained"
+        gradient.warn_once(f"{problem}; {_FREEZING}")
     elif module._missed_a_freeze:
-        module._gradient.warn_once(
-            f"a loop that sets requires_grad on parameters() does not reach it, {_FREEZING}"
-        )
+        gradient.warn_once(f"{missed}, so it is still being trained; {_FREEZING}")

@@ -14,7 +14,7 @@ from embank._table import Table
 # Gives a table's module the parameter that stands for it in the copy.
 Weights: TypeAlias = Callable[[Any], torch.nn.Parameter]
 
-_HOOKS = ("_forward_hooks", "_forward_pre_hooks")
+_HOOKS = ("_forward_hooks", "_forward_pre_hooks", "_backward_", "_is_full_backward_hook")
 
 
 def to_local(model: torch.nn.Module) -> torch.nn.Module:

@@ -22,6 +22,14 @@ class Source(NamedTuple):
 with torch.inference_mode(False):
     anchor = torch.zeros((), dtype=torch.float32, device="cpu", requires_grad=True)
 anchor.register_post_accumulate_grad_hook(lambda _: gather_noted())
+with torch.inference_mode(False):
+    _accumulator = torch.autograd.graph.get_gradient_edge(anchor).node
+
+
+def is_wanted() -> bool:
+    """Whether the running backward pass is for the tables too, as `autograd.grad` is not."""
+    is_running = torch._C._current_graph_task_id() != -1
+    return not is_running or torch._C._will_engine_execute_node(_accumulator)  # type: ignore[attr-defined]
 
 
 def track(answers: list[Floats], sources: list[Source]) -> list[torch.Tensor]:

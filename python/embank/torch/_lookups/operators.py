@@ -15,7 +15,7 @@ from embank._integration.callers import frames
 from embank._specs import about
 from embank.torch._base import TableModule
 from embank.torch._gradient import gather_noted
-from embank.torch._lookups.backward import Source, anchor, note_gradient
+from embank.torch._lookups.backward import Source, anchor, is_wanted, note_gradient
 from embank.torch._lookups.fetch import Use, answers_to, joined_answer_to
 from embank.torch._lookups.references import module_for
 from embank.torch._requests import Purpose, bags_request, rows_request
@@ -146,9 +146,8 @@ def lookup(
     answers, sources = joined_answer_to(uses) if joined else answers_to(uses)
     ticket = np.array([next(_tickets)])
     trained = [source for source, form in zip(sources, forms, strict=True) if form & TRAINED]
-    if anchor is not None or torch.is_grad_enabled():
-        for source in trained:
-            source.gradient.expect_backward()
+    for source in trained:
+        source.gradient.expect_backward()
     if anchor is not None:
         _sources[ticket.item()] = trained
         weakref.finalize(ticket, _sources.pop, ticket.item())
@@ -192,7 +191,8 @@ def gather(
 
     `site` differs between any two calls in a graph, or a compiler would merge those that are alike.
     """
-    by_answer = dict(zip(answers, gradients, strict=True))
+    # A compiled backward pass computes every gradient, whichever were asked for.
+    by_answer = dict(zip(answers, gradients, strict=True)) if is_wanted() else {}
     for answer, sources in itertools.groupby(_sources[int(ticket)], lambda source: source.answer):
         if answer in by_answer:
             note_gradient(list(sources), by_answer[answer])

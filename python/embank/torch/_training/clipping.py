@@ -43,7 +43,7 @@ def clip_by_norm(
 ) -> torch.Tensor:
     sharded = [one.grad for one in dense if one.grad is not None and is_sharded(one.grad)]
     whole = [one for one in dense if not is_sharded(one.grad)]
-    tables = tables_by_gradient(modules)
+    tables = _to_clip(modules)
     ranks, shared = _shared_among(tables)
     own = filter(None, (one.leaf.gathered for one in tables if one not in shared))
     rows = (gathered.read_rows() for gathered in own)  # One table's at a time.
@@ -71,7 +71,7 @@ def clip_by_norm(
 def clip_by_value(dense: list[torch.Tensor], modules: Iterable[TableModule], limit: float) -> None:
     if any(one.grad is not None for one in dense):
         torch.nn.utils.clip_grad_value_(dense, limit)
-    tables = tables_by_gradient(modules)
+    tables = _to_clip(modules)
     ranks, shared = _shared_among(tables)
     for gathered in filter(None, (one.leaf.gathered for one in tables if one not in shared)):
         gathered.rows().clamp_(-limit, limit)
@@ -80,7 +80,7 @@ def clip_by_value(dense: list[torch.Tensor], modules: Iterable[TableModule], lim
     # Each rank goes on with its share of the rows alone, of which the shards take the mean again.
     means = shares_of_means(ranks, shared, "embank.torch.clip_grad_value_()")
     for (gradient, table), mean in zip(shared.items(), means, strict=True):
-        gradient.clear()
+        gradient.leaf.grad = None
         if mean is not None:
             rows = mean.values.clip(-limit, limit) * ranks.size
             gradient.leaf.gathered = Gathered.of_rows(table._handle(), mean.ids, rows)
@@ -100,6 +100,13 @@ def _parts_of(model: Model) -> tuple[list[torch.Tensor], list[TableModule]]:
     refuse_fsdp1(roots)
     dense = dict.fromkeys(parameter for root in roots for parameter in root.parameters())
     return list(dense), table_modules(roots)
+
+
+def _to_clip(modules: Iterable[TableModule]) -> dict[TableGradient, Table]:
+    tables = tables_by_gradient(modules)
+    for gradient in tables:
+        gradient.leaf.is_clipped = True
+    return tables
 
 
 def _shared_among(

@@ -19,11 +19,13 @@ def is_table(group: Group) -> bool:
     return "table" in group
 
 
-def group_for(table: Table, gradient: TableGradient, lr: float | None, with_betas: bool) -> Group:
-    """A scheduler that cycles beta1 needs "betas" in every group, if in any."""
+def group_for(table: Table, gradient: TableGradient, lr: float | None, others: Group) -> Group:
+    """Schedulers and loggers look for some settings in every group, if the `others` have them."""
     own = table.optimizer
     group = {"params": [gradient.leaf], "lr": own.lr if lr is None else lr, "table": table.name}
-    if with_betas or isinstance(own, SparseAdam):
+    if "weight_decay" in others:
+        group["weight_decay"] = getattr(own, "weight_decay", 0.0)
+    if "betas" in others or isinstance(own, SparseAdam):
         group["betas"] = getattr(own, "betas", _NO_BETAS)
     return group
 
@@ -97,4 +99,8 @@ def for_table(saved: Group, own: Group) -> Group:
     """A saved group under the name of the one that it replaces. embank 0.1.0 saved no betas."""
     if not is_table(own):
         return saved
-    return {key: own[key] for key in own.keys() & {"betas"}} | saved | {"table": own["table"]}
+    return (
+        {key: own[key] for key in own.keys() & {"betas", "weight_decay"}}
+        | saved
+        | {"table": own["table"]}
+    )

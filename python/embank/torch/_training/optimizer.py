@@ -1,7 +1,5 @@
 """The optimizer of a model's tables, and of its dense parameters too if it is given theirs."""
 
-import inspect
-import itertools
 import weakref
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -12,12 +10,9 @@ from embank._errors import FailedPreconditionError, InvalidArgumentError, Invali
 from embank._specs import SparseAdam, about
 from embank.torch._base import Model, roots_of, table_modules
 from embank.torch._eager import never_compiled
-from embank.torch._gradient import Leaf
-from embank.torch._training.groups import Group, group_for, in_order, is_table
+from embank.torch._training.dense import Dense, check_dense
+from embank.torch._training.groups import group_for, in_order, is_table
 from embank.torch._training.sending import Sender
-
-# The dense optimizers that have taken a step or loaded a state.
-_under_way: weakref.WeakSet[torch.optim.Optimizer] = weakref.WeakSet()
 
 
 class Optimizer(torch.optim.Optimizer):
@@ -42,6 +37,7 @@ class Optimizer(torch.optim.Optimizer):
     """
 
     dense: torch.optim.Optimizer | None = None
+    _joint: Dense | None = None
 
     def __init__(
         self,
@@ -57,21 +53,16 @@ class Optimizer(torch.optim.Optimizer):
         kinds = (table.optimizer for table in tables.values())
         betas = next(({"betas": one.betas} for one in kinds if isinstance(one, SparseAdam)), {})
         if dense is not None:
-            _check_dense(dense)
-        with_betas = "betas" in (betas if dense is None else dense.defaults)
-        groups = [group_for(table, gradient, lr, with_betas) for gradient, table in tables.items()]
+            check_dense(dense)
+        others = betas if dense is None else dense.defaults
+        groups = [group_for(table, gradient, lr, others) for gradient, table in tables.items()]
         super().__init__(groups, {"lr": groups[0]["lr"]})
         self.defaults.update(betas)
         # With this, a GradScaler leaves unscaling and skipping to `step`. Trainers then refuse to
         # clip, so beside dense parameters the ranks compare their overflows within the scaler.
         self._step_supports_amp_scaling = dense is None
         if dense is not None:
-            self.dense, self.defaults = dense, dense.defaults
-            self.param_groups = [*dense.param_groups, *self.param_groups]
-            self.state, self._dense_groups = dense.state, list(dense.param_groups)
-            own = weakref.proxy(self)
-            hook = dense.register_load_state_dict_post_hook(lambda _: own._follow_dense())
-            weakref.finalize(self, hook.remove)
+            self.dense, self._joint = dense, Dense(self, dense, tables)
         for module in self._sender.modules:
             module._join_optimizer()
         agree: Any = weakref.WeakMethod(self._sender.overflowed_anywhere)
@@ -90,18 +81,16 @@ class Optimizer(torch.optim.Optimizer):
         """
         with torch.enable_grad():
             loss = None if closure is None else closure()
-        if self.dense is not None and self.dense not in _under_way:
-            self._sender.warn_of_kept_state()
-            _under_way.add(self.dense)
+        if self._joint is not None:
+            self._joint.before_step()
         try:
             self._sender.send(self, list(filter(is_table, self.param_groups)))
         except BaseException:
             for name in ("grad_scale", "found_inf"):  # GradScaler removes them only on success.
                 vars(self).pop(name, None)
             raise
-        if self.dense is not None:
-            self._follow_dense()
-            self.dense.step()
+        if self._joint is not None:
+            self._joint.step()
         return loss
 
     def flush(self) -> None:
@@ -117,19 +106,11 @@ class Optimizer(torch.optim.Optimizer):
 
     def state_dict(self) -> dict[str, Any]:
         """The groups' settings, and the state of `dense`. The tables' state is on the shards."""
-        if self.dense is None:
+        if self._joint is None:
             return super().state_dict()
-        self._follow_dense()
         for before in self._optimizer_state_dict_pre_hooks.values():
             before(self)
-        state = self.dense.state_dict()
-        packed = iter(state["param_groups"])
-        numbers = itertools.count(sum(len(group["params"]) for group in state["param_groups"]))
-        groups = [
-            {**group, "params": [next(numbers)]} if is_table(group) else next(packed)
-            for group in self.param_groups
-        ]
-        state = {**state, "param_groups": groups}
+        state = self._joint.state_dict()
         for after in self._optimizer_state_dict_post_hooks.values():
             state = after(self, state) or state
         return state
@@ -139,29 +120,21 @@ class Optimizer(torch.optim.Optimizer):
 
         Tables whose names are not in the state take the remaining tables' groups, in order.
         """
-        if self.dense is None:
+        if self._joint is None:
             groups = in_order(state_dict["param_groups"], self.param_groups)
             return super().load_state_dict({**state_dict, "param_groups": groups})
-        self._follow_dense()
         for before in self._optimizer_load_state_dict_pre_hooks.values():
             state_dict = before(self, state_dict) or state_dict
-        groups = in_order(state_dict["param_groups"], self.param_groups)
-        others = list(itertools.filterfalse(is_table, groups))
-        self.dense.load_state_dict({**state_dict, "param_groups": others})
-        _under_way.add(self.dense)
-        self.param_groups[:] = [
-            {**saved, "params": own["params"]} if is_table(own) else own
-            for saved, own in zip(groups, self.param_groups, strict=True)
-        ]
-        self._follow_dense()
+        self._joint.load_state_dict(state_dict)
         for after in self._optimizer_load_state_dict_post_hooks.values():
             after(self)
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Adds a group to `dense`."""
-        if self.dense is not None:
+        if self.dense is not None and self._joint is not None:
+            self._joint.synchronize()
             self.dense.add_param_group(param_group)
-            self._follow_dense()
+            self._joint.synchronize()
         elif len(self.param_groups) < len(self._sender.tables):
             super().add_param_group(param_group)
         else:
@@ -178,19 +151,6 @@ class Optimizer(torch.optim.Optimizer):
     def __reduce__(self) -> Any:
         raise InvalidTypeError("copy or save an embank.torch.Optimizer through its state_dict()")
 
-    def _follow_dense(self) -> None:
-        """Gives both the groups that either has replaced or added. Schedulers go by position."""
-        assert self.dense is not None
-        own = list(itertools.filterfalse(is_table, self.param_groups))
-        if list(map(id, own)) != list(map(id, self._dense_groups)):
-            self.dense.param_groups[:] = own
-        theirs = iter(self.dense.param_groups)
-        groups: list[Group | None] = [
-            group if is_table(group) else next(theirs, None) for group in self.param_groups
-        ]
-        self.param_groups[:] = [*filter(None, groups), *theirs]
-        self.state, self._dense_groups = self.dense.state, list(self.dense.param_groups)
-
 
 def check_trained(model: torch.nn.Module, optimizers: Iterable[Any], remedy: str) -> None:
     """Refuses a table that is not frozen, and that none of a trainer's optimizers has."""
@@ -200,22 +160,3 @@ def check_trained(model: torch.nn.Module, optimizers: Iterable[Any], remedy: str
         if module.weight.requires_grad and id(module._gradient.leaf) not in held:
             problem = f"the trainer's optimizer would not train it; {remedy}, or freeze the module"
             raise FailedPreconditionError(about(module.table.name, problem))
-
-
-def _check_dense(dense: torch.optim.Optimizer) -> None:
-    if not isinstance(dense, torch.optim.Optimizer):
-        raise InvalidTypeError(
-            "dense must be an optimizer such as torch.optim.AdamW(model.parameters()), not a "
-            f"{type(dense).__name__}"
-        )
-    if any(is_table(group) or Leaf in map(type, group["params"]) for group in dense.param_groups):
-        raise InvalidArgumentError(
-            'dense must hold only parameters, and no group with the key "table"; give all the '
-            "modules with tables to one embank.torch.Optimizer"
-        )
-    closure = inspect.signature(type(dense).step).parameters.get("closure")
-    if closure is not None and closure.default is closure.empty:
-        raise InvalidArgumentError(
-            f"{type(dense).__name__} evaluates the model several times in a step, which a table "
-            "cannot follow; freeze the tables, and use it on its own"
-        )

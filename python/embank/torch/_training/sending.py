@@ -5,11 +5,11 @@ import torch
 from embank import _native
 from embank._client import Client
 from embank._errors import InvalidArgumentError
-from embank._specs import SGD, STATE_IS_KEPT, about
+from embank._specs import about
 from embank.torch._base import TableModule, table_modules, tables_by_gradient
 from embank.torch._distributed.ranks import current_ranks
 from embank.torch._distributed.team import Team
-from embank.torch._idioms import check_freeze, neighbours
+from embank.torch._idioms import check_step, neighbours
 from embank.torch._training.groups import Group, rates_of
 
 
@@ -79,20 +79,13 @@ class Sender:
             self._team = Team(ranks, list(self.tables.values()))
         return self._team
 
-    def warn_of_kept_state(self) -> None:
-        """For the tables that this process has trained before."""
-        for gradient, table in self.tables.items():
-            if gradient.steps and table._known_step() and not isinstance(table.optimizer, SGD):
-                gradient.warn_once(STATE_IS_KEPT)
-
     def flush(self) -> None:
         for client in {table.client for table in self.tables.values()}:
             client.flush()
 
     def _check_idioms(self) -> None:
         for module, beside in self._neighbours:
-            if module._gradient.leaf.gathered is not None:
-                check_freeze(module, beside)
+            check_step(module, beside)
         if not any(gradient.is_unreached is False for gradient in self.tables):
             for gradient in [one for one in self.tables if one.is_unreached][:1]:
                 gradient.warn_once(
