@@ -1,18 +1,26 @@
 """Transformers' trainer and Accelerate over a table, beside the same over `nn.Embedding`."""
 
 import os
+import re
+import runpy
 import warnings
+from contextlib import redirect_stdout
+from io import StringIO
+from unittest.mock import patch
 
 import pytest
+import tokenizers
 import torch
+import transformers
 from accelerate import Accelerator
 from accelerate.state import AcceleratorState
-from transformers import Trainer, TrainingArguments
+from transformers import PreTrainedConfig, PreTrainedModel, Trainer, TrainingArguments
 
 import embank
 import embank.accelerate
 import embank.transformers
-from nets import IDS, TARGETS, Net, assert_same, table_in
+from conftest import ROOT
+from nets import IDS, TARGETS, Net, assert_same, table_in, train
 from ranks import on_ranks
 
 pytestmark = pytest.mark.filterwarnings("ignore", 'error:table "')
@@ -112,6 +120,36 @@ def test_without_the_callback_a_resume_warns(client, tmp_path):
         trainer.train(resume_from_checkpoint=str(tmp_path / "checkpoint-6"))
 
 
+def test_without_the_callback_clipping_warns(client, tmp_path):
+    trainer = trainer_for(table_in(client), tmp_path, max_steps=1)
+    trainer.remove_callback(embank.transformers.Callback)
+    del trainer.accelerator.clip_grad_norm_
+    with pytest.warns(match='table "t": clipping model.parameters\\(\\) leaves its gradient out'):
+        trainer.train()
+
+
+@pytest.mark.parametrize("stamped", [True, False])
+def test_from_pretrained_loads_the_dense_weights_and_checks_the_step(client, tmp_path, stamped):
+    class Model(PreTrainedModel):
+        config_class = PreTrainedConfig
+
+        def __init__(self, config):
+            super().__init__(config)
+            self.net = Net(client.table("t"))
+            self.post_init()
+
+    table = table_in(client)
+    model = Model(PreTrainedConfig())
+    train(model.net, model.net.optimizer(), 2)
+    # embank 0.1.0 saved the parameters alone.
+    model.save_pretrained(tmp_path, state_dict=None if stamped else dict(model.named_parameters()))
+    assert_same(Model.from_pretrained(tmp_path).net.values(), model.net.values())
+    table.update([0], [[1] * 4])
+    if stamped:
+        with pytest.warns(match='table "t": the state is from step 2, but its rows are at 3'):
+            Model.from_pretrained(tmp_path)
+
+
 def test_the_trainers_own_optimizer_is_refused(client, tmp_path):
     trainer = trainer_for(table_in(client), tmp_path)
     trainer.optimizer = None
@@ -129,6 +167,9 @@ def _on_two_ranks(rank, first, second, folder):
     tables = [embank.connect(addresses).table("t") for addresses in (first, second)]
     trained(tables[0], folder / "ours")
     ours = trained(tables[1], folder / "resumed", str(folder / "ours/checkpoint-3"))
+    if rank == 0:
+        ours.save_model(folder / "alone")
+        assert embank.inspect_checkpoint(folder / "alone/embank").tables[0].step == 9
     return ours.model.values(), theirs.model.values()
 
 
@@ -162,7 +203,6 @@ def accelerated(table, steps, parameters, load=None, save=None):
     [
         lambda net, _: net.parameters(),
         lambda net, _: net.head.parameters(),
-        lambda net, _: list(net.parameters()),
         lambda _, optimizer: [one for group in optimizer.param_groups for one in group["params"]],
     ],
 )
@@ -172,3 +212,29 @@ def test_accelerate_clips_saves_and_loads_the_tables(client, tmp_path, parameter
         table = table_in(embank.connect(cluster.addresses))
         ours = accelerated(table, range(3, 6), parameters, load=tmp_path)
     assert_same(ours, accelerated(None, range(6), parameters))
+
+
+def test_a_list_of_parameters_that_may_be_of_a_part_warns(client):
+    with pytest.warns(match='table "t": it is clipped too'):
+        ours = accelerated(table_in(client), range(3), lambda net, _: list(net.parameters()))
+    assert_same(ours, accelerated(None, range(3), lambda net, _: net.parameters()))
+
+
+def test_the_example_lowers_the_held_out_loss_and_resumes(tmp_path):
+    """Over a tiny model with random weights, in place of the one that it downloads."""
+    words = {f"w{number}": number for number in range(30)}
+    tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "w0"))
+    tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
+    transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(tmp_path)
+    config = transformers.GPT2Config(30, 16, 32, 1, 2, initializer_range=0.1)
+    transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
+    (tmp_path / "text").write_text(" ".join([*words] * 100))
+    main = runpy.run_path(ROOT / "examples/ngram_language_model.py")["main"]
+    flags = [tmp_path / "text", "--model", tmp_path, "--length=16", "--output", tmp_path / "run"]
+    losses = []
+    for _ in range(2):
+        with patch("sys.argv", ["", *map(str, flags)]), redirect_stdout(StringIO()) as output:
+            main()
+        losses.append(re.search(r"loss (\S+) without .*, (\S+) with them", output.getvalue()))
+    assert losses[0].groups() == losses[1].groups()
+    assert float(losses[0][2]) < float(losses[0][1]) - 0.5

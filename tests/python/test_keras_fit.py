@@ -1,5 +1,7 @@
 """Checkpoints, local copies and other idioms of Keras, on whichever back end it has."""
 
+import copy
+import functools
 import os
 import shutil
 import subprocess
@@ -94,8 +96,10 @@ def test_fit_resumes_on_a_fresh_cluster(client, tmp_path):
             model_in(embank.connect(cluster.addresses)), 4, embank.keras.Checkpoint(tmp_path)
         )
         assert_same(ours, fit(model_in(), 4))
+        again = keras.Model(ours.input, ours.output)
+        again.compile(adagrad(client), "mse")
         with pytest.warns(match="has had 4 epochs already"):
-            fit(ours, 4, embank.keras.Checkpoint(tmp_path))
+            fit(again, 4, embank.keras.Checkpoint(tmp_path))
         assert fit(ours, 1).get_layer("k").table.step == 20
     assert [path.name for path in (tmp_path / "epochs").iterdir()] == ["4"]
 
@@ -108,11 +112,72 @@ def test_the_stored_sample_resumes(client, tmp_path):
 
 
 def test_another_optimizers_checkpoint_is_refused_before_a_row_changes(client, tmp_path):
-    model = fit(model_in(client), 1, embank.keras.Checkpoint(tmp_path))
-    fit(model, 1).compile("adam", "mse")
+    first = fit(fit(model_in(client), 1, embank.keras.Checkpoint(tmp_path)), 1)
+    model = keras.Model(first.input, first.output)
+    model.compile("adam", "mse")
     with pytest.raises(ValueError, match="another model or optimizer"):
         fit(model, 2, embank.keras.Checkpoint(tmp_path))
     assert model.get_layer("k").table.step == 8
+
+
+def test_a_second_fit_goes_on_from_the_live_model_unless_the_first_failed(client, tmp_path):
+    ours, saver = model_in(client), embank.keras.Checkpoint(tmp_path)
+    failing = keras.callbacks.LambdaCallback(on_epoch_end=lambda epoch, _: 1 / (epoch - 1))
+    with pytest.raises(ZeroDivisionError):
+        fit(ours, 2, failing, saver)
+    fit(fit(fit(ours, 2, saver), 1), 2, saver)
+    assert_same(ours, fit(model_in(), 5))
+
+
+def test_weights_from_another_run_at_the_same_step_get_their_rows_or_warn(client, tmp_path):
+    path = tmp_path / "best.weights.h5"
+    fit(model_in(client), 2, saving(path), embank.keras.Checkpoint(tmp_path / "run"))
+    client.drop_table("k"), client.drop_table("other")
+    other = fit(model_in(client, keras.optimizers.Adagrad(0.01)), 2)
+    with pytest.warns(match='table ".*": these weights were saved with another table'):
+        other.load_weights(path)
+    embank.keras.Checkpoint(tmp_path / "run").set_model(other)
+    other.load_weights(path)
+    assert_same(other, fit(model_in(), 2))
+
+
+def test_the_stored_weights_name_their_step(client):
+    """They were saved after one epoch of `fit`."""
+    model = fit(model_in(client), 2)
+    with pytest.warns(match="these weights are from step 4, but its rows stay at 8"):
+        model.load_weights(ROOT / "tests/golden/keras-2.weights.h5")
+
+
+def test_the_back_ends_own_way_to_load_older_weights_warns(client, tmp_path):
+    model = fit(model_in(client), 1)
+    if ON_TORCH:
+        load = functools.partial(model.load_state_dict, copy.deepcopy(model.state_dict()))
+    else:
+        import tensorflow as tf
+
+        saver = tf.train.Checkpoint(model=model)
+        load = functools.partial(saver.restore, saver.save(tmp_path / "tf"))
+    load()
+    fit(model, 1)
+    with pytest.warns(match="these weights are from step 4, but its rows stay at 8"):
+        load()
+
+
+@pytest.mark.skipif(ON_TORCH, reason="It uses a tape.")
+def test_a_loop_that_assigns_the_new_values_trains_the_table(client):
+    import tensorflow as tf
+
+    table = client.create_table("t", 3, 2, init=embank.Constant(1), optimizer=embank.SGD(0.25))
+    layer = embank.keras.Embedding(table)
+
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(layer(tf.constant([1])))
+        (variable,) = layer.trainable_variables
+        variable.assign(variable - 0.25 * tape.gradient(loss, variable))
+
+    step(), tf.function(step)()
+    assert table[:][:, 0].tolist() == [1, 0.5, 1]
 
 
 @pytest.mark.parametrize("order", [1, -1])
@@ -242,6 +307,34 @@ def test_a_local_copy_needs_no_shards_and_runs_in_onnxruntime(client, build, tmp
         )
     local.compile("sgd", "mse")
     assert abs(fit(local, 1).predict(X, verbose=0) - expected).max() > 1e-3
+
+
+def test_a_local_copy_that_would_differ_is_refused(client):
+    class Doubled(keras.Sequential):
+        def call(self, ids):
+            return 2 * super().call(ids)
+
+    layer, tower = layer_in(client, "t"), Tower(client)
+    with pytest.raises(TypeError, match="would lose the call of Doubled"):
+        embank.keras.to_local(Doubled([layer]))
+    tower.look_up = lambda ids: layer(ids)
+    with pytest.raises(TypeError, match="which uses the layer 'layer'"):
+        embank.keras.to_local(tower)
+
+
+@pytest.mark.skipif(not ON_TORCH, reason="It is for the PyTorch back end.")
+def test_pytorchs_scaler_is_refused_and_its_weight_decay_warns(client):
+    import torch
+
+    model, scaler = model_in(client), torch.amp.GradScaler("cpu")
+    optimizer = torch.optim.AdamW(model.parameters())
+    scaler.scale(model(X).mean()).backward()
+    with pytest.raises(RuntimeError, match="a GradScaler would send scaled gradients"):
+        scaler.step(optimizer)
+    optimizer.zero_grad()
+    model(X).mean().backward()
+    with pytest.warns(match="weight_decay does not reach"):
+        optimizer.step()
 
 
 @pytest.mark.skipif(not ON_TORCH, reason="It is for the PyTorch back end.")

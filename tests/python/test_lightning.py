@@ -177,6 +177,51 @@ def test_toggling_an_optimizer_freezes_the_others_table(lightning, client, tmp_p
     )
 
 
+def test_manual_optimization_matches(lightning, client, tmp_path):
+    tasks = [task_for(lightning, table) for table in (table_in(client), None)]
+    for task in tasks:
+
+        def step(batch, task=task):
+            optimizer = task.optimizers()
+            optimizer.zero_grad()
+            task.manual_backward(task.net(*batch)["loss"])
+            task.clip_gradients(optimizer, 0.1, "norm")
+            optimizer.step()
+
+        task.automatic_optimization, task.training_step = False, step
+        trainer_for(lightning, task, tmp_path, 1, saving={"save_top_k": 0}).fit(task, batches())
+    assert_same(*(task.net.values() for task in tasks))
+
+
+def test_a_fine_tuning_run_resumes_from_a_checkpoint_that_was_renamed(lightning, client, tmp_path):
+    class Thawing(lightning.callbacks.BaseFinetuning):
+        def freeze_before_training(self, task):
+            pass
+
+        def finetune_function(self, task, epoch, optimizer):
+            task.net.words.requires_grad_(epoch != 1)
+
+    def run(table, folder, epochs, resume=None):
+        task = task_for(lightning, table)
+        trainer = trainer_for(lightning, task, folder, epochs, saving={"save_last": True})
+        trainer.callbacks.append(Thawing())
+        trainer.fit(task, batches(), batches(), ckpt_path=resume)
+        return task.net.values()
+
+    run(table_in(client), tmp_path, 1)
+    for suffix in ("", ".embank"):
+        (tmp_path / f"last.ckpt{suffix}").rename(tmp_path / f"mine.ckpt{suffix}")
+    ours = run(client.table("t"), tmp_path, 3, tmp_path / "mine.ckpt")
+    assert_same(ours, run(None, tmp_path / "theirs", 3))
+
+
+def test_a_table_among_the_hyperparameters_warns(lightning, client, tmp_path):
+    task = task_for(lightning, table_in(client))
+    task.hparams["words"] = task.net.words.table
+    with pytest.warns(match=r"save_hyperparameters\(ignore=\['words'\]\)"):
+        trainer_for(lightning, task, tmp_path, 0).fit(task, batches())
+
+
 def _on_two_ranks(rank, first, second, folder):
     os.environ.update(RANK=str(rank), LOCAL_RANK=str(rank), WORLD_SIZE="2", LOCAL_WORLD_SIZE="2")
     os.environ.update(TORCHELASTIC_RUN_ID="test", GROUP_RANK="0")

@@ -137,6 +137,7 @@ def test_hooks_closures_and_the_dense_optimizers_own_methods_work(nets):
         (lambda net: torch.optim.LBFGS(net.parameters()), "several times in a step"),
         (lambda net: net.parameters(), "not a generator"),
         (lambda net: embank.torch.Optimizer(net), "only parameters"),
+        (lambda net: object.__new__(torch.optim.SGD), "only wraps other optimizers"),
     ],
 )
 def test_a_dense_optimizer_that_cannot_work_is_refused(nets, dense, message):

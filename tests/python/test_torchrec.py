@@ -10,6 +10,7 @@ import pytest
 import torch
 import torchrec
 from torchrec import EmbeddingBagConfig, EmbeddingConfig, KeyedJaggedTensor, PoolingType
+from torchrec.optim.apply_optimizer_in_backward import apply_optimizer_in_backward
 
 import embank
 import embank.torchrec
@@ -142,6 +143,14 @@ def test_convert_keeps_weights_ties_and_freezes(client):
         False,
         True,
     ]
+
+
+def test_convert_refuses_to_drop_an_optimizer_in_backward_unasked(client):
+    model = torchrec.EmbeddingBagCollection(bag_configs())
+    apply_optimizer_in_backward(torch.optim.SGD, model.parameters(), {"lr": 0.5})
+    with pytest.raises(ValueError, match='table "t": apply_optimizer_in_backward does not carry'):
+        embank.torchrec.convert(model, client)
+    embank.torchrec.convert(model, client, embank.SGD(0.5))
 
 
 def test_convert_overwrites_a_table_only_if_asked(client):

@@ -174,7 +174,7 @@ class RandomRun {
     if (items.size() > 1) {
       return async ? client_.UpdateManyAsync(items).Wait() : client_.UpdateMany(items);
     }
-    const auto& [table, ids, g, bags, lr] = items[0];
+    const auto& [table, ids, g, bags, lr, beta1] = items[0];
     if (bags) {
       return async ? table.UpdateBagsAsync(ids, *bags, g, {lr}).Wait()
                    : table.UpdateBags(ids, *bags, g, {lr});

@@ -7,7 +7,7 @@ embank.accelerate.register_hooks(accelerator)
 
 import functools
 import inspect
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +15,7 @@ import torch
 
 from embank._errors import InvalidArgumentError
 from embank.torch._base import TableModule, table_modules
-from embank.torch._checkpoints.rows import restore_rows, save_rows
+from embank.torch._checkpoints.rows import restore_rows, save_rows_on_main
 from embank.torch._idioms import neighbours
 from embank.torch._training.clipping import clip_by_norm, clip_by_value, split_parameters
 
@@ -28,14 +28,15 @@ def register_hooks(accelerator: Any, *, parallel: bool = False) -> None:
     """Makes `save_state`, `load_state` and the clipping of an `Accelerator` cover the tables.
 
     The tables are those of the models that it has prepared by the time of each call. Every process
-    must make those calls.
+    must make those calls, but without `parallel` the main one may save alone.
 
     Args:
         parallel: Has every process write and read a share of the tables' files.
     """
 
     def save(models: list[torch.nn.Module], weights: object, folder: str) -> None:
-        save_rows(Path(folder, FOLDER), _with_tables(accelerator), parallel=parallel)
+        path, is_main = Path(folder, FOLDER), accelerator.is_main_process
+        save_rows_on_main(path, _with_tables(accelerator), is_main=is_main, parallel=parallel)
 
     def load(models: list[torch.nn.Module], folder: str) -> None:
         if Path(folder, FOLDER).exists():  # Otherwise the model's own state warns, if it differs.
@@ -83,12 +84,26 @@ def _parts_of(accelerator: Any, parameters: Any) -> tuple[list[torch.Tensor], li
     dense, modules = split_parameters(listed, accelerator._models)
     if len(dense) < len(listed):  # They are an optimizer's, which has the tables.
         return dense, modules
-    given = set(dense)
-    return dense, [
-        module
-        for module, beside in neighbours(accelerator._models, TableModule)
-        if given.issuperset(one for one in beside if one.requires_grad)
-    ]
+    return dense, list(_tables_beside(set(dense), accelerator._models))
+
+
+def _tables_beside(given: set[torch.Tensor], models: list[Any]) -> Iterator[TableModule]:
+    """Those whose neighbours are all among the `given` parameters."""
+    for module, beside in neighbours(models, TableModule):
+        if not given.issuperset(one for one in beside if one.requires_grad):
+            continue
+        if module.weight.requires_grad and _may_be_of_a_part(given, models):
+            module._gradient.warn_once(
+                "it is clipped too, though this list of parameters may be meant for a part of the "
+                "model; pass parameters() of the model or of that part, without making a list"
+            )
+        yield module
+
+
+def _may_be_of_a_part(given: set[torch.Tensor], models: list[Any]) -> bool:
+    """Whether a module that has no table has all of them."""
+    parts = (part for model in models for part in model.modules())
+    return any(not table_modules([part]) and given.issubset(part.parameters()) for part in parts)
 
 
 def _with_tables(accelerator: Any) -> list[torch.nn.Module]:

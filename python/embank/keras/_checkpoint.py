@@ -3,6 +3,7 @@
 import io
 import itertools
 import os
+import weakref
 from collections.abc import Iterator
 from typing import Any
 
@@ -21,6 +22,9 @@ from embank.keras._layer import Embedding
 from embank.keras._trigger import Trigger, stamp_of
 
 _FORMAT = 1
+
+# The directories with which each model has trained to the end of a `fit` in this process.
+_finished: weakref.WeakKeyDictionary[Any, set[str]] = weakref.WeakKeyDictionary()
 
 
 class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
@@ -50,6 +54,7 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
         self._resume = resume
         self._options: dict[str, Any] = {"storage_options": storage_options}
         self._tables: list[Table] = []
+        self._has_trained = False  # In this `fit`.
         self._taken_at: dict[str, list[int]] = {}  # The steps saved for each other callback.
 
     def set_model(self, model: Any) -> None:
@@ -67,8 +72,12 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
         super().set_model(model)
 
     def on_train_begin(self, logs: Any = None) -> None:
-        """Goes back to the latest epoch that was saved, if any was."""
-        path = latest_checkpoint(self._path("epochs"), **self._options) if self._resume else None
+        """Goes back to the latest epoch that was saved, unless this model has got beyond it."""
+        finished = _finished.setdefault(self.model, set())
+        resumes = self._resume and self._directory not in finished
+        finished.discard(self._directory)
+        self._has_trained = False
+        path = latest_checkpoint(self._path("epochs"), **self._options) if resumes else None
         if path is None:
             return
         epochs, values = _decoded(read_extra(path, **self._options))
@@ -92,10 +101,13 @@ class Checkpoint(keras.callbacks.Callback):  # type: ignore[misc]
 
     def on_epoch_begin(self, epoch: int, logs: Any = None) -> None:
         """Keeps a later `fit` without this callback from skipping epochs."""
+        self._has_trained = True
         self.model._initial_epoch = None
 
     def on_train_end(self, logs: Any = None) -> None:
         """The same, if there was no epoch."""
+        if self._has_trained:
+            _finished[self.model].add(self._directory)
         self.model._initial_epoch = None
 
     def on_epoch_end(self, epoch: int, logs: Any = None) -> None:

@@ -13,12 +13,15 @@ from embank._arrays import Floats, Ids, as_ids
 from embank._client import connect
 from embank._errors import FailedPreconditionError, InvalidTypeError, warn_caller
 from embank._integration.callers import calls_of
+from embank._integration.identity import identity_of
 from embank._integration.reopening import describe, reopen
 from embank._specs import SGD, STATE_IS_KEPT, about
 from embank._table import Table
 from embank.keras._optimizers import cautions_about, check_optimizer
 from embank.keras._outbox import outbox_of
 from embank.keras._trigger import TOKEN, Trigger
+
+_IDENTITY, _WEIGHTS_FORMAT = "table", 2  # Beside the trigger, in a file of weights.
 
 
 def _backend() -> Any:
@@ -121,9 +124,17 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         super().save_own_variables(own)
         for key, variable in own.items():
             store[key] = variable.numpy()
+        store[_IDENTITY] = np.array([_WEIGHTS_FORMAT, *identity_of(self.table)], np.int64)
 
     def load_own_variables(self, store: Any) -> None:
-        super().load_own_variables({key: np.asarray(store[key]) for key in list(store.keys())})
+        values = {key: np.asarray(store[key]) for key in list(store.keys())}
+        if _IDENTITY in values:  # embank 0.1.0 saved none.
+            version, *identity = values.pop(_IDENTITY).tolist()
+            if version > _WEIGHTS_FORMAT:
+                raise FailedPreconditionError("the weights are from a newer embank; upgrade")
+            self._trigger.load(float(values["0"]), identity)
+            values["0"] = np.zeros((), np.float32)
+        super().load_own_variables(values)
 
     def get_config(self) -> dict[str, Any]:
         rate = self.learning_rate

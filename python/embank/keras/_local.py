@@ -4,6 +4,7 @@ Keras copies a layer through its config, which a layer that was given a table do
 copies attributes.
 """
 
+import functools
 import inspect
 import types
 from typing import Any
@@ -54,6 +55,12 @@ class _Copier:
             return self._copies.setdefault(id(value), type(value).from_config(value.get_config()))
         if inspect.ismethod(value) and isinstance(value.__self__, keras.layers.Layer):
             return types.MethodType(value.__func__, self.copy(value.__self__))
+        if isinstance(value, functools.partial):
+            return functools.partial(
+                self.copy(value.func), *self.copy(value.args), **self.copy(value.keywords)
+            )
+        if inspect.isfunction(value):
+            _check_closure(value)
         if isinstance(value, dict):
             return {key: self.copy(item) for key, item in value.items()}
         if isinstance(value, list | tuple) and not hasattr(value, "_fields"):
@@ -65,6 +72,7 @@ class _Copier:
         if isinstance(layer, Embedding):
             return _embedding(layer)
         if isinstance(layer, keras.Sequential | keras.Function):
+            _check_call(layer, "a Sequential or Functional model")
             return keras.models.clone_model(layer, clone_function=self.copy)
         copy = self._copies[id(layer)] = object.__new__(type(layer))
         is_model = isinstance(layer, keras.Model)
@@ -87,12 +95,27 @@ class _Copier:
         return copy
 
 
-def _embedding(layer: Embedding) -> Any:
-    if type(layer).call is not Embedding.call:
+def _check_call(layer: Any, base: str) -> None:
+    if not type(layer).call.__module__.startswith(("keras.", "embank.")):
         raise InvalidTypeError(
-            f"to_local would lose the call of {type(layer).__name__}; let it hold an embank layer, "
-            "and not derive from one"
+            f"to_local would lose the call of {type(layer).__name__}; let it hold {base}, and not "
+            "derive from one"
         )
+
+
+def _check_closure(function: Any) -> None:
+    """A function cannot be copied, so it would go on calling the layers of the original."""
+    used = inspect.getclosurevars(function)
+    for name, value in {**used.globals, **used.nonlocals}.items():
+        if isinstance(value, keras.layers.Layer) and value.weights:
+            raise InvalidTypeError(
+                f"to_local cannot copy {function.__qualname__}, which uses the layer {name!r} of "
+                "the model; make that function a method, or a layer"
+            )
+
+
+def _embedding(layer: Embedding) -> Any:
+    _check_call(layer, "an embank layer")
     rows = download(layer.table)
     local = keras.layers.Embedding(
         *rows.shape,

@@ -1,15 +1,20 @@
 """The layer's calls to the shards, as steps of PyTorch's autograd."""
 
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import keras
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import (
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 from embank._errors import FailedPreconditionError
+from embank._integration.callers import calls_of
 from embank._specs import about
+from embank.keras._optimizers import cautions_about_decay
 from embank.keras._trigger import TOKEN
 from embank.torch._distributed.ranks import has_ranks
 from embank.torch._eager import never_compiled
@@ -22,6 +27,8 @@ def set_up(layer: Any) -> None:
     key = id(layer._trigger.value)
     _layers[key] = layer
     layer._trigger.value.register_hook(lambda _: _end_pass(key))
+    layer.register_state_dict_post_hook(_put_stamp)
+    layer.register_load_state_dict_pre_hook(_take_stamp)
 
 
 def is_ragged(inputs: Any) -> bool:
@@ -67,12 +74,41 @@ def _end_pass(key: int) -> None:
         layer._keep(ids, gradients)
 
 
-def _send_after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
-    """PyTorch's own optimizers apply no constraint."""
+def _key_of_trigger(layer: Any, prefix: str) -> str:
+    return prefix + next(key for key, one in layer.named_parameters() if id(one) in _layers)
+
+
+def _put_stamp(layer: Any, state: dict[str, Any], prefix: str, _: Any) -> None:
+    state[_key_of_trigger(layer, prefix)] = torch.from_numpy(layer._trigger.numpy())
+
+
+def _take_stamp(layer: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
+    if (key := _key_of_trigger(layer, prefix)) in state:
+        layer._trigger.load(float(state[key]))
+        state[key] = torch.zeros(())
+
+
+def _trained_by(optimizer: torch.optim.Optimizer) -> Iterator[tuple[Any, dict[str, Any]]]:
+    """Each layer that has a gradient, with its group."""
     for group in optimizer.param_groups if _layers else ():
         for parameter in group["params"]:
             if id(parameter) in _layers and parameter.grad is not None:
-                run_after(None, _layers[id(parameter)]._send, [parameter.grad, group["lr"]])
+                yield _layers[id(parameter)], group
+
+
+def _check_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    for layer, group in _trained_by(optimizer):
+        if any(scaler.is_enabled() for scaler, _ in calls_of(torch.amp.GradScaler, "step")):
+            problem = "a GradScaler would send scaled gradients to the rows; use bfloat16"
+            raise FailedPreconditionError(about(layer.table.name, problem))
+        for caution in cautions_about_decay(group.get("weight_decay"), layer.table.optimizer):
+            layer._warn_once(caution)
+
+
+def _send_after_step(optimizer: torch.optim.Optimizer, *_: Any) -> None:
+    """PyTorch's own optimizers apply no constraint."""
+    for layer, group in _trained_by(optimizer):
+        run_after(None, layer._send, [layer._trigger.value.grad, group["lr"]])
 
 
 def _check_context(name: str, trains: bool) -> None:
@@ -85,4 +121,5 @@ def _check_context(name: str, trains: bool) -> None:
     raise FailedPreconditionError(about(name, problem))
 
 
+register_optimizer_step_pre_hook(_check_step)
 register_optimizer_step_post_hook(_send_after_step)

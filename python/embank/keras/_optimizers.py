@@ -32,7 +32,11 @@ def cautions_about(optimizer: Any, table_optimizer: Any) -> Iterator[str]:
             yield f"the optimizer's {setting} does not reach its rows; embank.torch can clip them"
     if optimizer.use_ema:
         yield "use_ema does not average its rows, which stay the latest ones"
-    if optimizer.weight_decay and not getattr(table_optimizer, "weight_decay", 0):
+    yield from cautions_about_decay(optimizer.weight_decay, table_optimizer)
+
+
+def cautions_about_decay(weight_decay: float | None, table_optimizer: Any) -> Iterator[str]:
+    if weight_decay and not getattr(table_optimizer, "weight_decay", 0):
         yield (
             "the optimizer's weight_decay does not reach its rows; create it with "
             "embank.SparseAdam(weight_decay=…) if it should"

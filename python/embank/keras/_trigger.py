@@ -7,6 +7,8 @@ import keras
 import numpy as np
 
 from embank._errors import warn_caller
+from embank._integration.callers import calls_of
+from embank._integration.identity import is_another
 from embank._specs import about
 from embank._table import Table
 
@@ -34,7 +36,7 @@ class Trigger(keras.Variable):  # type: ignore[misc]
     """A trainable scalar that calls `send` when it is trained.
 
     Optimizers apply a variable's constraint after each step, and a loop without an optimizer calls
-    `assign_sub` or `assign_add`. As NumPy it reads as the table's step, so that saved weights tell
+    `assign` or `assign_sub`. As NumPy it reads as the table's step, so that saved weights tell
     which rows go with them.
     """
 
@@ -54,21 +56,33 @@ class Trigger(keras.Variable):  # type: ignore[misc]
         return np.array(stamp_of(self._table._known_step()), np.float32)
 
     def assign(self, value: Any) -> Any:
-        if not isinstance(value, np.ndarray | np.generic):
-            return super().assign(value)
-        stamp = float(np.asarray(value))
-        if stamp < 1 or stamp == stamp_of(step := self._table.step):
+        if isinstance(value, np.ndarray | np.generic):
+            self.load(float(np.asarray(value)))
             return self.value
-        if self.keeper is None or not self.keeper.go_back(self._table, stamp):
-            problem = (
-                f"these weights are from step {stamp - 1:.10g}, but its rows stay at {step}; "
-                "to keep the rows that go with them, give fit an embank.keras.Checkpoint"
-            )
-            warn_caller(about(self._table.name, problem))
-        return self.value
+        assigned = super().assign(value)
+        is_optimizer = any(calls_of(keras.optimizers.Optimizer, "apply"))
+        return assigned if is_optimizer else self._constraint(assigned)
 
-    def assign_sub(self, value: Any) -> Any:
-        return self._constraint(super().assign_sub(value))
+    def load(self, stamp: float, identity: list[int] | None = None) -> None:
+        """Gets the rows that go with weights which are being loaded, or warns."""
+        is_foreign = identity is not None and is_another(self._table, identity)
+        if stamp < 1 or (stamp == stamp_of(step := self._table.step) and not is_foreign):
+            return
+        if self.keeper is not None and self.keeper.go_back(self._table, stamp):
+            return
+        problem = f"these weights are from step {stamp - 1:.10g}, but its rows stay at {step}"
+        if stamp == stamp_of(step):
+            problem = "these weights were saved with another table"
+        remedy = (
+            "to keep the rows that go with them, give fit an embank.keras.Checkpoint; in a new "
+            "process, call that one's set_model(model) and then model.load_weights"
+        )
+        warn_caller(about(self._table.name, f"{problem}; {remedy}"))
 
-    def assign_add(self, value: Any) -> Any:
-        return self._constraint(super().assign_add(value))
+    # These two are for tf.train.Checkpoint.
+
+    def _serialize_to_tensors(self) -> dict[str, Any]:
+        return {"VARIABLE_VALUE": keras.ops.convert_to_tensor(self.numpy())}
+
+    def _restore_from_tensors(self, restored_tensors: dict[str, Any]) -> None:
+        self.load(float(restored_tensors["VARIABLE_VALUE"]))

@@ -9,8 +9,12 @@ import importlib
 import importlib.util
 from typing import Any
 
+from embank._client import Client
+from embank._errors import warn_caller
 from embank._storage.paths import StorageOptions
+from embank._table import Table
 from embank.lightning._files import RowFiles
+from embank.torch._base import TableModule
 from embank.torch._training.clipping import clip_by_norm, clip_by_value, split_parameters
 from embank.torch._training.optimizer import check_trained
 
@@ -40,6 +44,11 @@ class Callback(*_bases()):  # type: ignore[misc]
 
     def setup(self, trainer: Any, pl_module: Any, stage: str) -> None:
         """Takes hold of the trainer."""
+        _check_hyperparameters(pl_module)
+        for callback in trainer.callbacks:
+            if hasattr(callback, "_apply_mapping_to_param_groups"):  # It is a BaseFinetuning.
+                mapper = functools.partial(_map_groups, type(callback), pl_module)
+                callback._apply_mapping_to_param_groups = mapper
         self._attach(trainer.strategy)
 
     def on_save_checkpoint(self, trainer: Any, pl_module: Any, checkpoint: dict[str, Any]) -> None:
@@ -64,3 +73,19 @@ class Callback(*_bases()):  # type: ignore[misc]
 def _clip(strategy: Any, clip: Any, optimizer: Any, clip_val: float) -> None:
     parameters = list(strategy.precision_plugin.main_params(optimizer))
     clip(*split_parameters(parameters, [strategy.lightning_module]), clip_val)
+
+
+def _check_hyperparameters(model: Any) -> None:
+    if names := [name for name, one in model.hparams.items() if isinstance(one, Table | Client)]:
+        warn_caller(
+            "a checkpoint cannot be loaded with a table or a client among its hyperparameters; "
+            f"call save_hyperparameters(ignore={names!r})"
+        )
+
+
+def _map_groups(kind: Any, model: Any, groups: Any, mapping: dict[Any, Any]) -> Any:
+    """A fine-tuning callback turns the groups' parameters into their names, and back."""
+    tables = [(name, one) for name, one in model.named_modules() if isinstance(one, TableModule)]
+    leaves = {f"{name}.weight": module._gradient.leaf for name, module in tables}
+    names = {leaf: name for name, leaf in leaves.items()}
+    return kind._apply_mapping_to_param_groups(groups, {**mapping, **leaves, **names})

@@ -86,7 +86,10 @@ class RowFiles:
             )
         # "last.ckpt" may be a link.
         real = os.fsdecode(path) if _is_url(path) else os.path.realpath(os.fsdecode(path))
-        folder = posixpath.join(posixpath.dirname(real), note["rows"])
+        folder = f"{real}{_SUFFIX}/{posixpath.basename(note['rows'])}"
+        system, inner = self.open(folder)
+        if not system.exists(inner):  # The checkpoint has been renamed, and its rows have not.
+            folder = posixpath.join(posixpath.dirname(real), note["rows"])
         try:
             rows.restore_rows(folder, model, **self._options(path))
         except MissingFileError as error:

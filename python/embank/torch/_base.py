@@ -18,7 +18,14 @@ from embank._errors import (
 from embank._specs import Adagrad, Constant, DType, Optimizer, TableSpec, about
 from embank._table import Table
 from embank.torch._gradient import TableGradient, gradient_of
-from embank.torch._identity import check_stamp, is_stamping, stamp_of, take_stamp
+from embank.torch._identity import (
+    STAMP_KEYS,
+    check_part_of_stamp,
+    check_stamp,
+    is_stamping,
+    stamp_of,
+    take_stamp,
+)
 from embank.torch._idioms import notice_walk
 from embank.torch._lookups.prefetched import Prefetched
 from embank.torch._lookups.references import reference_to
@@ -132,7 +139,10 @@ class TableModule(torch.nn.Module):
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("max_norm", "scale_grad_by_freq") and value:
             raise InvalidArgumentError(about(self.table.name, f"{name} is not available"))
-        super().__setattr__(name, value)
+        if name in STAMP_KEYS:
+            check_part_of_stamp(self.table, name, value)
+        else:
+            super().__setattr__(name, value)
 
     def __getstate__(self) -> dict[str, Any]:
         state: dict[str, Any] = super().__getstate__()
@@ -151,6 +161,7 @@ class TableModule(torch.nn.Module):
         raise FailedPreconditionError(about(self.table.name, problem))
 
     def _connect(self) -> None:
+        self._buffers.update(dict.fromkeys(STAMP_KEYS))  # For `get_buffer`; `buffers()` skips them.
         self._gradient = gradient_of(self.table)
         self._weight._switch = self._gradient.leaf.switch
         self._prefetched = Prefetched()

@@ -7,12 +7,12 @@ from typing import Any
 
 import torch
 
-from embank._errors import Error, warn_caller
-from embank._keys import hash_keys
+from embank._errors import warn_caller
+from embank._integration.identity import identity_of, is_another
 from embank._specs import about
 from embank._table import Table
 
-_KEYS = ("table_id", "table_step")
+STAMP_KEYS = ("table_id", "table_step")
 is_stamping = contextvars.ContextVar("is_stamping", default=True)
 
 # Each says whether the load that is under way will be followed by a restore of its rows.
@@ -31,31 +31,26 @@ def without_stamps() -> Iterator[None]:
 def stamp_of(table: Table) -> dict[str, torch.Tensor]:
     """It calls no shard, so that a model's state can be saved after its cluster has gone."""
     table._connection.wait_for_writes()
-    values = (_identity_of(table), table._known_step())
+    values = (identity_of(table), table._known_step())
     return {
-        key: torch.tensor(value, device="cpu") for key, value in zip(_KEYS, values, strict=True)
+        key: torch.tensor(value, device="cpu")
+        for key, value in zip(STAMP_KEYS, values, strict=True)
     }
 
 
 def take_stamp(state: MutableMapping[str, Any], prefix: str) -> tuple[Any, Any] | None:
     """Removes a module's stamp from `state`. The states of embank 0.1.0 have none."""
-    identity, step = (state.pop(prefix + key, None) for key in _KEYS)
+    identity, step = (state.pop(prefix + key, None) for key in STAMP_KEYS)
     return None if identity is None or step is None else (identity.tolist(), step.tolist())
 
 
 def drop_stamps(state: MutableMapping[str, Any], keep: Container[str]) -> None:
-    for key in [key for key in state if key.rpartition(".")[2] in _KEYS and key not in keep]:
+    for key in [key for key in state if key.rpartition(".")[2] in STAMP_KEYS and key not in keep]:
         del state[key]
 
 
 def check_stamp(table: Table, identity: Any, step: Any) -> None:
-    restored = False
-    with contextlib.suppress(Error):  # Whatever uses the rows next will say what is wrong.
-        table._connection.wait_for_writes()
-        restored = table._refreshed().was_restored
-    own = _identity_of(table)
-    # A checkpoint gives a table another ID on another cluster.
-    if identity[0] != own[0] or (identity[1] != own[1] and not restored):
+    if is_another(table, identity):
         problem = "the state was saved with another table"
     elif step != table._known_step() and -1 not in (step, table._known_step()):
         problem = f"the state is from step {step}, but its rows are at {table._known_step()}"
@@ -66,5 +61,8 @@ def check_stamp(table: Table, identity: Any, step: Any) -> None:
         warn_caller(about(table.name, f"{problem}; {remedy}"))
 
 
-def _identity_of(table: Table) -> list[int]:
-    return [int(hash_keys(table.name)), table._id >> 1]
+def check_part_of_stamp(table: Table, key: str, value: Any) -> None:
+    """Transformers' `from_pretrained` assigns each loaded value, and junk for those it lacks."""
+    if getattr(value, "_is_hf_initialized", False):
+        own = {"table_id": identity_of(table), "table_step": -1}
+        check_stamp(table, *{**own, key: value.tolist()}.values())

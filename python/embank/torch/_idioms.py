@@ -25,7 +25,8 @@ _FREEZING = (
 )
 _CLIPPING = (
     "clipping model.parameters() leaves its gradient out; use "
-    "embank.torch.clip_grad_norm_(model, …) or embank.torch.clip_grad_value_"
+    "embank.torch.clip_grad_norm_(model, …) or embank.torch.clip_grad_value_, or embank's callback "
+    "or hooks for your trainer"
 )
 
 
@@ -75,7 +76,7 @@ def _notice_clipping(gradient: TableGradient, user: FrameType) -> None:
     user = next((one for one in frames(user) if one.f_code.co_name not in _COMPREHENSIONS), user)
     if user.f_globals.get("__name__") == CLIPPING_MODULE:
         gradient.warn_once(_CLIPPING)
-    elif not _CLIPPERS.isdisjoint(user.f_code.co_names):  # It may be embank's that it calls.
+    elif _CLIPPERS & {user.f_code.co_name, *user.f_code.co_names}:  # It may be embank's.
         gradient.leaf.may_miss_clipping = True
 
 

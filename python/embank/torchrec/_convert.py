@@ -9,7 +9,7 @@ from torchrec.distributed.types import ShardedModule
 
 from embank._client import Client
 from embank._errors import InvalidArgumentError, InvalidTypeError
-from embank._specs import Adagrad, Optimizer
+from embank._specs import Adagrad, Optimizer, about
 from embank._table import Table
 from embank.torchrec._collections import EmbeddingBagCollection, EmbeddingCollection
 from embank.torchrec._tables import Wanted, open_tables, wanted_for
@@ -17,12 +17,13 @@ from embank.torchrec._tables import Wanted, open_tables, wanted_for
 Model = TypeVar("Model", bound=torch.nn.Module)
 
 _THEIRS = (torchrec.EmbeddingBagCollection, torchrec.EmbeddingCollection)
+_DEFAULT = Adagrad()
 
 
 def convert(
     model: Model,
     client: Client,
-    optimizer: Optimizer | Mapping[str, Optimizer] = Adagrad(),
+    optimizer: Optimizer | Mapping[str, Optimizer] = _DEFAULT,
     *,
     prefix: str = "",
     replace: bool = False,
@@ -48,6 +49,10 @@ def convert(
             )
             for one, layer in zip(wanted_for(configs, optimizer, prefix), layers, strict=True)
         ]
+    for weight, one in by_weight.items():
+        if optimizer is _DEFAULT and hasattr(weight, "_optimizer_classes"):
+            problem = "apply_optimizer_in_backward does not carry over; give convert optimizer="
+            raise InvalidArgumentError(about(one.name, problem))
     tables = open_tables(client, list(by_weight.values()), replace)
     ours = {old: _over(old, [tables[one.name] for one in own]) for old, own in wanted.items()}
     for parent in list(model.modules()):

@@ -14,7 +14,7 @@ from embank._errors import FailedPreconditionError, warn_caller
 from embank._integration.callers import calls_of
 from embank.accelerate import FOLDER, cover_clipping
 from embank.torch import _identity
-from embank.torch._checkpoints.rows import restore_rows, save_rows
+from embank.torch._checkpoints.rows import restore_rows, save_rows, save_rows_on_main
 from embank.torch._training.optimizer import check_trained
 
 __all__ = ["Callback"]
@@ -63,7 +63,11 @@ class Callback(transformers.TrainerCallback):  # type: ignore[misc]
         self, trainer: Any, output_dir: str | None = None, *args: Any, **kwargs: Any
     ) -> None:
         folder = Path(output_dir or trainer.args.output_dir, FOLDER)
-        save_rows(folder, trainer.model, parallel=self._parallel)
+        if kwargs.get("_internal_call"):  # Every rank is here, and learns of a failure.
+            save_rows(folder, trainer.model, parallel=self._parallel)
+        else:
+            is_main = trainer.is_world_process_zero()
+            save_rows_on_main(folder, trainer.model, is_main=is_main, parallel=self._parallel)
         type(trainer).save_model(trainer, output_dir, *args, **kwargs)
 
     def _restore(self, checkpoint: str, model: Any) -> None:

@@ -1,11 +1,13 @@
 """Meetings of the ranks of torch.distributed, whose errors name the rank that is missing."""
 
+import contextlib
+import contextvars
 import copy
 import itertools
 import pickle
 import time
 import weakref
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch.distributed as dist
@@ -20,10 +22,22 @@ T = TypeVar("T")
 _TIME_TO_HEAR = 2.0  # Seconds that rank 0 gets, beyond its own wait, to say how that went.
 
 _by_world: weakref.WeakKeyDictionary[Any, "Ranks"] = weakref.WeakKeyDictionary()
+_is_alone = contextvars.ContextVar("is_alone", default=False)
 
 
 def has_ranks() -> bool:
-    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1
+    is_running = dist.is_available() and dist.is_initialized()
+    return is_running and dist.get_world_size() > 1 and not _is_alone.get()
+
+
+@contextlib.contextmanager
+def alone() -> Iterator[None]:
+    """Inside it this rank acts as a process on its own."""
+    token = _is_alone.set(True)
+    try:
+        yield
+    finally:
+        _is_alone.reset(token)
 
 
 def current_ranks() -> "Ranks | None":

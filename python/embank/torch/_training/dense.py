@@ -25,6 +25,11 @@ def check_dense(dense: torch.optim.Optimizer) -> None:
             "dense must be an optimizer such as torch.optim.AdamW(model.parameters()), not a "
             f"{type(dense).__name__}"
         )
+    if "_optimizer_load_state_dict_post_hooks" not in vars(dense):
+        raise InvalidTypeError(
+            f"{type(dense).__name__} only wraps other optimizers; give dense= one from "
+            "torch.optim, which may have several parameter groups"
+        )
     if any(is_table(group) or Leaf in map(type, group["params"]) for group in dense.param_groups):
         raise InvalidArgumentError(
             'dense must hold only parameters, and no group with the key "table"; give all the '

@@ -36,9 +36,6 @@ class Optimizer(torch.optim.Optimizer):
             before it.
     """
 
-    dense: torch.optim.Optimizer | None = None
-    _joint: Dense | None = None
-
     def __init__(
         self,
         model: Model,
@@ -48,6 +45,9 @@ class Optimizer(torch.optim.Optimizer):
         synchronous: bool = True,
         background: bool = False,
     ) -> None:
+        # These have no defaults in the class, which would hide them from Lightning's wrapper.
+        self.dense: torch.optim.Optimizer | None = None
+        self._joint: Dense | None = None
         self._sender = Sender(roots_of(model), synchronous, background)
         tables = self._sender.tables
         kinds = (table.optimizer for table in tables.values())
@@ -144,7 +144,7 @@ class Optimizer(torch.optim.Optimizer):
 
     def __getattr__(self, name: str) -> Any:
         """What `dense` adds to an optimizer, such as the `eval()` of a schedule-free one."""
-        if name.startswith("_") or not hasattr(self.dense, name):
+        if name.startswith("_") or not hasattr(vars(self).get("dense"), name):
             raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
         return getattr(self.dense, name)
 
