@@ -48,6 +48,9 @@ class WithNgrams(torch.nn.Module):
         state = super().state_dict(*args, **kwargs)
         return {key: value for key, value in state.items() if not key.startswith("base.")}
 
+    def load_state_dict(self, state: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().load_state_dict({**super().state_dict(), **state}, *args, **kwargs)
+
 
 def read_samples(flags: argparse.Namespace, count: int) -> list[dict[str, torch.Tensor]]:
     files = flags.text or sorted(Path(sysconfig.get_path("stdlib")).glob("*.py"))
@@ -55,7 +58,10 @@ def read_samples(flags: argparse.Namespace, count: int) -> list[dict[str, torch.
     tokens: list[int] = []
     for file in files:
         if len(tokens) < count * flags.length:
-            tokens += tokenizer.encode(file.read_text("utf-8-sig"), verbose=False)
+            try:
+                tokens += tokenizer.encode(file.read_text("utf-8-sig"), verbose=False)
+            except (OSError, UnicodeError) as error:
+                raise SystemExit(f"cannot read {file} as UTF-8 text: {error}") from None
     if len(tokens) < 20 * flags.length:
         raise SystemExit(f"the text has {len(tokens)} tokens, and needs {20 * flags.length}")
     pieces = torch.tensor(tokens).unfold(0, flags.length, flags.length)

@@ -226,7 +226,9 @@ def test_the_example_lowers_the_held_out_loss_and_resumes(tmp_path):
     tokenizer = tokenizers.Tokenizer(tokenizers.models.WordLevel(words, "w0"))
     tokenizer.pre_tokenizer = tokenizers.pre_tokenizers.Whitespace()
     transformers.PreTrainedTokenizerFast(tokenizer_object=tokenizer).save_pretrained(tmp_path)
-    config = transformers.GPT2Config(30, 16, 32, 1, 2, initializer_range=0.1)
+    config = transformers.GPT2Config(
+        vocab_size=30, n_embd=32, n_layer=1, n_head=2, initializer_range=0.1
+    )
     transformers.GPT2LMHeadModel(config).save_pretrained(tmp_path)
     (tmp_path / "text").write_text(" ".join([*words] * 100))
     main = runpy.run_path(ROOT / "examples/ngram_language_model.py")["main"]

@@ -56,10 +56,11 @@ def test_a_graph_counts_equal_lookups_twice_and_only_the_gradients_asked_for(net
     for one, run in zip(
         nets, (torch.compile(loss, fullgraph=True, backend="aot_eager"), loss), strict=True
     ):
+        optimizer = one.optimizer()
         torch.autograd.grad(run(one), one.head.weight)
         run(one).backward(inputs=[one.head.bias])
         run(one).backward()
-        one.optimizer().step()
+        optimizer.step()
     assert_same(*(one.values() for one in nets))
 
 

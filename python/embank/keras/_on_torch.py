@@ -1,5 +1,6 @@
 """The layer's calls to the shards, as steps of PyTorch's autograd."""
 
+import sys
 import weakref
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -27,8 +28,7 @@ def set_up(layer: Any) -> None:
     key = id(layer._trigger.value)
     _layers[key] = layer
     layer._trigger.value.register_hook(lambda _: _end_pass(key))
-    layer.register_state_dict_post_hook(_put_stamp)
-    layer.register_load_state_dict_pre_hook(_take_stamp)
+    layer._trigger.value.__class__ = _Stamped
 
 
 def is_ragged(inputs: Any) -> bool:
@@ -74,18 +74,22 @@ def _end_pass(key: int) -> None:
         layer._keep(ids, gradients)
 
 
-def _key_of_trigger(layer: Any, prefix: str) -> str:
-    return prefix + next(key for key, one in layer.named_parameters() if id(one) in _layers)
+class _Stamped(torch.nn.Parameter):
+    """A trigger's value, which is its table's step in a `state_dict()`.
 
+    A model holds its layers' parameters itself, so hooks on the layer would not be called.
+    """
 
-def _put_stamp(layer: Any, state: dict[str, Any], prefix: str, _: Any) -> None:
-    state[_key_of_trigger(layer, prefix)] = torch.from_numpy(layer._trigger.numpy())
+    def detach(self) -> torch.Tensor:
+        if sys._getframe(1).f_code.co_name == "_save_to_state_dict" and id(self) in _layers:
+            return torch.from_numpy(_layers[id(self)]._trigger.numpy())
+        return super().detach()
 
-
-def _take_stamp(layer: Any, state: dict[str, Any], prefix: str, *_: Any) -> None:
-    if (key := _key_of_trigger(layer, prefix)) in state:
-        layer._trigger.load(float(state[key]))
-        state[key] = torch.zeros(())
+    def copy_(self, other: torch.Tensor, non_blocking: bool = False) -> torch.Tensor:
+        if sys._getframe(1).f_code.co_name == "_load_from_state_dict" and id(self) in _layers:
+            _layers[id(self)]._trigger.load(float(other))
+            return self
+        return super().copy_(other, non_blocking)
 
 
 def _trained_by(optimizer: torch.optim.Optimizer) -> Iterator[tuple[Any, dict[str, Any]]]:

@@ -57,7 +57,7 @@ class Trigger(keras.Variable):  # type: ignore[misc]
 
     def assign(self, value: Any) -> Any:
         if isinstance(value, np.ndarray | np.generic):
-            self.load(float(np.asarray(value)))
+            self.load(float(value.item()))
             return self.value
         assigned = super().assign(value)
         is_optimizer = any(calls_of(keras.optimizers.Optimizer, "apply"))

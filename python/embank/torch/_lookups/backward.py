@@ -29,7 +29,7 @@ with torch.inference_mode(False):
 def is_wanted() -> bool:
     """Whether the running backward pass is for the tables too, as `autograd.grad` is not."""
     is_running = torch._C._current_graph_task_id() != -1
-    return not is_running or torch._C._will_engine_execute_node(_accumulator)  # type: ignore[attr-defined]
+    return not is_running or torch._C._will_engine_execute_node(_accumulator)
 
 
 def track(answers: list[Floats], sources: list[Source]) -> list[torch.Tensor]:
