@@ -48,8 +48,8 @@ class WithNgrams(torch.nn.Module):
         state = super().state_dict(*args, **kwargs)
         return {key: value for key, value in state.items() if not key.startswith("base.")}
 
-    def load_state_dict(self, state: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().load_state_dict({**super().state_dict(), **state}, *args, **kwargs)
+    def load_state_dict(self, state_dict: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().load_state_dict({**super().state_dict(), **state_dict}, *args, **kwargs)
 
 
 def read_samples(flags: argparse.Namespace, count: int) -> list[dict[str, torch.Tensor]]:
