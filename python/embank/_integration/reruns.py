@@ -46,11 +46,7 @@ def note_start(cluster: Any, command: list[str], stop: Any) -> None:
     if cell is None:
         return
     for earlier in list(_started):
-        is_rerun = earlier.cell is not cell and earlier.cell.f_globals is cell.f_globals
-        earlier.is_superseded |= is_rerun and (earlier.command, _text(earlier.cell)) == (
-            command,
-            _text(cell),
-        )
+        earlier.is_superseded |= earlier.command == command and _is_rerun(earlier.cell, cell)
     if any(one.is_superseded for one in _started):
         gc.collect()  # A model and its optimizer refer to each other.
     _started.append(_Started(cluster.addresses, command, cell, stop, weakref.WeakSet()))
@@ -65,9 +61,14 @@ def note_connection(connection: Any, addresses: Iterable[str]) -> None:
             _use(started, connection)
 
 
-def _text(cell: FrameType) -> tuple[object, ...]:
-    """What stays the same when a statement is run again, perhaps on another line."""
-    return cell.f_code.co_code, cell.f_code.co_names
+def _is_rerun(earlier: FrameType, cell: FrameType) -> bool:
+    """Whether it is the same statement in the same namespace, though perhaps on another line."""
+    return (
+        earlier is not cell
+        and earlier.f_globals is cell.f_globals
+        and earlier.f_code.co_code == cell.f_code.co_code
+        and earlier.f_code.co_names == cell.f_code.co_names
+    )
 
 
 def _use(started: _Started, user: Any) -> None:

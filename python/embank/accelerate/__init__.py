@@ -7,7 +7,7 @@ embank.accelerate.register_hooks(accelerator)
 
 import functools
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -84,20 +84,24 @@ def _parts_of(accelerator: Any, parameters: Any) -> tuple[list[torch.Tensor], li
     dense, modules = split_parameters(listed, accelerator._models)
     if len(dense) < len(listed):  # They are an optimizer's, which has the tables.
         return dense, modules
-    return dense, list(_tables_beside(set(dense), accelerator._models))
+    return dense, _tables_beside(set(dense), accelerator._models)
 
 
-def _tables_beside(given: set[torch.Tensor], models: list[Any]) -> Iterator[TableModule]:
+def _tables_beside(given: set[torch.Tensor], models: list[Any]) -> list[TableModule]:
     """Those whose neighbours are all among the `given` parameters."""
-    for module, beside in neighbours(models, TableModule):
-        if not given.issuperset(one for one in beside if one.requires_grad):
-            continue
-        if module.weight.requires_grad and _may_be_of_a_part(given, models):
+    modules = [
+        module
+        for module, beside in neighbours(models, TableModule)
+        if given.issuperset(one for one in beside if one.requires_grad)
+    ]
+    trained = [module for module in modules if module.weight.requires_grad]
+    if trained and _may_be_of_a_part(given, models):
+        for module in trained:
             module._gradient.warn_once(
                 "it is clipped too, though this list of parameters may be meant for a part of the "
                 "model; pass parameters() of the model or of that part, without making a list"
             )
-        yield module
+    return modules
 
 
 def _may_be_of_a_part(given: set[torch.Tensor], models: list[Any]) -> bool:

@@ -22,9 +22,9 @@ from embank.torch._identity import (
     STAMP_KEYS,
     check_part_of_stamp,
     check_stamp,
-    is_stamping,
     stamp_of,
     take_stamp,
+    without_stamps,
 )
 from embank.torch._idioms import notice_walk
 from embank.torch._lookups.prefetched import Prefetched
@@ -193,7 +193,7 @@ class TableModule(torch.nn.Module):
     ) -> None:
         super()._save_to_state_dict(destination, prefix, keep_vars)
         # Tracers ask for the variables, and take each for a parameter or a buffer.
-        if not keep_vars and is_stamping.get():
+        if not keep_vars and not without_stamps:
             destination.update({prefix + key: one for key, one in stamp_of(self.table).items()})
 
     def _load_from_state_dict(self, state_dict: dict[str, Any], prefix: str, *rest: Any) -> None:

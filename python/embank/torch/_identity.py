@@ -1,31 +1,21 @@
 """What a module's `state_dict()` has in place of the rows: which table, and at which step."""
 
-import contextlib
-import contextvars
-from collections.abc import Callable, Container, Iterator, MutableMapping
+from collections.abc import Callable, Container, MutableMapping
 from typing import Any
 
 import torch
 
 from embank._errors import warn_caller
 from embank._integration.identity import identity_of, is_another
+from embank._integration.mode import Mode
 from embank._specs import about
 from embank._table import Table
 
 STAMP_KEYS = ("table_id", "table_step")
-is_stamping = contextvars.ContextVar("is_stamping", default=True)
+without_stamps = Mode("without_stamps")
 
 # Each says whether the load that is under way will be followed by a restore of its rows.
 restorers: list[Callable[[], bool]] = []
-
-
-@contextlib.contextmanager
-def without_stamps() -> Iterator[None]:
-    token = is_stamping.set(False)
-    try:
-        yield
-    finally:
-        is_stamping.reset(token)
 
 
 def stamp_of(table: Table) -> dict[str, torch.Tensor]:

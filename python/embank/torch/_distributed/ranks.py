@@ -1,18 +1,17 @@
 """Meetings of the ranks of torch.distributed, whose errors name the rank that is missing."""
 
-import contextlib
-import contextvars
 import copy
 import itertools
 import pickle
 import time
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar, cast
 
 import torch.distributed as dist
 
 from embank._errors import DeadlineError, Error, FailedPreconditionError, UnavailableError
+from embank._integration.mode import Mode
 from embank._specs import list_some
 from embank._table import Table
 from embank.torch._distributed.links import Links
@@ -22,22 +21,11 @@ T = TypeVar("T")
 _TIME_TO_HEAR = 2.0  # Seconds that rank 0 gets, beyond its own wait, to say how that went.
 
 _by_world: weakref.WeakKeyDictionary[Any, "Ranks"] = weakref.WeakKeyDictionary()
-_is_alone = contextvars.ContextVar("is_alone", default=False)
+alone = Mode("alone")  # This rank acts as a process on its own.
 
 
 def has_ranks() -> bool:
-    is_running = dist.is_available() and dist.is_initialized()
-    return is_running and dist.get_world_size() > 1 and not _is_alone.get()
-
-
-@contextlib.contextmanager
-def alone() -> Iterator[None]:
-    """Inside it this rank acts as a process on its own."""
-    token = _is_alone.set(True)
-    try:
-        yield
-    finally:
-        _is_alone.reset(token)
+    return dist.is_available() and dist.is_initialized() and dist.get_world_size() > 1 and not alone
 
 
 def current_ranks() -> "Ranks | None":

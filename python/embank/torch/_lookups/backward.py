@@ -21,8 +21,7 @@ class Source(NamedTuple):
 # An input to every lookup, so that autograd visits the lookups and then, once all have run, this.
 with torch.inference_mode(False):
     anchor = torch.zeros((), dtype=torch.float32, device="cpu", requires_grad=True)
-anchor.register_post_accumulate_grad_hook(lambda _: gather_noted())
-with torch.inference_mode(False):
+    anchor.register_post_accumulate_grad_hook(lambda _: gather_noted())
     _accumulator = torch.autograd.graph.get_gradient_edge(anchor).node
 
 

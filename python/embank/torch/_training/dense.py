@@ -73,7 +73,7 @@ class Dense:
 
     def before_step(self) -> None:
         """Warns of what has been done to the dense groups alone."""
-        self.synchronize()
+        self._synchronize()
         groups = self._whole.param_groups
         rates = [float(group["lr"]) for group in groups]
         self._first_rates = first = self._first_rates or rates
@@ -103,7 +103,7 @@ class Dense:
             self._is_stepping = False
 
     def state_dict(self) -> dict[str, Any]:
-        self.synchronize()
+        self._synchronize()
         state = self._dense.state_dict()
         packed = iter(state["param_groups"])
         numbers = itertools.count(sum(len(group["params"]) for group in state["param_groups"]))
@@ -114,7 +114,7 @@ class Dense:
         return {**state, "param_groups": groups}
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        self.synchronize()
+        self._synchronize()
         own = self._whole.param_groups
         groups = in_order(state["param_groups"], own)
         others = list(itertools.filterfalse(is_table, groups))
@@ -125,7 +125,12 @@ class Dense:
         ]
         self._note_load()
 
-    def synchronize(self) -> None:
+    def add_param_group(self, group: Group) -> None:
+        self._synchronize()
+        self._dense.add_param_group(group)
+        self._synchronize()
+
+    def _synchronize(self) -> None:
         whole, dense = self._whole, self._dense
         own = list(itertools.filterfalse(is_table, whole.param_groups))
         if list(map(id, own)) != list(map(id, self._shared_groups)):
@@ -142,7 +147,7 @@ class Dense:
         self._shared_groups = list(dense.param_groups)
 
     def _note_load(self) -> None:
-        self.synchronize()
+        self._synchronize()
         self._first_rates = None
         _under_way.add(self._dense)
 

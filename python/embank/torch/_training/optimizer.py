@@ -131,10 +131,8 @@ class Optimizer(torch.optim.Optimizer):
 
     def add_param_group(self, param_group: dict[str, Any]) -> None:
         """Adds a group to `dense`."""
-        if self.dense is not None and self._joint is not None:
-            self._joint.synchronize()
-            self.dense.add_param_group(param_group)
-            self._joint.synchronize()
+        if self._joint is not None:
+            self._joint.add_param_group(param_group)
         elif len(self.param_groups) < len(self._sender.tables):
             super().add_param_group(param_group)
         else:
