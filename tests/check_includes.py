@@ -70,7 +70,7 @@ ARROWS = {
     "cli/flags": f"{BASICS} server/net server/storage server/process",
     "cli/launcher": f"{BASICS} client/include cli/flags",
     "cli/commands": f"{BASICS} client/include common/net io/* cli/flags cli/launcher server/net "
-    "server/storage server/process",
+    "server/kernels server/storage server/process",
     "cli": f"{BASICS} io/base cli/commands cli/flags",
     "python/native": f"{BASICS} client/include client/batch",
     "examples/*": "client/include common/include",

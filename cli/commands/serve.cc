@@ -11,6 +11,7 @@
 #include "cli/flags/units.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "server/kernels/on_threads.h"
 #include "server/net/listener.h"
 #include "server/process/process_setup.h"
 #include "server/process/shard_process.h"
@@ -42,7 +43,7 @@ absl::StatusOr<Storage> OpenStorage(const ShardFlags& flags) {
     if (!opened.device)
       return absl::FailedPreconditionError(
           absl::StrCat("cannot use cuda:", *gpu, ": ", opened.refusal));
-    storage.gpu = std::move(opened.device);
+    storage.gpu = OnThreads(std::move(opened.device));
     const std::string limit =
         flags.memory_limit.empty() ? absl::StrCat(kDefaultGpuPercent, "%") : flags.memory_limit;
     EMBANK_ASSIGN_OR_RETURN(storage.memory_limit, ParseSize(limit, opened.total_bytes));

@@ -13,6 +13,10 @@ __global__ void ExpandKernel(Shape shape, const float* rows, const uint32_t* sou
   });
 }
 
+// A hot ID's gradients must be added in their order, to give the host's bits. But the time goes
+// into waiting for memory, and the loads need no order.
+constexpr size_t kLoadsInFlight = 8;
+
 // distinct IDs x (dim / N)
 template <size_t N>
 __global__ void SumKernel(Shape shape, const float* rows, const uint32_t* starts,
@@ -23,10 +27,16 @@ __global__ void SumKernel(Shape shape, const float* rows, const uint32_t* starts
     };
     Pack<float, N> sum = row(starts[group]);
     const size_t end = starts[group + 1];
-    for (size_t i = starts[group] + 1; i < end; ++i) {
-      const Pack<float, N> next = row(i);
+    const auto add = [&](const Pack<float, N>& next) {
       for (size_t c = 0; c < N; ++c) sum.at[c] += next.at[c];
+    };
+    size_t i = starts[group] + 1;
+    for (; i + kLoadsInFlight <= end; i += kLoadsInFlight) {
+      Pack<Pack<float, N>, kLoadsInFlight> loaded;
+      for (size_t k = 0; k < kLoadsInFlight; ++k) loaded.at[k] = row(i + k);
+      for (size_t k = 0; k < kLoadsInFlight; ++k) add(loaded.at[k]);
     }
+    for (; i < end; ++i) add(row(i));
     At<Pack<float, N>>(out, group * shape.packs + pack) = sum;
   });
 }

@@ -75,9 +75,9 @@ class GrpcTransport : public Transport {
     arguments.SetInt(GRPC_ARG_ENABLE_RETRIES, 0);
     arguments.SetInt(GRPC_ARG_SERVICE_CONFIG_DISABLE_RESOLUTION, 1);
     arguments.SetInt(GRPC_ARG_USE_LOCAL_SUBCHANNEL_POOL, 1);  // A new channel is a new connection.
-    const auto credentials = security_->trusted_pem.empty()
-                                 ? grpc::InsecureChannelCredentials()
-                                 : grpc::SslCredentials({security_->trusted_pem, "", ""});
+    const std::shared_ptr<const Trust> trust = security_->trust.Get();
+    const auto credentials = trust->pem.empty() ? grpc::InsecureChannelCredentials()
+                                                : grpc::SslCredentials({trust->pem, "", ""});
     // The scheme keeps a host called "unix" or "xds" from being read as one.
     connection_ = grpc::CreateCustomChannel("dns:///" + address_, credentials, arguments);
     return connection_;
@@ -164,7 +164,7 @@ class GrpcInbox : public Inbox {
     rpc.connection = connection;
     rpc.context.AddMetadata(kBytesKey,
                             std::to_string(attempt.request.size() + attempt.reply_bytes));
-    if (const std::string& token = transport.security().token; !token.empty())
+    if (const std::string token = transport.security().token(); !token.empty())
       rpc.context.AddMetadata(kTokenKey, kTokenPrefix + token);
     rpc.reader = grpc::GenericStub(connection)
                      .PrepareUnaryCall(&rpc.context, attempt.method, request, &in_flight_->queue);
@@ -181,7 +181,10 @@ class GrpcInbox : public Inbox {
       return std::nullopt;
     std::list<Rpc> ended;
     ended.splice(ended.end(), in_flight_->rpcs, static_cast<Rpc*>(tag)->self);
-    return Arrival{ended.front().call, Conclude(ended.front())};
+    const Rpc& rpc = ended.front();
+    absl::StatusOr<Message> reply = Conclude(rpc);
+    if (!reply.ok()) reply = rpc.transport->security().Reconsider(reply.status());
+    return Arrival{rpc.call, std::move(reply)};
   }
 
  private:

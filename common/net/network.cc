@@ -1,7 +1,6 @@
 #include "common/net/network.h"
 
 #include <memory>
-#include <optional>
 #include <string>
 #include <utility>
 
@@ -17,16 +16,12 @@ namespace {
 class RealNetwork : public Network {
  public:
   RealNetwork(SharedSecurity security, Transports transports)
-      : security_(std::move(security)), transports_(transports) {
-    if (transports != Transports::kGrpc && !security_->trusted_pem.empty())
-      tls_ = TlsContext::ForClient(security_->trusted_pem);
-  }
+      : security_(std::move(security)), transports_(transports) {}
 
   std::shared_ptr<Transport> Dial(const std::string& address) const override {
     std::shared_ptr<Transport> grpc =
         transports_ == Transports::kTcp ? nullptr : MakeGrpcTransport(address, security_);
-    return transports_ == Transports::kGrpc ? grpc
-                                            : MakeTcpTransport(address, *security_, tls_, grpc);
+    return transports_ == Transports::kGrpc ? grpc : MakeTcpTransport(address, security_, grpc);
   }
 
   std::shared_ptr<Transport> DialShortcut(const std::string& address,
@@ -38,7 +33,6 @@ class RealNetwork : public Network {
  private:
   const SharedSecurity security_;
   const Transports transports_;
-  std::optional<TlsContext> tls_;
 };
 
 }  // namespace

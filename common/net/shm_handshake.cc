@@ -65,15 +65,15 @@ std::string Hear(const Descriptor& socket, Deadline deadline, Descriptor* file =
 }  // namespace
 
 bool Greet(const Descriptor& socket, const std::string& name, const Security& security) {
-  if (security.token.empty()) return true;
+  const std::string token = security.token();
+  if (token.empty()) return true;
   const Deadline deadline = After(kClientsPatience);
   const std::string own = Nonce();
   const std::string theirs = Say(socket, own) ? Hear(socket, deadline) : "";
-  if (theirs == kNoToken) return security.trusted_pem.empty();
-  if (theirs.empty() || !Say(socket, Proof(security.token, "client", name, own, theirs)))
-    return false;
+  if (theirs == kNoToken) return security.trust.Get()->pem.empty();
+  if (theirs.empty() || !Say(socket, Proof(token, "client", name, own, theirs))) return false;
   const std::string proof = Hear(socket, deadline);
-  return !proof.empty() && IsSameSecret(proof, Proof(security.token, "shard", name, own, theirs));
+  return !proof.empty() && IsSameSecret(proof, Proof(token, "shard", name, own, theirs));
 }
 
 std::optional<Guest> Welcome(const Descriptor& socket, const std::string& name,

@@ -42,13 +42,12 @@ struct TcpDialer::Resolution {
   Descriptor ended;                      // Readable afterwards.
 };
 
-TcpDialer::TcpDialer(const HostPort& address, const std::optional<TlsContext>& tls,
-                     size_t first_address)
+TcpDialer::TcpDialer(const HostPort& address, std::optional<TlsContext> tls, size_t first_address)
     : address_(address),
-      tls_(tls),
+      tls_(std::move(tls)),
       first_address_(first_address),
       resolution_(std::make_shared<Resolution>()),
-      unsent_{std::as_bytes(std::span(tcp::Greeting(tls.has_value())))} {}
+      unsent_{std::as_bytes(std::span(tcp::Greeting(tls_.has_value())))} {}
 
 pollfd TcpDialer::wanted() const {
   if (!stream_) return {resolution_->ended.get(), POLLIN, 0};

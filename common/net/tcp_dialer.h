@@ -22,8 +22,8 @@ namespace embank::wire {
 // greets the shard, and makes the TLS handshake.
 class TcpDialer {
  public:
-  // The first two outlive it. It tries the host's addresses in turn, beginning at `first_address`.
-  TcpDialer(const HostPort& address, const std::optional<TlsContext>& tls, size_t first_address);
+  // `address` outlives it. It tries the host's addresses in turn, beginning at `first_address`.
+  TcpDialer(const HostPort& address, std::optional<TlsContext> tls, size_t first_address);
 
   // True once the stream is ready. Otherwise, call it again when wanted() has come.
   absl::StatusOr<bool> Advance();
@@ -43,7 +43,7 @@ class TcpDialer {
   absl::StatusOr<bool> Greet();
 
   const HostPort& address_;
-  const std::optional<TlsContext>& tls_;
+  const std::optional<TlsContext> tls_;
   const size_t first_address_;
   Stage stage_ = Stage::kNew;
   std::shared_ptr<Resolution> resolution_;

@@ -27,11 +27,9 @@ constexpr Pauses kOnTheFallback = {absl::Seconds(1), absl::Minutes(5)};
 
 class TcpTransport : public Transport {
  public:
-  TcpTransport(HostPort address, const Security& security, std::optional<TlsContext> tls,
-               std::shared_ptr<Transport> fallback)
+  TcpTransport(HostPort address, SharedSecurity security, std::shared_ptr<Transport> fallback)
       : address_(std::move(address)),
-        authorization_(security.token.empty() ? "" : kTokenPrefix + security.token),
-        tls_(std::move(tls)),
+        security_(std::move(security)),
         fallback_(std::move(fallback)) {}
 
   const char* name() const override {
@@ -39,7 +37,7 @@ class TcpTransport : public Transport {
   }
   std::shared_ptr<Channel> Open() override;
 
-  const std::string& authorization() const { return authorization_; }
+  const Security& security() const { return *security_; }
 
   std::optional<Stream> TakeIdle() {
     std::optional<Stream> stream = idle_->Take();
@@ -50,7 +48,7 @@ class TcpTransport : public Transport {
   void Return(Stream stream) { idle_->Return(std::move(stream)); }
 
   std::unique_ptr<TcpDialer> Dial() const {
-    return std::make_unique<TcpDialer>(address_, tls_, first_address_);
+    return std::make_unique<TcpDialer>(address_, security_->trust.Get()->context, first_address_);
   }
 
   // After a failure or a silence, the next attempt resolves the name and connects anew.
@@ -78,8 +76,7 @@ class TcpTransport : public Transport {
 
  private:
   const HostPort address_;
-  const std::string authorization_;
-  const std::optional<TlsContext> tls_;
+  const SharedSecurity security_;
   const std::shared_ptr<Transport> fallback_;
   const std::shared_ptr<IdlePool<Stream>> idle_ =
       IdlePool<Stream>::Create(kMostIdleStreams, kIdleStreamLifetime);
@@ -103,12 +100,13 @@ class TcpExchange final : public Exchange {
         stream_(transport.TakeIdle()),
         dialer_(stream_ ? nullptr : transport.Dial()) {
     const std::string_view path = attempt.method;
-    const std::string& authorization = transport.authorization();
+    if (const std::string token = transport.security().token(); !token.empty())
+      authorization_ = kTokenPrefix + token;
     request_head_ = {static_cast<uint32_t>(attempt.request.size()),
                      static_cast<uint32_t>(attempt.reply_bytes), static_cast<uint16_t>(path.size()),
-                     static_cast<uint16_t>(authorization.size())};
+                     static_cast<uint16_t>(authorization_.size())};
     unsent_ = {std::as_bytes(std::span(&request_head_, 1)), std::as_bytes(std::span(path)),
-               std::as_bytes(std::span(authorization))};
+               std::as_bytes(std::span(authorization_))};
     unsent_.insert(unsent_.end(), attempt.request.fragments.begin(),
                    attempt.request.fragments.end());
   }
@@ -137,7 +135,8 @@ class TcpExchange final : public Exchange {
       const absl::StatusOr<bool> ready = dialer_->Advance();
       if (dialer_->is_connected()) *progress_ = Progress::kGreeting;
       if (!ready.ok())
-        return Arrival{call_, ready.status(), dialer_->is_connected() && transport_.FallBack()};
+        return Arrival{call_, transport_.security().Reconsider(ready.status()),
+                       dialer_->is_connected() && transport_.FallBack()};
       if (!*ready) return std::nullopt;
       transport_.NoteGreeted();
       stream_ = dialer_->TakeStream();
@@ -169,8 +168,8 @@ class TcpExchange final : public Exchange {
 
   absl::StatusOr<Message> Reply() {
     if (reply_head_.code == 0) return Message{{{body_.get(), reply_head_.body_bytes}}, body_};
-    return ErrorInReply(reply_head_.code,
-                        {reinterpret_cast<const char*>(body_.get()), reply_head_.body_bytes});
+    return transport_.security().Reconsider(ErrorInReply(
+        reply_head_.code, {reinterpret_cast<const char*>(body_.get()), reply_head_.body_bytes}));
   }
 
   TcpTransport& transport_;
@@ -179,6 +178,7 @@ class TcpExchange final : public Exchange {
   std::optional<Stream> stream_;
   const std::unique_ptr<TcpDialer> dialer_;  // Null if there was an idle stream.
   const std::shared_ptr<Progress> progress_ = std::make_shared<Progress>(Progress::kConnecting);
+  std::string authorization_;
   tcp::RequestHead request_head_;
   Stream::Outgoing unsent_;
   tcp::ReplyHead reply_head_;
@@ -221,10 +221,9 @@ std::shared_ptr<Channel> TcpTransport::Open() { return std::make_shared<TcpChann
 
 }  // namespace
 
-std::shared_ptr<Transport> MakeTcpTransport(const std::string& address, const Security& security,
-                                            std::optional<TlsContext> tls,
+std::shared_ptr<Transport> MakeTcpTransport(const std::string& address, SharedSecurity security,
                                             std::shared_ptr<Transport> fallback) {
-  return std::make_shared<TcpTransport>(*ParseHostPort(address), security, std::move(tls),
+  return std::make_shared<TcpTransport>(*ParseHostPort(address), std::move(security),
                                         std::move(fallback));
 }
 

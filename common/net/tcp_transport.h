@@ -2,11 +2,9 @@
 #pragma once
 
 #include <memory>
-#include <optional>
 #include <string>
 
 #include "common/net/security.h"
-#include "common/net/tls.h"
 #include "common/transport/transport.h"
 
 namespace embank::wire {
@@ -15,8 +13,7 @@ namespace embank::wire {
 //
 // If what is at the address does not speak its protocol, calls take `fallback`, and it tries again
 // after ever longer pauses. Without a fallback they fail.
-std::shared_ptr<Transport> MakeTcpTransport(const std::string& address, const Security& security,
-                                            std::optional<TlsContext> tls,
+std::shared_ptr<Transport> MakeTcpTransport(const std::string& address, SharedSecurity security,
                                             std::shared_ptr<Transport> fallback);
 
 }  // namespace embank::wire

@@ -67,13 +67,14 @@ TlsContext TlsContext::ForClient(const std::string& trusted_pem) {
   return made;
 }
 
-absl::StatusOr<TlsContext> TlsContext::ForShard(const TlsIdentity& identity) {
+absl::StatusOr<TlsContext> TlsContext::ForShard(const std::string& certificate_pem,
+                                                const std::string& key_pem) {
   const openssl::ForgetErrors forget;
   TlsContext made(SSL_CTX_new(TLS_server_method()));
   SSL_CTX* const context = made.context_.get();
-  const auto chain = openssl::Certificates(identity.certificate);
+  const auto chain = openssl::Certificates(certificate_pem);
   const openssl::Owned<EVP_PKEY, EVP_PKEY_free> key(PEM_read_bio_PrivateKey(
-      openssl::Reader(identity.key).get(), nullptr, openssl::NoPassword, nullptr));
+      openssl::Reader(key_pem).get(), nullptr, openssl::NoPassword, nullptr));
   bool usable = !chain.empty() && key && SSL_CTX_use_certificate(context, chain[0].get()) == 1 &&
                 SSL_CTX_use_PrivateKey(context, key.get()) == 1;
   for (size_t i = 1; usable && i < chain.size(); ++i)

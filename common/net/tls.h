@@ -12,12 +12,6 @@ struct ssl_st;
 
 namespace embank::wire {
 
-// Both are PEM, or empty for no TLS.
-struct TlsIdentity {
-  std::string certificate;
-  std::string key;
-};
-
 struct FreeTlsSession {
   void operator()(ssl_st* session) const;
 };
@@ -28,7 +22,8 @@ using TlsSession = std::unique_ptr<ssl_st, FreeTlsSession>;
 class TlsContext {
  public:
   static TlsContext ForClient(const std::string& trusted_pem);
-  static absl::StatusOr<TlsContext> ForShard(const TlsIdentity& identity);
+  static absl::StatusOr<TlsContext> ForShard(const std::string& certificate_pem,
+                                             const std::string& key_pem);
 
   // Neither takes over the socket. The shard's certificate must name `host`.
   TlsSession Connect(int socket, const std::string& host) const;

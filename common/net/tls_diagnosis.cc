@@ -90,11 +90,12 @@ absl::Status DiagnoseTls(const std::string& address, const Security& security,
   const HostPort place = *ParseHostPort(address);
   const Descriptor socket = Dial(place, deadline);
   if (!socket) return absl::OkStatus();
-  const bool wants_tls = !security.trusted_pem.empty();
+  const std::shared_ptr<const Trust> trust = security.trust.Get();
+  const bool wants_tls = !trust->pem.empty();
 
   // Without TLS the shard speaks first.
   std::string received = Receive(socket, After(timeout / 8));
-  Handshake handshake(place.host, security.trusted_pem);
+  Handshake handshake(place.host, trust->pem);
   if (received.empty()) {
     handshake.Advance("", socket);
     received = Receive(socket, deadline);

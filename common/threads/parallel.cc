@@ -50,18 +50,22 @@ struct Job {
 
 }  // namespace
 
+size_t ThreadsFor(size_t bytes) {
+  return std::clamp<size_t>(bytes / kBytesPerThread, 1, 1 + MostHelpers());
+}
+
 void ParallelFor(size_t count, size_t item_bytes, absl::FunctionRef<void(size_t, size_t)> work) {
-  const size_t threads = std::min(count * item_bytes / kBytesPerThread, 1 + MostHelpers());
-  if (threads <= 1) {
-    work(0, count);
-    return;
-  }
-  const size_t range = std::max<size_t>(kRangeBytes / item_bytes, 1);
-  const std::shared_ptr<Job> job(new Job{work, count, range});
+  const size_t threads = ThreadsFor(count * item_bytes);
+  std::shared_ptr<Job> job;
   try {
+    if (threads > 1) job.reset(new Job{work, count, std::max<size_t>(kRangeBytes / item_bytes, 1)});
     for (size_t i = 1; i < threads; ++i) Helpers().Add([job] { job->Run(); });
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch)
     // There is no memory or no thread for a helper, so the caller does the rest.
+  }
+  if (!job) {
+    work(0, count);
+    return;
   }
   job->Run();
   for (size_t done = 0; (done = job->done) < count;) job->done.wait(done);

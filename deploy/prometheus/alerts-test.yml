@@ -162,3 +162,23 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning, job: e}
             exp_annotations: {summary: "e keeps abandoning moves. No rows are lost; the coordinator's log has the cause."}
+
+  - name: a yearly certificate with 13 days left and a daily one with 5 hours, but not 15 days or 8 hours
+    interval: 1m
+    input_series:
+      - {series: 'embank_certificate_expiry_time_seconds{job="e", instance="a"}', values: 1123200x20}
+      - {series: 'embank_certificate_start_time_seconds{job="e", instance="a"}', values: -30412800x20}
+      - {series: 'embank_certificate_expiry_time_seconds{job="e", instance="b"}', values: 18000x20}
+      - {series: 'embank_certificate_start_time_seconds{job="e", instance="b"}', values: -68400x20}
+      - {series: 'embank_certificate_expiry_time_seconds{job="e", instance="c"}', values: 1296000x20}
+      - {series: 'embank_certificate_start_time_seconds{job="e", instance="c"}', values: -30240000x20}
+      - {series: 'embank_certificate_expiry_time_seconds{job="e", instance="d"}', values: 28800x20}
+      - {series: 'embank_certificate_start_time_seconds{job="e", instance="d"}', values: -57600x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: EmbankCertificateExpiring
+        exp_alerts:
+          - exp_labels: {severity: warning, job: e, instance: a}
+            exp_annotations: {summary: "The certificate of shard a is about to expire, or has. Replace its files."}
+          - exp_labels: {severity: warning, job: e, instance: b}
+            exp_annotations: {summary: "The certificate of shard b is about to expire, or has. Replace its files."}

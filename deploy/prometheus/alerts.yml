@@ -89,3 +89,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "{{ $labels.job }} keeps abandoning moves. No rows are lost; the coordinator's log has the cause."
+
+      # One that lasts only days is due later: issuers renew it when a third of its time is left.
+      - alert: EmbankCertificateExpiring
+        expr: |
+          embank_certificate_expiry_time_seconds - time()
+          < clamp_max((embank_certificate_expiry_time_seconds - embank_certificate_start_time_seconds) / 4, 14 * 86400)
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "The certificate of shard {{ $labels.instance }} is about to expire, or has. Replace its files."

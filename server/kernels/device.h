@@ -17,14 +17,29 @@ using Records = std::span<std::byte* const>;       // Addresses on the device.
 using InRows = std::span<const std::byte* const>;  // On the host, with no alignment.
 using OutRows = std::span<std::byte* const>;
 
+// Some of a call's items.
+struct Part {
+  size_t begin = 0;
+  size_t count = 0;
+
+  // Of an array that has an entry for each item, or none.
+  template <typename T>
+  std::span<T> Of(std::span<T> items) const {
+    return items.empty() ? items : items.subspan(begin, count);
+  }
+};
+
+// A GPU sums a bag in runs of this many rows, side by side, and then adds up the runs.
+inline constexpr size_t kLongestRun = 256;
+
 // What a null record reads as. `keys` has an entry for each record, or none if no record is null.
 struct InitialValues {
   InitRule rule;
   std::span<const uint64_t> keys = {};
 };
 
-// Every device gives the same bits. Kernels know nothing of IDs, partitions or locks, and have
-// finished when they return. Thread-safe.
+// Every device gives the same bits, except for bags of several runs. Kernels know nothing of IDs,
+// partitions or locks, and have finished when they return. Thread-safe.
 class Device {
  public:
   using Memory = std::unique_ptr<std::byte, std::function<void(std::byte*)>>;

@@ -28,7 +28,11 @@ struct Page {
 
 Page Get(absl::string_view path, const Metrics& metrics) {
   if (path == "/metrics") return {HTTP_OK, metrics.Text()};
-  if (path == "/healthz") return {HTTP_OK, "ok\n"};
+  if (path == "/healthz") {  // Only a new process can use a GPU that has failed.
+    const absl::Status device = metrics.CheckDevice();
+    return device.ok() ? Page{HTTP_OK, "ok\n"}
+                       : Page{HTTP_SERVUNAVAIL, absl::StrCat(device.message(), "\n")};
+  }
   if (path != "/readyz") return {HTTP_NOTFOUND, "try /metrics, /healthz or /readyz\n"};
   const Phase phase = metrics.phase();
   return {IsReady(phase) ? HTTP_OK : HTTP_SERVUNAVAIL, absl::StrCat(NameOf(phase), "\n")};

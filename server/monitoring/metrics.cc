@@ -164,8 +164,10 @@ class Metrics::Calls {
       ABSL_GUARDED_BY(mutex_);
 };
 
-Metrics::Metrics(std::string version)
-    : version_(std::move(version)), calls_(std::make_unique<Calls>()) {}
+Metrics::Metrics(std::string version, std::function<Validity()> certificate)
+    : version_(std::move(version)),
+      certificate_(std::move(certificate)),
+      calls_(std::make_unique<Calls>()) {}
 
 Metrics::~Metrics() = default;
 
@@ -183,6 +185,11 @@ Phase Metrics::phase() const {
   return shard == nullptr ? Phase::kStarting : shard->phase();
 }
 
+absl::Status Metrics::CheckDevice() const {
+  const Shard* shard = shard_;
+  return shard == nullptr ? absl::OkStatus() : shard->CheckDevice();
+}
+
 std::string Metrics::Text() const {
   std::vector<MetricFamily> families = calls_->Collect();
   Readings out(families);
@@ -196,6 +203,13 @@ std::string Metrics::Text() const {
   out.Counter("embank_shed_calls_total", "Calls that were turned away or cut off.")
       .Add(admission_.shed_as_busy, {{"reason", "busy"}})
       .Add(admission_.shed_as_slow, {{"reason", "slow"}});
+  if (certificate_) {
+    const Validity validity = certificate_();
+    out.Gauge("embank_certificate_start_time_seconds", "When the certificate became valid.")
+        .Add(validity.from);
+    out.Gauge("embank_certificate_expiry_time_seconds", "When it, or one in its chain, expires.")
+        .Add(validity.until);
+  }
   if (const Shard* shard = shard_) ReadShard(*shard, out);
   return prometheus::TextSerializer().Serialize(families);
 }

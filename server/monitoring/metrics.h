@@ -3,6 +3,8 @@
 
 #include <atomic>
 #include <cstddef>
+#include <cstdint>
+#include <functional>
 #include <memory>
 #include <string>
 
@@ -25,10 +27,17 @@ struct EndedCall {
   size_t reply_bytes = 0;
 };
 
+// In seconds since 1970.
+struct Validity {
+  int64_t from = 0;
+  int64_t until = 0;
+};
+
 // Thread-safe.
 class Metrics {
  public:
-  explicit Metrics(std::string version);
+  // `certificate` is given if the shard has one.
+  explicit Metrics(std::string version, std::function<Validity()> certificate = nullptr);
   ~Metrics();
 
   // Until it has a shard, which must outlive every scrape, the phase is kStarting.
@@ -39,12 +48,14 @@ class Metrics {
   AdmissionCounts& admission() { return admission_; }
 
   Phase phase() const;
+  absl::Status CheckDevice() const;
   std::string Text() const;  // In Prometheus's text format.
 
  private:
   class Calls;
 
   const std::string version_;
+  const std::function<Validity()> certificate_;
   const std::unique_ptr<Calls> calls_;
   AdmissionCounts admission_;
   std::atomic<const Shard*> shard_ = nullptr;

@@ -44,12 +44,8 @@ absl::StatusOr<std::unique_ptr<Server>> Server::Start(
   Dispatcher& dispatcher = *server->dispatcher_;
   Listener& listener = server->listener_;
   EMBANK_ASSIGN_OR_RETURN(server->port_, listener.Bind(options.address));
-  EMBANK_ASSIGN_OR_RETURN(server->grpc_, GrpcServer::Create(options.tls, dispatcher));
-  std::optional<wire::TlsContext> tls;
-  if (!options.tls.certificate.empty()) {
-    EMBANK_ASSIGN_OR_RETURN(tls, wire::TlsContext::ForShard(options.tls));
-  }
-  TcpServer& tcp = server->tcp_.emplace(dispatcher, std::move(tls));
+  EMBANK_ASSIGN_OR_RETURN(server->grpc_, GrpcServer::Create(options.identity, dispatcher));
+  TcpServer& tcp = server->tcp_.emplace(dispatcher, options.identity);
   EMBANK_RETURN_IF_ERROR(before_serving());
 
   shard.Proceed();

@@ -24,7 +24,7 @@ namespace embank {
 
 struct ServerOptions {
   HostPort address;  // From ResolveListenAddress. Port 0 picks a free one.
-  wire::TlsIdentity tls = {};
+  wire::ShardIdentity identity = {};
   Guard::Options guard = {};
   int64_t memory_limit = 0;  // Of the tables. The memory for calls follows from it.
   Role* role = nullptr;      // By default it trains.

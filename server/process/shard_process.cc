@@ -43,6 +43,15 @@ uint64_t ServingInstance(const CheckpointSource& source, const ShardProcessOptio
       absl::StrCat(source.fingerprint, " ", host.data(), " ", options.listen.ToString()));
 }
 
+std::function<Validity()> ValidityOf(const wire::ShardIdentity& identity) {
+  if (!identity) return nullptr;
+  return [identity = *identity] {
+    const std::shared_ptr<const wire::TlsIdentity> latest = identity.Get();
+    return Validity{absl::ToUnixSeconds(latest->valid_from),
+                    absl::ToUnixSeconds(latest->valid_until)};
+  };
+}
+
 // A shard and all that serves it. Each member may use those before it.
 class ShardProcess {
  public:
@@ -50,7 +59,7 @@ class ShardProcess {
       : options_(options),
         address_(options.listen),
         peers_(wire::MakeNetwork(options.security.toward_peers)),
-        metrics_(options.version) {}
+        metrics_(options.version, ValidityOf(options.security.identity)) {}
 
   // The probes are answered first, because loading a data directory takes long.
   absl::Status Load() {
@@ -84,9 +93,9 @@ class ShardProcess {
   absl::Status Listen() {
     const ShardSecurity& security = options_.security;
     const ServerOptions options{.address = address_,
-                                .tls = {security.certificate, security.key},
-                                .guard = {.token = security.token,
-                                          .read_token = security.read_token,
+                                .identity = security.identity,
+                                .guard = {.tokens = security.tokens,
+                                          .read_tokens = security.read_tokens,
                                           .read_only = checkpoint_ != nullptr},
                                 .memory_limit = storage_.memory_limit,
                                 .role = checkpoint_.get()};

@@ -27,10 +27,9 @@ struct Storage {
 
 // Each is empty if the shard goes without.
 struct ShardSecurity {
-  std::string certificate;  // This and its key are PEM.
-  std::string key;
-  std::string token;
-  std::string read_token;
+  wire::ShardIdentity identity;
+  wire::Renewable<wire::Tokens> tokens;
+  wire::Renewable<wire::Tokens> read_tokens;
   wire::SharedSecurity toward_peers;
 };
 

@@ -1,6 +1,7 @@
 #include "server/rpc/guard.h"
 
-#include <utility>
+#include <algorithm>
+#include <string>
 
 #include <absl/strings/match.h>
 
@@ -10,21 +11,30 @@
 
 namespace embank {
 
-Guard::Guard(Options options) : read_only_(options.read_only) {
-  if (options.token.empty()) return;
-  tokens_.push_back(std::move(options.token));
-  if (!options.read_token.empty()) tokens_.push_back(std::move(options.read_token));
+wire::Tokens Guard::tokens() const {
+  wire::Tokens all = *options_.tokens.Get(absl::ZeroDuration());
+  const auto others = options_.read_tokens.Get(absl::ZeroDuration());
+  all.insert(all.end(), others->begin(), others->end());
+  return all;
+}
+
+Rights Guard::RightsOfToken(absl::string_view token) const {
+  const auto is_it = [&](const std::string& own) { return wire::IsSameSecret(token, own); };
+  // A caller may have seen a new token first.
+  for (const absl::Duration staleness : {absl::Seconds(1), absl::ZeroDuration()}) {
+    const auto writes = std::ranges::count_if(*options_.tokens.Get(staleness), is_it);
+    if (std::ranges::count_if(*options_.read_tokens.Get(staleness), is_it) > 0)
+      return Rights::kRead;
+    if (writes > 0) return Rights::kAll;
+  }
+  return Rights::kWrongToken;
 }
 
 Rights Guard::RightsOf(absl::string_view header) const {
-  if (tokens_.empty()) return header.empty() ? Rights::kAll : Rights::kNeedlessToken;
+  if (options_.tokens.Get()->empty()) return header.empty() ? Rights::kAll : Rights::kNeedlessToken;
   const absl::string_view prefix = wire::kTokenPrefix;
   if (!absl::StartsWithIgnoreCase(header, prefix)) return Rights::kNoToken;
-  Rights rights = Rights::kWrongToken;
-  for (size_t i = 0; i < tokens_.size(); ++i) {
-    if (wire::IsSameSecret(header.substr(prefix.size()), tokens_[i])) rights = RightsOfToken(i);
-  }
-  return rights;
+  return RightsOfToken(header.substr(prefix.size()));
 }
 
 absl::Status Guard::Check(Rights rights, Need need) const {
@@ -34,7 +44,7 @@ absl::Status Guard::Check(Rights rights, Need need) const {
         "it needs a token; give one in --token-file, EMBANK_TOKEN or EMBANK_TOKEN_FILE");
   }
   if (rights == Rights::kWrongToken) return absl::UnauthenticatedError("the token is wrong");
-  if (read_only_ && (need == Need::kTokenAndWritable || need == Need::kFellowAndWritable))
+  if (options_.read_only && (need == Need::kTokenAndWritable || need == Need::kFellowAndWritable))
     return ReadOnlyShardError();
   if (rights == Rights::kRead && need != Need::kReadToken)
     return absl::PermissionDeniedError("the token is read-only, and allows only lookups");

@@ -1,12 +1,12 @@
 // Who may make which call, on any transport.
 #pragma once
 
-#include <cstddef>
-#include <string>
-#include <vector>
+#include <utility>
 
 #include <absl/status/status.h>
 #include <absl/strings/string_view.h>
+
+#include "common/net/security.h"
 
 namespace embank {
 
@@ -34,16 +34,18 @@ enum class Need {
 class Guard {
  public:
   struct Options {
-    std::string token = {};       // Without one, every caller has all rights.
-    std::string read_token = {};  // Only beside the other.
+    wire::Renewable<wire::Tokens> tokens = {};       // Without any, every caller has all rights.
+    wire::Renewable<wire::Tokens> read_tokens = {};  // Only beside the others.
     bool read_only = false;
   };
 
-  explicit Guard(Options options);
+  explicit Guard(Options options) : options_(std::move(options)) {}
 
-  // The shard's own first, if it has any.
-  const std::vector<std::string>& tokens() const { return tokens_; }
-  static Rights RightsOfToken(size_t index) { return index == 0 ? Rights::kAll : Rights::kRead; }
+  // Of both kinds, as the files have them now.
+  wire::Tokens tokens() const;
+
+  // `token` is one that a caller has shown. One that is of both kinds only reads.
+  Rights RightsOfToken(absl::string_view token) const;
 
   // `header` is the call's "authorization" metadata, or empty.
   Rights RightsOf(absl::string_view header) const;
@@ -52,8 +54,7 @@ class Guard {
   absl::Status Check(Rights rights, Need need) const;
 
  private:
-  std::vector<std::string> tokens_;
-  bool read_only_;
+  Options options_;
 };
 
 }  // namespace embank

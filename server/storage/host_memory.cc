@@ -18,13 +18,15 @@ namespace fs = std::filesystem;
 struct CgroupFiles {
   const char* mount;
   const char* limit;
+  const char* throttle;  // Above it, the kernel all but stops a process that cannot swap.
   const char* usage;
   const char* stat_prefix;  // Of the entries in memory.stat that include descendants.
 };
 
-constexpr CgroupFiles kVersion1 = {"sys/fs/cgroup/memory", "memory.limit_in_bytes",
+constexpr CgroupFiles kVersion1 = {"sys/fs/cgroup/memory", "memory.limit_in_bytes", nullptr,
                                    "memory.usage_in_bytes", "total_"};
-constexpr CgroupFiles kVersion2 = {"sys/fs/cgroup", "memory.max", "memory.current", ""};
+constexpr CgroupFiles kVersion2 = {"sys/fs/cgroup", "memory.max", "memory.high", "memory.current",
+                                   ""};
 
 // Nothing if the file is missing or says "max".
 std::optional<int64_t> ReadNumber(const fs::path& file) {
@@ -50,7 +52,10 @@ void ApplyCgroup(const fs::path& root, const CgroupFiles& files, const fs::path&
                  HostMemory& memory) {
   for (fs::path group = path.relative_path();; group = group.parent_path()) {
     const fs::path directory = root / files.mount / group;
-    const std::optional<int64_t> limit = ReadNumber(directory / files.limit);
+    std::optional<int64_t> limit = ReadNumber(directory / files.limit);
+    const auto high =
+        files.throttle != nullptr ? ReadNumber(directory / files.throttle) : std::nullopt;
+    if (high) limit = std::min(*high, limit.value_or(*high));
     if (limit && *limit < int64_t{1} << 60) {  // Version 1 writes "no limit" as nearly 2^63.
       int64_t used = ReadNumber(directory / files.usage).value_or(0);
       for (const char* cache : {"active_file", "inactive_file"}) {

@@ -13,7 +13,8 @@
 
 namespace embank {
 
-// On a GPU there is one stripe, so that a request is one launch.
+// On a GPU there is one stripe, so that a small request is one launch. OnThreads cuts up a
+// large one.
 StoredTable::StoredTable(const TableSpec& spec, Partitioner partitioner, const TableMemory& memory)
     : spec_(spec),
       format_(MakeRecordFormat(spec)),

@@ -9,6 +9,7 @@
 #include "common/base/buffer.h"
 #include "common/base/status_macros.h"
 #include "common/rows/row_ops.h"
+#include "common/threads/parallel.h"
 #include "embank/limits.h"
 #include "server/kernels/cpu/kernels.h"
 
@@ -182,13 +183,15 @@ void RowUpdate::SumAndSendToDevice(const StripeRows& rows, std::span<const uint6
   std::vector<const std::byte*> gradients(block);
   for (size_t first = 0; first < total; first += block) {
     const size_t count = std::min(block, total - first);
-    std::byte* next = buffer.get();
-    for (size_t i = 0; i < count; ++i) {
-      gradients[i] = sums().Unchanged(rows.positions[first + i]);
-      if (gradients[i] != nullptr) continue;
-      SumGroups(sums(), {&rows.positions[first + i], 1}, dim, next);
-      gradients[i] = std::exchange(next, next + dim * sizeof(float));
-    }
+    ParallelFor(count, dim * sizeof(float), [&](size_t begin, size_t end) {
+      for (size_t i = begin; i < end; ++i) {
+        gradients[i] = sums().Unchanged(rows.positions[first + i]);
+        if (gradients[i] != nullptr) continue;
+        std::byte* const sum = buffer.get() + i * dim * sizeof(float);
+        SumGroups(sums(), {&rows.positions[first + i], 1}, dim, sum);
+        gradients[i] = sum;
+      }
+    });
     table().device().Update(table().format(), rule_, {&rows.records[first], count},
                             {gradients.data(), count},
                             keys.empty() ? keys : keys.subspan(first, count));

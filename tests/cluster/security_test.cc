@@ -84,7 +84,8 @@ class Secured : public testing::Test {
         Must(internal::Probe(endpoints, absl::Seconds(30))[0]).instance, cluster_[0].port());
     const Descriptor socket = shm::Connect(name);
     EXPECT_TRUE(socket);
-    shm::Greet(socket, name, {"", token});  // It goes on, whatever the shard said.
+    // It goes on, whatever the shard said.
+    shm::Greet(socket, name, {{}, wire::Renewable(wire::Tokens{token})});
     const Pages buffer = shm::SendNewBuffer(socket);
     Paths answered;
     for (const std::string& path : AllPaths()) {
@@ -104,8 +105,8 @@ class Secured : public testing::Test {
 
   const ScratchDirectory scratch_;
   const Words flags_ = MakeFlags();
-  const std::string token_ = Must(wire::ReadToken(File("token")));
-  const std::string read_token_ = Must(wire::ReadToken(File("read-token")));
+  const std::string token_ = Must(wire::ReadTokens(File("token")))[0];
+  const std::string read_token_ = Must(wire::ReadTokens(File("read-token")))[0];
   TestCluster cluster_{2, flags_};
   Client client_ = cluster_.Connect({.credentials = With(token_)});
   Table table_ = Must(client_.CreateTable(Counter("t", 4096, 64)));

@@ -31,7 +31,8 @@ void Play(const Descriptor& socket, wire::Bytes bytes) {
 void FeedShard(wire::Bytes input) {
   FuzzedShard shard;
   Metrics metrics("1");
-  Dispatcher dispatcher(shard.services(), Guard({.token = "t"}), metrics, kMaxRequestBytes);
+  Dispatcher dispatcher(shard.services(), Guard({.tokens = wire::Renewable(wire::Tokens{"t"})}),
+                        metrics, kMaxRequestBytes);
   TcpServer server(dispatcher, std::nullopt);
   std::array<int, 2> ends{};
   if (socketpair(AF_UNIX, SOCK_STREAM, 0, ends.data()) != 0) abort();

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <random>
 #include <string>
+#include <utility>
 #include <vector>
 
 #include "server/kernels/device.h"
@@ -197,12 +198,16 @@ class Twins {
     std::vector<float> got((bag_count + 1) * format_.dim);
     std::vector<float> expected(got.size());
     device_.Pool(format_, OnDevice(rows), {init_, KeysOf(rows)}, bags, scales, RowsOf(got)[0]);
+    std::vector<float> runs(got.size());
+    std::vector<size_t> lengths(bag_count + 1);
     for (size_t i = 0; i < rows.size(); ++i) {
-      for (size_t c = 0; c < format_.dim; ++c) {
-        expected[bags[i] * format_.dim + c] +=
-            (scales.empty() ? 1 : scales[i]) * Weight(rows[i], c);
+      const bool ends_a_run = ++lengths[bags[i]] % kLongestRun == 0;
+      for (size_t c = 0, at = bags[i] * format_.dim; c < format_.dim; ++c, ++at) {
+        runs[at] += (scales.empty() ? 1 : scales[i]) * Weight(rows[i], c);
+        if (ends_a_run) expected[at] += std::exchange(runs[at], 0);
       }
     }
+    for (size_t at = 0; at < runs.size(); ++at) expected[at] += runs[at];
     return Same(got, expected);
   }
 

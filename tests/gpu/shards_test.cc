@@ -46,10 +46,24 @@ GPU_TEST(ALargeBatchHasTheCpusBits) {
         {.name = "t", .rows = 150'000, .dim = 32, .optimizer = SparseAdam{}}));
     ASSERT_OK(table.Update(Range(150'000), AllRows(table)));
     Floats& result = results.emplace_back(AllRows(table));
-    ASSERT_OK(table.LookupBags(Range(150'000), {{0, 10}, BagMode::kMean},
-                               absl::MakeSpan(result).first(64)));
+    Ids offsets = Range(1000);
+    for (int64_t& offset : offsets) offset *= 150;
+    const Bags bags{offsets, BagMode::kMean};
+    ASSERT_OK(table.UpdateBags(Range(150'000), bags, absl::MakeSpan(result).first(32'000)));
+    ASSERT_OK(table.LookupBags(Range(150'000), bags, absl::MakeSpan(result).first(32'000)));
   }
   EXPECT_TRUE(SameBits(results[0], results[1]));
+}
+
+GPU_TEST(BagsThatSpanRunsStagesAndThreadsAreSummedWhole) {
+  const TestCluster cluster = MixedCluster(0, 1);
+  const Table table = Must(cluster.Connect().CreateTable(Counter("t", 150'000, 4)));
+  ASSERT_OK(table.Assign(Range(150'000), Floats(600'000, 1)));
+  Floats sums(16);
+  ASSERT_OK(
+      table.LookupBags(Range(150'000), {{0, 256, 513, 513}, BagMode::kSum}, absl::MakeSpan(sums)));
+  for (size_t i = 0; i < sums.size(); ++i)
+    EXPECT_EQ(sums[i], (Floats{256, 257, 0, 149'487}[i / 4]));
 }
 
 GPU_TEST(ACheckpointMovesBetweenGpusAndCpusAndTrainingGoesOnBitForBit) {

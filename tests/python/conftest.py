@@ -53,8 +53,8 @@ class Shards:
     def __init__(self, stack):
         self.stack, self.processes = stack, {}
 
-    def start(self, address="127.0.0.1:0", *flags):
-        words = [BINARY, "serve", "--quiet", "--listen", address, *flags]
+    def start(self, address="127.0.0.1:0", *flags, program=BINARY):
+        words = [program, "serve", "--quiet", "--listen", address, *flags]
         process = self.stack.enter_context(subprocess.Popen(words, stdout=subprocess.PIPE))
         self.stack.callback(process.kill)
         address = process.stdout.readline().decode().split()[-1]

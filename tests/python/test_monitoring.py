@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 import embank
+from embank._command import BINARY
 from polling import eventually
 from watched import Watched
 
@@ -52,6 +53,18 @@ def test_a_name_stays_a_label_and_an_unknown_method_makes_none(shards):
     with shard.channel() as channel, pytest.raises(grpc.RpcError, match="UNIMPLEMENTED"):
         channel.unary_unary("/made/Up")(b"")
     assert "Up" not in shard.get("/metrics")[1].replace("Update", "")
+
+
+def test_a_shard_whose_gpu_has_failed_is_not_alive(shards, tmp_path, monkeypatch):
+    monkeypatch.setenv("EMBANK_STANDIN", str(tmp_path / "gpu"))
+    shard = Watched(shards, "--device", "cuda:0", program=BINARY.with_name("embank_standin"))
+    table = embank.connect(shard.address).create_table("t", 5, 1)
+    assert shard.get("/healthz") == (200, "ok\n")
+    (tmp_path / "gpu").write_text("fail")
+    with pytest.raises(embank.DataLossError):
+        table[:]
+    code, reason = shard.get("/healthz")
+    assert code == 503 and "uncorrectable ECC error" in reason
 
 
 def test_a_shard_that_lost_its_rows_is_alive_but_not_ready_until_restored(shards, tmp_path):

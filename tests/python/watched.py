@@ -8,8 +8,8 @@ from polling import http_get
 
 
 class Watched:
-    def __init__(self, shards, *flags, address="127.0.0.1:0"):
-        self.address = shards.start(address, "--metrics-listen", "127.0.0.1:0", *flags)
+    def __init__(self, shards, *flags, address="127.0.0.1:0", **options):
+        self.address = shards.start(address, "--metrics-listen", "127.0.0.1:0", *flags, **options)
         self.process = shards.processes[self.address]
         self.metrics_address = self.process.stdout.readline().decode().split()[-1]
 

@@ -42,6 +42,15 @@ TEST_F(Host, TakesTheTightestAncestorInVersion2AndCountsCacheAsFree) {
   EXPECT_EQ(Read(), std::pair(4 * kGiB, 2 * kGiB));
 }
 
+TEST_F(Host, TakesMemoryHighForALimitWhereItIsTheLower) {
+  root_.Write("proc/self/cgroup", "0::/a\n");
+  root_.Write("sys/fs/cgroup/a/memory.max", "max\n");
+  Set("a/memory.high", 3 * kGiB);
+  EXPECT_EQ(Read(), std::pair(3 * kGiB, 3 * kGiB));
+  Set("a/memory.max", 2 * kGiB);
+  EXPECT_EQ(Read(), std::pair(2 * kGiB, 2 * kGiB));
+}
+
 TEST_F(Host, FindsAContainersLimitAtTheRootOfTheMountInVersion1) {
   root_.Write("proc/self/cgroup", "5:cpu:/x\n4:hugetlb,memory:/docker/abc\n");
   Set("memory/memory.limit_in_bytes", 2 * kGiB);

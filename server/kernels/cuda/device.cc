@@ -23,16 +23,7 @@ std::string Describe(cudaError_t error) {
 
 std::string Mebibytes(size_t bytes) { return std::to_string((bytes + (1 << 19)) >> 20) + " MiB"; }
 
-// Some of a request's items.
-struct Chunk {
-  size_t begin = 0;
-  size_t count = 0;
-
-  template <typename T>
-  std::span<T> Of(std::span<T> items) const {
-    return items.empty() ? items : items.subspan(begin, count);
-  }
-};
+using Chunk = Part;  // As much as one stage takes.
 
 cuda::Batch PutBatch(Stage& stage, const RecordFormat& format, Records records,
                      std::span<const uint64_t> keys) {
@@ -66,20 +57,24 @@ struct SortedBags {
     }
   }
 
-  bool StartsBag(size_t i) const { return i == 0 || i == bags.size() || bags[i] != bags[i - 1]; }
+  // Where the run that begins at `begin` ends.
+  size_t EndOfRun(size_t begin) const {
+    const size_t most = std::min(begin + kLongestRun, bags.size());
+    size_t end = begin + 1;
+    while (end < most && bags[end] == bags[begin]) ++end;
+    return end;
+  }
 
-  // How many records from `begin` fit in a stage. It ends within a bag only if that bag is too
-  // long.
+  // How many records from `begin` fit in a stage, in whole runs.
   size_t CountFrom(size_t begin, size_t row_bytes) const {
-    size_t bytes = row_bytes;  // The row that is carried in.
-    size_t whole = begin;
-    for (size_t i = begin; i < bags.size(); ++i) {
-      if (StartsBag(i)) whole = i;
-      bytes += kAddressAndKeyBytes + sizeof(float) +
-               (i == begin || StartsBag(i) ? row_bytes + sizeof(uint32_t) : 0);
-      if (bytes > Stage::kBytes) return (whole > begin ? whole : i) - begin;
+    size_t end = begin;
+    for (size_t bytes = 0; end < bags.size();) {
+      const size_t next = EndOfRun(end);
+      bytes += (next - end) * (kAddressAndKeyBytes + sizeof(float)) + row_bytes + sizeof(uint32_t);
+      if (bytes > Stage::kBytes) break;
+      end = next;
     }
-    return bags.size() - begin;
+    return end - begin;
   }
 };
 
@@ -144,41 +139,31 @@ class Gpu final : public Device {
     starts.reserve(records.size() + 1);
     const auto start = [&](Stage& stage, Chunk chunk) {
       starts.assign(1, 0);
-      for (uint32_t i = 1; i <= chunk.count; ++i) {
-        if (i == chunk.count || sorted.StartsBag(chunk.begin + i)) starts.push_back(i);
-      }
-      const std::byte* const so_far = out + sorted.bags[chunk.begin] * row_bytes;
+      while (starts.back() < chunk.count)
+        starts.push_back(sorted.EndOfRun(chunk.begin + starts.back()) - chunk.begin);
       const cuda::Batch batch = PutBatch(stage, format, chunk.Of(std::span(sorted.records)),
                                          chunk.Of(std::span(sorted.keys)));
-      const cuda::Bags on_device{
-          stage.Put<uint32_t>(starts), starts.size() - 1,
-          stage.Put(chunk.Of(std::span(sorted.scales))),
-          sorted.StartsBag(chunk.begin)
-              ? nullptr
-              : reinterpret_cast<const float*>(stage.PutRows({&so_far, 1}, row_bytes))};
+      const cuda::Bags on_device{stage.Put<uint32_t>(starts), starts.size() - 1,
+                                 stage.Put(chunk.Of(std::span(sorted.scales)))};
       if (!Check(stage.Send())) return false;
       auto* const sums = stage.Reserve<float>(on_device.count * format.dim);
       return Check(cuda::Pool(batch, initial.rule, on_device, sums)) &&
              Check(stage.Fetch(sums, on_device.count * row_bytes));
     };
     const auto finish = [&](Stage& stage, Chunk chunk) {
-      for (size_t i = chunk.begin, done = 0; i < chunk.begin + chunk.count; ++i) {
-        if (i != chunk.begin && !sorted.StartsBag(i)) continue;
-        memcpy(out + sorted.bags[i] * row_bytes, stage.fetched() + done++ * row_bytes, row_bytes);
+      const std::byte* sum = stage.fetched();
+      for (size_t i = chunk.begin; i < chunk.begin + chunk.count; i = sorted.EndOfRun(i)) {
+        std::byte* const row = out + sorted.bags[i] * row_bytes;
+        if (i == 0 || sorted.bags[i] != sorted.bags[i - 1]) {
+          memcpy(row, sum, row_bytes);
+        } else {
+          for (size_t c = 0; c < format.dim; ++c)
+            Store(row, c, Load<float>(row, c) + Load<float>(sum, c));
+        }
+        sum += row_bytes;
       }
     };
-    // A chunk that goes on with a bag needs the sum so far, and so cannot overlap the one before
-    // it.
-    for (size_t begin = 0; begin < records.size();) {
-      begin = Overlap(
-          begin,
-          [&, resumed = begin](size_t next) {
-            return next == resumed || sorted.StartsBag(next) ? sorted.CountFrom(next, row_bytes)
-                                                             : 0;
-          },
-          start, finish);
-      if (failure_ != cudaSuccess) return;
-    }
+    Overlap([&](size_t begin) { return sorted.CountFrom(begin, row_bytes); }, start, finish);
   }
 
   void Assign(const RecordFormat& format, Records records, InRows values) override {
@@ -234,11 +219,12 @@ class Gpu final : public Device {
     return failure_ == cudaSuccess;
   }
 
-  // Starts chunks from `begin` on the stages of one ring in turn, until `count_from` gives an empty
-  // one, and finishes each once its stream has. Returns where it stopped.
+  // Starts chunks on the stages of one ring in turn, until `count_from` gives an empty one, and
+  // finishes them in that order, each once its stream has.
   template <typename CountFrom, typename Start, typename Finish>
-  size_t Overlap(size_t begin, CountFrom count_from, Start start, Finish finish) {
-    if (!Check(cudaSetDevice(index_))) return begin;
+  void Overlap(CountFrom count_from, Start start, Finish finish) {
+    if (!Check(cudaSetDevice(index_))) return;
+    size_t begin = 0;
     const cuda::StagePool::Lease ring(stages_);
     std::array<Chunk, std::tuple_size_v<cuda::StageRing>> under_way{};
     for (size_t turn = 0, quiet = 0; quiet < under_way.size();
@@ -251,7 +237,6 @@ class Gpu final : public Device {
       if (chunk.count > 0) start(stage, chunk);
       quiet = chunk.count > 0 ? 0 : quiet + 1;
     }
-    return begin;
   }
 
   // Overlap, for `count` records that each need `bytes` of a stage besides an address and a key.
@@ -260,8 +245,7 @@ class Gpu final : public Device {
       size_t count, size_t bytes, Start start, Finish finish = [](Stage&, Chunk) {}) {
     const size_t most = Stage::kBytes / (bytes + kAddressAndKeyBytes);
     if (count > 0)
-      Overlap(
-          0, [&](size_t begin) { return std::min(most, count - begin); }, start, finish);
+      Overlap([&](size_t begin) { return std::min(most, count - begin); }, start, finish);
   }
 
   const int index_;

@@ -121,7 +121,6 @@ template <typename A>
 __global__ void PoolKernel(Shape shape, Batch batch, AnyInitRule rule, Bags bags, float* out) {
   ForEachPack(shape, [&](size_t bag, unsigned pack) {
     typename A::Floats sum = {};
-    if (bag == 0 && bags.carried != nullptr) sum = At<typename A::Floats>(bags.carried, pack);
     const size_t end = bags.starts[bag + 1];
     for (size_t row = bags.starts[bag]; row < end; ++row) {
       const typename A::Floats values = ReadWeights<A>(batch, rule, row, pack);

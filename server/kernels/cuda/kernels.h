@@ -26,8 +26,7 @@ struct Batch {
 struct Bags {
   const uint32_t* starts;
   size_t count;
-  const float* scales;   // One for each record, or null.
-  const float* carried;  // A row that the first bag starts from, or null.
+  const float* scales;  // One for each record, or null.
 };
 
 // The scratch memory that Update needs for each record.

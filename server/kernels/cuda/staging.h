@@ -92,7 +92,7 @@ using StageRing = std::array<Stage, 3>;
 // Lends each request a ring, and makes further ones wait. Thread-safe.
 class StagePool {
  public:
-  static constexpr size_t kRings = 3;
+  static constexpr size_t kRings = 8;  // For two requests, on four threads each.
 
   class Lease {
    public:

@@ -14,7 +14,6 @@
 #include <grpc/support/log.h>
 #include <grpcpp/alarm.h>
 #include <grpcpp/generic/async_generic_service.h>
-#include <grpcpp/security/server_credentials.h>
 #include <grpcpp/server.h>
 #include <grpcpp/server_builder.h>
 
@@ -34,13 +33,6 @@ constexpr TransportTraits kGrpc{.label = "grpc",
                                 .carries_every_method = true,
                                 .shares_threads = true};
 constexpr std::chrono::milliseconds kWatchInterval{200};
-
-std::shared_ptr<grpc::ServerCredentials> CredentialsOf(const wire::TlsIdentity& identity) {
-  if (identity.certificate.empty()) return grpc::InsecureServerCredentials();
-  grpc::SslServerCredentialsOptions tls;
-  tls.pem_key_cert_pairs.push_back({identity.key, identity.certificate});
-  return grpc::SslServerCredentials(tls);
-}
 
 void LimitConnections(grpc::ServerBuilder& builder) {
   builder.SetMaxReceiveMessageSize(kMaxRequestBytes);
@@ -206,16 +198,18 @@ class GrpcServer::GrpcCall final : public IncomingCall {
 GrpcServer::GrpcServer(Dispatcher& dispatcher)
     : dispatcher_(dispatcher), service_(std::make_unique<grpc::AsyncGenericService>()) {}
 
-absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Create(const wire::TlsIdentity& tls,
+absl::StatusOr<std::unique_ptr<GrpcServer>> GrpcServer::Create(const wire::ShardIdentity& identity,
                                                                Dispatcher& dispatcher) {
   // Never undone. After a client has stopped reading, shutting gRPC down waits 10 s for a poller,
   // and a stopping shard needs that time to save its rows.
   grpc_init();
   LimitGrpcsLog();
   std::unique_ptr<GrpcServer> server(new GrpcServer(dispatcher));
+  EMBANK_ASSIGN_OR_RETURN(server->credentials_, GrpcCredentials::Create(identity));
   grpc::ServerBuilder builder;
   server->acceptor_ = builder.experimental().AddExternalConnectionAcceptor(
-      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD, CredentialsOf(tls));
+      grpc::ServerBuilder::experimental_type::ExternalConnectionType::FROM_FD,
+      server->credentials_->get());
   builder.AddChannelArgument(GRPC_ARG_HTTP2_MAX_FRAME_SIZE, wire::kHttp2FrameBytes);
   LimitConnections(builder);
   server->queue_ = builder.AddCompletionQueue();

@@ -9,9 +9,9 @@
 
 #include <absl/status/statusor.h>
 
-#include "common/net/tls.h"
 #include "common/threads/mutex.h"
 #include "server/rpc/dispatcher.h"
+#include "server/rpc/transports/grpc_credentials.h"
 
 namespace grpc {
 class AsyncGenericService;
@@ -27,7 +27,7 @@ namespace embank {
 // It has no port of its own, and is handed its connections.
 class GrpcServer {
  public:
-  static absl::StatusOr<std::unique_ptr<GrpcServer>> Create(const wire::TlsIdentity& tls,
+  static absl::StatusOr<std::unique_ptr<GrpcServer>> Create(const wire::ShardIdentity& identity,
                                                             Dispatcher& dispatcher);
   // Gives the calls under way a moment to finish, cancels the rest, and waits until all have ended.
   ~GrpcServer();
@@ -48,6 +48,7 @@ class GrpcServer {
   void Forget(GrpcCall* call);
 
   Dispatcher& dispatcher_;
+  std::unique_ptr<GrpcCredentials> credentials_;
   const std::unique_ptr<grpc::AsyncGenericService> service_;
   std::unique_ptr<grpc::ServerCompletionQueue> queue_;
   std::unique_ptr<grpc::experimental::ExternalConnectionAcceptor> acceptor_;

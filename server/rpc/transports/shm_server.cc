@@ -125,16 +125,19 @@ void ShmServer::AcceptUntilStopped() {
 }
 
 void ShmServer::Serve(const Descriptor& socket) {
-  std::optional<shm::Guest> guest =
-      shm::Welcome(socket, socket_name_, dispatcher_.guard().tokens());
+  const Guard& guard = dispatcher_.guard();
+  const wire::Tokens tokens = guard.tokens();
+  std::optional<shm::Guest> guest = shm::Welcome(socket, socket_name_, tokens);
   if (!guest) return;
-  const Rights rights = Guard::RightsOfToken(guest->token);
   const Pages buffer = shm::MapBuffer(std::exchange(guest->buffer, Descriptor()));
   if (!buffer) return;
   Pages outputs;
   Descriptor file;
   while (const std::optional<shm::Packet> packet = shm::Receive(socket, &file)) {
     if (file) outputs = shm::MapOutputFile(std::exchange(file, Descriptor()));
+    const Rights rights = tokens.empty() ? Rights::kAll : guard.RightsOfToken(tokens[guest->token]);
+    if (rights == Rights::kWrongToken)
+      return;  // It has been withdrawn. The client may have a new one.
     ShmCall call(dispatcher_, socket, buffer);
     const bool sent = shm::Send(
         socket,

@@ -170,14 +170,14 @@ class TcpConnection {
 
 }  // namespace
 
-TcpServer::TcpServer(Dispatcher& dispatcher, std::optional<wire::TlsContext> tls)
+TcpServer::TcpServer(Dispatcher& dispatcher, wire::ShardIdentity identity)
     : dispatcher_(dispatcher),
-      tls_(std::move(tls)),
+      identity_(std::move(identity)),
       threads_(kMostConnections, [this](const Descriptor& socket) { Serve(socket); }) {}
 
 void TcpServer::Serve(const Descriptor& socket) {
   TcpConnection connection(dispatcher_, socket.get());
-  if (!connection.Greet(tls_)) return;
+  if (!connection.Greet(identity_ ? identity_->Get()->context : std::nullopt)) return;
   while (connection.AnswerOne()) {
   }
 }

@@ -2,10 +2,9 @@
 #pragma once
 
 #include <cstddef>
-#include <optional>
 
 #include "common/base/descriptor.h"
-#include "common/net/tls.h"
+#include "common/net/security.h"
 #include "server/rpc/dispatcher.h"
 #include "server/rpc/transports/connection_threads.h"
 
@@ -17,7 +16,7 @@ class TcpServer {
  public:
   static constexpr size_t kMostConnections = 4096;  // Further clients use gRPC.
 
-  TcpServer(Dispatcher& dispatcher, std::optional<wire::TlsContext> tls);
+  TcpServer(Dispatcher& dispatcher, wire::ShardIdentity identity);
 
   // `socket` does not block, and nothing has been read from it.
   void Adopt(Descriptor socket) { threads_.Start(std::move(socket)); }
@@ -26,7 +25,7 @@ class TcpServer {
   void Serve(const Descriptor& socket);
 
   Dispatcher& dispatcher_;
-  const std::optional<wire::TlsContext> tls_;
+  const wire::ShardIdentity identity_;
   ConnectionThreads threads_;
 };
 
