@@ -1,9 +1,12 @@
-find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module)
+find_package(Python 3.10 REQUIRED COMPONENTS Interpreter Development.Module ${SKBUILD_SABI_COMPONENT})
 execute_process(COMMAND "${Python_EXECUTABLE}" -m nanobind --cmake_dir
                 OUTPUT_VARIABLE nanobind_ROOT OUTPUT_STRIP_TRAILING_WHITESPACE)
 find_package(nanobind CONFIG REQUIRED)
 
-nanobind_add_module(embank_python NB_SUPPRESS_WARNINGS NOSTRIP NB_DOMAIN embank)
+if(SKBUILD_SABI_COMPONENT)
+  set(stable_abi STABLE_ABI)
+endif()
+nanobind_add_module(embank_python ${stable_abi} NB_SUPPRESS_WARNINGS NOSTRIP NB_DOMAIN embank)
 embank_add_folders(embank_python native)
 target_include_directories(embank_python PRIVATE "${PROJECT_SOURCE_DIR}")
 target_compile_definitions(embank_python PRIVATE EMBANK_VERSION="${PROJECT_VERSION}")

@@ -46,7 +46,8 @@ std::shared_ptr<const DistinctIds> FindOrMakePlan(std::span<const int64_t> ids,
     if (given != nullptr) given->Hold(found);
     return found;
   }
-  const auto made = std::make_shared<DistinctIds>(FindDistinct(ids));
+  const auto unshared = given != nullptr ? given->Find(ids) : nullptr;
+  const auto made = std::make_shared<DistinctIds>(unshared ? *unshared : FindDistinct(ids));
   if (ids.size() > kPieceIds) return made;  // Too much to keep.
   made->placement = destinations.placement;
   made->shares = ShareOut(made->deduped.ids, {}, 0, made->deduped.ids.size(), destinations);

@@ -55,10 +55,6 @@ class Connection:
         """How many seconds a call may go without progress."""
         return float(self._reference.options["timeout"])
 
-    @property
-    def pools_on_shards(self) -> bool:
-        return bool(self._reference.options["pool_on_shards"])
-
     def ready(self) -> _native.Client:
         """The extension's client. Every call starts here, and so hears of an abandoned failure."""
         if self.closed:

@@ -21,6 +21,8 @@
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "common/rows/batch_checks.h"
+#include "common/rows/dedup.h"
+#include "embank/limits.h"
 #include "python/native/background_call.h"
 #include "python/native/bindings.h"
 
@@ -109,6 +111,29 @@ std::vector<SharedFeature> ReadFeatures(const std::vector<FeatureInput>& inputs)
   return features;
 }
 
+// A feature with a row for each of the IDs of `all`, once, and where each of those stands in it.
+// Its plan knows that, so no later call looks for repeats again.
+nb::tuple EachIdOnce(const SharedFeature& all, std::optional<int64_t> padding) {
+  const Feature& from = *all.feature;
+  if (from.ids.size() > kMaxBatchIds)
+    throw std::invalid_argument("a step takes fewer than 2^31 IDs");
+  const auto feature = std::make_shared<Feature>(Feature{from.table});
+  std::vector<int64_t> positions;
+  Call([&] {
+    // Afterwards the client would name the wrong position.
+    EMBANK_RETURN_IF_ERROR(AboutTable(from.table.name(), CheckIds(from.ids, from.table.rows())));
+    const internal::DistinctIds found{Dedup(from.ids), {}};
+    positions.assign(found.deduped.inverse.begin(), found.deduped.inverse.end());
+    feature->ids = found.deduped.ids;
+    feature->shape = {feature->ids.size(), from.dim()};
+    feature->padding = padding;
+    internal::PlanSlot::Of(feature->plan)
+        .Hold(std::make_shared<internal::DistinctIds>(internal::EachOnce(found)));
+    return absl::OkStatus();
+  });
+  return nb::make_tuple(SharedFeature{feature}, ToNumpy(std::move(positions)));
+}
+
 // The lookups of some features, with their results.
 struct FeatureLookups {
   FeatureLookups(const Client& client, std::vector<SharedFeature> all, bool concatenate)
@@ -166,6 +191,7 @@ void BindFeatures(nb::module_& module) {
       .def_prop_ro("bounds",
                    [](const SharedFeature& self) { return ToNumpy(self.feature->bounds); })
       .def_prop_ro("plan", [](const SharedFeature& self) { return self.feature->plan; })
+      .def("each_id_once", EachIdOnce, nb::arg().none())
       .def("asks_the_same", [](const SharedFeature& self, const SharedFeature& other) {
         const auto question = [](const Feature& one) {
           return std::tie(one.shape, one.mean, one.padding, one.bounds, one.ids, one.weights);

@@ -106,6 +106,9 @@ void GatheredGradient::AddToRows(std::span<const OutputGradient> gradients) {
   plan_ = earlier.empty() && gradients.size() == 1 ? std::optional(gradients[0].feature->plan)
                                                    : std::nullopt;
   rows_ = std::make_shared<RowSum::Result>(sum.Sum(dim_, plan_));
+  const auto distinct = std::exchange(rows_->distinct, nullptr);
+  if (!plan_ || internal::PlanSlot::Of(*plan_).Held() != distinct)
+    internal::PlanSlot::Of(plan_.emplace()).Hold(distinct);
 }
 
 void GatheredGradient::SumBags() {

@@ -62,7 +62,7 @@ class GatheredGradient {
   size_t dim_;
   std::shared_ptr<RowSum::Result> rows_ =
       std::make_shared<RowSum::Result>(RowSum::Result{{}, AllocateBuffer(0)});
-  std::optional<IdPlan> plan_;  // Of the lookup, if the rows come from only one.
+  std::optional<IdPlan> plan_;  // Spares the update a search for repeats.
   std::vector<PooledTerm> pooled_;
 };
 

@@ -25,6 +25,7 @@ RowSum::Result RowSum::Sum(size_t dim, const std::optional<IdPlan>& plan) const 
   const auto distinct = internal::Deduplicate(ids_, plan);
   const Deduped& deduped = distinct->deduped;
   Result result{deduped.ids, AllocateBuffer(deduped.ids.size() * row_bytes)};
+  result.distinct = distinct;
   // Reading the rows in their own order is faster, but only one thread can do it.
   if (ids_.size() * row_bytes <= size_t{2} << 20) {
     ScatterRows(rows_, scales_, deduped.inverse, 0, dim, result.values.get());

@@ -2,9 +2,11 @@
 
 #include <cstddef>
 #include <cstdint>
+#include <memory>
 #include <optional>
 #include <vector>
 
+#include "client/batch/distinct_ids.h"
 #include "common/base/buffer.h"
 #include "embank/id_plan.h"
 
@@ -18,6 +20,7 @@ class RowSum {
     std::vector<int64_t> ids;  // Each once, in order of first appearance.
     Buffer values;
     float largest = 0;  // Of the values' magnitudes; NaN or infinite if any is.
+    std::shared_ptr<const internal::DistinctIds> distinct = nullptr;  // Of what was appended.
   };
 
   // The row must outlive this.

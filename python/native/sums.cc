@@ -13,10 +13,7 @@
 #include <vector>
 
 #include <embank/id_plan.h>
-#include <embank/limits.h>
 
-#include "client/batch/distinct_ids.h"
-#include "common/rows/dedup.h"
 #include "python/native/bindings.h"
 #include "python/native/row_sum.h"
 #include "python/native/waiting.h"
@@ -28,15 +25,6 @@ using Ids = Array<const int64_t>;
 using Values = Array<const float>;
 // The IDs, a row for each, and what those are multiplied by.
 using SparseGradient = std::tuple<Ids, Values, float>;
-
-nb::tuple Distinct(const Ids& ids) {
-  if (ids.size() > kMaxBatchIds) throw std::invalid_argument("a step takes fewer than 2^31 IDs");
-  Deduped deduped;
-  WithoutGil([&] { deduped = Dedup(SpanOf(ids)); });
-  return nb::make_tuple(
-      ToNumpy(std::move(deduped.ids)),
-      ToNumpy(std::vector<int64_t>(deduped.inverse.begin(), deduped.inverse.end())));
-}
 
 void AppendTerm(const SparseGradient& term, size_t dim, RowSum& sum) {
   const auto& [ids, gradients, factor] = term;
@@ -65,7 +53,6 @@ nb::tuple SumById(const std::vector<SparseGradient>& terms, size_t dim,
 }  // namespace
 
 void BindSums(nb::module_& module) {
-  module.def("distinct", Distinct);
   module.def("sum_by_id", SumById, nb::arg(), nb::arg(), nb::arg().none());
 }
 

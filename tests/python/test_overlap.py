@@ -11,7 +11,7 @@ import torch
 
 import embank
 import embank.torch
-from conftest import frozen
+from conftest import frozen, no_warning_about_tables
 
 ALL = torch.arange(100)
 
@@ -205,3 +205,22 @@ def test_a_step_that_raises_leaves_no_scale_behind(table):
     scaler.scale(-module(ALL[:1]).sum()).backward()
     scaler.step(optimizer)
     assert table[0].tolist() == [1] * 4
+
+
+@pytest.mark.parametrize("training", [True, False])
+def test_prefetches_that_keep_going_unused_warn(table, training):
+    words = embank.torch.Embedding(table, freeze=not training)
+    optimizer, ids = embank.torch.Optimizer(words), torch.tensor([1, 2])
+
+    def run(prefetched):
+        for one in prefetched:
+            words.prefetch(one)
+            rows = words(ids)
+            if training:
+                rows.sum().backward()
+                optimizer.step()
+
+    with no_warning_about_tables():
+        run([ids, ids + 1, ids + 1] * 20)
+    with pytest.warns(match='table "t": its prefetches keep going unused'):
+        run([ids + 1] * 30)

@@ -238,7 +238,8 @@ def test_a_scaler_finds_an_overflow_that_only_the_sum_has_and_none_in_an_empty_b
 @pytest.mark.parametrize("prefetch", [None, True, False])
 @pytest.mark.parametrize("on_host", [True, False])
 def test_concatenated_features_equal_the_joined_ones(client, monkeypatch, prefetch, on_host):
-    monkeypatch.setattr("embank.torch._requests.is_on_host", lambda _: on_host)
+    device = None if on_host else torch.device("cpu")
+    monkeypatch.setattr("embank.torch._lookups.calls.device_for", lambda *_: device)
     weights, model = create_tables(client), collection_on(client)
     ids = dict(reversed(batch_of(0)[0].items()))
     for concatenate in (True, False):

@@ -6,7 +6,7 @@ from torch import nn
 
 import embank.torch
 from embank import _native
-from twins import DIM, OPTIMIZERS, ROWS, Twins, descend, ids, loss_of
+from twins import OPTIMIZERS, Twins, descend, ids, loss_of
 
 pytestmark = pytest.mark.filterwarnings("ignore:Sparse invariant checks")
 
@@ -17,7 +17,9 @@ PLAIN = ("Embedding", 0, {})
 def either_path(request, monkeypatch):
     """The second is the way that IDs on a GPU take."""
     if request.param != "host":
-        monkeypatch.setattr("embank.torch._requests.is_on_host", lambda _: False)
+        monkeypatch.setattr(
+            "embank.torch._lookups.calls.device_for", lambda *_: torch.device("cpu")
+        )
 
 
 @pytest.mark.parametrize("optimizer", OPTIMIZERS)
@@ -262,35 +264,6 @@ def test_compile(client):
     twins.train(
         lambda side: descend(side, (compiled if side.remote else forward)(side.model, ids(8, 3)))
     )
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
-def test_ids_on_a_gpu(client):
-    twins = Twins(client, a=PLAIN, b=("EmbeddingBag", 0, {"mode": "mean", "padding_idx": 3}))
-
-    def step(side):
-        batch = ids(8, 3).to("cuda" if side.remote else "cpu")
-        rows = side.model.a(batch[:, 0]) + side.model.b(batch)
-        assert rows.device == batch.device and rows.shape == (8, DIM)
-        return descend(side, rows.cpu())
-
-    twins.train(step)
-
-
-def test_only_distinct_rows_would_be_copied_to_a_device(client, monkeypatch):
-    monkeypatch.setattr("embank.torch._requests.is_on_host", lambda _: False)
-    model = Twins(client, a=PLAIN, b=("EmbeddingBag", 0, {})).remote.model
-    moved, to = [], torch.Tensor.to
-
-    def spy(tensor, target):
-        if isinstance(target, torch.device) and tensor.is_floating_point():
-            moved.append(tensor.shape)
-        return to(tensor, target)
-
-    monkeypatch.setattr(torch.Tensor, "to", spy)
-    batch = torch.arange(ROWS * 100).reshape(-1, 10) % 7
-    model.a(batch), model.b(batch)
-    assert moved == [(7, DIM)] * 2
 
 
 @pytest.mark.parametrize("overflowed", ["table", "dense"])

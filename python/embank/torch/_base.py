@@ -29,6 +29,7 @@ from embank.torch._identity import (
 from embank.torch._idioms import notice_walk
 from embank.torch._lookups.prefetched import Prefetched
 from embank.torch._lookups.references import reference_to
+from embank.torch._transfers import DeviceLike, as_device
 from embank.torch._weight import RemoteWeight  # Stored pickles name it here.
 
 Model: TypeAlias = torch.nn.Module | Iterable[torch.nn.Module]
@@ -41,10 +42,17 @@ _OF_THIS_PROCESS = ("_gradient", "_prefetched", "_reference")
 class TableModule(torch.nn.Module):
     """The base of `Embedding` and `EmbeddingBag`. It has no parameters."""
 
+    output_device: torch.device | None = None
     _copied_at: int | None = None  # The table's step, if this is a copy that nothing trains.
     _missed_a_freeze = False  # A loop over the parameters may have been meant to freeze or thaw it.
 
-    def __init__(self, table: Table, padding_idx: int | None, freeze: bool) -> None:
+    def __init__(
+        self,
+        table: Table,
+        padding_idx: int | None,
+        freeze: bool,
+        output_device: DeviceLike | None = None,
+    ) -> None:
         super().__init__()
         if not isinstance(table, Table):
             raise InvalidTypeError(f"expected a table from client.create_table, not {table!r}")
@@ -56,6 +64,7 @@ class TableModule(torch.nn.Module):
                 raise InvalidArgumentError(about(table.name, problem))
             padding_idx = operator.index(padding_idx) % table.rows
         self.table = table
+        self.output_device = as_device(output_device)
         self.padding_idx = padding_idx
         self.num_embeddings, self.embedding_dim = table.shape
         self._weight = RemoteWeight(table.shape, not freeze)
@@ -134,11 +143,14 @@ class TableModule(torch.nn.Module):
 
     def extra_repr(self) -> str:
         padding = "" if self.padding_idx is None else f", padding_idx={self.padding_idx}"
-        return f"{self.table.name!r}, {self.num_embeddings}, {self.embedding_dim}{padding}"
+        device = "" if self.output_device is None else f", output_device={self.output_device}"
+        return f"{self.table.name!r}, {self.num_embeddings}, {self.embedding_dim}{padding}{device}"
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("max_norm", "scale_grad_by_freq") and value:
             raise InvalidArgumentError(about(self.table.name, f"{name} is not available"))
+        if name == "output_device":
+            value = as_device(value)
         if name in STAMP_KEYS:
             check_part_of_stamp(self.table, name, value)
         else:
@@ -150,10 +162,13 @@ class TableModule(torch.nn.Module):
         if self._copied_at is None and self.table._opened is not None:
             self.table._connection.wait_for_writes()
             kept["_copied_at"] = self.table._known_step()
+        if self.output_device is not None:  # As a tensor, so that a `map_location` moves it.
+            kept["output_device"] = torch.empty(0, device=self.output_device)
         return kept
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         super().__setstate__(state)
+        self.output_device = getattr(self.output_device, "device", None)
         self._connect()
 
     def __prepare_scriptable__(self) -> NoReturn:
@@ -185,7 +200,11 @@ class TableModule(torch.nn.Module):
     def _apply(
         self: Self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True
     ) -> Self:
-        self.weight.dtype = fn(torch.empty(0, dtype=self.weight.dtype)).dtype
+        probe = torch.empty(0, dtype=self.weight.dtype, device=self.output_device)
+        changed = fn(probe)
+        self.weight.dtype = changed.dtype
+        if self.output_device is not None and changed.device != probe.device:
+            self.output_device = changed.device
         return self
 
     def _save_to_state_dict(

@@ -15,6 +15,7 @@ from embank.torch._lookups.calls import Call, concatenated_output_of, outputs_of
 from embank.torch._lookups.fetch import columns_of
 from embank.torch._modules import Embedding, EmbeddingBag
 from embank.torch._requests import Mode
+from embank.torch._transfers import DeviceLike, as_device
 
 # The arguments of one module's forward pass.
 Feature: TypeAlias = Tensor | tuple[Tensor | None, ...]
@@ -37,6 +38,10 @@ class Collection(torch.nn.Module):
         for member in table_modules([self]):
             member.zero_grad()
 
+    def _set_output_device(self, device: DeviceLike | None) -> None:
+        for member in table_modules([self]):
+            member.output_device = member.output_device or as_device(device)
+
 
 class EmbeddingBagCollection(Collection):
     """Many features, looked up in one round trip.
@@ -45,12 +50,15 @@ class EmbeddingBagCollection(Collection):
         features: For each feature's name, a table, an `EmbeddingBag` or an `Embedding`; or a list
             of tables, whose names are then the features'. Features may share a table.
         mode: For those that are given as tables.
+        output_device: As for `Embedding`, for each feature that has none of its own.
     """
 
     def __init__(
         self,
         features: Mapping[str, Table | Embedding | EmbeddingBag] | Iterable[Table],
         mode: Mode = "mean",
+        *,
+        output_device: DeviceLike | None = None,
     ) -> None:
         super().__init__()
         if not isinstance(features, Mapping):
@@ -64,6 +72,7 @@ class EmbeddingBagCollection(Collection):
         }
         # Not a ModuleDict, which refuses names such as "items" and "user.id".
         self.members = torch.nn.ModuleList(self._members.values())
+        self._set_output_device(output_device)
 
     def __getitem__(self, name: str) -> Embedding | EmbeddingBag:
         """The module of one feature."""

@@ -8,7 +8,7 @@ from torch.utils._pytree import tree_map_only
 
 from embank import _native
 from embank._arrays import Floats, Ids
-from embank._errors import warn_caller
+from embank._errors import FailedPreconditionError, warn_caller
 
 
 class Gathered:
@@ -169,18 +169,52 @@ def _is_factor(value: object) -> bool:
     return isinstance(value, int | float) and 1e-30 < abs(value) < 1e30
 
 
+class ScalerGrad(torch.Tensor):
+    """What a GradScaler gets as a `.grad`. It claims to be on the scaler's device, and has no rows.
+
+    For a gradient on the host, a scaler would copy its scale there, and use it before it has come.
+    With `agree`, a scaler that finds an overflow on any rank finds it on all.
+    """
+
+    _gathered: Gathered | None
+    _agree: Callable[[bool], bool] | None
+
+    def __new__(
+        cls, gathered: Gathered | None, device: torch.device, agree: Callable[[bool], bool] | None
+    ) -> "ScalerGrad":
+        grad = cls._make_wrapper_subclass(cls, (0,), dtype=torch.float32, device=device)
+        grad._gathered, grad._agree = gathered, agree
+        return grad
+
+    @classmethod
+    def __torch_function__(
+        cls, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        if func is _UNSCALE:
+            return _unscale(*args)
+        with torch._C.DisableTorchFunctionSubclass():
+            return func(*args, **kwargs or {})
+
+    @classmethod
+    def __torch_dispatch__(  # type: ignore[override]
+        cls, func: Callable[..., Any], types: Any, args: tuple[Any, ...] = (), kwargs: Any = None
+    ) -> Any:
+        raise FailedPreconditionError(f"this scaler calls {func}, which a table's gradient lacks")
+
+
 def _unscale(grads: list[torch.Tensor], found_inf: torch.Tensor, factor: torch.Tensor) -> None:
     """What a GradScaler calls. A gradient that is still pooled is finite."""
-    others = []
-    for grad in grads:
-        if not isinstance(grad, PooledGrad):
-            others.append(grad)
-        elif grad._gathered.is_pooled:
-            grad._gathered.scale(float(factor))
+    tables = [grad for grad in grads if isinstance(grad, PooledGrad | ScalerGrad)]
+    if dense := [grad for grad in grads if not isinstance(grad, PooledGrad | ScalerGrad)]:
+        _UNSCALE(dense, found_inf, factor)
+    found, factor = torch.stack([found_inf.reshape(()), factor.reshape(())]).cpu()  # One wait.
+    rows = []
+    for gathered in filter(None, (grad._gathered for grad in tables)):
+        if gathered.is_pooled:
+            gathered.scale(float(factor))
         else:
-            others.append(grad._gathered.rows())
-    if others:
-        _UNSCALE(others, found_inf, factor)
-    agreements = (grad._agree for grad in grads if isinstance(grad, PooledGrad))
-    if agree := next(filter(None, agreements), None):
-        found_inf.fill_(agree(bool(found_inf)))
+            rows.append(gathered.rows())
+    if rows:
+        _UNSCALE(rows, found, factor)
+    agree = next(filter(None, (grad._agree for grad in tables)), bool)
+    found_inf.fill_(agree(bool(found)))

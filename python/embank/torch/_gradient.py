@@ -4,7 +4,7 @@ import sys
 import threading
 import warnings
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import torch
@@ -16,15 +16,18 @@ from embank._errors import FailedPreconditionError, warn_caller
 from embank._specs import about
 from embank._table import Table
 from embank.torch._distributed.ranks import has_ranks
-from embank.torch._gathered import Gathered, PooledGrad
+from embank.torch._gathered import Gathered, PooledGrad, ScalerGrad
+from embank.torch._transfers import wait_for
 from embank.torch._weight import Switch
 
 CLIPPING_MODULE = "torch.nn.utils.clip_grad"
+_SCALER_MODULES = ("torch.amp.grad_scaler", "torch.distributed.fsdp.sharded_grad_scaler")
 
 _by_table: weakref.WeakValueDictionary[int, "TableGradient"] = weakref.WeakValueDictionary()
 # What the running backward passes have brought so far, where autograd has it.
 _noted: dict["TableGradient", list[tuple[_native.Feature, Floats]]] = {}
-_lock = threading.RLock()  # Guards those two, and what is gathered for each table.
+_awaited: set[Any] = set()  # The streams on which some of that is still on its way to the host.
+_lock = threading.RLock()  # Guards those three, and what is gathered for each table.
 with torch.inference_mode(False):
     _zero = torch.zeros((), dtype=torch.float32, device="cpu")
 
@@ -47,9 +50,16 @@ def note(gradient: "TableGradient", feature: _native.Feature, rows: Floats) -> N
         _noted.setdefault(gradient, []).append((feature, rows))
 
 
+def await_before_gathering(streams: Iterable[Any]) -> None:
+    with _lock:
+        _awaited.update(streams)
+
+
 def gather_noted() -> None:
     """Called at its end. It adds what was noted to the tables' gradients, all at once."""
     with _lock:
+        wait_for(_awaited)
+        _awaited.clear()
         noted = dict(_noted)
         _noted.clear()
         # A scaler has skipped their step. Any other way than `zero_grad` would leave them for ever.
@@ -149,7 +159,11 @@ class Leaf(torch.Tensor):
     def grad(self) -> torch.Tensor | None:
         is_averaged = self.synchronous and has_ranks()
         reader = sys._getframe(1).f_globals.get("__name__")
-        self.is_unscaled |= reader == "torch.amp.grad_scaler" and self.is_beside_dense
+        if (
+            reader in _SCALER_MODULES
+            and (scale := sys._getframe(1).f_locals.get("inv_scale")) is not None
+        ):
+            return self._for_scaler(scale.device, is_averaged)
         self.is_clipped |= reader == CLIPPING_MODULE
         if is_averaged and reader == CLIPPING_MODULE:
             self._object_to_clipping()
@@ -177,6 +191,13 @@ class Leaf(torch.Tensor):
     @grad.deleter
     def grad(self) -> None:
         self.grad = None
+
+    def _for_scaler(self, device: torch.device, is_averaged: bool) -> torch.Tensor | None:
+        self.is_unscaled |= self.is_beside_dense
+        agree = self.agree_on_overflow() if is_averaged and self.agree_on_overflow else None
+        if self.gathered is None and self.is_beside_dense and agree is None:
+            return None
+        return ScalerGrad(self.gathered, device, agree)
 
     def _object_to_clipping(self) -> None:
         problem = (

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import torch
+from torch.utils._pytree import tree_map_only
 
 from embank._errors import InvalidTypeError
 from embank._integration.download import download
@@ -21,8 +22,9 @@ def to_local(model: torch.nn.Module) -> torch.nn.Module:
     """Returns a copy of `model` that needs no shards, for ONNX, TorchScript or a fixed snapshot.
 
     Each embank module becomes PyTorch's or TorchRec's own. Modules over one table share a weight.
-    The rows go to the device of the model's first parameter. Wrappers of the whole model, from
-    `torch.compile` and DistributedDataParallel, are left off.
+    The rows go to the module's `output_device`, or else to the device of the model's first
+    parameter. Wrappers of the whole model, from `torch.compile` and DistributedDataParallel, are
+    left off.
     """
     if not isinstance(model, torch.nn.Module):
         raise InvalidTypeError(f"expected a torch.nn.Module, not a {type(model).__name__}")
@@ -33,15 +35,16 @@ def to_local(model: torch.nn.Module) -> torch.nn.Module:
     device = next((parameter.device for parameter in model.parameters()), "cpu")
 
     @functools.cache
-    def rows_of(table: Table, dtype: torch.dtype) -> torch.Tensor:
-        return torch.from_numpy(download(table)).to(device, dtype)
+    def rows_of(table: Table, dtype: torch.dtype, place: Any) -> torch.Tensor:
+        return torch.from_numpy(download(table)).to(place, dtype)
 
     @functools.cache
-    def parameter(table: Table, dtype: torch.dtype, trains: bool) -> torch.nn.Parameter:
-        return torch.nn.Parameter(rows_of(table, dtype), trains)
+    def parameter(table: Table, dtype: torch.dtype, place: Any, trains: bool) -> torch.nn.Parameter:
+        return torch.nn.Parameter(rows_of(table, dtype, place), trains)
 
     def weights(module: Any) -> torch.nn.Parameter:
-        return parameter(module.table, module.weight.dtype, module.weight.requires_grad)
+        place = module.output_device or device
+        return parameter(module.table, module.weight.dtype, place, module.weight.requires_grad)
 
     copies: dict[int, Any] = {}
     for module in model.modules():
@@ -66,3 +69,9 @@ def _replace(module: Any, weights: Weights, copies: dict[int, Any]) -> None:
     for name in vars(module):
         if name.startswith(_HOOKS):
             setattr(local, name, copy.copy(getattr(module, name)))
+    if getattr(module, "output_device", None) is not None and not local.weight.is_cpu:
+        local.register_forward_pre_hook(_move_inputs, with_kwargs=True)
+
+
+def _move_inputs(local: Any, args: Any, kwargs: Any) -> Any:
+    return tree_map_only(torch.Tensor, lambda one: one.to(local.weight.device), (args, kwargs))

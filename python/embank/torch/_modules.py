@@ -13,14 +13,13 @@ from embank.torch._local import Weights
 from embank.torch._lookups.calls import outputs_of, prefetch_for
 from embank.torch._lookups.operators import Traced, traced_bags
 from embank.torch._requests import Mode, Purpose, Request, bags_request, rows_request
-
-_FORWARD = Purpose()
+from embank.torch._transfers import DeviceLike
 
 
 class Embedding(TableModule):
     """`torch.nn.Embedding(sparse=True)` over a table. `Optimizer` trains it.
 
-    The output is on the device of the IDs, and only the batch's distinct rows are copied there.
+    Only the batch's distinct rows are copied to the output's device.
     The module's `state_dict()` holds no rows, and a copy of it shares the table.
 
     Args:
@@ -28,12 +27,19 @@ class Embedding(TableModule):
         padding_idx: A row that gets no gradient. It reads as what the table holds, which
             `table[padding_idx] = 0` makes zeros. Where any key is a row, -1 is the key -1.
         freeze: Whether to leave the table as it is.
+        output_device: Where the output goes, in place of the device of the IDs. Those can then stay
+            on the host, and a forward pass never waits for the device. `to(device)` changes it.
     """
 
     def __init__(
-        self, table: Table, padding_idx: int | None = None, *, freeze: bool = False
+        self,
+        table: Table,
+        padding_idx: int | None = None,
+        *,
+        freeze: bool = False,
+        output_device: DeviceLike | None = None,
     ) -> None:
-        super().__init__(table, padding_idx, freeze)
+        super().__init__(table, padding_idx, freeze, output_device)
 
     def forward(self, input: Tensor) -> Tensor:
         """Returns a row for each ID, in the shape `input.shape + (dim,)`."""
@@ -47,8 +53,8 @@ class Embedding(TableModule):
         """
         prefetch_for([(self, (input,))], max_staleness)
 
-    def _request(self, input: Tensor, *, purpose: Purpose = _FORWARD) -> Request:
-        return rows_request(self.table, input, self.padding_idx, purpose)
+    def _request(self, input: Tensor, *, purpose: Purpose, device: torch.device | None) -> Request:
+        return rows_request(self.table, input, self.padding_idx, purpose, device)
 
     def _traced(self, input: Tensor) -> Traced:
         return Traced(self, 0, input)
@@ -70,6 +76,7 @@ class EmbeddingBag(TableModule):
         padding_idx: An ID that is left out of its bag, and so of a mean.
         include_last_offset: Whether `offsets` ends with the number of IDs.
         freeze: Whether to leave the table as it is.
+        output_device: As for `Embedding`.
     """
 
     def __init__(
@@ -80,8 +87,9 @@ class EmbeddingBag(TableModule):
         padding_idx: int | None = None,
         include_last_offset: bool = False,
         freeze: bool = False,
+        output_device: DeviceLike | None = None,
     ) -> None:
-        super().__init__(table, padding_idx, freeze)
+        super().__init__(table, padding_idx, freeze, output_device)
         if mode not in get_args(Mode):
             problem = f'mode must be "sum", "mean" or "max", not {mode!r}'
             raise InvalidArgumentError(about(table.name, problem))
@@ -115,7 +123,8 @@ class EmbeddingBag(TableModule):
         offsets: Tensor | None = None,
         per_sample_weights: Tensor | None = None,
         *,
-        purpose: Purpose = _FORWARD,
+        purpose: Purpose,
+        device: torch.device | None,
     ) -> Request:
         learnt = getattr(per_sample_weights, "requires_grad", False) and torch.is_grad_enabled()
         if not purpose.ahead and learnt != self._trains_weights:  # Setting it is slow.
@@ -130,6 +139,7 @@ class EmbeddingBag(TableModule):
             self.padding_idx,
             needs_rows=learnt or self._trains_weights,
             purpose=purpose,
+            device=device,
         )
 
     def _traced(

@@ -1,16 +1,14 @@
-"""What a forward pass asks of the shards, and how it makes the module's output from the answer."""
+"""What a forward pass asks for, with its arguments on the host."""
 
-from collections.abc import Callable
 from typing import Literal, NamedTuple, TypeAlias
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 
 from embank import _native
 from embank._arrays import Floats, Ids, as_floats, as_ids
 from embank._batches import bag_offsets
-from embank._errors import InvalidArgumentError, InvalidTypeError, OutOfRangeError
+from embank._errors import InvalidArgumentError, InvalidTypeError
 from embank._specs import TableSpec, about
 from embank._table import Table
 
@@ -19,18 +17,28 @@ Mode: TypeAlias = Literal["sum", "mean", "max"]
 _Bags: TypeAlias = tuple[Ids | None, bool, Floats | None, bool]
 
 
+class Pooling(NamedTuple):
+    """How the trainer pools bags that the shards cannot."""
+
+    mode: Mode
+    weights: torch.Tensor | None
+    padding: int | None
+
+
 class Request(NamedTuple):
     """One module's lookup in a forward pass.
 
     Attributes:
         input: For `_native.read_features`: the table, the IDs, their bags and the padding's ID.
-        device: Where the answer is to go, or None for the host.
-        finish: Makes the output from the answer there, unless that is the output.
+        device: Where the output is to be, or None for the host.
+        by_distinct_rows: The output is made there, from a row for each distinct ID.
+        pooling: With that, how those become bags.
     """
 
     input: tuple[_native.Table, Ids, _Bags | None, int | None]
     device: torch.device | None = None
-    finish: Callable[[torch.Tensor], torch.Tensor] | None = None
+    by_distinct_rows: bool = False
+    pooling: Pooling | None = None
 
 
 class Purpose(NamedTuple):
@@ -47,24 +55,16 @@ class Purpose(NamedTuple):
     in_a_graph: bool = False
 
 
-def is_on_host(ids: torch.Tensor) -> bool:
-    return ids.is_cpu
-
-
 def rows_request(
-    table: Table, input: torch.Tensor, padding: int | None, purpose: Purpose
+    table: Table,
+    input: torch.Tensor,
+    padding: int | None,
+    purpose: Purpose,
+    device: torch.device | None = None,
 ) -> Request:
     ids = _read_ids(table.spec, input)
-    device = None if is_on_host(input) else input.device
-    if device is None or purpose.concatenated:
-        return Request((table._handle(), ids, None, padding), device)
-    distinct, positions = _distinct(table.spec, ids)
-    on_device = torch.from_numpy(positions).to(device)
-    return Request(
-        (table._handle(), distinct, None, padding),
-        device,
-        lambda rows: F.embedding(on_device, rows),
-    )
+    is_fewer = device is not None and not purpose.concatenated
+    return Request((table._handle(), ids, None, padding), device, is_fewer)
 
 
 def bags_request(
@@ -77,6 +77,7 @@ def bags_request(
     padding: int | None,
     needs_rows: bool,
     purpose: Purpose,
+    device: torch.device | None = None,
 ) -> Request:
     """`needs_rows` says that the weights get a gradient, which takes each ID's row."""
     spec = table.spec
@@ -87,34 +88,18 @@ def bags_request(
     if weights is not None:
         if mode != "sum":
             raise InvalidArgumentError(about(spec.name, 'per_sample_weights need the mode "sum"'))
-        factors = as_floats(weights, ids.shape, spec, "per_sample_weights")
-    bags = (starts, mode == "mean", factors, bool(include_last_offset))
-    device = None if is_on_host(input) else input.device
-    pooled = Request((table._handle(), ids, bags, padding), device)
+        if not needs_rows or getattr(weights, "shape", None) != ids.shape:  # It stays where it is.
+            factors = as_floats(weights, ids.shape, spec, "per_sample_weights")
 
     # A scaler must get to see a weight that overflowed.
     may_pool = mode != "max" and not needs_rows and (factors is None or np.isfinite(factors).all())
-    if purpose.in_a_graph or (may_pool and (device is None or purpose.concatenated)):
-        return pooled
-    bounds = _native.read_features([(table._handle(), ids, bags, None)])[0].bounds
-    distinct, positions = _distinct(spec, ids.reshape(-1))
-    # A device gets whichever is fewer: the bags' rows, or the distinct IDs'.
-    if may_pool and table._connection.pools_on_shards and len(bounds) <= len(distinct):
-        return pooled
-    found = [] if padding is None else np.flatnonzero(distinct == padding).tolist()
-
-    def finish(rows: torch.Tensor) -> torch.Tensor:
-        return F.embedding_bag(
-            torch.from_numpy(positions).to(input.device),
-            rows,
-            torch.from_numpy(bounds).to(input.device),
-            mode=mode,
-            per_sample_weights=None if weights is None else weights.reshape(-1).to(rows.dtype),
-            include_last_offset=True,
-            padding_idx=found[0] if found else None,
-        )
-
-    return Request((table._handle(), distinct, None, padding), device, finish)
+    if may_pool or purpose.in_a_graph:
+        bags = (starts, mode == "mean", factors, bool(include_last_offset))
+        return Request((table._handle(), ids, bags, padding), device)
+    bags = (starts, False, None, bool(include_last_offset))
+    return Request(
+        (table._handle(), ids, bags, None), device, True, Pooling(mode, weights, padding)
+    )
 
 
 def _as_numpy(input: torch.Tensor | None) -> torch.Tensor | Ids | None:
@@ -134,17 +119,3 @@ def _read_ids(spec: TableSpec, input: torch.Tensor) -> Ids:
         problem = f"the input must be a tensor of IDs, not a {type(input).__name__}"
         raise InvalidTypeError(about(spec.name, problem))
     return as_ids(_as_numpy(input), spec)
-
-
-def _distinct(spec: TableSpec, ids: Ids) -> tuple[Ids, Ids]:
-    """Each ID once, and where each stands among those.
-
-    It checks their range, because the client would name the wrong position.
-    """
-    unsigned = ids.reshape(-1).view(np.uint64)
-    if spec.rows is not None and ids.size > 0 and unsigned.max() >= spec.rows:
-        position = np.argmax(unsigned >= spec.rows)
-        problem = f"ID {ids.flat[position]} at position {position} is out of range [0, {spec.rows})"
-        raise OutOfRangeError(about(spec.name, problem))
-    distinct, positions = _native.distinct(ids)
-    return distinct, positions.reshape(ids.shape)

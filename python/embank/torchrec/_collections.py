@@ -14,10 +14,18 @@ from embank._client import Client
 from embank._errors import InvalidArgumentError, NotFoundError
 from embank._specs import Adagrad, Optimizer, list_some
 from embank._table import Table
+from embank.torch._base import table_modules
 from embank.torch._collection import Collection
 from embank.torch._local import Weights
-from embank.torch._lookups.calls import Call, concatenated_output_of, outputs_of, prefetch_for
+from embank.torch._lookups.calls import (
+    Call,
+    concatenated_output_of,
+    is_traced,
+    outputs_of,
+    prefetch_for,
+)
 from embank.torch._modules import Embedding, EmbeddingBag
+from embank.torch._transfers import DeviceLike, Upload, download
 from embank.torchrec._tables import open_tables, wanted_for
 
 
@@ -40,15 +48,16 @@ class _ByConfigs(Collection):
             for config, module in zip(configs, modules, strict=True)
             for feature in config.feature_names
         ]
-        self._device = torch.device("cpu")
+        self._place = torch.empty(0, device="cpu")
 
     @property
     def device(self) -> torch.device:
-        """Where the module has been moved. Its output is on the device of its input."""
-        return self._device
+        """Its `output_device`, or else where it has been moved. That does not move its output."""
+        wanted = (module.output_device for module in table_modules([self]))
+        return next(filter(None, wanted), self._place.device)
 
     def _apply(self, fn: Callable[[torch.Tensor], torch.Tensor], recurse: bool = True) -> Any:
-        self._device = fn(torch.empty(0, device=self._device)).device
+        self._place = fn(self._place)
         return super()._apply(fn, recurse)
 
     def _inputs(self, features: Any) -> list[Any]:
@@ -79,6 +88,7 @@ class EmbeddingBagCollection(_ByConfigs):
         is_weighted: Whether each ID's row is multiplied by its weight in the batch.
         prefix: Goes before each table's name, to keep it apart from those of other jobs.
         replace: Starts afresh, in place of tables that exist.
+        output_device: As for `embank.torch.Embedding`. The batch can then stay on the host.
     """
 
     _MODULES = "embedding_bags"
@@ -92,31 +102,33 @@ class EmbeddingBagCollection(_ByConfigs):
         is_weighted: bool = False,
         prefix: str = "",
         replace: bool = False,
+        output_device: DeviceLike | None = None,
     ) -> None:
         self._check(configs := list(configs))
         tables = open_tables(client, wanted_for(configs, optimizer, prefix), replace)
         self._build(configs, list(tables.values()), is_weighted)
+        self._set_output_device(output_device)
 
     def forward(self, features: Any) -> Any:
         """Takes a `KeyedJaggedTensor`, and returns a `KeyedTensor` with a row for each sample."""
-        features = maybe_td_to_kjt(features, None)
+        features, device = _on_host(maybe_td_to_kjt(features, None))
         calls = self._calls(features)
         inverse = features.inverse_indices_or_none()
         if inverse is None:
-            values = concatenated_output_of(self._names, calls)
+            values = concatenated_output_of(self._names, calls, device)
         else:  # Each feature has only its distinct bags.
             samples = dict(zip(*inverse, strict=True))
-            pairs = zip(self._features, outputs_of(calls), strict=True)
-            values = torch.cat(
-                [rows.index_select(0, samples[name]) for (name, _), rows in pairs], 1
-            )
+            outputs = outputs_of(calls, device)
+            indices = _beside(outputs, [samples[name] for name, _ in self._features])
+            pairs = zip(outputs, indices, strict=True)
+            values = torch.cat([rows.index_select(0, own) for rows, own in pairs], 1)
         return torchrec.KeyedTensor(self._names, self._dims, values.float())
 
     def prefetch(self, features: Any, *, max_staleness: int = 1) -> None:
         """As `embank.torch.Embedding.prefetch`, in one round trip."""
-        features = maybe_td_to_kjt(features, None)
+        features, device = _on_host(maybe_td_to_kjt(features, None))
         whole = features.inverse_indices_or_none() is None
-        prefetch_for(self._calls(features), max_staleness, concatenate=whole)
+        prefetch_for(self._calls(features), max_staleness, device, concatenate=whole)
 
     def embedding_bag_configs(self) -> list[Any]:
         """As in TorchRec."""
@@ -178,22 +190,23 @@ class EmbeddingCollection(_ByConfigs):
         need_indices: bool = False,
         prefix: str = "",
         replace: bool = False,
+        output_device: DeviceLike | None = None,
     ) -> None:
         wanted = wanted_for(configs := list(configs), optimizer, prefix)
         if len(dims := sorted({config.embedding_dim for config in configs})) > 1:
             raise InvalidArgumentError(f"the configs must have one embedding_dim, not {dims}")
         self._build(configs, list(open_tables(client, wanted, replace).values()), need_indices)
+        self._set_output_device(output_device)
 
     def forward(self, features: Any) -> dict[str, Any]:
         """Takes a `KeyedJaggedTensor`, and returns a `JaggedTensor` of rows for each feature."""
         inputs = self._inputs(maybe_td_to_kjt(features, None))
+        outputs = outputs_of(self._calls(inputs))
+        lengths = _beside(outputs, [one.lengths() for one in inputs])
+        ids = _beside(outputs, [one.values() for one in inputs]) if self._need_indices else None
         return {
-            name: torchrec.JaggedTensor(
-                rows.float(), one.values() if self._need_indices else None, one.lengths()
-            )
-            for name, one, rows in zip(
-                self._names, inputs, outputs_of(self._calls(inputs)), strict=True
-            )
+            name: torchrec.JaggedTensor(outputs[i].float(), ids[i] if ids else None, lengths[i])
+            for i, name in enumerate(self._names)
         }
 
     def prefetch(self, features: Any, *, max_staleness: int = 1) -> None:
@@ -227,3 +240,27 @@ class EmbeddingCollection(_ByConfigs):
     def _to_local(self, weights: Weights, local: Callable[[Any], Any]) -> torch.nn.Module:
         configs, meta = copy.deepcopy(self._configs), torch.device("meta")
         return self._filled(torchrec.EmbeddingCollection(configs, meta, self._need_indices), local)
+
+
+def _on_host(batch: Any) -> tuple[Any, torch.device | None]:
+    """The batch, and the device that it has come from, if that takes only one copy.
+
+    Splitting it into features there would take a wait of its own, and kernels for each.
+    """
+    values, weights, offsets = batch.values(), batch.weights_or_none(), batch.offsets_or_none()
+    is_learnt = weights is not None and weights.requires_grad
+    if values.is_cpu or is_learnt or batch.variable_stride_per_key() or is_traced():
+        return batch, None
+    parts = {"values": values, "weights": weights, "offsets": offsets}
+    parts["lengths"] = batch.lengths_or_none()
+    parts = {name: one for name, one in parts.items() if one is not None}
+    parts = dict(zip(parts, download(list(parts.values())), strict=True))
+    return torchrec.KeyedJaggedTensor(batch.keys(), **parts, stride=batch.stride()), values.device
+
+
+def _beside(outputs: list[torch.Tensor], tensors: list[torch.Tensor]) -> list[torch.Tensor]:
+    """Each tensor on the device of its output."""
+    devices = [output.device for output in outputs]
+    if is_traced() or len(set(devices)) != 1 or outputs[0].is_cpu or not tensors[0].is_cpu:
+        return [one.to(device) for one, device in zip(tensors, devices, strict=True)]
+    return Upload([one.numpy() for one in tensors], devices[0]).tensors()

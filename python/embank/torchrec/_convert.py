@@ -11,6 +11,7 @@ from embank._client import Client
 from embank._errors import InvalidArgumentError, InvalidTypeError
 from embank._specs import Adagrad, Optimizer, about
 from embank._table import Table
+from embank.torch._transfers import DeviceLike, as_device
 from embank.torchrec._collections import EmbeddingBagCollection, EmbeddingCollection
 from embank.torchrec._tables import Wanted, open_tables, wanted_for
 
@@ -27,6 +28,7 @@ def convert(
     *,
     prefix: str = "",
     replace: bool = False,
+    output_device: DeviceLike | None = None,
 ) -> Model:
     """Replaces each of TorchRec's collections in `model` with embank's, and returns the model.
 
@@ -38,7 +40,7 @@ def convert(
     `torch.distributed` every rank must call it, and rank 0's weights are taken. The other arguments
     are those of `EmbeddingBagCollection`.
     """
-    collections = _collections_in(model)
+    collections, output_device = _collections_in(model), as_device(output_device)
     wanted: dict[torch.nn.Module, list[Wanted]] = {}
     by_weight: dict[torch.Tensor, Wanted] = {}  # Tied weights become one table.
     for collection in collections:
@@ -55,6 +57,8 @@ def convert(
             raise InvalidArgumentError(about(one.name, problem))
     tables = open_tables(client, list(by_weight.values()), replace)
     ours = {old: _over(old, [tables[one.name] for one in own]) for old, own in wanted.items()}
+    for new in ours.values():
+        new._set_output_device(output_device)
     for parent in list(model.modules()):
         for name, child in list(parent._modules.items()):
             if child in ours:
@@ -93,7 +97,7 @@ def _parts_of(collection: Any) -> tuple[list[Any], list[Any]]:
     return collection.embedding_configs(), list(collection.embeddings.values())
 
 
-def _over(old: Any, tables: list[Table]) -> torch.nn.Module:
+def _over(old: Any, tables: list[Table]) -> Any:
     configs, layers = _parts_of(old)
     pooled = isinstance(old, torchrec.EmbeddingBagCollection)
     new: Any = object.__new__(EmbeddingBagCollection if pooled else EmbeddingCollection)
@@ -103,4 +107,4 @@ def _over(old: Any, tables: list[Table]) -> torch.nn.Module:
     for name in vars(old):
         if name.startswith(("_forward_hooks", "_forward_pre_hooks")):
             setattr(new, name, getattr(old, name))
-    return new.train(old.training)  # type: ignore[no-any-return]
+    return new.train(old.training)

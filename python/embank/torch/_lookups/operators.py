@@ -10,20 +10,26 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from embank._arrays import Floats
 from embank._errors import FailedPreconditionError, InvalidArgumentError
 from embank._integration.callers import frames
 from embank._specs import about
 from embank.torch._base import TableModule
 from embank.torch._gradient import gather_noted
-from embank.torch._lookups.backward import Source, anchor, is_wanted, note_gradient
+from embank.torch._lookups.backward import Source, anchor, is_wanted, note_gradients
 from embank.torch._lookups.fetch import Use, answers_to, joined_answer_to
 from embank.torch._lookups.references import module_for
 from embank.torch._requests import Purpose, bags_request, rows_request
+from embank.torch._transfers import Upload, download, resolved
 
 # The flags of a feature's form. Exported programs store them.
 BAGS, MEAN, OFFSETS, LAST_OFFSET, WEIGHTS, PADDING, TRAINED = (1 << bit for bit in range(7))
 
 _IN_A_GRAPH = Purpose(concatenated=True, in_a_graph=True)
+# A CUDA graph would replay the copies, and skip the shards. Older versions of PyTorch lack the tag.
+_TAGS: dict[str, Any] = (
+    {"tags": (torch.Tag.cudagraph_unsafe,)} if hasattr(torch.Tag, "cudagraph_unsafe") else {}
+)
 
 # What each forward pass leaves for its backward pass. It lasts as long as the ticket's memory.
 _sources: dict[int, list[Source]] = {}
@@ -57,15 +63,15 @@ def traced_bags(
 
     def pool(rows: Tensor) -> Tensor:
         # Row 0 stands for the padding.
-        places = torch.arange(1, input.numel() + 1, device=input.device).reshape(input.shape)
+        places = torch.arange(1, input.numel() + 1, device=rows.device).reshape(input.shape)
         if module.padding_idx is not None:
-            places = places.masked_fill(input == module.padding_idx, 0)
+            places = places.masked_fill((input == module.padding_idx).to(rows.device), 0)
         return F.embedding_bag(
             places,
             F.pad(rows.reshape(-1, module.embedding_dim), (0, 0, 1, 0)),
-            None if offsets is None else offsets.long(),
+            None if offsets is None else offsets.to(rows.device, torch.int64),
             mode=module.mode,
-            per_sample_weights=None if weights is None else weights.to(rows.dtype),
+            per_sample_weights=None if weights is None else weights.to(rows),
             include_last_offset=module.include_last_offset,
             padding_idx=None if module.padding_idx is None else 0,
         )
@@ -77,9 +83,15 @@ def traced_outputs(parts: Sequence[Traced], concatenate: bool) -> list[Tensor]:
     """Each part's output, or with `concatenate` one that has them side by side."""
     modules = [part.module for part in parts]
     dtypes = [module.weight.dtype for module in modules]
-    joined = concatenate and all(
-        part.finish is None and dtype == dtypes[0]
-        for part, dtype in zip(parts, dtypes, strict=True)
+    devices = [module.output_device for module in modules]
+    is_on_one = all(device == devices[0] for device in devices)
+    joined = (
+        concatenate
+        and is_on_one
+        and all(
+            part.finish is None and dtype == dtypes[0]
+            for part, dtype in zip(parts, dtypes, strict=True)
+        )
     )
     exporting = torch.compiler.is_exporting()
     with_gradients = exporting or torch.is_grad_enabled()
@@ -96,6 +108,7 @@ def traced_outputs(parts: Sequence[Traced], concatenate: bool) -> list[Tensor]:
         [module.embedding_dim for module in modules],
         [module.padding_idx or 0 for module in modules],
         joined,
+        devices[0] if is_on_one else None,
     )
     if exporting:
         answers = torch.ops.embank.rows(modules[0].table.name, *arguments)
@@ -106,11 +119,13 @@ def traced_outputs(parts: Sequence[Traced], concatenate: bool) -> list[Tensor]:
     outputs = []
     for part, rows, dtype, trains in zip(parts, answers, dtypes, trained, strict=True):
         rows = rows if trains else rows.detach()
+        if not is_on_one and part.module.output_device is not None:
+            rows = rows.to(part.module.output_device)
         outputs.append((rows if part.finish is None else part.finish(rows)).to(dtype))
     return [torch.cat(outputs, 1)] if concatenate else outputs
 
 
-@torch.library.custom_op("embank::lookup", mutates_args=())
+@torch.library.custom_op("embank::lookup", mutates_args=(), **_TAGS)
 def lookup(
     anchor: Tensor | None,
     references: Sequence[Tensor],
@@ -121,11 +136,18 @@ def lookup(
     dims: Sequence[int],
     paddings: Sequence[int],
     joined: bool,
+    device: torch.device | None = None,
 ) -> list[Tensor]:
-    """The features' rows, and then a ticket for `gather`. Only some have offsets or weights."""
+    """The features' rows, and then a ticket for `gather`. Only some have offsets or weights.
+
+    The rows are on `device`, or else on that of their IDs.
+    """
     uses: list[Use] = []
-    next_offsets, next_weights = iter(offsets), iter(weights)
-    for reference, own, form, number in zip(references, ids, forms, paddings, strict=True):
+    places = [resolved(device or own.device) for own in ids]
+    on_host = download([*ids, *offsets, *weights])
+    next_offsets, next_weights = iter(on_host[len(ids) :]), iter(on_host[len(ids) + len(offsets) :])
+    features = zip(references, on_host, forms, paddings, places, strict=False)
+    for reference, own, form, number, place in features:
         module = module_for(reference, lambda table: TableModule(table, None, freeze=False))
         padding = number if form & PADDING else None
         if form & BAGS:
@@ -139,9 +161,10 @@ def lookup(
                 padding,
                 needs_rows=False,
                 purpose=_IN_A_GRAPH,
+                device=place,
             )
         else:
-            request = rows_request(module.table, own, padding, _IN_A_GRAPH)
+            request = rows_request(module.table, own, padding, _IN_A_GRAPH, place)
         uses.append((module, request))
     answers, sources = joined_answer_to(uses) if joined else answers_to(uses)
     ticket = np.array([next(_tickets)])
@@ -151,11 +174,17 @@ def lookup(
     if anchor is not None:
         _sources[ticket.item()] = trained
         weakref.finalize(ticket, _sources.pop, ticket.item())
-    places = zip(answers, ids, strict=False)
-    return [
-        *(torch.from_numpy(rows).to(own.device) for rows, own in places),
-        torch.from_numpy(ticket),
-    ]
+    return [*_placed(answers, places), torch.from_numpy(ticket)]
+
+
+def _placed(answers: list[Floats], places: list[torch.device | None]) -> list[Tensor]:
+    tensors = [torch.from_numpy(rows) for rows in answers]
+    for device in filter(None, dict.fromkeys(places[: len(answers)])):
+        own = [index for index in range(len(answers)) if places[index] == device]
+        uploaded = Upload([answers[index] for index in own], device).tensors()
+        for index, rows in zip(own, uploaded, strict=True):
+            tensors[index] = rows if len(own) == 1 else rows.clone()  # Results may share no memory.
+    return tensors
 
 
 @lookup.register_fake
@@ -169,6 +198,7 @@ def _shapes_of_lookup(
     dims: Sequence[int],
     paddings: Sequence[int],
     joined: bool,
+    device: torch.device | None = None,
 ) -> list[Tensor]:
     shapes, next_offsets = [], iter(offsets)
     for own, form, dim in zip(ids, forms, dims, strict=True):
@@ -179,11 +209,14 @@ def _shapes_of_lookup(
     if joined:
         shapes = [(shapes[0][0], sum(dims))]
     places = zip(shapes, ids, strict=False)
-    answers = [own.new_empty(shape, dtype=torch.float32) for shape, own in places]
+    answers = [
+        own.new_empty(shape, dtype=torch.float32, device=device or own.device)
+        for shape, own in places
+    ]
     return [*answers, torch.empty(1, dtype=torch.int64, device="cpu")]
 
 
-@torch.library.custom_op("embank::gather", mutates_args=())
+@torch.library.custom_op("embank::gather", mutates_args=(), **_TAGS)
 def gather(
     ticket: Tensor, answers: Sequence[int], gradients: Sequence[Tensor], site: int
 ) -> Tensor:
@@ -193,9 +226,8 @@ def gather(
     """
     # A compiled backward pass computes every gradient, whichever were asked for.
     by_answer = dict(zip(answers, gradients, strict=True)) if is_wanted() else {}
-    for answer, sources in itertools.groupby(_sources[int(ticket)], lambda source: source.answer):
-        if answer in by_answer:
-            note_gradient(list(sources), by_answer[answer])
+    groups = itertools.groupby(_sources[int(ticket)], lambda source: source.answer)
+    note_gradients([(list(sources), by_answer.get(answer)) for answer, sources in groups])
     gather_noted()  # Now, because a compiled graph reuses the gradients' memory.
     return torch.zeros((), dtype=torch.float32, device="cpu")
 
@@ -216,7 +248,7 @@ def _keep_ticket(ctx: Any, inputs: tuple[Any, ...], output: list[Tensor]) -> Non
 def _backward(ctx: Any, gradients: list[Tensor | None]) -> tuple[Any, ...]:
     reached = {place: one for place, one in enumerate(gradients[:-1]) if one is not None}
     for_anchor = gather(ctx.saved_tensors[0], list(reached), list(reached.values()), next(_sites))
-    return for_anchor, *ctx.no_gradients, None, None, None, None
+    return for_anchor, *ctx.no_gradients, *[None] * (len(ctx.needs_input_grad) - 5)
 
 
 lookup.register_autograd(_backward, setup_context=_keep_ticket)
@@ -224,7 +256,7 @@ lookup.register_autograd(_backward, setup_context=_keep_ticket)
 torch.library.define(
     "embank::rows",
     "(str first_table, Tensor[] references, Tensor[] ids, Tensor[] offsets, Tensor[] weights, "
-    "int[] forms, int[] dims, int[] paddings, bool joined) -> Tensor[]",
+    "int[] forms, int[] dims, int[] paddings, bool joined, Device? device=None) -> Tensor[]",
 )
 
 

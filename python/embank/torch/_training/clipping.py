@@ -52,6 +52,8 @@ def clip_by_norm(
     # A scaler skips only the optimizer that overflowed, so a NaN must not spread to the other's
     # gradients. As infinity, it makes them 0.
     norms = [norm.nan_to_num(nan=math.inf, posinf=math.inf) for norm in norms]
+    if len(norms) > 1 and norm_type != 0:  # Each would be a copy to the device, and a wait.
+        norms = [torch.linalg.vector_norm(torch.stack([one.float() for one in norms]), norm_type)]
     norms += norms_of_sharded(sharded, float(norm_type))
     stand_ins = [torch.zeros_like(norm) for norm in norms]
     for stand_in, norm in zip(stand_ins, norms, strict=True):
