@@ -77,6 +77,20 @@ install_python_packages() {
   cp "$2" "$installed"
 }
 
+# Prints a Python 3.12, the first that has the stable ABI which the wheel uses. Debian 12 has none.
+python_312() {
+  local own=$root/build/python-3.12
+  if python3.12 -c 'import ensurepip' 2>/dev/null; then
+    command -v python3.12
+    return
+  fi
+  if [[ ! -x $own/bin/python ]]; then
+    command -v micromamba >/dev/null || { say "Install Python 3.12, or micromamba to fetch it" && return 1; }
+    micromamba create --quiet --yes --prefix "$own" --override-channels --channel conda-forge python=3.12 pip >&2
+  fi
+  echo "$own/bin/python"
+}
+
 venv=$root/build/venv
 
 # configure_for_venv CMAKE_OPTION...: has build/ build the package that `import embank` finds in $venv.

@@ -30,6 +30,7 @@ job test_programs build   programs
 job asan_build    build
 job tsan_build    build
 job python        test    programs pip
+job devices       test    programs pip
 job deploy        test    programs pip deploy_tools
 job tests         test    test_programs
 job asan          test    asan_build
@@ -44,7 +45,7 @@ job each_source   spare   programs
 declare -A stage_jobs=(
   [tests]=tests
   [cuda]=cuda
-  [python]=python
+  [python]="python devices"
   [package]="cmake_install pip_install"
   [deploy]=deploy
   [asan]=asan
@@ -79,7 +80,7 @@ job_pip() {
   if has_gpu_code; then install_python_packages "$venv" "$root/tests/gpu/requirements.txt"; fi
 }
 
-job_programs() { build build embank_python standin_nvml; }
+job_programs() { build build embank_python standin_nvml embank_standin; }
 job_test_programs() { build build; }
 job_tests() { run_tests build; }
 
@@ -91,10 +92,16 @@ job_cuda() {
   PATH=$(echo "$venv"/lib/python*/site-packages/nvidia/cu13/bin):$PATH \
     tests/gpu/check_sass.sh build/server/*.cu.o build/client/*.cu.o
   scripts/gpu-check.sh --build-only
-  scripts/gpu-bundle.sh build/gpu-bundle.tar.gz
+  if command -v micromamba >/dev/null || python3.12 -V 2>/dev/null; then
+    scripts/gpu-bundle.sh build/gpu-bundle.tar.gz
+  else
+    say "Skipped the bundle: it needs Python 3.12, or micromamba"
+  fi
 }
 
 job_python() { "$venv/bin/python" -m pytest --quiet --durations=10; }
+
+job_devices() { "$venv/bin/python" -m pytest --quiet tests/devices; }
 
 job_cmake_install() {
   tests/package/check.sh installed "$root/build"

@@ -1,5 +1,6 @@
 #!/usr/bin/env bash
-# Builds a wheel that carries gRPC and every other library it needs, and prints its path.
+# Builds a wheel that carries gRPC and every other library it needs, and prints its path. One
+# that Python 3.12 or later has built serves every version from 3.12 on.
 #
 # Usage: [PYTHON=python3.12] scripts/wheel.sh [DIRECTORY]   (by default dist/)
 set -euo pipefail

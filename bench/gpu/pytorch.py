@@ -1,4 +1,4 @@
-"""PyTorch's gather and sparse Adagrad step, on the batches that kernels.cc times."""
+"""PyTorch's gather and sparse Adagrad step, on the larger batches that kernels.cc times."""
 
 import statistics
 import time

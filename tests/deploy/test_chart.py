@@ -37,6 +37,7 @@ EVERY_OPTION = {
     "podAnnotations": {"note": "yes"},
     "podLabels": {"team": "ads"},
     "extraArgs": ["--quiet"],
+    "extraEnv": [{"name": "LD_LIBRARY_PATH", "value": "/opt/a: b"}],
 }
 
 
@@ -77,9 +78,21 @@ def test_every_option_reaches_the_pod(namespace):
     assert shard["resources"]["limits"]["nvidia.com/gpu"] == "1"
     assert {"--device=cuda:0", "--memory-limit=71680MiB", "--quiet"} <= set(shard["args"])
     assert pod["terminationGracePeriodSeconds"] > 71680 / 50
+    assert EVERY_OPTION["extraEnv"][0] in shard["env"]
     assert "runAsUser" not in pod["securityContext"]
     for name in EVERY_OPTION.keys() & {*pod, "affinity", "tolerations", "runtimeClassName"}:
         assert pod[name] == EVERY_OPTION[name]
+
+
+def test_the_autoscaler_may_evict_only_shards_that_serve_a_checkpoint(namespace):
+    key = "cluster-autoscaler.kubernetes.io/safe-to-evict"
+    for values, expected in [
+        ({}, "false"),
+        ({"podAnnotations": {key: "true"}}, "true"),
+        ({"checkpoint__existingClaim": "saved"}, None),
+    ]:
+        template = render(namespace, **values)["StatefulSet"][0]["spec"]["template"]
+        assert template["metadata"]["annotations"].get(key) == expected
 
 
 def test_hooks_get_the_token_but_not_the_private_key(namespace):

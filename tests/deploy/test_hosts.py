@@ -77,12 +77,11 @@ def test_systemd_accepts_the_unit(tmp_path):
 def test_the_units_command_keeps_the_rows_through_a_restart(stack, network, tmp_path):
     hosts = [named_host(stack, network, name) for name in ("ps0", "ps1")]
     run(DEPLOY / "make-secrets.sh", tmp_path / "etc", "ps0", "ps1")
-    files = {}
-    for name, source in re.findall(r"^LoadCredential=(.*):/etc/embank/(.*)", UNIT, re.MULTILINE):
-        files[f"/credentials/{name}"] = tmp_path / "etc" / source
-        os.chown(tmp_path / "etc" / source, USER, USER)
+    files = {"/etc/embank": tmp_path / "etc"}
+    run("chgrp", "-R", str(USER), tmp_path / "etc")
+    run("chmod", "-R", "g+rX", tmp_path / "etc")
     line = re.search(r"^ExecStart=/usr/local/bin/(.*)", UNIT.replace("\\\n", ""), re.MULTILINE)[1]
-    variables = {"STATE_DIRECTORY": "/state", "CREDENTIALS_DIRECTORY": "/credentials"}
+    variables = {"STATE_DIRECTORY": "/state"}
     command = shlex.split(string.Template(line).substitute(variables, FLAGS="--partitions=8"))
 
     def start(host):
@@ -91,8 +90,8 @@ def test_the_units_command_keeps_the_rows_through_a_restart(stack, network, tmp_
     first, _ = map(start, hosts)
     environment = {
         "EMBANK_CLUSTER": "ps0:7070,ps1:7070",
-        "EMBANK_TLS_CA": "/credentials/tls.crt",
-        "EMBANK_TOKEN_FILE": "/credentials/token",
+        "EMBANK_TLS_CA": "/etc/embank/tls.crt",
+        "EMBANK_TOKEN_FILE": "/etc/embank/token",
     }
     counter = Counter(
         named_host(stack, network, "trainer").start(Counter.COMMAND, environment, files=files)

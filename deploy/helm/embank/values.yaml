@@ -71,3 +71,4 @@ runtimeClassName: ""
 podAnnotations: {}
 podLabels: {}
 extraArgs: [] # For `embank serve`.
+extraEnv: [] # As in a container: each has a name, and a value or a valueFrom.

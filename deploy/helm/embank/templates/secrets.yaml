@@ -1,4 +1,4 @@
-{{- /* Each is made once. Shards read them only at their start, so an upgrade must not change them. */}}
+{{- /* Each is made once. Clients may hold copies, so an upgrade must not change them. */}}
 {{- if not (or .Values.insecure .Values.tls.existingSecret) }}
 {{- $name := include "embank.tlsSecret" . }}
 {{- $data := (lookup "v1" "Secret" .Release.Namespace $name).data }}

@@ -21,7 +21,9 @@ spec:
     metadata:
       labels: {{- merge (include "embank.shardLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" "7071" }}
-      annotations: {{- merge (dict) .Values.podAnnotations $scrape | toYaml | nindent 8 }}
+      {{- /* The cluster autoscaler cuts a grace period to 600 s, and a shard that is killed loses its rows. */}}
+      {{- $pinned := ternary (dict) (dict "cluster-autoscaler.kubernetes.io/safe-to-evict" "false") (not (empty $checkpoint)) }}
+      annotations: {{- merge (dict) .Values.podAnnotations $scrape $pinned | toYaml | nindent 8 }}
     spec:
       {{- include "embank.pod" . | nindent 6 }}
       terminationGracePeriodSeconds: {{ include "embank.graceSeconds" . }}
@@ -71,6 +73,9 @@ spec:
             # For `kubectl exec POD -- embank status`.
             - {name: EMBANK_TLS_CA, value: /etc/embank/ca.crt}
             - {name: EMBANK_TOKEN_FILE, value: /etc/embank/token}
+            {{- end }}
+            {{- range .Values.extraEnv }}
+            - {{ toJson . }}
             {{- end }}
           ports:
             - {name: grpc, containerPort: 7070}
