@@ -337,7 +337,7 @@ TEST(Gpu, AnAllocationThatFailsAtAnyPointChangesNothingAndLeaksNothing) {
 TEST(Gpu, ARequestAllocatesNothingAndItsLaunchesDoNotGrowWithPartitions) {
   Store store(true);
   const int64_t idle_bytes = standin::Count().device_bytes;
-  EXPECT_LT(idle_bytes, 10 << 20);
+  EXPECT_LT(idle_bytes, 25 << 20);  // The manual gives 24 MiB for the staging buffers.
   for (const uint32_t partitions : {1, 256, 4096}) {
     ASSERT_OK(store.Create(Spec(8192, 16), partitions));
     EXPECT_EQ(standin::Count().device_bytes - idle_bytes, 8192 * 16 * 4);

@@ -1,5 +1,6 @@
 """What reaches the device, in how many copies, and after how many waits."""
 
+import gc
 import io
 import pickle
 import time
@@ -53,7 +54,7 @@ def test_a_gradient_may_be_overwritten_while_it_travels(client):
     table = client.create_table("t", 4, 1 << 14, optimizer=embank.SGD(1), init=embank.Constant(0))
     bags = embank.torch.EmbeddingBag(table, "sum", output_device=DEVICE)
     optimizer = embank.torch.Optimizer(bags)
-    hidden = torch.ones(512, table.dim).to(DEVICE).requires_grad_() * 1
+    hidden = bags(torch.full((512, 1), 1)) * 1  # So the wait comes after the hook.
     hidden.register_hook(lambda gradient: gradient.zero_())  # As autograd does for a residual.
     loss = ((hidden + bags(torch.full((512, 1), 2))) * 3).sum()
     keep_busy()
@@ -104,6 +105,7 @@ def test_prefetched_rows_reach_the_device_before_the_forward_pass(client, way):
     model = Model(POOLED, client, True, **options).requires_grad_(False)
     batches = [model.batch(seed, place) for seed in range(2)]
     model(batches[0])
+    gc.collect()  # Or earlier tests' tensors might be freed while it watches.
     before, deadline = memory_in_use(), time.monotonic() + 60
     model.features.prefetch(model.batch(1), concatenate=True)
     while memory_in_use() < before + SAMPLES * DIM * len(POOLED) * 4:
