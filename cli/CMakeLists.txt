@@ -6,7 +6,7 @@ target_link_libraries(embank_cli_support PUBLIC embank_common)
 
 # All of the command but OpenGpu, which the tests also link to a stand-in.
 embank_library(embank_commands command_line.cc flags/shard_flags.cc flags/shard_security.cc
-  launcher/local_shards.cc FOLDERS commands)
+  launcher/local_shards.cc FOLDERS commands serving)
 target_compile_definitions(embank_commands PRIVATE EMBANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embank_commands
   PRIVATE embank_cli_support embank_client embank_io embank_restart embank_rpc

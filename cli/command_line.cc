@@ -1,7 +1,6 @@
 // The `embank` command line: its flags, its help and its exit status.
 #include <algorithm>
 #include <iostream>
-#include <limits>
 #include <stdexcept>
 #include <string>
 
@@ -10,68 +9,18 @@
 #include <embank/limits.h>
 
 #include "cli/commands/commands.h"
-#include "cli/flags/units.h"
 #include "cli/main.h"
-#include "common/base/address.h"
+#include "cli/options/serving.h"
+#include "cli/options/shared.h"
 #include "common/base/text.h"
 #include "common/model/declarations.h"
-#include "io/base/system.h"
 
 namespace embank::cli {
 namespace {
 
-template <typename T>
-CLI::Option* AddCount(CLI::App& app, const std::string& name, T& value, const std::string& help,
-                      int64_t most = std::numeric_limits<T>::max(), int64_t least = 1) {
-  const auto normalize = [least, most](std::string& text) -> std::string {
-    const absl::StatusOr<int64_t> count = ParseCount(text);
-    if (!count.ok()) return std::string(count.status().message());
-    if (*count < least || *count > most)
-      return absl::StrCat(text, " is not from ", least, " to ", most);
-    text = absl::StrCat(*count);
-    return "";
-  };
-  CLI::Option* option =
-      app.add_option(name, value, help)->transform(CLI::Validator(normalize, ""))->type_name("N");
-  return value != 0 ? option->capture_default_str() : option;
-}
-
-constexpr char kUsePythonForUrls[] =
-    "use the Python package, which takes URLs such as s3:// and gs://, or mount the bucket";
-constexpr char kCopyUrls[] = "copy what it names to this machine, or mount it";
-
-// The message does not repeat the URL, which may hold a secret.
-CLI::Validator LocalPath(const char* advice = kCopyUrls) {
-  const auto check = [advice](const std::string& path) {
-    return io::IsUrl(path) ? absl::StrCat("the command takes a local path, not a URL; ", advice)
-                           : std::string();
-  };
-  return CLI::Validator(check, "");
-}
-
-// An empty name, as from an unset shell variable, must not turn a protection off.
-CLI::Option* AddFile(CLI::App& app, const char* name, std::string& path, const char* help) {
-  const auto check = [](const std::string& text) {
-    return text.empty() ? "the name is empty" : "";
-  };
-  return app.add_option(name, path, help)
-      ->type_name("FILE")
-      ->check(CLI::Validator(check, ""))
-      ->check(LocalPath());
-}
-
-void AddCluster(CLI::App& app, ClusterFlags& flags) {
-  app.add_option("--cluster", flags.cluster, "The shards' addresses; any live member is enough")
-      ->type_name("HOST:PORT,...")
-      ->envname(kClusterVariable);
-  app.add_option("--tls-ca", flags.credentials.tls_ca,
-                 "Use TLS, and trust these certificates (default: $EMBANK_TLS_CA)")
-      ->type_name("FILE")
-      ->check(LocalPath());
-  app.add_option("--token-file", flags.credentials.token_file,
-                 "Holds the token (default: $EMBANK_TOKEN, or $EMBANK_TOKEN_FILE)")
-      ->type_name("FILE")
-      ->check(LocalPath());
+void AddOptimizer(CLI::App& app, std::string& name) {
+  app.add_option("--optimizer", name, OptimizerFlagNames() + ";\nfrozen if the dtype needs that")
+      ->default_str("adagrad");
 }
 
 void AddShardFlags(CLI::App& app, ShardFlags& flags, const std::string& device_help) {
@@ -86,6 +35,9 @@ void AddShardFlags(CLI::App& app, ShardFlags& flags, const std::string& device_h
   AddFile(app, "--token-file", flags.token_file, "Holds the token that every call must bring");
   AddFile(app, "--checkpoint", flags.checkpoint, "Answer lookups from this checkpoint, read-only")
       ->type_name("DIR");
+  app.add_option("--dtype", flags.dtype,
+                 "Serve the checkpoint's tables frozen, as " + StoredTypeNames())
+      ->needs("--checkpoint");
 }
 
 CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
@@ -165,14 +117,6 @@ CLI::App* AddStatus(CLI::App& app, StatusFlags& flags) {
   return status->footer("Example:\n  embank status --cluster ps0:7070,ps1:7070 --wait");
 }
 
-void AddJobFlags(CLI::App& command, JobFlags& flags) {
-  AddCluster(command, flags);
-  command.add_option("--timeout", flags.timeout_seconds, "How long the work may stand still")
-      ->type_name("SECONDS")
-      ->capture_default_str();
-  command.add_flag("--json", flags.json, "Print JSON");
-}
-
 CLI::App* AddShardsCommand(CLI::App& shards, const char* name, const char* job,
                            ShardsFlags& flags) {
   CLI::App* command = shards.add_subcommand(name, job);
@@ -198,11 +142,7 @@ CLI::App* AddFileCommand(CLI::App& app, const char* name, const char* job, const
 CLI::App* AddSave(CLI::App& app, SaveFlags& flags) {
   CLI::App* save = AddFileCommand(app, "save", "Write a checkpoint", "DIR",
                                   "Its folder; a checkpoint there is replaced", flags);
-  // One at a time, or CLI11 would take brackets and commas in a name apart.
-  save->add_option_function<std::string>(
-          "--table", [&flags](const std::string& name) { flags.tables.push_back(name); },
-          "Save only this one; may be repeated")
-      ->trigger_on_parse()
+  AddRepeated(*save, "--table", flags.tables, "Save only this one; may be repeated")
       ->type_name("NAME");
   save->add_option("--extra", flags.extra_file, "Keep this file's bytes in the checkpoint")
       ->type_name("FILE")
@@ -223,11 +163,8 @@ CLI::App* AddRestore(CLI::App& app, RestoreFlags& flags) {
   restore->add_option("--extra", flags.extra_file, "Write what was saved with --extra here")
       ->type_name("FILE")
       ->check(LocalPath());
-  restore
-      ->add_option_function<std::string>(
-          "--tables", [&flags](const std::string& list) { flags.tables.push_back(list); },
-          "Only these: a,b=c restores a, and b under the name c")
-      ->trigger_on_parse()
+  AddRepeated(*restore, "--tables", flags.tables,
+              "Only these: a,b=c restores a, and b under the name c")
       ->type_name("NAME,...");
   restore->add_flag("--weights-only", flags.weights_only,
                     "Start the optimizer's state and the step afresh");
@@ -267,7 +204,7 @@ CLI::App* AddImport(CLI::App& app, ImportFlags& flags) {
                  "Rows of zeros before the file's");
   command->add_option("--tensor", flags.tensor, "Which of a safetensors file")->type_name("NAME");
   command->add_option("--dtype", flags.dtype, StoredTypeNames())->capture_default_str();
-  command->add_option("--optimizer", flags.optimizer, OptimizerFlagNames())->capture_default_str();
+  AddOptimizer(*command, flags.optimizer);
   command->add_option("--lr", flags.lr, "Its learning rate");
   command->add_flag("--grow", flags.grow,
                     "Make a table that takes memory only for rows that are written");
@@ -287,6 +224,8 @@ CLI::App* AddExport(CLI::App& app, ExportFlags& flags) {
   command->add_option(
       "--format", flags.format,
       "npy, safetensors, word2vec, word2vec-binary or glove, whatever the extension");
+  command->add_option("--dtype", flags.dtype, StoredTypeNames() + "; .safetensors takes them all")
+      ->capture_default_str();
   command->add_flag("--stored-only", flags.stored_only,
                     "Of a table that grows, only the stored rows, with their IDs");
   return command->footer(
@@ -305,7 +244,7 @@ CLI::App* AddPlan(CLI::App& app, PlanFlags& flags) {
   AddCount(*plan, "--rows", flags.rows, "Rows in the table");
   AddCount(*plan, "--dim", flags.dim, "Weights in a row", kMaxDim)->required();
   plan->add_option("--dtype", flags.dtype, StoredTypeNames())->capture_default_str();
-  plan->add_option("--optimizer", flags.optimizer, OptimizerFlagNames())->capture_default_str();
+  AddOptimizer(*plan, flags.optimizer);
   AddCount(*plan, "--stored-rows", flags.stored_rows,
            "Plan a table that grows, with this many rows written");
   plan->add_option("--shard-memory", flags.shard_memory, "Each shard's --memory-limit")
@@ -371,6 +310,10 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   InspectFlags inspect_flags;
   ImportFlags import_flags;
   ExportFlags export_flags;
+  CopyFlags copy_flags;
+  MirrorFlags mirror_flags;
+  NearestFlags nearest_flags;
+  StatsFlags stats_flags;
   bool devices_json = false;
   PlanFlags plan_flags;
   BenchFlags bench_flags;
@@ -388,6 +331,10 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   const CLI::App* inspect = AddInspect(app, inspect_flags);
   const CLI::App* importing = AddImport(app, import_flags);
   const CLI::App* exporting = AddExport(app, export_flags);
+  const CLI::App* copy = AddCopy(app, copy_flags);
+  const CLI::App* mirror = AddMirror(app, mirror_flags);
+  const CLI::App* nearest = AddNearest(app, nearest_flags);
+  const CLI::App* stats = AddStats(app, stats_flags);
   const CLI::App* devices = AddDevices(app, devices_json);
   const CLI::App* plan = AddPlan(app, plan_flags);
   const CLI::App* bench = AddBench(app, bench_flags);
@@ -419,6 +366,10 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   if (*inspect) return Inspect(inspect_flags);
   if (*importing) return Import(import_flags);
   if (*exporting) return Export(export_flags);
+  if (*copy) return Copy(copy_flags);
+  if (*mirror) return RunMirror(mirror_flags);
+  if (*nearest) return Nearest(nearest_flags);
+  if (*stats) return PrintStats(stats_flags);
   if (*devices) return Devices(devices_json);
   if (*plan) return PrintPlan(plan_flags);
   if (*bench) return Bench(bench_flags);

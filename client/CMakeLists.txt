@@ -1,4 +1,4 @@
-embank_library(embank_client FOLDERS admin api batch connection files read routing write)
+embank_library(embank_client FOLDERS admin api batch connection copies files queries read routing write)
 target_include_directories(embank_client
   PUBLIC "$<BUILD_INTERFACE:${CMAKE_CURRENT_SOURCE_DIR}/include>")
 target_link_libraries(embank_client PUBLIC embank_common PRIVATE embank_io embank_wire)

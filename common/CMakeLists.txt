@@ -15,5 +15,6 @@ embank_library(embank_wire FOLDERS net transport wire)
 target_link_libraries(embank_wire PUBLIC embank_common embank_proto gRPC::grpc++ PRIVATE OpenSSL::SSL)
 
 # Highway includes these again for each instruction set.
-set_source_files_properties(rows/row_ops.cc rows/simd.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
+set_source_files_properties(rows/codec.cc rows/row_ops.cc rows/simd.cc
+                            PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON
                             COMPILE_OPTIONS "${EMBANK_ALIGNED_LOOPS}")

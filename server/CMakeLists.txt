@@ -4,13 +4,14 @@ find_package(spdlog CONFIG REQUIRED)
 
 embank_library(embank_storage FOLDERS kernels kernels/cpu storage)
 target_link_libraries(embank_storage PUBLIC embank_common PRIVATE hwy::hwy)
-# Highway includes the first again for each instruction set. The chaos test replaces a function of the
-# second when it links.
-set_source_files_properties(kernels/cpu/kernels.cc storage/marks.cc
+# Highway includes the first two again for each instruction set. The chaos test replaces a function of
+# the third when it links.
+set_source_files_properties(kernels/cpu/kernels.cc kernels/cpu/screen.cc storage/marks.cc
                             PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
-set_source_files_properties(kernels/cpu/kernels.cc PROPERTIES COMPILE_OPTIONS "${EMBANK_ALIGNED_LOOPS}")
+set_source_files_properties(kernels/cpu/kernels.cc kernels/cpu/screen.cc
+                            PROPERTIES COMPILE_OPTIONS "${EMBANK_ALIGNED_LOOPS}")
 
-embank_library(embank_cluster FOLDERS cluster coordinator cuts groups moves roles writes)
+embank_library(embank_cluster FOLDERS cluster coordinator cuts groups moves queries roles writes)
 target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)
 
 embank_library(embank_serving FOLDERS serving)

@@ -38,7 +38,7 @@ function(embank_tests name)
 endfunction()
 
 # Pure functions.
-embank_tests(unit LIBRARIES embank_cli_support embank_client embank_io embank_storage embank_wire rapidcheck)
+embank_tests(unit LIBRARIES embank_cli_support embank_client embank_io embank_storage embank_wire hwy::hwy rapidcheck)
 target_compile_definitions(unit_tests
   PRIVATE EMBANK_GOLDEN_CHECKPOINT="${CMAKE_CURRENT_SOURCE_DIR}/golden/checkpoint-1")
 

@@ -29,7 +29,7 @@ ARROWS = {
     "common/threads": "common/include",
     "common/base": "common/include common/threads",
     "common/model": "common/include common/threads common/base",
-    "common/rows": "common/include common/threads common/base",
+    "common/rows": "common/include common/threads common/base common/model",
     "common/sizing": BASICS,
     "common/wire": BASICS,
     "common/transport": f"{BASICS} common/wire",
@@ -47,6 +47,8 @@ ARROWS = {
     "client/admin",
     "client/api": f"{CLIENT} client/* common/net",
     "client/files": f"{CLIENT} client/* common/sizing io/*",
+    "client/copies": f"{CLIENT} client/* io/checkpoint",
+    "client/queries": f"{CLIENT} client/*",
     "client/cuda": f"{BASICS} client/include client/connection common/cuda",
     "server/kernels": BASICS,
     "server/kernels/cpu": f"{BASICS} server/kernels",
@@ -56,6 +58,7 @@ ARROWS = {
     "server/writes": f"{STORAGE} server/kernels/cpu",
     "server/groups": f"{STORAGE} server/writes",
     "server/cuts": STORAGE,
+    "server/queries": f"{STORAGE} server/kernels/cpu",
     "server/moves": f"{STORAGE} server/writes server/groups server/cuts server/net",
     "server/cluster": SHARD,
     "server/coordinator": SHARD,
@@ -63,7 +66,7 @@ ARROWS = {
     "server/roles": ROLES,
     "server/restart": f"{SHARD} common/wire io/base",
     "server/serving": f"{ROLES} common/sizing io/base io/checkpoint",
-    "server/rpc/handlers": f"{ROLES} common/wire",
+    "server/rpc/handlers": f"{ROLES} common/wire server/queries",
     "server/rpc": f"{ROLES} {CALLS} common/net server/monitoring server/rpc/handlers",
     "server/rpc/transports": f"{CALLS} common/net server/net server/rpc",
     "server/process": f"{BASICS} common/net server/*",
@@ -71,8 +74,12 @@ ARROWS = {
     "cli/launcher": f"{BASICS} client/include cli/flags",
     "cli/commands": f"{BASICS} client/include common/net io/* cli/flags cli/launcher server/net "
     "server/kernels server/storage server/process",
-    "cli": f"{BASICS} io/base cli/commands cli/flags",
+    "cli/serving": f"{BASICS} client/include common/net io/* cli/flags cli/commands server/net "
+    "server/monitoring server/process",
+    "cli/options": f"{BASICS} io/base cli/commands cli/flags cli/serving",
+    "cli": f"{BASICS} cli/commands cli/flags cli/options cli/serving",
     "python/native": f"{BASICS} client/include client/batch",
+    "python/native/serving": f"{BASICS} client/include python/native",
     "examples/*": "client/include common/include",
 }
 

@@ -4,6 +4,7 @@
 #include <vector>
 
 #include "common/base/pages.h"
+#include "common/rows/codec.h"
 #include "server/kernels/cpu/kernels.h"
 
 namespace embank {
@@ -46,7 +47,8 @@ extern "C" BareTable* CreateTable(int64_t rows, int64_t dim) {
 extern "C" void LookUp(const BareTable* table, const int64_t* ids, int64_t bags, int64_t bag_size,
                        std::byte* out) {
   const Located located(*table, ids, bags, bag_size, out);
-  if (bag_size == 1) return cpu::Gather(table->format, located.records, located.rows);
+  if (bag_size == 1)
+    return DecodeRows(DType::kFloat32, table->format.dim, located.records, located.rows);
   memset(out, 0, bags * table->format.weight_bytes);
   cpu::Accumulate(table->format, located.records, {}, located.rows);
 }

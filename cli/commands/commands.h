@@ -94,7 +94,7 @@ struct VectorFlags : FileFlags {
 struct ImportFlags : VectorFlags {
   std::string tensor;
   std::string dtype = "float32";
-  std::string optimizer = "adagrad";
+  std::string optimizer;
   std::optional<double> lr;
   bool grow = false;
   bool replace = false;
@@ -103,6 +103,7 @@ absl::StatusOr<int> Import(const ImportFlags& flags);
 
 struct ExportFlags : VectorFlags {
   std::string format;
+  std::string dtype = "float32";
   bool stored_only = false;
 };
 absl::StatusOr<int> Export(const ExportFlags& flags);
@@ -114,7 +115,7 @@ struct PlanFlags {
   int64_t rows = 0;
   int64_t dim = 0;
   std::string dtype = "float32";
-  std::string optimizer = "adagrad";
+  std::string optimizer;
   int64_t stored_rows = 0;
   std::string shard_memory;
   int64_t partitions = 256;

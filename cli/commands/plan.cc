@@ -42,7 +42,7 @@ absl::StatusOr<Plan> MakePlan(const PlanFlags& flags) {
                  .dim = flags.dim,
                  .grow = flags.stored_rows > 0};
   EMBANK_ASSIGN_OR_RETURN(spec.dtype, ParseDType(flags.dtype));
-  EMBANK_ASSIGN_OR_RETURN(spec.optimizer, ParseOptimizer(flags.optimizer));
+  EMBANK_ASSIGN_OR_RETURN(spec.optimizer, ChooseOptimizer(flags.optimizer, spec.dtype));
   PlanOptions options{.partitions = flags.partitions};
   if (spec.grow) options.stored_rows = flags.stored_rows;
   if (!flags.shard_memory.empty()) {

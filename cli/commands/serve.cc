@@ -11,6 +11,8 @@
 #include "cli/flags/units.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/model/declarations.h"
+#include "server/kernels/host_codec.h"
 #include "server/kernels/on_threads.h"
 #include "server/net/listener.h"
 #include "server/process/process_setup.h"
@@ -18,12 +20,6 @@
 
 namespace embank::cli {
 namespace {
-
-absl::StatusOr<ListenAddress> ReadListenAddress(const char* flag, const std::string& text) {
-  const absl::StatusOr<HostPort> wanted = ParseHostPort(text);
-  EMBANK_RETURN_IF_ERROR(About(flag, wanted.status()));
-  return ResolveListenAddress(*wanted);
-}
 
 absl::Status CheckServeFlags(const ServeFlags& flags) {
   EMBANK_RETURN_IF_ERROR(CheckShardFlags(flags.shard));
@@ -43,7 +39,7 @@ absl::StatusOr<Storage> OpenStorage(const ShardFlags& flags) {
     if (!opened.device)
       return absl::FailedPreconditionError(
           absl::StrCat("cannot use cuda:", *gpu, ": ", opened.refusal));
-    storage.gpu = OnThreads(std::move(opened.device));
+    storage.gpu = WithHostCodec(OnThreads(std::move(opened.device)));
     const std::string limit =
         flags.memory_limit.empty() ? absl::StrCat(kDefaultGpuPercent, "%") : flags.memory_limit;
     EMBANK_ASSIGN_OR_RETURN(storage.memory_limit, ParseSize(limit, opened.total_bytes));
@@ -71,6 +67,7 @@ absl::StatusOr<ShardProcessOptions> ReadServeFlags(const ServeFlags& flags) {
   options.mark_lifetime = absl::Seconds(flags.forget_writers_after);
   options.data_directory = flags.data_dir;
   options.checkpoint = flags.shard.checkpoint;
+  options.dtype = FindStoredType(flags.shard.dtype);
   options.cluster = SplitAddresses(flags.cluster);
   return options;
 }

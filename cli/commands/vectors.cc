@@ -17,10 +17,8 @@ absl::StatusOr<ImportOptions> OptionsOf(const ImportFlags& flags) {
                         .grow = flags.grow,
                         .replace = flags.replace};
   EMBANK_ASSIGN_OR_RETURN(options.dtype, ParseDType(flags.dtype));
-  EMBANK_ASSIGN_OR_RETURN(options.optimizer, ParseOptimizer(flags.optimizer));
-  std::visit([&](auto& optimizer) { optimizer.lr = flags.lr.value_or(optimizer.lr); },
-             options.optimizer);
-  EMBANK_RETURN_IF_ERROR(ValidateLearningRate(LearningRate(options.optimizer)));
+  EMBANK_ASSIGN_OR_RETURN(options.optimizer,
+                          ChooseOptimizer(flags.optimizer, options.dtype, flags.lr));
   return options;
 }
 
@@ -85,6 +83,7 @@ absl::StatusOr<int> Export(const ExportFlags& flags) {
   ExportOptions options{.reserved_rows = flags.reserved_rows, .stored_only = flags.stored_only};
   EMBANK_ASSIGN_OR_RETURN(options.format, flags.format.empty() ? io::FormatOfPath(flags.path)
                                                                : ParseFileFormat(flags.format));
+  EMBANK_ASSIGN_OR_RETURN(options.dtype, ParseDType(flags.dtype));
   std::optional<io::Input> words;
   std::optional<io::Lines> lines;
   if (!flags.words_file.empty()) {

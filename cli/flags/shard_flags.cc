@@ -6,6 +6,7 @@
 #include <absl/strings/numbers.h>
 #include <absl/strings/strip.h>
 
+#include "cli/flags/table_flags.h"
 #include "cli/flags/units.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
@@ -28,10 +29,17 @@ absl::StatusOr<std::optional<int>> ParseDevice(const std::string& device) {
   return absl::InvalidArgumentError(Quote(device) + " is not a device; write cpu or cuda:N");
 }
 
+absl::StatusOr<ListenAddress> ReadListenAddress(const char* flag, const std::string& text) {
+  const absl::StatusOr<HostPort> wanted = ParseHostPort(text);
+  EMBANK_RETURN_IF_ERROR(About(flag, wanted.status()));
+  return ResolveListenAddress(*wanted);
+}
+
 absl::Status CheckShardFlags(const ShardFlags& flags) {
   if (flags.partitions != 0)
     EMBANK_RETURN_IF_ERROR(About("--partitions", ValidatePartitionCount(flags.partitions)));
   if (!flags.simd.empty()) EMBANK_RETURN_IF_ERROR(About("--simd", UseSimdTarget(flags.simd)));
+  if (!flags.dtype.empty()) EMBANK_RETURN_IF_ERROR(ParseDType(flags.dtype).status());
   if (flags.memory_limit.empty()) return absl::OkStatus();
   return About("--memory-limit", ParseSize(flags.memory_limit, int64_t{1} << 40).status());
 }

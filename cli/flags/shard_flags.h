@@ -7,6 +7,8 @@
 
 #include <absl/status/statusor.h>
 
+#include "server/net/listener.h"
+
 namespace embank::cli {
 
 // The share of a GPU's memory that its shards may take by default. The rest is for their contexts.
@@ -20,10 +22,13 @@ struct ShardFlags {
   std::string simd;
   std::string token_file;
   std::string checkpoint;
+  std::string dtype;
 };
 
 // The index in "cuda:N", which is 0 for "cuda"; or nothing for "cpu".
 absl::StatusOr<std::optional<int>> ParseDevice(const std::string& device);
+
+absl::StatusOr<ListenAddress> ReadListenAddress(const char* flag, const std::string& text);
 
 // Checks all but the device, and switches this process to the SIMD target.
 absl::Status CheckShardFlags(const ShardFlags& flags);

@@ -62,6 +62,7 @@ absl::StatusOr<LocalShards> LocalShards::Start(int count, const ShardFlags& flag
   if (!flags.token_file.empty()) command.push_back("--token-file=" + flags.token_file);
   if (!flags.checkpoint.empty()) command.push_back("--checkpoint=" + flags.checkpoint);
 
+  if (!flags.dtype.empty()) command.push_back("--dtype=" + flags.dtype);
   EMBANK_ASSIGN_OR_RETURN(const auto spread, Spread(count, flags));
   LocalShards shards;
   shards.credentials_ = {.tls_ca = "", .token_file = flags.token_file};

@@ -151,7 +151,9 @@ Outcome CommitTables(Router& router, const std::vector<TableEntry>& tables, Comm
   for (const TableEntry& table : tables) {
     request.add_table_ids(table.id);
     request.set_epoch(table.epoch);
+    request.set_mirror(table.mirror);
   }
+  if (tables.size() == 1) request.set_first_step(tables[0].first_step);
   request.set_replace(how == Commit::kReplacing);
   request.set_renew(how == Commit::kNotYet);
   request.set_wait_ms(ControlWaitMs(router.timeout()));

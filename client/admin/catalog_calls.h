@@ -48,7 +48,7 @@ absl::Status DropEntry(Router& router, const TableEntry& entry);
 enum class Commit { kUnderFreeNames, kReplacing, kNotYet };
 
 // Lists staged tables and ends a restore; or with kNotYet, keeps the tables from lapsing.
-// They share an epoch.
+// They share an epoch. One table on its own also takes its entry's first step and mirror.
 Outcome CommitTables(Router& router, const std::vector<TableEntry>& tables, Commit how);
 
 }  // namespace embank::internal

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <cstring>
 #include <utility>
 
@@ -33,6 +34,23 @@ absl::StatusOr<StoredRows> Scanner::Next() {
                                   place_, keep);
       })));
   return found;
+}
+
+absl::StatusOr<std::vector<int64_t>> Table::Keys() const {
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->RouterOf(*state_));
+  std::vector<int64_t> keys;
+  const auto keep = [&](auto ids, auto /*rows*/) {
+    keys.insert(keys.end(), ids.begin(), ids.end());
+  };
+  for (internal::ScanPlace place; !place.ended;) {
+    EMBANK_RETURN_IF_ERROR(AboutTable(name(), CatchExhaustion("the client", [&] {
+                                        return internal::ScanSome(
+                                            *router, *state_, {internal::Scanned::kIds, SIZE_MAX},
+                                            place, keep);
+                                      })));
+  }
+  std::ranges::sort(keys);
+  return keys;
 }
 
 }  // namespace embank

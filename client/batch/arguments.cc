@@ -88,4 +88,12 @@ size_t Target::BagSize(size_t bag) const {
   return end - bags->offsets[bag];
 }
 
+void Target::TurnSumsIntoMeans(std::span<float> out) const {
+  if (!is_mean()) return;
+  for (size_t bag = 0; bag < offsets().size(); ++bag) {
+    const auto size = static_cast<float>(std::max<size_t>(BagSize(bag), 1));
+    for (float& value : out.subspan(bag * row_stride(), table->dim())) value /= size;
+  }
+}
+
 }  // namespace embank::internal

@@ -43,6 +43,7 @@ struct Target {
   std::span<const float> weights() const;
   size_t BagSize(size_t bag) const;
   bool is_mean() const { return bags && bags->mode == BagMode::kMean; }
+  void TurnSumsIntoMeans(std::span<float> out) const;  // If that is the mode.
 };
 
 struct LookupArguments {

@@ -84,6 +84,7 @@ void EncodeParts(const ShardRequest& request, std::span<TableState* const> table
     v1::Part& part = *parts.Add();
     part.set_table_id(tables[plan]->entry.id);
     part.set_epoch(tables[plan]->epoch);
+    part.set_mirror(tables[plan]->mirror);
     part.set_id_count(static_cast<uint32_t>(share->units.size()));
     part.set_bag_count(static_cast<uint32_t>(share->offsets.size()));
     part.set_weighted(!weights.empty() && !share->units.empty());

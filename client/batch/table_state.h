@@ -24,6 +24,7 @@ struct TableState {
   std::atomic<uint64_t> epoch;    // That its calls name. Unlike the entry's, it follows restores.
   std::atomic<int64_t> step = 0;  // The highest that this client has used or heard of.
   std::atomic<int64_t> stored_rows = 0;
+  uint64_t mirror = 0;        // That its writes name. Only a mirror sets it.
   const IdPlan default_plan;  // For calls that bring no handle of their own.
 };
 

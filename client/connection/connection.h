@@ -116,6 +116,7 @@ struct ClientAccess {
   static Client Make(std::shared_ptr<Connection> connection) {
     return Client(std::move(connection));
   }
+  static Connection& ConnectionOf(const Client& client) { return *client.connection_; }
 };
 
 // The way in to a Table's private parts, for the client's own code.

@@ -6,15 +6,17 @@
 
 #include "client/connection/connection.h"
 #include "client/files/progress_meter.h"
+#include "client/files/records.h"
 #include "client/read/lookup.h"
 #include "common/base/exhaustion.h"
 #include "common/base/status_macros.h"
+#include "common/model/declarations.h"
 #include "io/vectors/matrix_writer.h"
 
 namespace embank {
 namespace {
 
-using Write = std::function<absl::Status(const io::Vectors&)>;
+using Write = std::function<absl::Status(io::Vectors&)>;
 
 constexpr int64_t kBatchBytes = int64_t{4} << 20;
 
@@ -26,7 +28,8 @@ absl::Status WriteStoredRows(const Table& table, const Write& write) {
   for (Scanner scanner = table.Scan(BatchRows(table));;) {
     EMBANK_ASSIGN_OR_RETURN(StoredRows found, scanner.Next());
     if (found.ids.empty()) return absl::OkStatus();
-    EMBANK_RETURN_IF_ERROR(write({std::move(found.rows), {}, std::move(found.ids)}));
+    io::Vectors vectors{std::move(found.rows), {}, std::move(found.ids)};
+    EMBANK_RETURN_IF_ERROR(write(vectors));
   }
 }
 
@@ -91,12 +94,17 @@ absl::Status Table::Export(const std::filesystem::path& path, const ExportOption
   connection_->WaitForBackgroundCalls();
   EMBANK_RETURN_IF_ERROR(Refresh());
   const io::MatrixShape shape{stored_only ? stored_rows() : rows() - options.reserved_rows, dim(),
-                              options.next_word != nullptr, stored_only};
+                              options.next_word != nullptr, stored_only, options.dtype};
   internal::ProgressMeter meter(options.progress,
                                 shape.rows * (stored_only && !io::HoldsWords(format) ? 2 : 1));
   return CatchExhaustion("the client", [&] {
-    return io::WriteMatrix(options.file_system, path, format, shape, [&](const Write& write) {
-      const Write counted = [&](const io::Vectors& vectors) {
+    return io::WriteMatrix(options.file_system, path, format, shape, [&](const auto& write) {
+      const Write counted = [&](io::Vectors& vectors) {
+        if (options.dtype == spec().dtype && Declare(options.dtype).scale_bytes > 0) {
+          EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->RouterOf(*state_));
+          EMBANK_ASSIGN_OR_RETURN(vectors.stored,
+                                  internal::ReadAsStored(*router, *state_, vectors.ids));
+        }
         EMBANK_RETURN_IF_ERROR(write(vectors));
         return meter.Advance(std::ssize(vectors.ids));
       };

@@ -1,6 +1,5 @@
 #include <algorithm>
 #include <numeric>
-#include <thread>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -9,12 +8,14 @@
 #include "client/admin/catalog_calls.h"
 #include "client/connection/connection.h"
 #include "client/files/progress_meter.h"
-#include "client/routing/maybe_applied.h"
+#include "client/files/records.h"
+#include "client/files/staging.h"
 #include "common/base/exhaustion.h"
 #include "common/base/random_id.h"
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
-#include "common/threads/mutex.h"
+#include "common/rows/dedup.h"
+#include "common/rows/record_converter.h"
 #include "io/vectors/open_matrix.h"
 
 namespace embank {
@@ -22,48 +23,6 @@ namespace internal {
 namespace {
 
 constexpr int64_t kBatchBytes = int64_t{4} << 20;
-
-// Keeps renewing the lease on a staged table while it lives, however slowly the file is read.
-class LeaseRenewer {
- public:
-  LeaseRenewer(const Router& router, const TableEntry& table)
-      : thread_([this, &router, table] { RenewUntilStopped(router, table); }) {}
-
-  ~LeaseRenewer() {
-    MutexLock lock(mutex_);
-    stopping_ = true;
-    lock.Unlock();
-    stop_.NotifyOne();
-    thread_.join();
-  }
-
- private:
-  void RenewUntilStopped(const Router& router, const TableEntry& table) {
-    const InterruptScope scope([this] {
-      MutexLock lock(mutex_);
-      return stopping_;
-    });
-    while (SleepUntil(After(absl::Seconds(3)))) {
-      CatchExhaustion("", [&] {
-        Router brief(router, absl::Seconds(5));
-        return CommitTables(brief, {table}, Commit::kNotYet).status;
-      }).IgnoreError();
-    }
-  }
-
-  // False if the thread is to stop.
-  bool SleepUntil(Deadline deadline) {
-    MutexLock lock(mutex_);
-    while (!stopping_ && stop_.WaitUntil(mutex_, deadline)) {
-    }
-    return !stopping_;
-  }
-
-  Mutex mutex_;
-  CondVar stop_;
-  bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
-  std::thread thread_;
-};
 
 absl::StatusOr<TableSpec> SpecFor(const std::string& name, const io::MatrixShape& shape,
                                   const ImportOptions& options) {
@@ -82,6 +41,21 @@ absl::StatusOr<TableSpec> SpecFor(const std::string& name, const io::MatrixShape
   return ResolveSpec(spec);
 }
 
+// Writes the file's own bytes, which are of the table's type.
+absl::Status WriteAsStored(const Table& table, const io::Vectors& vectors) {
+  Connection& connection = *TableAccess::ConnectionOf(table);
+  TableState& state = *TableAccess::StateOf(table);
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection.RouterOf(state));
+  // As in an assignment, the last of an ID's rows counts.
+  const Deduped distinct = Dedup(vectors.ids);
+  std::vector<const std::byte*> rows(distinct.ids.size());
+  for (size_t i = 0; i < vectors.ids.size(); ++i)
+    rows[distinct.inverse[i]] = &vectors.stored[i * WeightBytes(table.spec())];
+  RecordConverter converter(table.spec(), table.spec(), {});
+  EMBANK_ASSIGN_OR_RETURN(const InRows records, converter.Convert(distinct.ids, rows));
+  return RecordWriter(*router, state.entry, {}, connection.writers()).Write(distinct.ids, records);
+}
+
 absl::Status Upload(io::MatrixReader& reader, const Table& table, const ImportOptions& options) {
   const io::MatrixShape& shape = reader.shape();
   const int64_t batch = kBatchBytes / (shape.dim * int64_t{sizeof(float)} + 64);
@@ -95,7 +69,9 @@ absl::Status Upload(io::MatrixReader& reader, const Table& table, const ImportOp
       std::iota(vectors.ids.begin(), vectors.ids.end(), options.reserved_rows + first);
     }
     // The table is dropped after a failure, so nothing of the write stays.
-    const absl::Status assigned = table.Assign(vectors.ids, vectors.values);
+    const absl::Status assigned = !vectors.stored.empty() && shape.dtype == options.dtype
+                                      ? WriteAsStored(table, vectors)
+                                      : table.Assign(vectors.ids, vectors.values);
     if (!assigned.ok()) return {assigned.code(), CauseOf(assigned)};
     for (size_t i = 0; options.on_word && i < vectors.words.size(); ++i)
       EMBANK_RETURN_IF_ERROR(options.on_word(vectors.words[i]));
@@ -103,35 +79,6 @@ absl::Status Upload(io::MatrixReader& reader, const Table& table, const ImportOp
   }
   return absl::OkStatus();
 }
-
-// Drops a staged table unless it has been committed.
-class Staging {
- public:
-  Staging(Router& router, TableEntry entry)
-      : router_(router), entry_(std::move(entry)), renewer_(router, entry_) {}
-
-  ~Staging() {
-    if (committed_) return;
-    const InterruptScope even_if_interrupted([] { return false; });
-    // If this fails, the table goes when its lease runs out.
-    Router brief(router_, std::min(router_.timeout(), absl::Seconds(2)));
-    CatchExhaustion("", [&] { return DropEntry(brief, entry_); }).IgnoreError();
-  }
-
-  absl::Status Commit(bool replace) {
-    const Outcome outcome =
-        CommitTables(router_, {entry_}, replace ? Commit::kReplacing : Commit::kUnderFreeNames);
-    committed_ = !outcome.done || outcome.status.ok();
-    const absl::Status status = AboutTable(entry_.spec.name, outcome.status);
-    return outcome.done ? status : MarkMaybeApplied(status, "the table may have been imported");
-  }
-
- private:
-  Router& router_;
-  const TableEntry entry_;
-  bool committed_ = false;
-  LeaseRenewer renewer_;
-};
 
 }  // namespace
 }  // namespace internal

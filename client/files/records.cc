@@ -2,12 +2,14 @@
 
 #include <algorithm>
 #include <array>
+#include <cstring>
 #include <numeric>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
 
 #include "client/batch/shard_request.h"
+#include "client/read/reply_rows.h"
 #include "client/routing/delivery.h"
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
@@ -37,32 +39,35 @@ std::vector<ShardRequest> SplitByRoute(std::span<const int64_t> ids, const Table
   return requests;
 }
 
-absl::Status ReadRange(Delivery& delivery, TableState& table, uint64_t cut, size_t begin,
-                       size_t end, io::RowBlock& block) {
-  const size_t record_bytes = WholeRecordBytes(table.entry.spec);
-  const Routes routes = delivery.routes();
-  const std::vector<int64_t> ids = IdsOf(block, begin, end);
-  const std::vector<ShardRequest> requests = SplitByRoute(ids, table, routes);
-  std::vector<wire::Call> calls;
-  for (const ShardRequest& request : requests) {
-    v1::LookupRequest header;
-    header.set_generation(routes.generation());
-    header.set_cut(cut);
-    calls.push_back(MakeCall(routes, request, std::array{&table}, header));
-  }
-  EMBANK_RETURN_IF_ERROR(delivery.Call(wire::kReadRecords, calls));
-  for (size_t i = 0; i < calls.size(); ++i) {
-    if (!calls[i].reply.ok()) continue;
-    v1::LookupReply reply;
-    EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::DecodeReply(calls[i], reply));
-    if (arrays.values.remaining() != requests[i].value_bytes) {
-      return absl::InternalError(absl::StrCat("shard ", calls[i].endpoint->address(),
-                                              " sent records that do not match their IDs"));
+// Gives `put` what `method` sends for each ID, with its index.
+absl::Status ReadEach(Router& router, TableState& table, const char* method, uint64_t cut,
+                      std::span<const int64_t> ids,
+                      absl::FunctionRef<void(size_t, const std::byte*)> put) {
+  const bool as_stored = std::string_view(method) == wire::kLookup;
+  const size_t bytes = (as_stored ? WeightBytes : WholeRecordBytes)(table.entry.spec);
+  for (Delivery delivery(router); !delivery.done();) {
+    const Routes routes = delivery.routes();
+    const std::vector<ShardRequest> requests = SplitByRoute(ids, table, routes);
+    std::vector<wire::Call> calls;
+    for (const ShardRequest& request : requests) {
+      v1::LookupRequest header;
+      header.set_generation(routes.generation());
+      header.set_cut(cut);
+      wire::CallWriter writer = routes.StartCall(request.route);
+      EncodeParts(request, std::array{&table}, *header.mutable_parts(), writer.message());
+      header.mutable_parts(0)->set_as_stored(as_stored);
+      calls.push_back(std::move(writer).Finish(header, request.value_bytes));
     }
-    const std::vector<uint32_t>& units = requests[i].parts[0].share->units;
-    const std::vector<const std::byte*> records = arrays.values.Rows(units.size(), record_bytes);
-    for (size_t j = 0; j < records.size(); ++j)
-      block.Put(begin + units[j], ids[units[j]], records[j]);
+    EMBANK_RETURN_IF_ERROR(delivery.Call(method, calls));
+    for (size_t i = 0; i < calls.size(); ++i) {
+      if (!calls[i].reply.ok()) continue;
+      v1::LookupReply reply;
+      EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::DecodeReply(calls[i], reply));
+      const std::vector<uint32_t>& units = requests[i].parts[0].share->units;
+      EMBANK_RETURN_IF_ERROR(CheckReplyBytes(calls[i], arrays.values, units.size() * bytes));
+      const std::vector<const std::byte*> rows = arrays.values.Rows(units.size(), bytes);
+      for (size_t j = 0; j < rows.size(); ++j) put(units[j], rows[j]);
+    }
   }
   return absl::OkStatus();
 }
@@ -85,18 +90,43 @@ absl::Status ReadDenseBlock(Router& router, TableState& table, uint64_t cut, siz
                             io::RowBlock& block) {
   while (block.rows < rows) {
     const size_t end = std::min(rows, block.rows + RecordsAtATime(router, table, false));
-    for (Delivery delivery(router); !delivery.done();)
-      EMBANK_RETURN_IF_ERROR(ReadRange(delivery, table, cut, block.rows, end, block));
+    const std::vector<int64_t> ids = IdsOf(block, block.rows, end);
+    const auto put = [&](size_t i, const std::byte* record) {
+      block.Put(block.rows + i, ids[i], record);
+    };
+    EMBANK_RETURN_IF_ERROR(ReadEach(router, table, wire::kReadRecords, cut, ids, put));
     block.rows = end;
   }
   return absl::OkStatus();
 }
 
-absl::Status RecordWriter::Write(const io::RowBlock& block, GetRecord get) {
+absl::StatusOr<std::vector<std::byte>> ReadAsStored(Router& router, TableState& table,
+                                                    std::span<const int64_t> ids) {
+  const size_t bytes = WeightBytes(table.entry.spec);
+  std::vector<std::byte> rows(ids.size() * bytes);
+  const auto put = [&](size_t i, const std::byte* row) { memcpy(&rows[i * bytes], row, bytes); };
+  EMBANK_RETURN_IF_ERROR(ReadEach(router, table, wire::kLookup, 0, ids, put));
+  return rows;
+}
+
+absl::Status RecordWriter::Write(const io::RowBlock& block) {
+  const auto get_record = [&](size_t row, std::byte* record) { block.Get(row, record); };
+  const GetRecord get = get_record;
   const size_t count = RecordsAtATime(router_, table_, block.has_ids());
   for (size_t begin = 0; begin < block.rows; begin += count)
     EMBANK_RETURN_IF_ERROR(
         Send(IdsOf(block, begin, std::min(begin + count, block.rows)), begin, &get));
+  return absl::OkStatus();
+}
+
+absl::Status RecordWriter::Write(std::span<const int64_t> ids, InRows records) {
+  const size_t bytes = WholeRecordBytes(table_.entry.spec);
+  const auto get_record = [&](size_t row, std::byte* out) { memcpy(out, records[row], bytes); };
+  const GetRecord get = get_record;
+  const size_t count = RecordsAtATime(router_, table_, true);
+  for (size_t begin = 0; begin < ids.size(); begin += count)
+    EMBANK_RETURN_IF_ERROR(
+        Send(ids.subspan(begin, std::min(count, ids.size() - begin)), begin, &get));
   return absl::OkStatus();
 }
 
@@ -110,7 +140,7 @@ absl::Status RecordWriter::Initialize(int64_t begin, int64_t end) {
   return absl::OkStatus();
 }
 
-absl::Status RecordWriter::Send(const std::vector<int64_t>& ids, size_t first_row,
+absl::Status RecordWriter::Send(std::span<const int64_t> ids, size_t first_row,
                                 const GetRecord* get) {
   const size_t record_bytes = WholeRecordBytes(table_.entry.spec);
   v1::WriteRequest header;

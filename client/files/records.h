@@ -23,7 +23,11 @@ size_t RecordsAtATime(const Router& router, const TableState& table, bool from_o
 absl::Status ReadDenseBlock(Router& router, TableState& table, uint64_t cut, size_t rows,
                             io::RowBlock& block);
 
-// Fills a staged table.
+// A frozen table's rows in their stored form, end to end. They fit in one request.
+absl::StatusOr<std::vector<std::byte>> ReadAsStored(Router& router, TableState& table,
+                                                    std::span<const int64_t> ids);
+
+// Fills a staged table, or a mirror's.
 class RecordWriter {
  public:
   // It passes over the rows that are not in `partitions`, unless that is empty.
@@ -32,18 +36,24 @@ class RecordWriter {
       : router_(router),
         table_(table, router.generation()),
         partitions_(partitions),
-        writer_(writers) {}
+        writer_(writers) {
+    table_.mirror = table.mirror;
+  }
 
-  // `get` writes the whole record of one of the block's rows.
-  using GetRecord = absl::FunctionRef<void(size_t row, std::byte* record)>;
-  absl::Status Write(const io::RowBlock& block, GetRecord get);
+  absl::Status Write(const io::RowBlock& block);
+
+  // The IDs are distinct, and each has a whole record.
+  absl::Status Write(std::span<const int64_t> ids, InRows records);
 
   // Gives the rows [begin, end) their initial values.
   absl::Status Initialize(int64_t begin, int64_t end);
 
  private:
+  // It writes the whole record of a row.
+  using GetRecord = absl::FunctionRef<void(size_t row, std::byte* record)>;
+
   // Without `get`, the rows get their initial values.
-  absl::Status Send(const std::vector<int64_t>& ids, size_t first_row, const GetRecord* get);
+  absl::Status Send(std::span<const int64_t> ids, size_t first_row, const GetRecord* get);
 
   Router& router_;
   TableState table_;

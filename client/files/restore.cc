@@ -15,6 +15,7 @@
 #include "common/base/exhaustion.h"
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
+#include "common/rows/record_converter.h"
 #include "io/checkpoint/reader.h"
 
 namespace embank {
@@ -97,12 +98,16 @@ class Restoration {
   // Gives each growing table's rows in each partition, end to end.
   absl::Status Verify(Partitioner partitioner, std::vector<uint64_t>& counts) {
     for (const RestoredTable& table : tables_) {
+      RecordConverter fresh(table.saved->spec, table.spec, {});
       const size_t first = counts.size();
       if (table.spec.grow) counts.resize(first + partitioner.partitions());
       EMBANK_RETURN_IF_ERROR(ForEachBlock(table, [&](const io::RowBlock& block) {
         for (size_t row = 0; table.spec.grow && row < block.rows; ++row)
           ++counts[first + partitioner.Partition(block.Id(row))];
-        return absl::OkStatus();
+        if (table.spec.dtype == table.saved->spec.dtype) return absl::OkStatus();
+        return AboutTable(table.spec.name, block.ForEachRecord([&](auto ids, InRows records) {
+          return fresh.Convert(ids, records).status();
+        }));
       }));
     }
     return absl::OkStatus();
@@ -154,11 +159,14 @@ class Restoration {
 
   absl::Status LoadTable(Router& router, const RestoredTable& table, const TableEntry& entry) {
     RecordWriter writer(router, entry, entry.lost, connection_.writers());
-    const FreshRecords fresh(table);
+    RecordConverter fresh(table.saved->spec, table.spec, {});
+    const auto write_weights = [&](std::span<const int64_t> ids, InRows saved) {
+      EMBANK_ASSIGN_OR_RETURN(const InRows records, fresh.Convert(ids, saved));
+      return writer.Write(ids, records);
+    };
     EMBANK_RETURN_IF_ERROR(ForEachBlock(table, [&](const io::RowBlock& block) {
-      return AboutTable(entry.spec.name, writer.Write(block, [&](size_t row, std::byte* record) {
-        options_.weights_only ? fresh.Get(block, row, record) : block.Get(row, record);
-      }));
+      return AboutTable(entry.spec.name, options_.weights_only ? block.ForEachRecord(write_weights)
+                                                               : writer.Write(block));
     }));
     if (entry.spec.grow) return absl::OkStatus();
     const int64_t saved_rows = table.saved->spec.rows;

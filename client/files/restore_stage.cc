@@ -38,6 +38,15 @@ Outcome StageTables(const RestorePlan& plan, const std::vector<TableEntry>& entr
   return RunOnCoordinator(router, wire::kStage, wire::Encode(request));
 }
 
+// A mirror's table stays the newest mirror's, unless it is restored under another name or to train.
+uint64_t MirrorOf(const RestorePlan& plan, const RestoredTable& table) {
+  if (!IsFrozen(table.spec)) return 0;
+  const auto known = plan.known.find(table.spec.name);
+  const bool keeps_name = table.saved != nullptr && table.saved->spec.name == table.spec.name;
+  return std::max(known != plan.known.end() ? known->second.entry.mirror : 0,
+                  keeps_name ? table.saved->mirror : 0);
+}
+
 Outcome ReformCluster(const RestorePlan& plan, const std::vector<TableEntry>& entries) {
   const Cluster& cluster = plan.cluster;
   v1::ReformRequest request;
@@ -159,6 +168,7 @@ std::vector<TableEntry> RestoreStager::MakeEntries(const RestorePlan& plan,
   const auto add = [&](const RestoredTable& table) {
     TableEntry& entry = entries.emplace_back(
         TableEntry{IdFor(plan, table), table.spec, true, table.step, epoch, epoch != 0});
+    entry.mirror = MirrorOf(plan, table);
     if (!plan.KeepsRowsOf(table.spec.name)) return;
     entry.first_step = std::max(table.step, plan.known.at(table.spec.name).step);
     entry.keeps_rows = true;

@@ -88,31 +88,4 @@ absl::StatusOr<std::vector<RestoredTable>> ChooseRestoredTables(const io::Manife
   return tables;
 }
 
-FreshRecords::FreshRecords(const RestoredTable& table)
-    : saved_(table.saved->spec),
-      dtype_(table.spec.dtype),
-      rest_(WholeRecordBytes(table.spec) - WeightBytes(table.spec)) {
-  Optimizer optimizer = table.spec.optimizer;
-  size_t filled = 0;
-  for (const StateTensor& state : Declare(optimizer).state) {
-    for (size_t i = 0; i < state.RowBytes(saved_.dim) / sizeof(float); ++i)
-      Store(rest_.data(), filled++, static_cast<float>(state.initial_value));
-  }
-}
-
-void FreshRecords::Get(const io::RowBlock& block, size_t row, std::byte* record) const {
-  const io::RowBlock::Column& column = block.columns().back();
-  const std::byte* const weights = column.data + row * column.tensor.bytes;
-  const size_t dim = saved_.dim;
-  if (dtype_ == saved_.dtype) {
-    memcpy(record, weights, column.tensor.bytes);
-  } else if (dtype_ == DType::kBFloat16) {
-    for (size_t i = 0; i < dim; ++i) Store(record, i, ToBFloat16(embank::Load<float>(weights, i)));
-  } else {
-    for (size_t i = 0; i < dim; ++i)
-      Store(record, i, FromBFloat16(embank::Load<uint16_t>(weights, i)));
-  }
-  std::ranges::copy(rest_, record + dim * Declare(dtype_).bytes);
-}
-
 }  // namespace embank::internal

@@ -28,17 +28,4 @@ absl::StatusOr<std::vector<RestoredTable>> ChooseRestoredTables(const io::Manife
 // Fails unless a table with the settings `into` can take the rows that were saved.
 absl::Status CheckTakes(const TableSpec& into, const TableSpec& saved, bool weights_only);
 
-// Makes a table's records from saved weights, with its optimizer's initial state.
-class FreshRecords {
- public:
-  explicit FreshRecords(const RestoredTable& table);
-
-  void Get(const io::RowBlock& block, size_t row, std::byte* record) const;
-
- private:
-  const TableSpec& saved_;
-  const DType dtype_;
-  std::vector<std::byte> rest_;  // All of a whole record but its weights.
-};
-
 }  // namespace embank::internal

@@ -104,7 +104,7 @@ absl::Status SaveJob::MarkMoment(Connection& connection, RankNote& note) {
     if (options_.incremental) {
       EMBANK_ASSIGN_OR_RETURN(follower, io::SeriesName(folder_, SeriesOf(options_)));
     }
-    auto cut = ClusterCut::Take(*router_, entries, follower);
+    auto cut = ClusterCut::Take(*router_, entries, {.follower = follower});
     if (absl::IsUnimplemented(cut.status()))
       EMBANK_RETURN_IF_ERROR(RequireFeatures(*router_, {kCuts}));
     EMBANK_ASSIGN_OR_RETURN(cut_, std::move(cut));
@@ -199,7 +199,8 @@ absl::Status SaveJob::Commit(const std::vector<RankNote>& reports,
                      .step = table.step,
                      .cut = options_.incremental ? cut_id_ : 0,
                      .incremental = extents[saved.size()].since != 0,
-                     .live_rows = table.stored_rows});
+                     .live_rows = table.stored_rows,
+                     .mirror = table.entry.mirror});
   }
   std::vector<std::string> texts(reports.size());
   std::ranges::transform(reports, texts.begin(), &RankNote::text);

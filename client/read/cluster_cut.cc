@@ -60,10 +60,11 @@ ClusterCut::ClusterCut(std::shared_ptr<const Cluster> cluster)
 // partition once. If one refuses, the cut is given up for a new one.
 absl::StatusOr<std::unique_ptr<ClusterCut>> ClusterCut::Take(Router& router,
                                                              std::span<const TableEntry> tables,
-                                                             uint64_t follower) {
+                                                             Options options) {
   v1::CutRequest request;
   request.set_generation(router.generation());
-  request.set_follower(follower);
+  request.set_follower(options.follower);
+  request.set_live(options.live);
   for (const TableEntry& table : tables) {
     v1::Part& part = *request.add_parts();
     part.set_table_id(table.id);

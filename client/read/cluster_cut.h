@@ -26,10 +26,14 @@ class ClusterCut {
     absl::flat_hash_map<uint64_t, int64_t> changed_since = {};
   };
 
-  // With a `follower` other than 0, the shards track the changes from now on under that name.
+  struct Options {
+    uint64_t follower = 0;  // If not 0, the shards track the changes from now on under that name.
+    bool live = false;      // They keep no old values, so rows read as they are at the time.
+  };
+
   static absl::StatusOr<std::unique_ptr<ClusterCut>> Take(Router& router,
                                                           std::span<const TableEntry> tables,
-                                                          uint64_t follower);
+                                                          Options options);
   ~ClusterCut() { End(); }
 
   ClusterCut(const ClusterCut&) = delete;

@@ -9,6 +9,8 @@
 
 #include "client/batch/shard_request.h"
 #include "client/read/placement.h"
+#include "client/read/reply_rows.h"
+#include "client/read/small_lookup.h"
 #include "client/read/table_lookup.h"
 #include "client/routing/delivery.h"
 #include "common/base/exhaustion.h"
@@ -139,10 +141,17 @@ class LookupCall {
     v1::LookupRequest header;
     header.set_generation(router_.generation());
     header.set_values_dtype(wire::ToProto(value_type_));
-    return MakeCall(routes, request, tables_, std::move(header), [&](wire::CallWriter& writer) {
-      if (writer.shares_memory() && placement_.Write(request, writer.message()))
-        may_write_later_ = true;
-    });
+    wire::CallWriter writer = routes.StartCall(request.route);
+    EncodeParts(request, tables_, *header.mutable_parts(), writer.message());
+    for (int i = 0; i < header.parts_size(); ++i)
+      header.mutable_parts(i)->set_as_stored(FormOf(request.parts[i]).as_stored());
+    if (writer.shares_memory() && placement_.Write(request, writer.message()))
+      may_write_later_ = true;
+    return std::move(writer).Finish(header, request.value_bytes);
+  }
+
+  ReplyRows FormOf(const ShardRequest::Part& part) const {
+    return {tables_[part.plan]->entry.spec, !part.share->offsets.empty(), value_type_};
   }
 
   absl::Status Accept(const ShardRequest& request, const wire::Call& call) {
@@ -153,19 +162,13 @@ class LookupCall {
     };
     size_t bytes = 0;
     for (const ShardRequest::Part& part : request.parts)
-      bytes += rows_in_reply(part) * plans_[part.plan]->row_bytes();
-    if (arrays.values.remaining() != wire::WireBytes(bytes, value_type_)) {
-      return absl::InternalError(absl::StrCat("shard ", call.endpoint->address(), " sent ",
-                                              arrays.values.remaining(), " bytes of rows, not ",
-                                              wire::WireBytes(bytes, value_type_)));
-    }
+      bytes += rows_in_reply(part) * FormOf(part).row_bytes();
+    EMBANK_RETURN_IF_ERROR(CheckReplyBytes(call, arrays.values, bytes));
     NoteSteps(request, tables_, reply.steps());
     std::vector<wire::ValueRows> values;
     values.reserve(request.parts.size());
-    for (const ShardRequest::Part& part : request.parts) {
-      values.push_back(wire::ReadValues(arrays.values, rows_in_reply(part),
-                                        tables_[part.plan]->dim(), value_type_));
-    }
+    for (const ShardRequest::Part& part : request.parts)
+      values.push_back(FormOf(part).Read(arrays.values, rows_in_reply(part)));
     return ParallelTry(values.size(), bytes, [&](size_t i) {
       TableLookup& lookup = *lookups_[request.parts[i].plan];
       values[i].rows.empty() ? lookup.AcceptPlaced()
@@ -195,8 +198,10 @@ absl::Status RunLookups(Router& router, std::span<const LookupArguments> lookups
     EMBANK_RETURN_IF_ERROR(
         AboutTable(target.table->entry.spec.name, target.Check("the output", out.size())));
   }
-  const absl::Status status = CatchExhaustion(
-      "the client", [&] { return LookupCall(router, lookups, options).Run(outputs); });
+  const absl::Status status = CatchExhaustion("the client", [&] {
+    EMBANK_ASSIGN_OR_RETURN(const bool is_done, TrySmallLookups(router, lookups, options));
+    return is_done ? absl::OkStatus() : LookupCall(router, lookups, options).Run(outputs);
+  });
   return AboutTables(lookups, status);
 }
 

@@ -7,8 +7,10 @@
 #include "client/batch/limits.h"
 #include "client/routing/attempts.h"
 #include "common/base/status_macros.h"
+#include "common/model/declarations.h"
 #include "common/model/spec.h"
 #include "common/transport/call_writer.h"
+#include "common/wire/convert.h"
 #include "common/wire/methods.h"
 #include "embank/v1/shard.pb.h"
 
@@ -33,6 +35,14 @@ void MoveOn(const v1::ScanRequest& request, const v1::ScanReply& reply, ScanPlac
           ? reply.next().partition()
           : std::find(place.scanned.begin(), place.scanned.end(), false) - place.scanned.begin();
   place.ended = place.partition >= place.scanned.size();
+}
+
+// At most: a shard of release 0.1.0 sends rows with kIds too.
+size_t BytesOfEachRow(const TableState& table, const ScanOptions& options) {
+  if (options.form == Scanned::kRemovedIds) return 0;
+  if (options.form == Scanned::kWeights) return RowBytes(options.dtype, table.dim());
+  return options.form == Scanned::kWholeRecords ? WholeRecordBytes(table.entry.spec)
+                                                : table.row_bytes();
 }
 
 struct Answered {
@@ -65,13 +75,12 @@ ScanPlace StartOfScan(const Router& router, const TableState& table) {
 
 absl::Status ScanSome(Router& router, const TableState& table, const ScanOptions& options,
                       ScanPlace& place, RowVisitor visit) {
-  const auto& [form, most, at] = options;
+  const auto& [form, most, at, dtype] = options;
   if (place.generation == 0) place = StartOfScan(router, table);
   if (place.generation != router.generation() || place.epoch != table.epoch)
     return absl::AbortedError("a checkpoint was restored during the scan; start it again");
-  size_t row_bytes =
-      form == Scanned::kFloats ? table.row_bytes() : WholeRecordBytes(table.entry.spec);
-  if (form == Scanned::kRemovedIds) row_bytes = 0;
+  const size_t row_bytes = BytesOfEachRow(table, options);
+
   for (size_t count = 0; count == 0 && !place.ended;) {
     v1::ScanRequest request;
     request.set_generation(router.generation());
@@ -80,7 +89,9 @@ absl::Status ScanSome(Router& router, const TableState& table, const ScanOptions
     request.mutable_from()->set_partition(place.partition);
     request.mutable_from()->set_cursor(place.cursor);
     request.set_most(std::min({most, kPieceBytes / (row_bytes + sizeof(int64_t)), kPieceIds}));
-    request.set_records(form != Scanned::kFloats);
+    request.set_records(form != Scanned::kFloats && form != Scanned::kIds);
+    request.set_without_values(form == Scanned::kIds);
+    if (form == Scanned::kWeights) request.set_weights_as(wire::ToProto(dtype));
     request.set_cut(at.cut);
     request.set_since(at.since);
     request.set_removed(form == Scanned::kRemovedIds);
@@ -90,13 +101,13 @@ absl::Status ScanSome(Router& router, const TableState& table, const ScanOptions
     v1::ScanReply reply;
     EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::DecodeReply(call, reply));
     count = arrays.ids.remaining() / sizeof(int64_t);
-    if (count > most || arrays.values.remaining() != count * row_bytes) {
+    const size_t bytes = form == Scanned::kIds && arrays.values.remaining() == 0 ? 0 : row_bytes;
+    if (count > most || arrays.values.remaining() != count * bytes) {
       return absl::InternalError(absl::StrCat("shard ", call.endpoint->address(),
                                               " sent rows that do not match their IDs"));
     }
     if (count > 0) {
-      visit(arrays.ids.Read<int64_t>(count),
-            arrays.values.Rows(row_bytes > 0 ? count : 0, row_bytes));
+      visit(arrays.ids.Read<int64_t>(count), arrays.values.Rows(bytes > 0 ? count : 0, bytes));
     }
     MoveOn(request, reply, place);
   }

@@ -13,7 +13,7 @@
 
 namespace embank::internal {
 
-enum class Scanned { kFloats, kWholeRecords, kRemovedIds };
+enum class Scanned { kFloats, kIds, kWholeRecords, kWeights, kRemovedIds };
 
 // The rows as they are now; or at a cut; or those that changed between an earlier cut and that.
 struct ReadAt {
@@ -25,9 +25,10 @@ struct ScanOptions {
   Scanned form;
   size_t most;
   ReadAt at = {};
+  DType dtype = {};  // Of kWeights, which need a live cut.
 };
 
-// Removed IDs come without rows.
+// IDs and removed IDs may come without rows.
 using RowVisitor =
     absl::FunctionRef<void(std::span<const int64_t> ids, std::span<const std::byte* const> rows)>;
 

@@ -106,12 +106,7 @@ void TableLookup::Finish() {
   if (placed_) FillRepeats();
   if (!has_bags_) return;
   if (!plan_.pooled()) PoolDistinctRows();
-  if (!target_.is_mean()) return;
-  const size_t dim = target_.table->dim();
-  for (size_t bag = 0; bag < target_.offsets().size(); ++bag) {
-    const auto size = static_cast<float>(std::max<size_t>(target_.BagSize(bag), 1));
-    for (float& value : out_.subspan(bag * target_.row_stride(), dim)) value /= size;
-  }
+  target_.TurnSumsIntoMeans(out_);
 }
 
 void TableLookup::PoolDistinctRows() {

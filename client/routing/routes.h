@@ -48,15 +48,20 @@ class Routes {
 };
 
 // A call for each open route that has partitions, which go into the request's `partitions`.
-template <typename Request>
-std::vector<wire::Call> CallForEachRoute(const Routes& routes, Request request) {
+// add_arrays(writer) may add to each message.
+template <typename Request, typename AddArrays = void (*)(wire::MessageWriter&)>
+std::vector<wire::Call> CallForEachRoute(
+    const Routes& routes, Request request, AddArrays add_arrays = [](wire::MessageWriter&) {}) {
   std::vector<wire::Call> calls;
   for (uint32_t route = 0; routes.IsOpen(route); ++route) {
     const std::vector<uint32_t> partitions = routes.placement().PartitionsOf(route);
     if (partitions.empty()) continue;
     request.mutable_partitions()->Assign(partitions.begin(), partitions.end());
-    calls.push_back(
-        {.endpoint = &routes.EndpointOf(route), .request = wire::Encode(request), .tag = route});
+    wire::MessageWriter writer;
+    add_arrays(writer);
+    calls.push_back({.endpoint = &routes.EndpointOf(route),
+                     .request = std::move(writer).Finish(request),
+                     .tag = route});
   }
   return calls;
 }

@@ -91,6 +91,7 @@ absl::StatusOr<int64_t> EvictRows(Router& router, const TableState& table, int64
     request.set_generation(router.generation());
     request.set_table_id(table.entry.id);
     request.set_epoch(table.epoch);
+    request.set_mirror(table.mirror);
     request.set_step(table.step);
     request.set_idle_steps(idle_steps);
     // A large table is swept a few partitions at a time, to keep each call well within a timeout.

@@ -12,6 +12,7 @@
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
 #include "common/rows/batch_checks.h"
+#include "common/rows/codec.h"
 #include "common/rows/row_ops.h"
 
 namespace embank::internal {
@@ -88,6 +89,7 @@ absl::Status TableWrite::AboutInput(size_t index, const absl::Status& status) co
 }
 
 absl::Status TableWrite::CheckArguments() {
+  if (merge_ == Merge::kSum) EMBANK_RETURN_IF_ERROR(CheckTrains(table().entry.spec));
   const double table_lr = LearningRate(table().entry.spec.optimizer);
   lr_ = inputs_.front()->lr.value_or(table_lr);
   int64_t ids = 0;
@@ -135,6 +137,7 @@ absl::StatusOr<float> TableWrite::LargestValue() const {
 absl::Status TableWrite::CheckRows() {
   if (std::exchange(are_rows_checked_, true)) return absl::OkStatus();
   EMBANK_ASSIGN_OR_RETURN(const double largest, LargestValue());
+  EMBANK_RETURN_IF_ERROR(CheckStorable(table().entry.spec.dtype, table().dim(), rows_, ids_));
   const double scale = scales_.empty() ? 1 : MaxMagnitude(scales_);
   are_sums_finite_ =
       merge_ == Merge::kKeepLast || largest * scale * static_cast<double>(ids_.size()) < kSafeSum;

@@ -24,6 +24,7 @@ struct TableEntry {
   // It has its rows, except in the `lost` partitions, and a restore is to fill only those.
   bool keeps_rows = false;
   std::vector<uint32_t> lost = {};
+  uint64_t mirror = 0;  // The token of the mirror that keeps it. Nobody else may write to it.
 
   // The epoch that a call must name. Only the restore itself inverts it.
   uint64_t EpochOfCalls() const { return restoring ? ~epoch : epoch; }

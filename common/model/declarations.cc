@@ -61,8 +61,16 @@ Declaration DeclareKind(SparseAdam& optimizer) {
           .alias = "adam"};
 }
 
+Declaration DeclareKind(Frozen& /*optimizer*/) {
+  return {.name = "Frozen", .key = "frozen", .settings = {}};
+}
+
+// float16 would round 65,520 to infinity. The other limits leave room for a row's range.
 constexpr std::array kStoredTypes = {StoredType{DType::kFloat32, "float32", 4, "F32"},
-                                     StoredType{DType::kBFloat16, "bfloat16", 2, "BF16"}};
+                                     StoredType{DType::kBFloat16, "bfloat16", 2, "BF16"},
+                                     StoredType{DType::kFloat16, "float16", 2, "F16", 65'520},
+                                     StoredType{DType::kInt8, "int8", 1, "U8", 1e38F, 8},
+                                     StoredType{DType::kFloat8, "float8", 1, "U8", 1e38F, 4}};
 
 // "a, b or c".
 std::string JoinWithOr(const std::vector<std::string>& names) {

@@ -75,12 +75,22 @@ struct StoredType {
   const char* name;
   int64_t bytes;            // Of one weight.
   const char* tensor_type;  // As safetensors names it.
+  float limit = 0;  // If only frozen tables have it: every weight's magnitude is below this.
+  int64_t scale_bytes = 0;  // Behind a row's weights. A file then has the whole row as bytes.
+
+  bool trains() const { return limit == 0; }
 };
 
 std::span<const StoredType> StoredTypes();
 
 // For a number that is no DType, the result has the name "unknown" and takes no bytes.
 StoredType Declare(DType dtype);
+
+// Of a row's weights, with their scale.
+inline size_t RowBytes(DType dtype, size_t dim) {
+  const StoredType type = Declare(dtype);
+  return dim * type.bytes + type.scale_bytes;
+}
 
 std::optional<DType> FindStoredType(std::string_view name);
 

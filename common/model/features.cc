@@ -49,7 +49,8 @@ Features ListShardFeatures() {
   for (const Optimizer& optimizer : EachKind<Optimizer>())
     AddFeatures("optimizer", optimizer, Settings::kAll, features);
   for (const TableOption& option : kTableOptions) features.emplace_back(option.feature);
-  features.insert(features.end(), {kGroupBags, kMarksExpire, kTableRestores, kCuts, kUpdateBeta1});
+  features.insert(features.end(),
+                  {kGroupBags, kMarksExpire, kTableRestores, kCuts, kUpdateBeta1, kCopies});
   return features;
 }
 

@@ -18,6 +18,7 @@ inline constexpr char kMarksExpire[] = "marks:expire";      // It heeds Parcel::
 inline constexpr char kTableRestores[] = "restore:tables";  // It knows tables' epochs.
 inline constexpr char kUpdateBeta1[] = "update:beta1";      // It heeds Part::beta1.
 inline constexpr char kCuts[] = "cuts";
+inline constexpr char kCopies[] = "copies";  // It heeds what a copy or a mirror sets in a commit.
 
 // What release 0.1.0 can do. Its shards list no features, so this list stands in for theirs, and
 // must never change.

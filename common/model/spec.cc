@@ -3,8 +3,10 @@
 #define XXH_INLINE_ALL
 #include <xxhash.h>
 
+#include <algorithm>
 #include <array>
 #include <charconv>
+#include <cmath>
 #include <span>
 #include <vector>
 
@@ -12,6 +14,7 @@
 #include <absl/strings/str_join.h>
 #include <embank/limits.h>
 
+#include "common/base/overloaded.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "common/model/declarations.h"
@@ -56,6 +59,29 @@ std::string ChoiceToString(Choice choice) {
   return absl::StrCat(declaration.name, "(", absl::StrJoin(arguments, ", "), ")");
 }
 
+// No initial value has a larger magnitude.
+double ReachOf(const Initializer& init) {
+  constexpr double kFarthestTail = 7;
+  return std::visit(
+      Overloaded{[](const Normal& one) { return std::abs(one.mean) + kFarthestTail * one.std; },
+                 [](const Uniform& one) { return std::max(-one.low, one.high); },
+                 [](const Constant& one) { return std::abs(one.value); }},
+      init);
+}
+
+absl::Status CheckDType(const TableSpec& spec) {
+  const StoredType type = Declare(spec.dtype);
+  if (type.bytes == 0) return absl::InvalidArgumentError("dtype must be " + StoredTypeNames());
+  if (type.trains()) return absl::OkStatus();
+  if (!IsFrozen(spec)) {
+    return absl::InvalidArgumentError(
+        absl::StrCat(type.name, " cannot be trained, so it needs the optimizer Frozen()"));
+  }
+  if (static_cast<float>(ReachOf(spec.init)) < type.limit) return absl::OkStatus();
+  return absl::InvalidArgumentError(absl::StrCat(ToString(spec.init), " goes beyond ", type.name,
+                                                 ", which holds magnitudes below ", type.limit));
+}
+
 absl::Status CheckSettings(const TableSpec& spec) {
   if (spec.rows < 1 && spec.rows != kAnyKey) {
     return absl::InvalidArgumentError(absl::StrCat("rows must be at least 1, not ", spec.rows));
@@ -64,14 +90,13 @@ absl::Status CheckSettings(const TableSpec& spec) {
     return absl::InvalidArgumentError(
         absl::StrCat("dim must be from 1 to ", kMaxDim, ", not ", spec.dim));
   }
-  if (Declare(spec.dtype).bytes == 0)
-    return absl::InvalidArgumentError("dtype must be " + StoredTypeNames());
   EMBANK_RETURN_IF_ERROR(CheckRange("admit_probability", spec.admit_probability, {.high = 1}));
   if (spec.admit_probability != 1 && !spec.grow) {
     return absl::InvalidArgumentError("admit_probability needs a table that grows; set grow");
   }
   EMBANK_RETURN_IF_ERROR(CheckChoice(spec.init));
-  return CheckChoice(spec.optimizer);
+  EMBANK_RETURN_IF_ERROR(CheckChoice(spec.optimizer));
+  return CheckDType(spec);
 }
 
 absl::Status CheckName(const char* kind, const std::string& name) {
@@ -120,6 +145,12 @@ absl::Status ValidateIdleSteps(int64_t idle_steps) {
       absl::StrCat("idle_steps must be at least 0, not ", idle_steps));
 }
 
+absl::Status CheckTrains(const TableSpec& spec) {
+  if (!IsFrozen(spec)) return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      "it is frozen, and takes no updates; assign to it, or copy it with an optimizer");
+}
+
 absl::Status CheckGrows(const TableSpec& spec) {
   if (spec.grow) return absl::OkStatus();
   return AboutTable(spec.name,
@@ -139,7 +170,9 @@ int64_t HashKey(std::string_view text) {
   return static_cast<int64_t>(XXH64(text.data(), text.size(), 0));
 }
 
-int64_t WeightBytes(const TableSpec& spec) { return spec.dim * Declare(spec.dtype).bytes; }
+int64_t WeightBytes(const TableSpec& spec) {
+  return static_cast<int64_t>(RowBytes(spec.dtype, spec.dim));
+}
 
 int64_t RecordBytes(const TableSpec& spec) {
   Optimizer optimizer = spec.optimizer;
@@ -154,7 +187,8 @@ double TableBytes(const TableSpec& spec) {
 }
 
 double LearningRate(const Optimizer& optimizer) {
-  return std::visit([](const auto& choice) { return choice.lr; }, optimizer);
+  return std::visit(
+      Overloaded{[](Frozen) { return 0.0; }, [](const auto& kind) { return kind.lr; }}, optimizer);
 }
 
 std::string RowsToString(int64_t rows) { return rows == kAnyKey ? "any key" : absl::StrCat(rows); }

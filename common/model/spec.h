@@ -15,6 +15,11 @@ absl::Status ValidateLearningRate(double lr);
 absl::Status ValidateBeta1(double beta1, const Optimizer& optimizer);  // Of one update.
 absl::Status ValidateIdleSteps(int64_t idle_steps);
 
+inline bool IsFrozen(const TableSpec& spec) {
+  return std::holds_alternative<Frozen>(spec.optimizer);
+}
+absl::Status CheckTrains(const TableSpec& spec);  // For updates. The caller names the table.
+
 // For the calls that remove rows.
 absl::Status CheckGrows(const TableSpec& spec);
 
@@ -30,7 +35,7 @@ inline int64_t WholeRecordBytes(const TableSpec& spec) {
   return RecordBytes(spec) + (spec.grow ? 4 : 0);
 }
 
-double LearningRate(const Optimizer& optimizer);
+double LearningRate(const Optimizer& optimizer);  // 0 for Frozen.
 
 std::string RowsToString(int64_t rows);
 std::string ToString(DType dtype);

@@ -59,6 +59,15 @@ absl::Status CheckWeights(std::span<const float> weights) {
                                                  " is not finite"));
 }
 
+absl::Status CheckQueries(std::span<const float> queries, size_t dim) {
+  const auto bad = std::ranges::find_if(queries, [](float value) { return !std::isfinite(value); });
+  if (bad == queries.end()) return absl::OkStatus();
+  const size_t index = bad - queries.begin();
+  return absl::InvalidArgumentError(absl::StrCat("value ", NameOfNonFinite(*bad), " in query ",
+                                                 index / dim, ", column ", index % dim,
+                                                 " is not finite"));
+}
+
 absl::StatusOr<float> LargestFinite(std::span<const std::byte* const> rows, size_t dim,
                                     const char* noun, std::span<const int64_t> ids) {
   if (const float largest = MaxMagnitude(rows, dim); std::isfinite(largest)) return largest;

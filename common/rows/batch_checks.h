@@ -19,6 +19,8 @@ absl::Status CheckOffsets(std::span<const int64_t> offsets, size_t id_count);
 
 absl::Status CheckWeights(std::span<const float> weights);
 
+absl::Status CheckQueries(std::span<const float> queries, size_t dim);
+
 // The largest magnitude in `rows`, of `dim` floats each. It refuses NaN and infinity. `noun` is
 // "gradient" or "value". `ids` has each row's ID, or is empty if the rows belong to bags.
 absl::StatusOr<float> LargestFinite(std::span<const std::byte* const> rows, size_t dim,

@@ -12,12 +12,12 @@
 namespace embank {
 namespace {
 
-int64_t RowBytes(const TableSpec& spec) {
+int64_t HeldBytes(const TableSpec& spec) {
   return RecordBytes(spec) + (spec.grow ? kIndexBytesPerRow : 0);
 }
 
 TableSize SizeOf(const TableSpec& spec, const PlanOptions& options) {
-  TableSize size{static_cast<double>(spec.rows) * static_cast<double>(RowBytes(spec))};
+  TableSize size{static_cast<double>(spec.rows) * static_cast<double>(HeldBytes(spec))};
   if (options.shard_memory)
     size.shards = ShardsFor(spec, static_cast<uint32_t>(options.partitions), *options.shard_memory);
   return size;
@@ -67,7 +67,7 @@ double LoadedBytes(const TableSpec& spec, int64_t rows, int64_t memory_limit) {
 
 std::optional<int64_t> ShardsFor(const TableSpec& spec, uint32_t partitions, int64_t shard_bytes) {
   const Partitioner partitioner(partitions);
-  const int64_t most_rows = shard_bytes / RowBytes(spec);
+  const int64_t most_rows = shard_bytes / HeldBytes(spec);
   if (most_rows == 0) return std::nullopt;
   for (int64_t shards = std::max<int64_t>(spec.rows / most_rows, 1); shards <= partitions;
        ++shards) {
@@ -103,12 +103,12 @@ absl::StatusOr<Plan> PlanTable(TableSpec spec, const PlanOptions& options) {
 
   Plan plan;
   plan.size = SizeOf(spec, options);
-  plan.row_bytes = RowBytes(spec);
+  plan.row_bytes = HeldBytes(spec);
   TableSpec changed = spec;
   changed.dtype = DType::kBFloat16;
   plan.with_bfloat16 = SizeOf(changed, options);
   changed = spec;
-  changed.optimizer = RowWiseAdagrad{};
+  if (!IsFrozen(spec)) changed.optimizer = RowWiseAdagrad{};
   plan.with_row_wise_adagrad = SizeOf(changed, options);
 
   plan.notes.emplace_back(

@@ -66,6 +66,10 @@ class WaitLoop {
 
   void Run() {
     for (size_t i = 0; i < calls_.size() && !InterruptScope::Interrupted(); ++i) Start(i);
+    for (const Deadline end = After(options_.stay_awake); unfinished_ > 0 && Clock::now() < end;) {
+      std::this_thread::yield();
+      TakeArrived();
+    }
     while (unfinished_ > 0 && !IsOver()) {
       const Deadline wake = std::min(SendDueAttempts(), Clock::now() + InterruptScope::kInterval);
       if (TakeNext(wake)) continue;

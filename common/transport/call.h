@@ -47,6 +47,9 @@ struct CallOptions {
   // Asked as each call is answered. A yes ends the others in that way too, after `grace`.
   std::function<bool(const Call&)> ends_all = {};
   absl::Duration grace = {};
+  // For so long it looks for answers between turns of other threads, and only then sleeps. Waking
+  // an idle core can take as long as a small call does.
+  absl::Duration stay_awake = {};
 };
 
 // Makes all the calls at once, and returns when each has a reply or an error.

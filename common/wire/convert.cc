@@ -9,6 +9,7 @@
 
 #include "common/base/status_macros.h"
 #include "common/model/declarations.h"
+#include "common/model/features.h"
 #include "common/model/spec.h"
 
 namespace embank::wire {
@@ -47,6 +48,9 @@ absl::StatusOr<Choice> GetChoice(const v1::TableSpec& spec, const char* what) {
 
 static_assert(static_cast<int>(DType::kFloat32) == v1::TableSpec::FLOAT32);
 static_assert(static_cast<int>(DType::kBFloat16) == v1::TableSpec::BFLOAT16);
+static_assert(static_cast<int>(DType::kFloat16) == v1::TableSpec::FLOAT16);
+static_assert(static_cast<int>(DType::kInt8) == v1::TableSpec::INT8);
+static_assert(static_cast<int>(DType::kFloat8) == v1::TableSpec::FLOAT8);
 
 }  // namespace
 
@@ -78,6 +82,7 @@ v1::TableEntry ToProto(const TableEntry& entry) {
   proto.set_first_step(entry.first_step);
   proto.set_epoch(entry.epoch);
   proto.set_restoring(entry.restoring);
+  proto.set_mirror(entry.mirror);
   proto.set_keeps_rows(entry.keeps_rows);
   proto.mutable_lost()->Add(entry.lost.begin(), entry.lost.end());
   v1::TableSpec& spec = *proto.mutable_spec();
@@ -113,8 +118,9 @@ absl::StatusOr<TableEntry> FromProto(const v1::TableEntry& proto) {
   EMBANK_ASSIGN_OR_RETURN(
       std::vector<uint32_t> lost,
       PartitionsFromProto(proto.lost(), proto.keeps_rows() ? kMaxPartitions : 0));
-  return TableEntry{proto.id(),    std::move(spec),   proto.staged(),     proto.first_step(),
-                    proto.epoch(), proto.restoring(), proto.keeps_rows(), std::move(lost)};
+  return TableEntry{proto.id(),         std::move(spec), proto.staged(),
+                    proto.first_step(), proto.epoch(),   proto.restoring(),
+                    proto.keeps_rows(), std::move(lost), proto.mirror()};
 }
 
 absl::StatusOr<std::vector<TableEntry>> FromProto(
@@ -231,7 +237,10 @@ v1::DescribeReply ToProto(const ShardReport& report) {
   proto.set_simd(report.simd);
   proto.set_memory_used(report.memory_used);
   proto.set_memory_limit(report.memory_limit);
-  for (const TableReport& table : report.tables) *proto.add_tables() = ToProto(table);
+  for (const TableReport& table : report.tables) {
+    const bool is_newer = !AreInRelease(FeaturesOf(table.entry.spec));
+    *(is_newer ? proto.add_newer_tables() : proto.add_tables()) = ToProto(table);
+  }
   proto.set_failure(report.failure);
   proto.set_restoring(report.restoring);
   proto.set_checkpoint(report.checkpoint);
@@ -271,8 +280,10 @@ absl::StatusOr<ShardReport> FromProto(const v1::DescribeReply& proto) {
   if (proto.has_last_layout()) {
     EMBANK_ASSIGN_OR_RETURN(report.last_layout, FromProto(proto.last_layout()));
   }
-  for (const v1::DescribeReply::Table& table : proto.tables()) {
-    EMBANK_ASSIGN_OR_RETURN(report.tables.emplace_back(), FromProto(table));
+  for (const auto* tables : {&proto.tables(), &proto.newer_tables()}) {
+    for (const v1::DescribeReply::Table& table : *tables) {
+      EMBANK_ASSIGN_OR_RETURN(report.tables.emplace_back(), FromProto(table));
+    }
   }
   return report;
 }

@@ -8,7 +8,8 @@ namespace embank::wire {
 namespace {
 
 absl::Status NoSuchValueType(int number) {
-  return absl::InvalidArgumentError(absl::StrCat("there is no dtype number ", number));
+  return absl::InvalidArgumentError(
+      absl::StrCat("values travel as float32 or bfloat16, and not as dtype number ", number));
 }
 
 }  // namespace

@@ -1,6 +1,8 @@
 #include "common/wire/values.h"
 
 #include "common/base/status_macros.h"
+#include "common/model/declarations.h"
+#include "common/rows/codec.h"
 #include "common/rows/row_ops.h"
 #include "common/threads/parallel.h"
 
@@ -16,6 +18,18 @@ ValueRows ReadValues(ArrayReader& in, size_t count, size_t dim, ValueType type) 
     WidenRows(std::span(values.rows).subspan(begin, end - begin), dim, floats + begin * row_bytes);
     for (size_t i = begin; i < end; ++i) values.rows[i] = floats + i * row_bytes;
   });
+  return values;
+}
+
+ValueRows ReadStoredValues(ArrayReader& in, size_t count, size_t dim, DType dtype) {
+  const size_t row_bytes = dim * sizeof(float);
+  ValueRows values{in.Rows(count, RowBytes(dtype, dim)), AllocateBuffer(count * row_bytes)};
+  const std::vector<std::byte*> floats = RowsAt(values.widened.get(), count, row_bytes);
+  ParallelFor(count, row_bytes, [&](size_t begin, size_t end) {
+    DecodeRows(dtype, dim, std::span(values.rows).subspan(begin, end - begin),
+               std::span(floats).subspan(begin));
+  });
+  values.rows.assign(floats.begin(), floats.end());
   return values;
 }
 

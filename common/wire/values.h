@@ -21,6 +21,9 @@ struct ValueRows {
 // The next `count` rows of `in`, which must outlive the result.
 ValueRows ReadValues(ArrayReader& in, size_t count, size_t dim, ValueType type);
 
+// The same for rows in the form in which a table stores them.
+ValueRows ReadStoredValues(ArrayReader& in, size_t count, size_t dim, DType dtype);
+
 // Has `fill` write `float_bytes` of float32 rows, which then arrive at `out` as `type`.
 absl::Status WriteValues(std::byte* out, size_t float_bytes, ValueType type,
                          absl::FunctionRef<absl::Status(std::byte*)> fill);

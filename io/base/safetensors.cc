@@ -4,6 +4,7 @@
 
 #include "common/base/portable.h"
 #include "common/base/text.h"
+#include "common/model/declarations.h"
 #include "io/base/json.h"
 #include "io/base/number_types.h"
 
@@ -39,6 +40,18 @@ const Tensor* Header::Find(std::string_view name) const {
   const auto found = std::find_if(tensors.begin(), tensors.end(),
                                   [&](const Tensor& tensor) { return tensor.name == name; });
   return found == tensors.end() ? nullptr : &*found;
+}
+
+Tensor RowOfWeights(DType dtype, int64_t dim) {
+  const StoredType type = Declare(dtype);
+  return {kWeights,
+          type.tensor_type,
+          {dim + type.scale_bytes},
+          static_cast<int64_t>(RowBytes(dtype, dim))};
+}
+
+void NoteDType(DType dtype, Header& header) {
+  if (Declare(dtype).scale_bytes > 0) header.metadata[kDType] = Declare(dtype).name;
 }
 
 std::string Compose(const Header& header) {

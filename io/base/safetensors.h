@@ -8,6 +8,7 @@
 #include <vector>
 
 #include <absl/status/statusor.h>
+#include <embank/table_spec.h>
 
 namespace embank::io::safetensors {
 
@@ -20,6 +21,9 @@ inline constexpr char kWeights[] = "weights";
 inline constexpr char kIds[] = "ids";
 // In the metadata of a file whose kIds say which rows it has.
 inline constexpr char kHasIds[] = "embank.has_ids";
+
+// In that of a file whose kWeights are bytes, with each row's scale: the table's dtype.
+inline constexpr char kDType[] = "embank.dtype";
 
 struct Tensor {
   std::string name;
@@ -35,6 +39,10 @@ struct Header {
 
   const Tensor* Find(std::string_view name) const;
 };
+
+// kWeights for one row of a table, so without the first size.
+Tensor RowOfWeights(DType dtype, int64_t dim);
+void NoteDType(DType dtype, Header& header);  // If that tensor's own type does not tell it.
 
 // The header with its length before it. The tensors must follow in order; `begin` is ignored.
 std::string Compose(const Header& header);

@@ -56,6 +56,7 @@ absl::Status CheckSavedIds(const TableSpec& spec, const std::byte* ids, int64_t 
 FileContents ComposeRows(const TableSpec& spec, const RowBlock& block, Stored stored) {
   safetensors::Header header;
   header.metadata["table"] = spec.name;
+  safetensors::NoteDType(spec.dtype, header);
   if (!block.has_ids()) {
     header.metadata["first_row"] = std::to_string(block.first_id);
   } else if (stored == Stored::kWhole) {

@@ -11,6 +11,7 @@
 
 #include "common/base/text.h"
 #include "common/model/declarations.h"
+#include "common/model/features.h"
 #include "common/model/spec.h"
 #include "io/base/checksum.h"
 #include "io/base/json.h"
@@ -123,6 +124,7 @@ Json WriteTable(const SavedTable& table, Keys keys) {
                 {"files", WriteFiles(table.files, !spec.grow && !table.incremental)}};
   if (keys == Keys::kOfFirstRelease) return entry;
   entry["cut"] = absl::StrCat(table.cut);
+  if (table.mirror != 0) entry["mirror"] = absl::StrCat(table.mirror);
   entry["stored_rows"] = table.stored_rows();
   if (table.incremental) {
     entry["incremental"] = true;
@@ -160,6 +162,7 @@ SavedTable ReadTable(const Json& entry) {
   SavedTable table{ReadSpec(entry), ReadDecimal(entry.at("id")), CountOf(entry.at("step"))};
   if (table.id == 0) throw std::runtime_error("a table's ID is 0");
   if (entry.contains("cut")) table.cut = ReadDecimal(entry.at("cut"));
+  if (entry.contains("mirror")) table.mirror = ReadDecimal(entry.at("mirror"));
   table.incremental = entry.value("incremental", false);
   const bool consecutive = !table.spec.grow && !table.incremental;
   if (table.step > int64_t{1} << 62 || !ReadFiles(entry.at("files"), consecutive, table.files) ||
@@ -215,6 +218,12 @@ int64_t SavedTable::removed_rows() const { return SumOf(removed, &SavedFile::row
 int64_t SavedTable::bytes() const {
   return SumOf(files, &SavedFile::bytes) + SumOf(ids, &SavedFile::bytes) +
          SumOf(removed, &SavedFile::bytes);
+}
+
+int64_t Manifest::version() const {
+  const auto is_old = [](const SavedTable& table) { return AreInRelease(FeaturesOf(table.spec)); };
+  if (!std::ranges::all_of(tables, is_old)) return 3;
+  return parent ? 2 : 1;
 }
 
 std::vector<const SavedFile*> Manifest::files() const {
@@ -282,7 +291,8 @@ absl::StatusOr<Manifest> ParseManifest(std::string_view text) try {
   entries.at("saved_from").get_to(manifest.shards);
   entries.at("folder_xxh3").get_to(manifest.folder_checksum);
   manifest.keep_last = entries.value("keep_last", false);
-  if (version == 2) manifest.parent = ReadParent(entries.at("parent"));
+  if (version == 2 || (version > 2 && entries.contains("parent")))
+    manifest.parent = ReadParent(entries.at("parent"));
   std::set<std::string> names;
   for (const Json& table : entries.at("tables").get_ref<const Json::array_t&>()) {
     if (!names.insert(manifest.tables.emplace_back(ReadTable(table)).spec.name).second ||

@@ -12,7 +12,7 @@
 
 namespace embank::io {
 
-inline constexpr int64_t kNewestCheckpointVersion = 2;
+inline constexpr int64_t kNewestCheckpointVersion = 3;
 inline constexpr char kCheckpointFormat[] = "embank-checkpoint";
 inline constexpr char kManifestName[] = "manifest.json";
 inline constexpr int64_t kMostDataFileBytes = int64_t{40} << 20;
@@ -37,6 +37,8 @@ struct SavedTable {
   std::vector<SavedFile> ids = {};      // For each of `files`, the IDs of its rows.
   std::vector<SavedFile> removed = {};  // Keys. One that is also in `ids` counts as written.
 
+  uint64_t mirror = 0;  // The token of the mirror that kept it, if any.
+
   int64_t stored_rows() const;  // That a restore gives it.
 
   // In this checkpoint's own files.
@@ -60,7 +62,7 @@ struct Manifest {
   std::optional<ParentName> parent = {};  // Exactly if a table is a delta.
   std::string checksum = {};              // Of its text. ParseManifest sets it; Compose ignores it.
 
-  int64_t version() const { return parent ? 2 : 1; }
+  int64_t version() const;  // The oldest that has all it needs.
   std::vector<const SavedFile*> files() const;
   int64_t bytes() const;  // Of those files.
   bool has_cuts() const;  // Only such a checkpoint can have children.

@@ -1,8 +1,11 @@
 #include "io/checkpoint/row_block.h"
 
+#include <algorithm>
 #include <cstring>
 
+#include "common/base/buffer.h"
 #include "common/base/portable.h"
+#include "common/base/status_macros.h"
 #include "common/model/declarations.h"
 #include "common/model/spec.h"
 
@@ -20,8 +23,7 @@ RowBlock::RowBlock(const TableSpec& spec, Ids ids) : has_ids_(spec.grow || ids =
     columns_.push_back({{state.name, "F32", shape, state.RowBytes(spec.dim), begin}});
     begin += state.RowBytes(spec.dim);
   }
-  columns_.push_back(
-      {{safetensors::kWeights, Declare(spec.dtype).tensor_type, {spec.dim}, WeightBytes(spec), 0}});
+  columns_.push_back({safetensors::RowOfWeights(spec.dtype, spec.dim)});
 }
 
 void RowBlock::Place(std::span<std::byte> memory) {
@@ -56,6 +58,24 @@ void RowBlock::Get(size_t row, std::byte* record) const {
   for (const auto& [tensor, data] : std::span(columns_).subspan(has_ids_ ? 1 : 0)) {
     memcpy(record + tensor.begin, data + row * tensor.bytes, tensor.bytes);
   }
+}
+
+absl::Status RowBlock::ForEachRecord(Visit visit) const {
+  size_t bytes = 0;
+  for (const Column& column : std::span(columns_).subspan(has_ids_ ? 1 : 0))
+    bytes += column.tensor.bytes;
+  const size_t most = std::min(rows, (size_t{4} << 20) / (bytes + 64) + 1);
+  const Buffer buffer = AllocateBuffer(most * bytes);
+  const std::vector<std::byte*> records = RowsAt(buffer.get(), most, bytes);
+  for (size_t first = 0; first < rows; first += most) {
+    std::vector<int64_t> ids(std::min(most, rows - first));
+    for (size_t i = 0; i < ids.size(); ++i) {
+      ids[i] = Id(first + i);
+      Get(first + i, records[i]);
+    }
+    EMBANK_RETURN_IF_ERROR(visit(ids, {records.data(), ids.size()}));
+  }
+  return absl::OkStatus();
 }
 
 void RowBlock::KeepOnly(std::span<const uint32_t> kept) {

@@ -5,8 +5,11 @@
 #include <span>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
+#include <absl/status/status.h>
 #include <embank/table_spec.h>
 
+#include "common/rows/codec.h"
 #include "io/base/safetensors.h"
 
 namespace embank::io {
@@ -40,6 +43,10 @@ class RowBlock {
   int64_t Id(size_t row) const;
   void Put(size_t row, int64_t id, const std::byte* record);
   void Get(size_t row, std::byte* record) const;
+
+  // Shows `visit` the rows' IDs and whole records, some at a time.
+  using Visit = absl::FunctionRef<absl::Status(std::span<const int64_t>, InRows)>;
+  absl::Status ForEachRecord(Visit visit) const;
 
   // Drops the other rows, and closes the gaps. It needs IDs, and `kept` in rising order.
   void KeepOnly(std::span<const uint32_t> kept);

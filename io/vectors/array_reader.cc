@@ -13,6 +13,8 @@
 #include "common/base/portable.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/model/declarations.h"
+#include "common/rows/codec.h"
 #include "common/rows/row_ops.h"
 #include "io/base/local_file_system.h"
 #include "io/base/output.h"
@@ -63,7 +65,10 @@ class ArrayReader final : public MatrixReader {
       return input.Refuse("its shape ", ShowShape(header.shape),
                           " is not a matrix's; a table has rows and columns");
     }
-    const MatrixShape shape{header.shape[0], header.shape[1], false, ids.has_value()};
+    const MatrixShape shape{
+        header.shape[0],
+        header.shape[1] - (header.scaled ? Declare(*header.scaled).scale_bytes : 0), false,
+        ids.has_value(), header.scaled.value_or(DType::kFloat32)};
     const auto number_bytes = static_cast<int64_t>(header.type->bytes);
     EMBANK_RETURN_IF_ERROR(CheckShape(input, "", shape, number_bytes, 0));
     std::unique_ptr<ArrayReader> reader(
@@ -80,7 +85,7 @@ class ArrayReader final : public MatrixReader {
   absl::Status Read(size_t count, Vectors& vectors) override {
     vectors.values.resize(count * shape_.dim);
     EMBANK_RETURN_IF_ERROR(columns_ ? ReadByColumns(*columns_, count, vectors.values)
-                                    : ReadByRows(vectors.values));
+                                    : ReadByRows(vectors));
     if (!std::isfinite(MaxMagnitude(vectors.values))) {
       const auto bad = std::find_if(vectors.values.begin(), vectors.values.end(),
                                     [](float value) { return !std::isfinite(value); });
@@ -114,7 +119,20 @@ class ArrayReader final : public MatrixReader {
     header_.type->convert(raw_.data(), out);
   }
 
-  absl::Status ReadByRows(std::span<float> out) {
+  absl::Status ReadScaled(DType dtype, Vectors& vectors) {
+    const std::span<float> out = vectors.values;
+    const size_t count = out.size() / shape_.dim;
+    const size_t row_bytes = RowBytes(dtype, shape_.dim);
+    EMBANK_ASSIGN_OR_RETURN(const std::string_view bytes, input_.Take(count * row_bytes, kNumbers));
+    vectors.stored.assign(BytesOf(bytes).begin(), BytesOf(bytes).end());
+    DecodeRows(dtype, shape_.dim, RowsAt(BytesOf(bytes).data(), count, row_bytes),
+               RowsAt(std::as_writable_bytes(out).data(), count, shape_.dim * sizeof(float)));
+    return absl::OkStatus();
+  }
+
+  absl::Status ReadByRows(Vectors& vectors) {
+    if (header_.scaled) return ReadScaled(*header_.scaled, vectors);
+    const std::span<float> out = vectors.values;
     EMBANK_ASSIGN_OR_RETURN(const std::string_view bytes,
                             input_.Take(out.size() * header_.type->bytes, kNumbers));
     raw_.assign(BytesOf(bytes).begin(), BytesOf(bytes).end());
@@ -214,6 +232,14 @@ absl::StatusOr<std::unique_ptr<MatrixReader>> OpenSafetensors(Input input,
     return input.Refuse("tensor ", Quote(tensor->name), " is of type ", Quote(tensor->dtype),
                         ", which a table cannot be");
 
+  std::optional<DType> scaled;
+  if (const auto noted = header->metadata.find(safetensors::kDType);
+      noted != header->metadata.end()) {
+    scaled = FindStoredType(noted->second);
+    if (!scaled || Declare(*scaled).scale_bytes == 0 || tensor->dtype != "U8")
+      return input.Refuse("tensor ", Quote(tensor->name), " cannot be rows of ",
+                          Quote(noted->second));
+  }
   const int64_t data_start = input.position();
   std::optional<Input> ids;
   if (header->metadata.contains(safetensors::kHasIds) && tensor->shape.size() == 2) {
@@ -225,8 +251,8 @@ absl::StatusOr<std::unique_ptr<MatrixReader>> OpenSafetensors(Input input,
     EMBANK_RETURN_IF_ERROR(SkipTo(*ids, data_start, *list));
   }
   EMBANK_RETURN_IF_ERROR(SkipTo(input, data_start, *tensor));
-  return ArrayReader::Create(std::move(input), {.type = type, .shape = tensor->shape},
-                             std::move(ids));
+  return ArrayReader::Create(
+      std::move(input), {.type = type, .shape = tensor->shape, .scaled = scaled}, std::move(ids));
 }
 
 }  // namespace embank::io

@@ -6,6 +6,7 @@
 #include <vector>
 
 #include <absl/status/statusor.h>
+#include <embank/table_spec.h>
 
 #include "io/base/input.h"
 
@@ -16,6 +17,9 @@ struct Vectors {
   std::vector<float> values;
   std::vector<std::string> words;  // If the file has them, as with the IDs.
   std::vector<int64_t> ids;
+  // Or empty: the rows in the form of MatrixShape::dtype, if that has a scale. Quantizing `values`
+  // again would change their last bits.
+  std::vector<std::byte> stored = {};
 };
 
 struct MatrixShape {
@@ -23,6 +27,7 @@ struct MatrixShape {
   int64_t dim = 0;
   bool has_words = false;
   bool has_ids = false;
+  DType dtype = DType::kFloat32;  // A reader sets it only if it has a scale.
 };
 
 // A mistake in the file is INVALID_ARGUMENT, and the message gives the file, the place and the

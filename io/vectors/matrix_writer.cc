@@ -9,6 +9,8 @@
 
 #include "common/base/portable.h"
 #include "common/base/status_macros.h"
+#include "common/model/declarations.h"
+#include "common/rows/codec.h"
 #include "io/base/output.h"
 #include "io/base/safetensors.h"
 #include "io/vectors/npy.h"
@@ -34,15 +36,19 @@ namespace {
 
 std::string HeaderOf(FileFormat format, const MatrixShape& shape) {
   if (format == FileFormat::kGlove) return "";
-  if (format == FileFormat::kNpy) return npy::Compose(shape.rows, shape.dim);
+  if (format == FileFormat::kNpy)
+    return npy::Compose(shape.rows, shape.dim, Declare(shape.dtype).bytes);
   if (format != FileFormat::kSafetensors) return absl::StrCat(shape.rows, " ", shape.dim, "\n");
   safetensors::Header header;
   if (shape.has_ids) {
     header.metadata[safetensors::kHasIds] = "true";
     header.tensors.push_back({safetensors::kIds, "I64", {shape.rows}, shape.rows * 8});
   }
-  header.tensors.push_back(
-      {safetensors::kWeights, "F32", {shape.rows, shape.dim}, shape.rows * shape.dim * 4});
+  safetensors::Tensor& weights =
+      header.tensors.emplace_back(safetensors::RowOfWeights(shape.dtype, shape.dim));
+  weights.shape.insert(weights.shape.begin(), shape.rows);
+  weights.bytes *= shape.rows;
+  safetensors::NoteDType(shape.dtype, header);
   return safetensors::Compose(header);
 }
 
@@ -73,8 +79,29 @@ void AppendNumber(float value, std::string& out) {
   if (std::none_of(text.data(), end, [](char c) { return c == '.' || c == 'e'; })) out += ".0";
 }
 
-absl::Status WriteRows(const Vectors& vectors, FileFormat format, size_t dim, Output& output) {
-  if (!HoldsWords(format)) return output.Write(std::as_bytes(std::span(vectors.values)));
+absl::Status WriteNumbers(const Vectors& vectors, DType dtype, size_t dim, Output& output) {
+  if (!vectors.stored.empty()) return output.Write(vectors.stored);
+  const Bytes floats = std::as_bytes(std::span(vectors.values));
+  if (dtype == DType::kFloat32) return output.Write(floats);
+  const size_t count = vectors.ids.size();
+  std::vector<std::byte> stored(count * RowBytes(dtype, dim));
+  EMBANK_RETURN_IF_ERROR(
+      ConvertRows(DType::kFloat32, dtype, dim, RowsAt(floats.data(), count, dim * sizeof(float)),
+                  RowsAt(stored.data(), count, RowBytes(dtype, dim)), vectors.ids));
+  return output.Write(stored);
+}
+
+absl::Status CheckFormatHas(FileFormat format, DType dtype) {
+  if (Declare(dtype).bytes == 0)
+    return absl::InvalidArgumentError("dtype must be " + StoredTypeNames());
+  if (dtype == DType::kFloat32 || format == FileFormat::kSafetensors ||
+      (format == FileFormat::kNpy && dtype == DType::kFloat16))
+    return absl::OkStatus();
+  return absl::InvalidArgumentError(
+      absl::StrCat("this format has no ", Declare(dtype).name, "; use .safetensors"));
+}
+
+absl::Status WriteLines(const Vectors& vectors, FileFormat format, size_t dim, Output& output) {
   std::string line;
   for (size_t i = 0; i < vectors.ids.size(); ++i) {
     line = vectors.words.empty() ? absl::StrCat(vectors.ids[i]) : vectors.words[i];
@@ -122,6 +149,7 @@ absl::Status WriteMatrix(const std::shared_ptr<FileSystem>& file_system, const P
     return absl::InvalidArgumentError(
         ".npy has no place for the rows' IDs; use .safetensors, or a format with words");
   }
+  EMBANK_RETURN_IF_ERROR(CheckFormatHas(format, shape.dtype));
   EMBANK_ASSIGN_OR_RETURN(const std::unique_ptr<Output> output, Output::Create(path, file_system));
   EMBANK_RETURN_IF_ERROR(output->Write(HeaderOf(format, shape)));
   const bool ids_first = shape.has_ids && format == FileFormat::kSafetensors;
@@ -135,7 +163,8 @@ absl::Status WriteMatrix(const std::shared_ptr<FileSystem>& file_system, const P
   Tally rows;
   EMBANK_RETURN_IF_ERROR(source([&](const Vectors& vectors) {
     rows.Add(vectors.ids);
-    return WriteRows(vectors, format, shape.dim, *output);
+    return HoldsWords(format) ? WriteLines(vectors, format, shape.dim, *output)
+                              : WriteNumbers(vectors, shape.dtype, shape.dim, *output);
   }));
   if (rows.rows != shape.rows || (ids_first && ids != rows)) {
     return absl::FailedPreconditionError(

@@ -77,11 +77,11 @@ absl::StatusOr<Header> ReadHeader(Input& input) {
   return header;
 }
 
-std::string Compose(int64_t rows, int64_t dim) {
+std::string Compose(int64_t rows, int64_t dim, int64_t number_bytes) {
   constexpr size_t kHeaderBytes = 128;
   std::string text = std::string(kMagic) + std::string{1, 0, kHeaderBytes - kMagic.size() - 4, 0};
-  absl::StrAppend(&text, "{'descr': '<f4', 'fortran_order': False, 'shape': (", rows, ", ", dim,
-                  "), }");
+  absl::StrAppend(&text, "{'descr': '<f", number_bytes, "', 'fortran_order': False, 'shape': (",
+                  rows, ", ", dim, "), }");
   text.resize(kHeaderBytes - 1, ' ');
   return text + '\n';
 }

@@ -38,11 +38,15 @@ from embank._group import Group
 from embank._keys import hash_keys
 from embank._local import LocalCluster
 from embank._pending import Pending
+from embank._serving.features import BagFeatures
+from embank._serving.mirror import Mirror
+from embank._serving.stats import TableStats
 from embank._sizes import devices, plan
 from embank._specs import (
     SGD,
     Adagrad,
     Constant,
+    Frozen,
     Normal,
     RowWiseAdagrad,
     SparseAdam,
@@ -67,6 +71,7 @@ __all__ = [
     "SGD",
     "Adagrad",
     "AlreadyExistsError",
+    "BagFeatures",
     "Bags",
     "CheckpointInfo",
     "CheckpointLink",
@@ -79,11 +84,13 @@ __all__ = [
     "FailedPreconditionError",
     "FileError",
     "FilePermissionError",
+    "Frozen",
     "Group",
     "IdPlan",
     "InvalidArgumentError",
     "InvalidTypeError",
     "LocalCluster",
+    "Mirror",
     "MissingFileError",
     "Normal",
     "NotFoundError",
@@ -97,6 +104,7 @@ __all__ = [
     "StaleClientError",
     "Table",
     "TableSpec",
+    "TableStats",
     "UnavailableError",
     "Uniform",
     "connect",

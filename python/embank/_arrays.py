@@ -58,6 +58,12 @@ def as_floats(value: ArrayLike, shape: tuple[int, ...], spec: TableSpec, noun: s
     return array
 
 
+def as_float_rows(value: ArrayLike, spec: TableSpec, noun: str) -> Floats:
+    """The same, in any shape that ends with the table's dim."""
+    array = _as_array(value, spec, noun)
+    return as_floats(array, (*array.shape[:-1], spec.dim), spec, noun)
+
+
 def as_output(out: Floats, shape: tuple[int, ...], spec: TableSpec) -> Floats:
     usable = isinstance(out, np.ndarray) and out.dtype == _FLOAT32 and out.flags.carray
     if not usable or out.shape != shape:

@@ -41,7 +41,7 @@ def connect(
     transport: Transport = "auto",
     *,
     pool_on_shards: bool = True,
-    wire_dtype: DType = "float32",
+    wire_dtype: _specs.TrainedDType = "float32",
     tls_ca: FilePath | None = None,
     token: str | None = None,
     token_file: FilePath | None = None,
@@ -70,7 +70,7 @@ def connect(
         raise InvalidArgumentError(f"timeout must be a number of seconds above 0, not {timeout!r}")
     if transport not in get_args(Transport):
         raise InvalidArgumentError(f'transport must be "auto", "tcp" or "grpc", not {transport!r}')
-    if _specs.dtype_name(wire_dtype) not in get_args(DType):
+    if _specs.dtype_name(wire_dtype) not in get_args(_specs.TrainedDType):
         problem = f'wire_dtype must be "float32" or "bfloat16", not {wire_dtype!r}'
         raise InvalidArgumentError(problem)
     if not isinstance(token, str | None):
@@ -142,7 +142,8 @@ class Client:
             name: Any text without control characters.
             rows: IDs run from 0 to `rows - 1`. With None, any 64 bits are a key, and it grows.
             dim: The number of weights in a row.
-            dtype: "float32" or "bfloat16", for the stored weights.
+            dtype: "float32" or "bfloat16", for the stored weights. Under `Frozen()` it may also be
+                "float16", "int8" or "float8".
             init: How rows start.
             optimizer: What the shards apply to a gradient.
             seed: For initial values and bfloat16's rounding. By default, a hash of the name.
@@ -353,7 +354,7 @@ class Client:
         *,
         tensor: str | None = None,
         dtype: DType = "float32",
-        optimizer: Optimizer = Adagrad(),
+        optimizer: Optimizer = _specs.NOT_CHOSEN,
         grow: bool = False,
         replace: bool = False,
         progress: bool | None = None,
@@ -367,13 +368,15 @@ class Client:
         Args:
             reserved_rows: Rows of zeros before the file's, for padding and unknown IDs.
             tensor: Which of a safetensors file, if several could be a table.
-            dtype, optimizer, grow, replace: As for `create_table`.
+            dtype, grow, replace: As for `create_table`.
+            optimizer: By default `Adagrad()`, or `Frozen()` if the dtype needs that.
             progress, storage_options: As for `save`. The path may be a URL here too.
 
         Returns:
             The table, and the file's words or None. Word i has the ID `reserved_rows + i`. Bytes
             that are not UTF-8 are decoded with "surrogateescape".
         """
+        optimizer = _specs.usual_optimizer(dtype) if optimizer is _specs.NOT_CHOSEN else optimizer
         settings = _specs.to_native(TableSpec(name, 1, 1, dtype, Normal(), optimizer, None, grow))
         reserved = _files.whole_number("reserved_rows", reserved_rows)
         arguments = (checked_name(tensor or ""), reserved, bool(replace))

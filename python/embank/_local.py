@@ -13,6 +13,7 @@ from embank._command import BINARY, WRONG_USAGE, as_flags, reason_in
 from embank._errors import FailedPreconditionError, InvalidArgumentError
 from embank._files import FilePath
 from embank._integration import reruns
+from embank._specs import DType, dtype_name
 from embank._storage.paths import Url, locate
 
 
@@ -31,6 +32,7 @@ class LocalCluster:
         partitions: Of the cluster, a power of two; 256 by default.
         token_file: A file with a token that every call must bring.
         checkpoint: Answers lookups from the checkpoint in this local folder, read-only.
+        dtype: Serves the checkpoint's tables frozen, in this type.
 
     Attributes:
         addresses: The shards' addresses, for `embank.connect`.
@@ -46,6 +48,7 @@ class LocalCluster:
         partitions: int | None = None,
         token_file: FilePath | None = None,
         checkpoint: FilePath | None = None,
+        dtype: DType | None = None,
     ) -> None:
         flags = {
             "shards": shards,
@@ -54,6 +57,7 @@ class LocalCluster:
             "partitions": partitions,
             "token-file": None if token_file is None else os.fsdecode(token_file),
             "checkpoint": None if checkpoint is None else _local_folder(checkpoint),
+            "dtype": None if dtype is None else dtype_name(dtype),
             "parent": os.getpid(),
         }
         command = [str(BINARY), "local", "--json", *as_flags(flags)]

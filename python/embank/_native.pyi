@@ -1,6 +1,6 @@
 import enum
 from collections.abc import Callable, Sequence
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,6 +23,9 @@ any_key: int
 class DType(enum.Enum):
     float32 = 0
     bfloat16 = 1
+    float16 = 2
+    int8 = 3
+    float8 = 4
 
 class Transport(enum.Enum):
     auto = 0
@@ -109,6 +112,11 @@ class BackgroundCall:
     def wait_for(self, seconds: float, /) -> bool: ...
     def raise_failure(self) -> None: ...
 
+class Mirror:
+    @property
+    def was_taken_over(self) -> bool: ...
+    def sync(self, show: _Show, /) -> int: ...
+
 class Group:
     def update(self, updates: _Updates, /) -> None: ...
     def update_async(self, updates: _Updates, /) -> BackgroundCall: ...
@@ -151,6 +159,23 @@ def assign_async(table: Table, ids: _Ids, values: _Floats, /) -> BackgroundCall:
 def delete(table: Table, ids: _Ids, /) -> int: ...
 def evict(table: Table, idle_steps: int, /) -> int: ...
 def scan(table: Table, batch_size: int, /) -> Scanner: ...
+def keys(table: Table, /) -> _Ids: ...
+def nearest(
+    table: Table, queries: _Floats, k: int, cosine: bool, exclude: Sequence[_Ids], /
+) -> tuple[_Ids, _Floats]: ...
+def lookup_jagged(
+    client: Client,
+    tables: list[Table],
+    means: list[bool],
+    ids: _Ids,
+    lengths: _Ids,
+    weights: _Floats | None,
+    out: _Floats,
+    /,
+) -> None: ...
+def stats(table: Table, /) -> tuple[Any, ...]: ...
+def copy(table: Table, to: Client, settings: TableSpec, replace: bool, show: _Show, /) -> Table: ...
+def mirror(table: Table, to: Client, dtype: DType | None, /) -> Mirror: ...
 def hash_keys(texts: list[object], /) -> _Ids: ...
 def save(
     client: Client,
@@ -198,6 +223,7 @@ def export(
     ends: _Ids | None,
     reserved_rows: int,
     stored_only: bool,
+    dtype: DType,
     show: _Show,
     /,
 ) -> None: ...

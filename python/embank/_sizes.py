@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import TypedDict, cast
 
 from embank._command import ask
-from embank._specs import Adagrad, DType, Optimizer, dtype_name
+from embank._specs import NOT_CHOSEN, DType, Optimizer, dtype_name, usual_optimizer
 
 Size = int | float | str  # Bytes, or text such as "12GB" or "12GiB".
 
@@ -75,7 +75,7 @@ def plan(
     dim: int,
     *,
     dtype: DType = "float32",
-    optimizer: Optimizer | str = Adagrad(),
+    optimizer: Optimizer | str = NOT_CHOSEN,
     stored_rows: int | None = None,
     shard_memory: Size | None = None,
     partitions: int | None = None,
@@ -87,7 +87,8 @@ def plan(
     """What a table will take with its optimizer state, and how large a batch fits a trainer.
 
     Args:
-        rows, dim, dtype, optimizer: As for `Client.create_table`.
+        rows, dim, dtype: As for `Client.create_table`.
+        optimizer: By default `Adagrad()`, or `Frozen()` if the dtype needs that.
         stored_rows: Plans a table that grows, with this many rows written.
         shard_memory: Each shard's memory limit, to learn how many shards are needed.
         partitions: Of the cluster; 256 by default.
@@ -96,6 +97,7 @@ def plan(
         model_bytes_per_sample: The rest of the model's activations and their gradients.
         model_bytes: What does not grow with the batch: dense weights and their optimizer's state.
     """
+    optimizer = usual_optimizer(dtype) if optimizer is NOT_CHOSEN else optimizer
     flags = {
         "rows": rows,
         "dim": dim,

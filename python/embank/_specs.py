@@ -69,9 +69,17 @@ class SparseAdam:
     weight_decay: float = 0.0
 
 
+@dataclass(frozen=True)
+class Frozen:
+    """No optimizer: the table takes assignments, refuses updates, and keeps no state."""
+
+
 Initializer: TypeAlias = Normal | Uniform | Constant
-Optimizer: TypeAlias = SGD | Adagrad | RowWiseAdagrad | SparseAdam
-DType: TypeAlias = Literal["float32", "bfloat16"]
+Optimizer: TypeAlias = SGD | Adagrad | RowWiseAdagrad | SparseAdam | Frozen
+TrainedDType: TypeAlias = Literal["float32", "bfloat16"]
+DType: TypeAlias = Literal[TrainedDType, "float16", "int8", "float8"]
+
+NOT_CHOSEN = Adagrad()  # As a default, which gives way to Frozen() if the dtype needs that.
 
 STATE_IS_KEPT = (
     "a new optimizer trains it, but its optimizer's state on the shards is kept; to start that "
@@ -116,8 +124,22 @@ class TableSpec:
 
 
 def dtype_name(dtype: object) -> str:
-    """NumPy's and PyTorch's own names for the two types will do."""
-    return getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    """NumPy's and PyTorch's own names for the types will do."""
+    name = getattr(dtype, "__name__", str(dtype)).removeprefix("torch.")
+    return "float8" if name == "float8_e4m3fn" else name
+
+
+def native_dtype(table: str, dtype: object) -> _native.DType:
+    if dtype_name(dtype) not in get_args(DType):
+        *first, last = map(json.dumps, get_args(DType))
+        problem = f"dtype must be {', '.join(first)} or {last}, not {dtype!r}"
+        raise InvalidArgumentError(about(table, problem))
+    return _native.DType[dtype_name(dtype)]
+
+
+def usual_optimizer(dtype: object, usual: Optimizer = NOT_CHOSEN) -> Optimizer:
+    """For a table that is given none."""
+    return usual if dtype_name(dtype) in get_args(TrainedDType) else Frozen()
 
 
 def from_native(spec: _native.TableSpec) -> TableSpec:
@@ -141,10 +163,7 @@ def to_native(spec: TableSpec) -> _native.TableSpec:
     native.admit_probability = float(spec.admit_probability)
     native.dim = _whole_number(spec, "dim", -(2**63), 2**63)
     native.seed = None if spec.seed is None else _whole_number(spec, "seed", 0, 2**64)
-    if dtype_name(spec.dtype) not in get_args(DType):
-        problem = f'dtype must be "float32" or "bfloat16", not {spec.dtype!r}'
-        raise InvalidArgumentError(about(spec.name, problem))
-    native.dtype = _native.DType[dtype_name(spec.dtype)]
+    native.dtype = native_dtype(spec.name, spec.dtype)
     native.init = _part_to_native(spec, "init", get_args(Initializer))
     native.optimizer = _part_to_native(spec, "optimizer", get_args(Optimizer))
     return native

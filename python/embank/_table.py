@@ -1,6 +1,7 @@
 """The handle on one table."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from types import EllipsisType
 from typing import Any, NoReturn, TypeAlias
 
 import numpy as np
@@ -22,7 +23,18 @@ from embank._connection import Connection
 from embank._errors import InvalidTypeError, NotFoundError, OutOfRangeError
 from embank._files import FileFormat, FilePath
 from embank._pending import Pending
-from embank._specs import DType, Optimizer, TableSpec, about
+from embank._serving import search
+from embank._serving.mirror import Mirror
+from embank._serving.stats import TableStats, html_table, stats_of
+from embank._specs import (
+    DType,
+    Optimizer,
+    TableSpec,
+    about,
+    native_dtype,
+    to_native,
+    usual_optimizer,
+)
 from embank._storage.file_call import FileCall
 from embank._storage.paths import StorageOptions
 
@@ -186,8 +198,81 @@ class Table:
             yield found[0], found[1].reshape(-1, self.dim)
 
     def keys(self) -> Ids:
-        """The IDs of all the stored rows, ascending."""
-        return np.sort(np.concatenate([np.empty(0, np.int64), *(ids for ids, _ in self.items())]))
+        """The IDs of all the stored rows, ascending. It fetches no rows."""
+        self._connection.ready()
+        return _native.keys(self._handle())
+
+    def nearest(
+        self, queries: ArrayLike, k: int, metric: search.Metric = "dot", *, exclude: Any = None
+    ) -> tuple[Ids, Floats]:
+        """The IDs and scores of the `k` stored rows that score highest for each query, best first.
+
+        It is exact, runs on the shards, and gives the same on any shards. A tie goes to the lower
+        ID. If there are fewer than `k` rows, the rest have the ID -1 and the score -inf.
+
+        Args:
+            queries: One row, or any array of rows. The results have `k` in place of the dim.
+            k: At most 10,000, and 2**26 for all the queries together.
+            metric: "dot" or "cosine".
+            exclude: For each query, an ID or any number of IDs that it must not find.
+        """
+        self._connection.ready()
+        return search.nearest(self._handle(), self.spec, queries, k, metric, exclude)
+
+    def stats(self) -> TableStats:
+        """How the stored rows are faring. The shards read them all, and send only the counts."""
+        self._connection.ready()
+        return stats_of(self._handle())
+
+    def copy(
+        self,
+        name: str,
+        *,
+        to: Any = None,
+        rows: int | EllipsisType | None = ...,
+        dtype: DType | None = None,
+        optimizer: Optimizer | None = None,
+        replace: bool = False,
+        progress: bool | None = None,
+    ) -> "Table":
+        """Makes a table from a snapshot of this one, after this client's background writes.
+
+        Args:
+            to: A `Client` of the cluster that gets the copy; by default this one.
+            rows: More than this table has, or None for any key. New rows start as usual.
+            dtype: By default this table's.
+            optimizer: By default this table's, or `Frozen()` if the dtype needs that. With the same
+                kind, the copy keeps the optimizer's state and the step.
+            replace: If the name is taken, drops that table once the copy is whole.
+            progress: Whether to show a bar; by default, on a terminal.
+        """
+        to, dtype = self._target(to), self.dtype if dtype is None else dtype
+        optimizer = usual_optimizer(dtype, self.optimizer) if optimizer is None else optimizer
+        size = self.rows if isinstance(rows, EllipsisType) else rows
+        settings = to_native(
+            TableSpec(name, size, self.dim, dtype, self.spec.init, optimizer, None)
+        )
+        self._connection.flush()
+        with _files.progress_bar("copying", "B", progress) as show:
+            made = _native.copy(
+                self._handle(), to._connection.ready(), settings, bool(replace), show
+            )
+        copied: Table = to._created(made)
+        return copied
+
+    def mirror(self, to: Any, dtype: DType | None = None) -> Mirror:
+        """A frozen copy under the same name in another cluster, which `Mirror.sync` keeps fresh.
+
+        It sends nothing yet.
+
+        Args:
+            to: A `Client` of that cluster.
+            dtype: By default this table's.
+        """
+        self._connection.ready()
+        stored = None if dtype is None else native_dtype(self.name, dtype)
+        target = self._target(to)._connection.ready()
+        return Mirror(self._connection, _native.mirror(self._handle(), target, stored))
 
     def export(
         self,
@@ -197,10 +282,11 @@ class Table:
         format: FileFormat | None = None,
         reserved_rows: int = 0,
         stored_only: bool = False,
+        dtype: DType = "float32",
         progress: bool | None = None,
         storage_options: StorageOptions | None = None,
     ) -> None:
-        """Writes the weights, in float32, to a file that appears whole or not at all.
+        """Writes the weights to a file that appears whole or not at all.
 
         Args:
             path: Ends in .npy, .safetensors, .txt or .vec (word2vec text) or .bin (word2vec
@@ -210,16 +296,18 @@ class Table:
             reserved_rows: Leaves out this many first rows.
             stored_only: Of a table that grows, writes only the stored rows, with their IDs. Where
                 any key is a row, that is implied.
+            dtype: .safetensors takes any, and .npy also "float16".
             progress: Whether to show a bar; by default, on a terminal.
             storage_options: For the URL's file system, such as its keys and its endpoint.
         """
         text, ends = (b"", None) if words is None else _files.joined(words)
         name = None if format is None else ascii(format).strip("'")
         options = (_files.whole_number("reserved_rows", reserved_rows), bool(stored_only))
+        stored = native_dtype(self.name, dtype)
         call = FileCall(path, storage_options)
         self._connection.flush()
         with call, _files.progress_bar("exporting", " rows", progress) as show:
-            _native.export(self._handle(), call, name, text, ends, *options, show)
+            _native.export(self._handle(), call, name, text, ends, *options, stored, show)
 
     def lookup_async(self, ids: Batch) -> Pending[Floats]:
         """`lookup` in the background."""
@@ -282,6 +370,21 @@ class Table:
         rows, grows = self.rows or "any key", ", growing" if self.spec.grow else ""
         return f"<embank.Table {self.name!r}: {rows} x {self.dim} {self.dtype}{grows}>"
 
+    def _repr_html_(self) -> str:
+        spec = self.spec
+        facts: dict[str, object] = {
+            "table": spec.name,
+            "rows": "any key" if spec.rows is None else f"{spec.rows:,}" + ", growing" * spec.grow,
+            "dim": spec.dim,
+            "dtype": spec.dtype,
+            "init": spec.init,
+            "optimizer": spec.optimizer,
+        }
+        if self._opened is not None:  # Showing it must not wait for a cluster that is down.
+            facts["step"] = f"{self._opened.step:,}, when last heard"
+            facts["stored rows"] = f"{self._opened.stored_rows:,}, when last asked"
+        return html_table({**facts, "more": "stats() tells how its rows are faring"})
+
     def __reduce__(self) -> tuple[Any, ...]:
         return Table, (self.client, self.spec, self._id)
 
@@ -295,6 +398,11 @@ class Table:
                 raise NotFoundError(about(self.name, "it was replaced, so open it again"))
             self._opened = opened
         return self._opened
+
+    def _target(self, client: Any) -> Any:
+        if not isinstance(client, type(self.client) | None):
+            raise InvalidTypeError(about(self.name, f"to must be a Client, not {client!r}"))
+        return client or self.client
 
     def _known_step(self) -> int:
         """As of this client's latest call on it; or -1, for an unpickled handle before one."""

@@ -14,4 +14,7 @@ NB_MODULE(_native, module) {  // NOLINT(performance-unnecessary-value-param)
   python::BindFeatures(module);
   python::BindGradients(module);
   python::BindStoredRows(module);
+  python::BindCopies(module);
+  python::BindQueries(module);
+  python::BindJagged(module);
 }

@@ -49,5 +49,8 @@ void BindSums(nb::module_& module);
 void BindFeatures(nb::module_& module);
 void BindGradients(nb::module_& module);
 void BindStoredRows(nb::module_& module);
+void BindCopies(nb::module_& module);
+void BindQueries(nb::module_& module);
+void BindJagged(nb::module_& module);
 
 }  // namespace embank::python

@@ -49,13 +49,14 @@ nb::tuple Import(const Client& client, const TableSpec& settings, nb::handle cal
 // The words stand end to end in `joined`, and `ends` says where each stops.
 void Export(const Table& table, nb::handle call, const std::optional<std::string>& format,
             const nb::bytes& joined, const std::optional<Array<const int64_t>>& ends,
-            int64_t reserved_rows, bool stored_only, nb::callable show) {
+            int64_t reserved_rows, bool stored_only, DType dtype, nb::callable show) {
   ProgressBar bar(std::move(show));
   const FileCall where(call);
   ExportOptions options{.reserved_rows = reserved_rows,
                         .stored_only = stored_only,
                         .progress = bar.progress(),
-                        .file_system = where.file_system};
+                        .file_system = where.file_system,
+                        .dtype = dtype};
   if (format) options.format = CallForValue([&] { return ParseFileFormat(*format); });
   if (ends) {
     options.next_word = [text = std::string_view(joined.c_str(), joined.size()),
@@ -76,7 +77,7 @@ void BindFiles(nb::module_& module) {
   const auto any = nb::arg();
   const auto optional = nb::arg().none();
   module.def("import_table", Import);
-  module.def("export", Export, any, any, optional, any, optional, any, any, any);
+  module.def("export", Export, any, any, optional, any, optional, any, any, any, any);
 }
 
 }  // namespace embank::python

@@ -41,6 +41,9 @@ void BindStoredRows(nb::module_& module) {
   module.def("evict", [](const Table& table, int64_t idle_steps) {
     return CallForValue([&] { return table.Evict(idle_steps); });
   });
+  module.def("keys", [](const Table& table) {
+    return ToNumpy(CallForValue([&] { return table.Keys(); }));
+  });
   module.def("scan", &Table::Scan);
   nb::class_<Scanner>(module, "Scanner").def("next", [](Scanner& scanner) {
     StoredRows found = CallForValue([&] { return scanner.Next(); });

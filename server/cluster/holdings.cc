@@ -95,8 +95,9 @@ std::shared_ptr<Reservation> CreditFor(const Transition& transition, const Holdi
 Fences FencesOf(const Catalog& catalog) {
   Fences fences;
   const auto add = [&](const TableEntry& entry) {
-    if (entry.epoch != 0 || entry.staged || entry.first_step != 0)
-      fences[entry.id] = {entry.EpochOfCalls(), entry.staged, entry.restoring, entry.first_step};
+    if (entry.epoch != 0 || entry.staged || entry.first_step != 0 || entry.mirror != 0)
+      fences[entry.id] = {entry.EpochOfCalls(), entry.staged, entry.restoring, entry.first_step,
+                          entry.mirror};
   };
   for (const TableEntry& entry : catalog.tables) add(entry);
   if (catalog.pending) add(*catalog.pending);
@@ -151,6 +152,12 @@ absl::StatusOr<std::shared_ptr<StoredTable>> Holdings::FindForCall(
         "reconnect()");
   }
   return table;
+}
+
+absl::Status Holdings::CheckWriter(uint64_t table_id, uint64_t mirror) const {
+  if (mirror == FenceOf(table_id).mirror) return absl::OkStatus();
+  if (mirror != 0) return absl::AbortedError("another mirror has taken the table over");
+  return absl::PermissionDeniedError("a mirror keeps the table; write to its source, or copy it");
 }
 
 void Holdings::StopMove() const {

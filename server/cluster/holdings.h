@@ -21,6 +21,7 @@ struct Fence {
   bool staged = false;
   bool restoring = false;
   int64_t first_step = 0;
+  uint64_t mirror = 0;
 };
 
 // By table ID. It leaves out the tables whose fence has its default values.
@@ -59,6 +60,9 @@ struct Holdings {
   // The same, for a call that names `epoch`. ABORTED if that is not the table's.
   absl::StatusOr<std::shared_ptr<StoredTable>> FindForCall(uint64_t table_id,
                                                            std::optional<uint64_t> epoch) const;
+
+  // Fails unless a write that names `mirror`, or 0 for none, may change the table.
+  absl::Status CheckWriter(uint64_t table_id, uint64_t mirror) const;
 
   void StopMove() const;
 };

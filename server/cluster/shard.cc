@@ -177,6 +177,10 @@ absl::Status Shard::Adopt(const Catalog& catalog) {
   const bool begins_move = !next.sender && !next.receiver;
   if (previous && begins_move) previous->StopMove();
   if (is_restore) cuts_.ForgetIf([](const StoredTable& /*table*/) { return true; });
+  const bool has_new_mirror =
+      previous && std::ranges::any_of(catalog.tables, [&](const TableEntry& entry) {
+        return previous->FenceOf(entry.id).mirror != entry.mirror;
+      });
   EMBANK_RETURN_IF_ERROR(ExchangeTables(std::move(previous), transition, *member));
   if (begins_move) PrepareMove(next, *member);
   if (catalog.pending && !next.builder) {
@@ -187,6 +191,9 @@ absl::Status Shard::Adopt(const Catalog& catalog) {
   }
   const std::shared_ptr<Sender> sender = next.sender;
   Install(std::move(next));
+  if (has_new_mirror) {
+    const Gate::Closed after_the_old_ones_writes(gate_);
+  }
   if (is_restore) rounds_.CancelAll(absl::AbortedError("a checkpoint is being restored"));
   if (sender) sender->Start();
   return absl::OkStatus();

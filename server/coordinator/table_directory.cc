@@ -42,6 +42,17 @@ double UncountedBytes(const Catalog& catalog, const Staging& staging) {
   return bytes;
 }
 
+// Whether `mirror`, unless that is 0, has lost the name to another.
+bool HasNewerMirror(const Catalog& catalog, const std::string& name, uint64_t mirror) {
+  const auto is_newer = [&](const TableEntry& entry) {
+    return mirror != 0 && entry.mirror > mirror && entry.spec.name == name;
+  };
+  return std::ranges::any_of(catalog.tables, is_newer) ||
+         (catalog.pending && is_newer(*catalog.pending));
+}
+
+absl::Status NewerMirror() { return absl::AbortedError("a newer mirror is at work on the table"); }
+
 absl::Status RestoredMeanwhile() {
   return absl::AbortedError(
       "another restore of these tables has begun meanwhile, or one was dropped");
@@ -122,6 +133,7 @@ std::optional<absl::Status> TableDirectory::ResultWithoutBuilding(const TableEnt
     if (same_id->spec == table.spec) return absl::OkStatus();
     return absl::AlreadyExistsError(subject + ": its ID is in use");
   }
+  if (HasNewerMirror(catalog_, table.spec.name, table.mirror)) return About(subject, NewerMirror());
   const auto existing = FindEntryByName(tables, table.spec.name);
   if (existing == tables.end() || (table.staged && if_exists == IfExists::kReplace)) {
     if (std::ssize(tables) < kMaxTables) return std::nullopt;
@@ -271,6 +283,11 @@ absl::Status TableDirectory::Unstage(const Commitment& commitment) {
           "it was dropped, because its client was silent for too long or another import began");
     }
     if (entry == nullptr || entry->epoch != commitment.epoch) return RestoredMeanwhile();
+    if (HasNewerMirror(catalog_, entry->spec.name, commitment.mirror)) return NewerMirror();
+    changed =
+        changed || commitment.first_step > entry->first_step || commitment.mirror > entry->mirror;
+    entry->first_step = std::max(entry->first_step, commitment.first_step);
+    entry->mirror = std::max(entry->mirror, commitment.mirror);
     if (!entry->staged) continue;
     const auto [holder, is_free] = holders.try_emplace(entry->spec.name, id);
     if (holder->second != id && commitment.if_exists != IfExists::kReplace)

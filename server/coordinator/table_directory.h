@@ -25,6 +25,8 @@ struct Commitment {
   std::vector<uint64_t> table_ids;
   IfExists if_exists = IfExists::kFail;  // Or kReplace.
   uint64_t epoch = 0;                    // That they all have.
+  int64_t first_step = 0;                // These two raise the tables' own.
+  uint64_t mirror = 0;
 };
 
 // How a restore that touches only its own tables begins.

@@ -33,6 +33,7 @@ class ChangesIn {
   std::vector<PositionRange> Ranges(uint32_t partition, PositionRange within) const {
     std::vector<PositionRange> all;
     for (const Interval& one : intervals_) one.log->AppendRanges(partition, within, all);
+    if (intervals_.size() == 1) return all;
     std::ranges::sort(all, {}, &PositionRange::first);
     std::vector<PositionRange> merged;
     for (const PositionRange& range : all) {

@@ -29,7 +29,7 @@ absl::StatusOr<ChangesIn> TableCut::ChangesSince(uint64_t cut) const {
 }
 
 absl::Status Cuts::Take(uint64_t cut, std::span<const std::shared_ptr<StoredTable>> tables,
-                        uint64_t follower) {
+                        uint64_t follower, bool is_live) {
   MutexLock lock(mutex_);
   if (cuts_.contains(cut)) return absl::OkStatus();
   if (std::ranges::count(used_ids_, cut) > 0) return CutIsOver();
@@ -51,7 +51,7 @@ absl::Status Cuts::Take(uint64_t cut, std::span<const std::shared_ptr<StoredTabl
   for (const std::shared_ptr<StoredTable>& table : tables) {
     std::shared_ptr<TableCut>& one = taken.tables[table.get()];
     if (one) continue;
-    one = std::make_shared<TableCut>(table, memory_);
+    one = std::make_shared<TableCut>(table, memory_, is_live);
     if (follower != 0) one->intervals = followers_.Advance(table, follower, cut);
   }
   if (cuts_.empty()) NoteAdvance();

@@ -23,8 +23,8 @@ namespace embank {
 
 // One table at one cut.
 struct TableCut {
-  TableCut(const std::shared_ptr<StoredTable>& table, const TableMemory& memory)
-      : snapshot(table, memory), step(table->step()), stored_rows(table->stored_rows()) {}
+  TableCut(const std::shared_ptr<StoredTable>& table, const TableMemory& memory, bool is_live)
+      : snapshot(table, memory, is_live), step(table->step()), stored_rows(table->stored_rows()) {}
 
   // Fails unless the shard has tracked all changes since that cut.
   absl::StatusOr<ChangesIn> ChangesSince(uint64_t cut) const;
@@ -50,7 +50,7 @@ class Cuts {
 
   // The gate must be closed. A `follower` of 0 is none. A repeat changes nothing.
   absl::Status Take(uint64_t cut, std::span<const std::shared_ptr<StoredTable>> tables,
-                    uint64_t follower);
+                    uint64_t follower, bool is_live = false);
 
   absl::StatusOr<std::shared_ptr<TableCut>> Find(uint64_t cut, const StoredTable& table);
 

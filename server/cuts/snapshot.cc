@@ -7,7 +7,9 @@
 #include <utility>
 
 #include "common/base/status_macros.h"
+#include "common/model/declarations.h"
 #include "common/model/spec.h"
+#include "server/kernels/host_records.h"
 
 namespace embank {
 namespace {
@@ -27,8 +29,9 @@ absl::Status ReadAfterRelease() {
 
 }  // namespace
 
-Snapshot::Snapshot(std::shared_ptr<StoredTable> table, const TableMemory& memory)
+Snapshot::Snapshot(std::shared_ptr<StoredTable> table, const TableMemory& memory, bool is_live)
     : table_(std::move(table)),
+      is_live_(is_live),
       last_position_(table_->index().last_position()),
       shift_(BucketShift(*table_)),
       had_(table_->partitioner().partitions()),
@@ -39,7 +42,7 @@ Snapshot::Snapshot(std::shared_ptr<StoredTable> table, const TableMemory& memory
   for (uint32_t partition = 0; partition < had_.size(); ++partition)
     had_[partition] = table_->Serves(partition);
   try {
-    table_->stripes().Add(*this);
+    if (!is_live) table_->stripes().Add(*this);
   } catch (const std::bad_alloc&) {
     table_->stripes().Remove(*this);
     throw;
@@ -238,10 +241,41 @@ void Snapshot::Copy(const std::vector<Row>& rows, std::byte* out) const {
   if (!records.empty()) table_->device().Read(format, records, copies);
 }
 
+absl::Status Snapshot::CopyWeights(const std::vector<Row>& rows, DType dtype,
+                                   std::byte* out) const {
+  const RecordFormat& format = table_->format();
+  std::vector<int64_t> ids(rows.size());
+  std::vector<std::byte*> records(rows.size());
+  std::ranges::transform(rows, ids.begin(), &Row::id);
+  std::ranges::transform(rows, records.begin(), &Row::record);
+  const std::vector<std::byte*> copies = RowsAt(out, rows.size(), RowBytes(dtype, format.dim));
+  absl::Status status;
+  WithHostRecords(table_->device(), format, records, [&](Part part, Records on_host) {
+    status.Update(ConvertRows(format.dtype, dtype, format.dim, {on_host.data(), part.count},
+                              part.Of(std::span(copies)), part.Of(std::span(ids))));
+  });
+  return status;
+}
+
+void Snapshot::LeaveOutStored(uint32_t partition, size_t first, std::vector<int64_t>& ids) const {
+  const std::vector<uint32_t> partitions(ids.size() - first, partition);
+  std::vector<std::byte*> records(partitions.size());
+  ReaderLock lock(table_->stripes().Of(partition).mutex);
+  table_->index().Find({std::span(ids).subspan(first), partitions}, records);
+  size_t kept = first;
+  for (size_t i = 0; i < records.size(); ++i) {
+    if (records[i] == nullptr) ids[kept++] = ids[first + i];
+  }
+  ids.resize(kept);
+}
+
 absl::StatusOr<std::optional<uint64_t>> Snapshot::List(uint32_t partition, uint64_t cursor,
                                                        size_t most, const ChangesIn* changes,
-                                                       std::vector<int64_t>& ids,
-                                                       std::byte* out) const {
+                                                       std::vector<int64_t>& ids, std::byte* out,
+                                                       std::optional<DType> weights_as) const {
+  if (weights_as && !is_live_) return absl::InvalidArgumentError("weights_as needs a live cut");
+  const TableSpec& spec = table_->spec();
+  const size_t row_bytes = weights_as ? RowBytes(*weights_as, spec.dim) : WholeRecordBytes(spec);
   for (bool more = cursor <= last_position_; more;) {
     if (most == 0) return cursor;
     const PositionRange range{cursor, RangeOf(cursor >> shift_).last};
@@ -255,9 +289,13 @@ absl::StatusOr<std::optional<uint64_t>> Snapshot::List(uint32_t partition, uint6
       cursor = KeepLowest(partition, most, rows);
       more = true;
     }
-    Copy(rows, out);
+    if (weights_as) {
+      EMBANK_RETURN_IF_ERROR(CopyWeights(rows, *weights_as, out));
+    } else {
+      Copy(rows, out);
+    }
     for (const Row& row : rows) ids.push_back(row.id);
-    out += rows.size() * WholeRecordBytes(table_->spec());
+    out += rows.size() * row_bytes;
     most -= rows.size();
   }
   return std::nullopt;

@@ -23,12 +23,14 @@ namespace embank {
 // Its reads need a pass through the gate, and partitions that are served.
 class Snapshot final : public Preserver {
  public:
-  // The gate must be closed.
-  Snapshot(std::shared_ptr<StoredTable> table, const TableMemory& memory);
+  // The gate must be closed. One that `is_live` sets nothing aside, so its rows read as they are.
+  Snapshot(std::shared_ptr<StoredTable> table, const TableMemory& memory, bool is_live = false);
   ~Snapshot() override { table_->stripes().Remove(*this); }
 
   Snapshot(const Snapshot&) = delete;
   Snapshot& operator=(const Snapshot&) = delete;
+
+  bool is_live() const { return is_live_; }
 
   // Fails for a partition that has come to the shard since.
   absl::Status CheckHas(uint32_t partition) const;
@@ -37,11 +39,15 @@ class Snapshot final : public Preserver {
   absl::Status ReadRecords(const Selection& selection, std::byte* out) const;
 
   // Appends up to `most` IDs of a partition from the position `cursor` on, and writes their whole
-  // records to `out`. With `changes` it leaves out all others. Returns the next cursor, or nothing
-  // at the end.
+  // records to `out`. With `changes` it leaves out all others. If it is live, it can write only the
+  // weights, as another type. Returns the next cursor, or nothing at the end.
   absl::StatusOr<std::optional<uint64_t>> List(uint32_t partition, uint64_t cursor, size_t most,
                                                const ChangesIn* changes, std::vector<int64_t>& ids,
-                                               std::byte* out) const;
+                                               std::byte* out,
+                                               std::optional<DType> weights_as = {}) const;
+
+  // Drops those of a partition's IDs, from the index `first` on, that are stored now.
+  void LeaveOutStored(uint32_t partition, size_t first, std::vector<int64_t>& ids) const;
 
   // A range that takes in an earlier one costs only as much as its new part.
   void Release(uint32_t partition, PositionRange range);
@@ -83,8 +89,10 @@ class Snapshot final : public Preserver {
   // Leaves the `most` rows with the lowest positions, and returns the lowest of the others.
   uint64_t KeepLowest(uint32_t partition, size_t most, std::vector<Row>& rows) const;
   void Copy(const std::vector<Row>& rows, std::byte* out) const;
+  absl::Status CopyWeights(const std::vector<Row>& rows, DType dtype, std::byte* out) const;
 
   const std::shared_ptr<StoredTable> table_;
+  const bool is_live_;
   const uint64_t last_position_;
   const int shift_;        // From a position to its bucket.
   std::vector<bool> had_;  // By partition.

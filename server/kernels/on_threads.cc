@@ -5,32 +5,19 @@
 #include <vector>
 
 #include "common/threads/parallel.h"
+#include "server/kernels/wrapped_device.h"
 
 namespace embank {
 namespace {
 
-class Threaded final : public Device {
+class Threaded final : public WrappedDevice {
  public:
-  explicit Threaded(std::unique_ptr<Device> inner) : inner_(std::move(inner)) {}
-
-  std::string name() const override { return inner_->name(); }
-  bool is_host() const override { return inner_->is_host(); }
-  std::string failure() const override { return inner_->failure(); }
-
-  Memory Allocate(size_t bytes, std::string& refusal) override {
-    return inner_->Allocate(bytes, refusal);
-  }
-
-  // It packs no rows.
-  void Initialize(const RecordFormat& format, const InitialValues& initial, StateValues state,
-                  Records records) override {
-    inner_->Initialize(format, initial, state, records);
-  }
+  using WrappedDevice::WrappedDevice;
 
   void Gather(const RecordFormat& format, Records records, const InitialValues& initial,
               OutRows out) override {
     InParts(records.size(), format.dim * sizeof(float), [&](Part part) {
-      inner_->Gather(format, part.Of(records), {initial.rule, part.Of(initial.keys)}, part.Of(out));
+      inner().Gather(format, part.Of(records), {initial.rule, part.Of(initial.keys)}, part.Of(out));
     });
   }
 
@@ -42,36 +29,36 @@ class Threaded final : public Device {
     const size_t count = *std::ranges::max_element(bags) + size_t{1};
     const size_t bag_bytes = format.dim * sizeof(float) + kWorkOfARecord * records.size() / count;
     InParts(count, bag_bytes, [&](Part part) {
-      if (part.count == count) return inner_->Pool(format, records, initial, bags, scales, out);
+      if (part.count == count) return inner().Pool(format, records, initial, bags, scales, out);
       std::vector<uint32_t> places;
       for (uint32_t i = 0; i < bags.size(); ++i) {
         if (bags[i] - part.begin < part.count) places.push_back(i);
       }
-      inner_->Pool(format, Picked(records, places), {initial.rule, Picked(initial.keys, places)},
+      inner().Pool(format, Picked(records, places), {initial.rule, Picked(initial.keys, places)},
                    Picked(bags, places), Picked(scales, places), out);
     });
   }
 
   void Assign(const RecordFormat& format, Records records, InRows values) override {
     InParts(records.size(), format.dim * sizeof(float),
-            [&](Part part) { inner_->Assign(format, part.Of(records), part.Of(values)); });
+            [&](Part part) { inner().Assign(format, part.Of(records), part.Of(values)); });
   }
 
   void Update(const RecordFormat& format, const UpdateRule& rule, Records records, InRows gradients,
               std::span<const uint64_t> keys) override {
     InParts(records.size(), format.dim * sizeof(float), [&](Part part) {
-      inner_->Update(format, rule, part.Of(records), part.Of(gradients), part.Of(keys));
+      inner().Update(format, rule, part.Of(records), part.Of(gradients), part.Of(keys));
     });
   }
 
   void Read(const RecordFormat& format, Records records, OutRows out) override {
     InParts(records.size(), format.record_bytes,
-            [&](Part part) { inner_->Read(format, part.Of(records), part.Of(out)); });
+            [&](Part part) { inner().Read(format, part.Of(records), part.Of(out)); });
   }
 
   void Write(const RecordFormat& format, Records records, InRows in) override {
     InParts(records.size(), format.record_bytes,
-            [&](Part part) { inner_->Write(format, part.Of(records), part.Of(in)); });
+            [&](Part part) { inner().Write(format, part.Of(records), part.Of(in)); });
   }
 
  private:
@@ -90,8 +77,6 @@ class Threaded final : public Device {
         work({count * i / parts, count * (i + 1) / parts - count * i / parts});
     });
   }
-
-  const std::unique_ptr<Device> inner_;
 };
 
 }  // namespace

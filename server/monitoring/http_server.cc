@@ -26,23 +26,19 @@ struct Page {
   std::string body;
 };
 
-Page Get(absl::string_view path, const Metrics& metrics) {
-  if (path == "/metrics") return {HTTP_OK, metrics.Text()};
-  if (path == "/healthz") {  // Only a new process can use a GPU that has failed.
-    const absl::Status device = metrics.CheckDevice();
-    return device.ok() ? Page{HTTP_OK, "ok\n"}
-                       : Page{HTTP_SERVUNAVAIL, absl::StrCat(device.message(), "\n")};
-  }
-  if (path != "/readyz") return {HTTP_NOTFOUND, "try /metrics, /healthz or /readyz\n"};
-  const Phase phase = metrics.phase();
-  return {IsReady(phase) ? HTTP_OK : HTTP_SERVUNAVAIL, absl::StrCat(NameOf(phase), "\n")};
+Page Get(absl::string_view path, const HttpServer::Pages& pages) {
+  if (path == "/metrics") return {HTTP_OK, pages.metrics()};
+  if (path != "/healthz" && path != "/readyz")
+    return {HTTP_NOTFOUND, "try /metrics, /healthz or /readyz\n"};
+  const auto [is_good, text] = path == "/healthz" ? pages.health() : pages.readiness();
+  return {is_good ? HTTP_OK : HTTP_SERVUNAVAIL, absl::StrCat(text, "\n")};
 }
 
-void Answer(evhttp_request* request, void* metrics) {
+void Answer(evhttp_request* request, void* pages) {
   const char* path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
   Page page{HTTP_INTERNAL, ""};
   CatchExhaustion("", [&] {
-    page = Get(absl::NullSafeStringView(path), *static_cast<Metrics*>(metrics));
+    page = Get(absl::NullSafeStringView(path), *static_cast<HttpServer::Pages*>(pages));
     return absl::OkStatus();
   }).IgnoreError();
   evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
@@ -90,8 +86,9 @@ HttpServer::~HttpServer() {
 }
 
 absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HostPort& address,
-                                                              Metrics& metrics) {
+                                                              Pages pages) {
   std::unique_ptr<HttpServer> server(new HttpServer());
+  server->pages_ = std::move(pages);
   evhttp* const http = server->http_.get();
   EMBANK_ASSIGN_OR_RETURN(BoundSocket port, ListenOn(address));
   evhttp_bound_socket* bound = nullptr;
@@ -109,7 +106,7 @@ absl::StatusOr<std::unique_ptr<HttpServer>> HttpServer::Start(const HostPort& ad
   evconnlistener* const listener = evhttp_bound_socket_get_listener(bound);
   evconnlistener_set_error_cb(listener, Pause);
   evhttp_set_bevcb(http, PauseIfCrowded, listener);
-  evhttp_set_gencb(http, Answer, &metrics);
+  evhttp_set_gencb(http, Answer, &server->pages_);
   server->thread_ = std::thread(event_base_dispatch, server->base_.get());
   return server;
 }

@@ -14,39 +14,12 @@
 #include "common/base/exhaustion.h"
 #include "common/threads/mutex.h"
 #include "server/cluster/shard.h"
+#include "server/monitoring/readings.h"
 
 namespace embank {
 namespace {
 
 using prometheus::MetricFamily;
-using prometheus::MetricType;
-
-// Adds the figures that are read at each scrape, so those of a dropped table go with it.
-class Readings {
- public:
-  using Labels = std::vector<prometheus::ClientMetric::Label>;
-
-  explicit Readings(std::vector<MetricFamily>& families) : families_(families) {}
-
-  Readings& Gauge(const char* name, const char* help) {
-    families_.push_back({name, help, MetricType::Gauge, {}});
-    return *this;
-  }
-  Readings& Counter(const char* name, const char* help) {
-    families_.push_back({name, help, MetricType::Counter, {}});
-    return *this;
-  }
-  // To the family that was begun last.
-  Readings& Add(int64_t value, Labels labels = {}) {
-    prometheus::ClientMetric& metric = families_.back().metric.emplace_back();
-    metric.label = std::move(labels);
-    metric.gauge.value = metric.counter.value = static_cast<double>(value);
-    return *this;
-  }
-
- private:
-  std::vector<MetricFamily>& families_;
-};
 
 void ReadTables(const Holdings* holdings, Readings& out) {
   const auto each = [&](auto read, const Readings::Labels& labels = {}) {

@@ -52,6 +52,18 @@ std::function<Validity()> ValidityOf(const wire::ShardIdentity& identity) {
   };
 }
 
+HttpServer::Pages PagesOf(const Metrics& metrics) {
+  const auto health = [&] {  // Only a new process can use a GPU that has failed.
+    const absl::Status device = metrics.CheckDevice();
+    return HttpServer::Probe{device.ok(), device.ok() ? "ok" : std::string(device.message())};
+  };
+  const auto readiness = [&] {
+    const Phase phase = metrics.phase();
+    return HttpServer::Probe{IsReady(phase), NameOf(phase)};
+  };
+  return {[&] { return metrics.Text(); }, health, readiness};
+}
+
 // A shard and all that serves it. Each member may use those before it.
 class ShardProcess {
  public:
@@ -64,7 +76,8 @@ class ShardProcess {
   // The probes are answered first, because loading a data directory takes long.
   absl::Status Load() {
     if (options_.metrics_listen) {
-      EMBANK_ASSIGN_OR_RETURN(http_, HttpServer::Start(*options_.metrics_listen, metrics_));
+      EMBANK_ASSIGN_OR_RETURN(http_,
+                              HttpServer::Start(*options_.metrics_listen, PagesOf(metrics_)));
       metrics_address_ = {options_.metrics_listen->host, http_->port()};
     }
     EMBANK_ASSIGN_OR_RETURN(storage_, options_.open_storage());
@@ -78,7 +91,8 @@ class ShardProcess {
       EMBANK_ASSIGN_OR_RETURN(directory_, DataDirectory::Open(options_.data_directory));
       EMBANK_ASSIGN_OR_RETURN(shard_, directory_->LoadShard(std::move(shard)));
     } else if (!options_.checkpoint.empty()) {
-      EMBANK_ASSIGN_OR_RETURN(CheckpointSource source, CheckpointSource::Open(options_.checkpoint));
+      EMBANK_ASSIGN_OR_RETURN(CheckpointSource source,
+                              CheckpointSource::Open(options_.checkpoint, options_.dtype));
       shard.checkpoint = source.fingerprint;
       shard.instance = ServingInstance(source, options_);
       shard_ = std::make_unique<Shard>(std::move(shard));

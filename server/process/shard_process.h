@@ -50,6 +50,7 @@ struct ShardProcessOptions {
   // At most one of the next two is given.
   std::string data_directory;
   std::string checkpoint;
+  std::optional<DType> dtype;        // In which the checkpoint is served.
   std::vector<std::string> cluster;  // The addresses of all shards that serve the checkpoint.
 };
 

@@ -125,6 +125,7 @@ void IncomingCall::Dispatch(absl::StatusOr<Request> request) {
 WorkQueue* IncomingCall::ChooseQueue(bool is_slowed) const {
   if (method_->executor == Executor::kInline) return nullptr;
   if (method_->executor == Executor::kSlow) return &dispatcher_.slow_;
+  if (method_->executor == Executor::kQuery) return &dispatcher_.queries_;
   if (method_->executor == Executor::kFromCoordinator) return &dispatcher_.from_coordinator_;
   if (method_->executor == Executor::kCoordinator) return &dispatcher_.coordinator_;
   if (!transport_.shares_threads) return nullptr;

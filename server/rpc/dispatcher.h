@@ -65,6 +65,7 @@ class Dispatcher {
   WorkQueue rows_{2 * UsableCores() + 2};
   WorkQueue slowed_{64};  // Writes sleep there, while a move slows them.
   WorkQueue slow_{4};
+  WorkQueue queries_{UsableCores() + 2};
   WorkQueue coordinator_{32};
   WorkQueue from_coordinator_{4};
 };

@@ -22,7 +22,8 @@ enum class Executor {
   // the request in cache, unless they would keep it from other calls. A move may slow the second.
   kReader,
   kWriter,
-  kSlow,  // It takes long, or blocks.
+  kSlow,   // It takes long, or blocks.
+  kQuery,  // It waits for a sweep over a table, and must hold up no save or move.
   // The coordinator's calls have threads of their own, because they wait for the calls that it
   // sends.
   kFromCoordinator,
@@ -81,6 +82,8 @@ inline constexpr std::array kMethods = {
     Method{wire::kUpdateTogether, AsHandler<HandleUpdateTogether>, Executor::kWriter,
            Need::kTokenAndWritable, Shape::kGroup},
     Method{wire::kJoinGroup, AsHandler<HandleJoinGroup>, Executor::kReader},
+    Method{wire::kNearest, AsHandler<HandleNearest>, Executor::kQuery, Need::kReadToken},
+    Method{wire::kStats, AsHandler<HandleStats>, Executor::kQuery, Need::kReadToken},
     Method{wire::kEvict, AsHandler<HandleEvict>, Executor::kSlow},
     Method{wire::kMakeRoom, AsHandler<HandleMakeRoom>, Executor::kSlow},
     Method{wire::kCut, AsHandler<HandleCut>, Executor::kSlow},

@@ -11,6 +11,7 @@
 #include "common/base/text.h"
 #include "common/model/spec.h"
 #include "common/rows/dedup.h"
+#include "common/rows/record_converter.h"
 #include "common/sizing/sizing.h"
 #include "io/base/checksum.h"
 #include "io/checkpoint/reader.h"
@@ -21,19 +22,31 @@ namespace {
 
 absl::Status Stopped() { return absl::CancelledError("the shard is stopping"); }
 
-// SGD has no state, and a record begins with its weights.
+uint64_t FingerprintOf(const io::Manifest& manifest, std::optional<DType> dtype) {
+  return Fingerprint(ComposeIdentity(manifest) + (dtype ? ToString(*dtype) : ""));
+}
+
+// As clients see it.
+TableSpec ServedAs(TableSpec spec, std::optional<DType> dtype) {
+  if (dtype) spec.optimizer = Frozen{};
+  spec.dtype = dtype.value_or(spec.dtype);
+  return spec;
+}
+
+// As the shard holds it.
 TableSpec WeightsOnly(TableSpec spec) {
-  spec.optimizer = SGD{};
+  spec.optimizer = Frozen{};
   if (!spec.grow) spec.init = Constant{};  // Every row is overwritten.
   return spec;
 }
 
 absl::StatusOr<std::shared_ptr<StoredTable>> LoadTable(const io::CheckpointReader& reader,
                                                        const io::SavedTable& saved,
+                                                       const TableSpec& served,
                                                        const Layout& layout, uint32_t member,
                                                        const TableMemory& memory,
                                                        absl::FunctionRef<bool(size_t)> advance) {
-  TableBuilder builder(WeightsOnly(saved.spec), layout, member, memory);
+  TableBuilder builder(WeightsOnly(served), layout, member, memory);
   Outcome built;
   for (uint64_t counted = 0; !built.done; counted = built.progress) {
     built = builder.Wait(After(absl::Milliseconds(100)));
@@ -43,29 +56,29 @@ absl::StatusOr<std::shared_ptr<StoredTable>> LoadTable(const io::CheckpointReade
   std::shared_ptr<StoredTable> table = builder.table();
 
   const Partitioner partitioner = layout.partitioner();
-  const size_t record_bytes = WholeRecordBytes(saved.spec);
-  std::vector<std::byte> bytes;
+  RecordConverter converter(saved.spec, table->spec(), {.ages = true});
   WriteId write_id{.writer = 1};
-  EMBANK_RETURN_IF_ERROR(reader.ForEachBlock(saved, {}, [&](const io::RowBlock& block) {
-    bytes.resize(block.rows * record_bytes);
+  const auto load = [&](std::span<const int64_t> all_ids, InRows all_records) -> absl::Status {
     std::vector<int64_t> ids;
-    std::vector<const std::byte*> records;
-    for (size_t row = 0; row < block.rows; ++row) {
-      if (layout.OwnerOf(partitioner.Partition(block.Id(row))) != member) continue;
-      std::byte* const record = &bytes[ids.size() * record_bytes];
-      block.Get(row, record);
-      ids.push_back(block.Id(row));
-      records.push_back(record);
+    std::vector<const std::byte*> saved_records;
+    for (size_t i = 0; i < all_ids.size(); ++i) {
+      if (layout.OwnerOf(partitioner.Partition(all_ids[i])) != member) continue;
+      ids.push_back(all_ids[i]);
+      saved_records.push_back(all_records[i]);
     }
     if (saved.spec.grow && Dedup(ids).ids.size() != ids.size())
       return absl::DataLossError("the checkpoint has an ID twice");
+    const absl::StatusOr<InRows> records = converter.Convert(ids, saved_records);
+    EMBANK_RETURN_IF_ERROR(AboutTable(served.name, records.status()));
     EMBANK_ASSIGN_OR_RETURN(Selection selection, table->Select(ids));
     ++write_id.sequence;
-    RecordWrite write({table, write_id, std::move(selection), std::move(records)});
+    RecordWrite write({table, write_id, std::move(selection), {records->begin(), records->end()}});
     EMBANK_RETURN_IF_ERROR(write.Reserve());
     write.Apply();
-    return advance(block.rows) ? absl::OkStatus() : Stopped();
-  }));
+    return advance(all_ids.size()) ? absl::OkStatus() : Stopped();
+  };
+  EMBANK_RETURN_IF_ERROR(reader.ForEachBlock(
+      saved, {}, [&](const io::RowBlock& block) { return block.ForEachRecord(load); }));
   return table;
 }
 
@@ -78,10 +91,13 @@ uint64_t Fingerprint(const std::string& text) {
   return std::max<uint64_t>(value, 1);
 }
 
-absl::StatusOr<CheckpointSource> CheckpointSource::Open(const std::filesystem::path& directory) {
+absl::StatusOr<CheckpointSource> CheckpointSource::Open(const std::filesystem::path& directory,
+                                                        std::optional<DType> dtype) {
   EMBANK_ASSIGN_OR_RETURN(const auto reader, io::CheckpointReader::Open(directory));
-  return CheckpointSource{directory, reader.manifest(),
-                          Fingerprint(ComposeIdentity(reader.manifest()))};
+  for (const io::SavedTable& table : reader.manifest().tables)
+    EMBANK_RETURN_IF_ERROR(ResolveSpec(ServedAs(table.spec, dtype)).status());
+  return CheckpointSource{directory, reader.manifest(), FingerprintOf(reader.manifest(), dtype),
+                          dtype};
 }
 
 absl::Status CheckpointSource::CheckFits(const Layout& layout, uint32_t member,
@@ -90,7 +106,7 @@ absl::Status CheckpointSource::CheckFits(const Layout& layout, uint32_t member,
   double needed = 0;
   for (const io::SavedTable& table : manifest.tables) {
     const int64_t rows = layout.partitioner().RowsIn(partitions, table.stored_rows());
-    needed += LoadedBytes(WeightsOnly(table.spec), rows, memory_limit);
+    needed += LoadedBytes(WeightsOnly(ServedAs(table.spec, dtype)), rows, memory_limit);
   }
   if (needed <= static_cast<double>(memory_limit)) return absl::OkStatus();
   return absl::ResourceExhaustedError(absl::StrCat(
@@ -104,7 +120,7 @@ absl::StatusOr<Holdings> CheckpointSource::Load(const Layout& layout, uint32_t m
                                                 absl::FunctionRef<bool(size_t)> advance) const {
   // Opened anew, because a reader keeps saves and pruning out of the folder.
   EMBANK_ASSIGN_OR_RETURN(const auto reader, io::CheckpointReader::Open(directory));
-  if (Fingerprint(ComposeIdentity(reader.manifest())) != fingerprint) {
+  if (FingerprintOf(reader.manifest(), dtype) != fingerprint) {
     return absl::FailedPreconditionError(Quote(directory.string()) +
                                          " has been replaced since the shard started");
   }
@@ -114,9 +130,10 @@ absl::StatusOr<Holdings> CheckpointSource::Load(const Layout& layout, uint32_t m
     const uint64_t id = saved.id == 0 || holdings.tables.contains(saved.id)
                             ? Fingerprint(saved.spec.name)
                             : saved.id;
+    const TableSpec served = ServedAs(saved.spec, dtype);
     EMBANK_ASSIGN_OR_RETURN(holdings.tables[id],
-                            LoadTable(reader, saved, layout, member, memory, advance));
-    holdings.catalog.tables.push_back({id, saved.spec, false, saved.step});
+                            LoadTable(reader, saved, served, layout, member, memory, advance));
+    holdings.catalog.tables.push_back({id, served, false, saved.step});
   }
   return holdings;
 }

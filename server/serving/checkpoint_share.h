@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <filesystem>
+#include <optional>
 #include <string>
 
 #include <absl/functional/function_ref.h>
@@ -18,7 +19,8 @@ uint64_t Fingerprint(const std::string& text);
 
 struct CheckpointSource {
   // Checks the manifests of its chain, and that every file is there with its size.
-  static absl::StatusOr<CheckpointSource> Open(const std::filesystem::path& directory);
+  static absl::StatusOr<CheckpointSource> Open(const std::filesystem::path& directory,
+                                               std::optional<DType> dtype = {});
 
   // RESOURCE_EXHAUSTED if a member's share will not fit. For growing tables it is an estimate.
   absl::Status CheckFits(const Layout& layout, uint32_t member, int64_t memory_limit) const;
@@ -29,7 +31,8 @@ struct CheckpointSource {
 
   std::filesystem::path directory;
   io::Manifest manifest;
-  uint64_t fingerprint = 0;  // Copies of a checkpoint have the same.
+  uint64_t fingerprint = 0;         // Copies of a checkpoint have the same.
+  std::optional<DType> dtype = {};  // Its tables are served frozen, in this type.
 };
 
 }  // namespace embank

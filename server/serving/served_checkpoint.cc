@@ -64,7 +64,8 @@ absl::StatusOr<Layout> ServedCheckpoint::Plan(std::vector<Member> members, uint3
                                 : peers_.Describe({&members[i], 1}, timeout)[0]);
     if (report.checkpoint != source_.fingerprint) {
       return absl::FailedPreconditionError(absl::StrCat(
-          "shard ", members[i].address, " does not serve the same checkpoint as the others"));
+          "shard ", members[i].address,
+          " does not serve the same checkpoint as the others, or not in the same dtype"));
     }
     if (report.layout && report.layout->generation != layout.generation) {
       return absl::FailedPreconditionError(

@@ -41,6 +41,10 @@ void DenseIndex::SetCounted(uint32_t partition, bool counted) {
   size_ += counted ? RowsIn(partition) : -RowsIn(partition);
 }
 
+const std::byte* DenseIndex::FixedRecord(uint32_t partition, int64_t id) const {
+  return memory_.device.is_host() ? Record(partition, partitioner_.Slot(id)) : nullptr;
+}
+
 size_t DenseIndex::Find(Keys keys, std::span<std::byte*> records) const {
   for (size_t i = 0; i < records.size(); ++i)
     records[i] = Record(keys.partitions[i], partitioner_.Slot(keys.ids[i]));

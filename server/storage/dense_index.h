@@ -37,6 +37,7 @@ class DenseIndex final : public RowIndex {
   void SetCounted(uint32_t partition, bool counted) override;
 
   size_t Find(Keys keys, std::span<std::byte*> records) const override;
+  const std::byte* FixedRecord(uint32_t partition, int64_t id) const override;
   size_t FindForWrite(Keys keys, int64_t /*step*/, std::span<std::byte*> records) override {
     return Find(keys, records);
   }

@@ -63,7 +63,11 @@ class RowIndex {
 
   // Gives each key's record, or null if it has none. Returns how many are null.
   virtual size_t Find(Keys keys, std::span<std::byte*> records) const = 0;
-  // The same, and notes that the keys are written in `step`.
+  // The record of an ID in a served partition, if it never moves; or null. It needs no lock.
+  virtual const std::byte* FixedRecord(uint32_t /*partition*/, int64_t /*id*/) const {
+    return nullptr;
+  }
+  // As Find, and notes that the keys are written in `step`.
   virtual size_t FindForWrite(Keys keys, int64_t step, std::span<std::byte*> records) = 0;
 
   // Fills the empty `rows` with up to `most` of a partition's, going on from `cursor`, which starts

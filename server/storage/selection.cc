@@ -14,7 +14,8 @@ absl::StatusOr<Selection> Selection::Sort(std::span<const int64_t> ids, Partitio
     return partition * kMostStripes >> partition_bits;
   };
   Selection selection;
-  std::vector<uint32_t> partition_of(ids.size());
+  PerRow<uint32_t> unsorted(ids.size());
+  const std::span partition_of(unsorted);
   for (size_t position = 0; position < ids.size(); ++position) {
     const uint32_t partition = partitioner.Partition(ids[position]);
     if (is_served[partition] == 0) {
@@ -30,12 +31,15 @@ absl::StatusOr<Selection> Selection::Sort(std::span<const int64_t> ids, Partitio
   selection.ids_.resize(ids.size());
   selection.partitions_.resize(ids.size());
   selection.positions_.resize(ids.size());
+  const std::span sorted_ids(selection.ids_);
+  const std::span partitions(selection.partitions_);
+  const std::span positions(selection.positions_);
   auto next = selection.starts_;
   for (uint32_t position = 0; position < ids.size(); ++position) {
     const uint32_t i = next[stripe_of(partition_of[position])]++;
-    selection.ids_[i] = ids[position];
-    selection.partitions_[i] = partition_of[position];
-    selection.positions_[i] = position;
+    sorted_ids[i] = ids[position];
+    partitions[i] = partition_of[position];
+    positions[i] = position;
   }
   return selection;
 }

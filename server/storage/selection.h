@@ -4,14 +4,18 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
-#include <vector>
 
+#include <absl/container/inlined_vector.h>
 #include <absl/status/statusor.h>
 
 #include "common/model/partitioner.h"
 #include "server/storage/row_index.h"
 
 namespace embank {
+
+// Something for each of some rows. For a few it allocates nothing.
+template <typename T>
+using PerRow = absl::InlinedVector<T, 32>;
 
 // A call's IDs, known to be in partitions that the shard serves, and sorted by stripe.
 class Selection {
@@ -41,9 +45,9 @@ class Selection {
   Slice SliceOf(size_t stripe, size_t stripes) const;
 
  private:
-  std::vector<int64_t> ids_;
-  std::vector<uint32_t> partitions_;
-  std::vector<uint32_t> positions_;
+  PerRow<int64_t> ids_;
+  PerRow<uint32_t> partitions_;
+  PerRow<uint32_t> positions_;
   std::array<uint32_t, kMostStripes + 1> starts_{};
 };
 

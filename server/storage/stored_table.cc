@@ -8,6 +8,7 @@
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
 #include "common/rows/batch_checks.h"
+#include "common/rows/prefetch.h"
 #include "server/storage/dense_index.h"
 #include "server/storage/growing_index.h"
 
@@ -93,6 +94,15 @@ absl::StatusOr<Selection> StoredTable::Select(std::span<const int64_t> ids) cons
   return Selection::Sort(ids, partitioner_, is_served_);
 }
 
+void StoredTable::Prefetch(std::span<const int64_t> ids) const {
+  const RowPrefetcher prefetcher(format_.weight_bytes);
+  for (const int64_t id : ids) {
+    const uint32_t partition = partitioner_.Partition(id);
+    if (id < 0 || id >= spec_.rows || is_served_[partition] == 0) continue;
+    if (const std::byte* record = index_->FixedRecord(partition, id)) prefetcher.Fetch(record);
+  }
+}
+
 void StoredTable::Read(const Stripe& stripe, Keys keys,
                        absl::FunctionRef<void(Records, const InitialValues&)> kernel) const {
   PerRow<std::byte*> records(keys.ids.size());
@@ -129,8 +139,20 @@ void StoredTable::ReadRecords(const Selection& selection, std::byte* out) const 
     PerRow<std::byte*> rows(slice.size());
     for (size_t i = 0; i < rows.size(); ++i)
       rows[i] = out + slice.positions[i] * format_.record_bytes;
-    Read(stripes_[stripe], slice.keys, [&](Records records, const InitialValues& /*initial*/) {
-      device_.Read(format_, records, rows);
+    Read(stripes_[stripe], slice.keys, [&](Records records, const InitialValues& initial) {
+      if (initial.keys.empty()) return device_.Read(format_, records, rows);
+      PerRow<std::byte*> stored;
+      PerRow<std::byte*> copies;
+      for (size_t i = 0; i < rows.size(); ++i) {
+        if (records[i] == nullptr) {
+          HostDevice().Initialize(format_, {init_, initial.keys.subspan(i, 1)}, initial_state_,
+                                  {&rows[i], 1});
+        } else {
+          stored.push_back(records[i]);
+          copies.push_back(rows[i]);
+        }
+      }
+      device_.Read(format_, stored, copies);
     });
     return absl::OkStatus();
   };
@@ -141,13 +163,14 @@ void StoredTable::Pool(const Selection& selection, std::span<const uint32_t> bag
                        std::span<const float> scales, std::byte* out) const {
   traffic_.rows_read += std::ssize(selection);
   const std::span<const uint32_t> positions = selection.positions();
-  std::vector<uint32_t> sorted_bags(bags.size());
-  std::vector<float> sorted_scales(scales.size());
+  PerRow<uint32_t> sorted_bags(bags.size());
+  PerRow<float> sorted_scales(scales.size());
   for (size_t i = 0; i < bags.size(); ++i) sorted_bags[i] = bags[positions[i]];
   for (size_t i = 0; i < scales.size(); ++i) sorted_scales[i] = scales[positions[i]];
   // In turn, because every stripe adds to the same sums.
   for (size_t stripe = 0; stripe < stripes_.size(); ++stripe) {
     const Selection::Slice slice = selection.SliceOf(stripe, stripes_.size());
+    if (slice.size() == 0) continue;
     const auto sliced = [&](const auto& items) {
       return items.empty() ? std::span(items) : std::span(items).subspan(slice.begin, slice.size());
     };
@@ -176,7 +199,7 @@ std::optional<ScanPlace> StoredTable::Scan(ScanPlace from, size_t most, std::vec
                         std::binary_search(partitions.begin(), partitions.end(), from.partition);
     if (is_served_[from.partition] == 0 || !wanted) continue;
     if (ids.size() == most) return from;
-    std::byte* const start = out + ids.size() * row_bytes;
+    const size_t start = ids.size() * row_bytes;
     RowList rows;
     ReaderLock lock(stripes_.Of(from.partition).mutex);
     const std::optional<uint64_t> next =
@@ -184,10 +207,10 @@ std::optional<ScanPlace> StoredTable::Scan(ScanPlace from, size_t most, std::vec
     ids.insert(ids.end(), rows.ids.begin(), rows.ids.end());
     if (form == RowForm::kFloats) {
       std::vector<std::byte*> copies(rows.records.size());
-      for (size_t i = 0; i < copies.size(); ++i) copies[i] = start + i * row_bytes;
+      for (size_t i = 0; i < copies.size(); ++i) copies[i] = out + start + i * row_bytes;
       device_.Gather(format_, rows.records, {init_}, copies);
-    } else {
-      CopyWholeRecords(rows, start);
+    } else if (form == RowForm::kWholeRecord) {
+      CopyWholeRecords(rows, out + start);
     }
     if (next) return ScanPlace{from.partition, *next};
   }

@@ -30,7 +30,7 @@ struct ScanPlace {
 };
 
 // A row's weights in float32, or what WholeRecordBytes describes.
-enum class RowForm { kFloats, kWholeRecord };
+enum class RowForm { kFloats, kWholeRecord, kNothing };
 
 struct TableTraffic {
   std::atomic<int64_t> rows_read = 0;
@@ -82,6 +82,9 @@ class StoredTable {
   // caller holds its pass through the gate.
   absl::StatusOr<Selection> Select(std::span<const int64_t> ids) const;
 
+  // Starts loading their rows into the cache, where that is cheap. It passes over bad IDs.
+  void Prefetch(std::span<const int64_t> ids) const;
+
   // Writes a float32 row to `out` for each selected ID, in the caller's order, or from the float
   // that `places` gives for its position.
   void Lookup(const Selection& selection, std::byte* out,
@@ -99,7 +102,7 @@ class StoredTable {
                                 std::byte* out, RowForm form = RowForm::kFloats,
                                 std::span<const uint32_t> partitions = {}) const;
 
-  // As Lookup, but whole records, of a dense table.
+  // As Lookup, but records as they are stored, with their optimizer state.
   void ReadRecords(const Selection& selection, std::byte* out) const;
 
   // Takes the memory for the rows that `partitions` are about to get. `rows` goes by partition.

@@ -9,7 +9,6 @@
 
 #include <absl/base/thread_annotations.h>
 #include <absl/container/flat_hash_set.h>
-#include <absl/container/inlined_vector.h>
 #include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
@@ -18,10 +17,6 @@
 #include "server/storage/selection.h"
 
 namespace embank {
-
-// Something for each row of one stripe. For a small batch it allocates nothing.
-template <typename T>
-using PerRow = absl::InlinedVector<T, 32>;
 
 // Hears of the rows that are about to change, under their stripe's lock.
 class Tracker {

@@ -127,7 +127,8 @@ TEST_F(Secured, WithoutTheTokenOnlyHealthIsAnswered) {
 
 TEST_F(Secured, TheReadOnlyTokenLooksUpAndNothingElse) {
   EXPECT_EQ(AnsweredOverSockets(read_token_),
-            (Paths{wire::kLookup, wire::kDescribe, kHealthCheck, kReflection, kOldReflection}));
+            (Paths{wire::kLookup, wire::kNearest, wire::kStats, wire::kDescribe, kHealthCheck,
+                   kReflection, kOldReflection}));
   EXPECT_EQ(AnsweredOverSharedMemory(read_token_),
             (Paths{wire::kLookup, wire::kDescribe, kHealthCheck}));
 }

@@ -82,6 +82,23 @@ TEST_F(Upgrade, ACallThatAShardDoesNotKnowIsRefusedByName) {
   EXPECT_ERROR(calls[0].reply, kUnimplemented, "shard " + shard->address(), "upgrade");
 }
 
+TEST_F(Upgrade, WhatServingNeedsIsRefusedByOldShardsAndKeysAreNot) {
+  const Table table = Must(client_.CreateTable(Counter("t", kAnyKey, 1)));
+  ASSERT_OK(table.Assign(Ids{4, 2}, Floats{1, 2}));
+  EXPECT_THAT(Must(table.Keys()), testing::ElementsAre(2, 4));
+  const TestCluster other(1);
+  const Table source = Must(other.Connect().CreateTable(Counter("u", 1, 1)));
+  for (const absl::Status& status :
+       {client_.CreateTable({.name = "f", .rows = 1, .dim = 1, .optimizer = Frozen{}}).status(),
+        table.Copy("copy").status(), table.Nearest(Floats{1}, 1).status(), table.Stats().status(),
+        Must(table.MirrorTo(other.Connect())).Sync().status(),
+        Must(source.MirrorTo(client_)).Sync().status()}) {
+    EXPECT_EQ(status.code(),
+              OldProgram() != nullptr ? absl::StatusCode::kUnimplemented : absl::StatusCode::kOk)
+        << status;
+  }
+}
+
 TEST_F(Upgrade, AGroupSendsBagsToAnyShard) {
   const Table table = Must(client_.CreateTable(Counter("t", 4000, 16)));
   const Group group = Must(client_.JoinGroup("g", {}));

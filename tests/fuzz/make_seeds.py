@@ -89,10 +89,24 @@ def requests():
             pb.KeepCutRequest(**ours, cut=2, releases=[{"table_id": table, "last": 5}]),
         ):
             yield [pb.CutRequest(**cut, cut=1), written, pb.CutRequest(**cut, cut=2), last]
+        live = {**cut, "live": True}
+        changes = pb.ScanRequest(**scan | {"records": False}, since=1, weights_as="INT8")
+        yield [pb.CutRequest(**live, cut=1), written, pb.CutRequest(**live, cut=2), changes]
+        swept = {**ours, "table_id": table, "partitions": [1]}
+        query = {"ids": ids, "offsets": bytes(8), "weights": bytes(4), "values": values}
+        yield [written, pb.NearestRequest(**swept, **query, k=2, queries=1, cosine=True)]
+        yield [written, pb.StatsRequest(**swept, step=3)]
         yield [pb.RoomRequest(**ours, table_id=table, partitions=[1], rows=[0, 9], tight=True)]
         yield [pb.CommitRequest(**ours, table_ids=[table])]
         yield [pb.DropTableRequest(**ours, table_id=table)]
     yield [pb.CreateTableRequest(**ours, table={"id": 4, "spec": spec}, replace=True)]
+    for dtype in "FLOAT16", "INT8", "FLOAT8":
+        frozen = {"name": "f", "rows": 20, "dim": 2, "normal": {}, "frozen": {}, "dtype": dtype}
+        part = {"table_id": 4, "id_count": 1, "as_stored": True}
+        yield [
+            pb.CreateTableRequest(**ours, table={"id": 4, "spec": frozen}),
+            pb.LookupRequest(**ours, parts=[part], ids=ids),
+        ]
     yield [pb.FormRequest(members=members, partitions=2)]
     yield [pb.ReformRequest(layout={**layout, "generation": 3, "ancestors": [2]})]
     restored = {"id": 1, "spec": spec, "staged": True, "epoch": 5, "restoring": True}

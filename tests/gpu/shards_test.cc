@@ -86,6 +86,36 @@ GPU_TEST(ACheckpointMovesBetweenGpusAndCpusAndTrainingGoesOnBitForBit) {
   }
 }
 
+GPU_TEST(FrozenTablesOfEveryTypeHaveTheCpusBits) {
+  std::vector<Floats> results;
+  for (const int gpus : {0, 1}) {
+    const TestCluster cluster = MixedCluster(1 - gpus, gpus);
+    Floats& result = results.emplace_back();
+    const auto note = [&](const auto& items) {
+      result.insert(result.end(), items.begin(), items.end());
+    };
+    for (const int64_t rows : {int64_t{3000}, kAnyKey}) {
+      const Table table = Must(cluster.Connect().CreateTable({"t", rows, 19}, {.replace = true}));
+      ASSERT_OK(table.Update(Range(2000), Rows(table, Range(2000))));
+      for (const DType dtype :
+           {DType::kFloat32, DType::kBFloat16, DType::kFloat16, DType::kInt8, DType::kFloat8}) {
+        const Table copy =
+            Must(table.Copy("copy", {.dtype = dtype, .optimizer = Frozen{}, .replace = true}));
+        ASSERT_OK(copy.Assign(Ids{2500}, Rows(table, {1})));
+        note(Rows(copy, Range(3000)));
+        Floats sums(38);
+        ASSERT_OK(copy.LookupBags(Range(2100), {{0, 200}, BagMode::kSum}, absl::MakeSpan(sums)));
+        note(std::span(sums).first(19));  // A longer bag is summed in runs.
+        const Neighbours found = Must(copy.Nearest(Rows(table, Range(6)), 5));
+        note(found.ids);
+        note(found.scores);
+        result.push_back(static_cast<float>(Must(copy.Stats()).changed_rows));
+      }
+    }
+  }
+  EXPECT_TRUE(SameBits(results[0], results[1]));
+}
+
 GPU_TEST(TheLimitCapsTablesAndADropGivesTheMemoryBack) {
   const TestCluster cluster = MixedCluster(0, 1, "64MiB");
   const Client client = cluster.Connect();

@@ -279,9 +279,9 @@ def test_no_byte_of_the_manifest_can_flip_unnoticed(refused, tmp_path):
 
 
 def test_a_newer_version_is_refused_and_not_overwritten(refused, client, tmp_path):
-    rewrite_manifest(tmp_path, {"format": "embank-checkpoint", "version": 3})
-    refused(RuntimeError, "manifest.json", "version 3", "upgrade")
-    with pytest.raises(RuntimeError, match="version 3"):
+    rewrite_manifest(tmp_path, {"format": "embank-checkpoint", "version": 4})
+    refused(RuntimeError, "manifest.json", "version 4", "upgrade")
+    with pytest.raises(RuntimeError, match="version 4"):
         embank.latest_checkpoint(tmp_path)
     with pytest.raises(RuntimeError, match="left alone"):
         client.save(tmp_path)

@@ -30,7 +30,8 @@ def test_plan_gives_the_bytes_and_the_shards():
     [
         ({"rows": None}, "stored-rows"),
         ({"dim": 0}, "dim"),
-        ({"dtype": "int8"}, "int8"),
+        ({"dtype": "int4"}, "int4"),
+        ({"dtype": "int8", "optimizer": embank.SGD()}, "int8 cannot be trained"),
         ({"shard_memory": "plenty"}, "plenty"),
         ({"stored_rows": 11}, "rows must be at least 11"),
     ],

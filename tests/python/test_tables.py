@@ -49,7 +49,7 @@ def test_a_taken_name_is_refused_opened_or_replaced(client, table):
         ({"rows": 2**70}, f"rows {2**70} is out of range"),
         ({"dim": "8"}, "dim must be a whole number"),
         ({"seed": -1}, "seed -1 is out of range"),
-        ({"dtype": "float16"}, "not 'float16'"),
+        ({"dtype": "float64"}, "not 'float64'"),
         ({"optimizer": "adam"}, r"embank.SGD\(...\)"),
         ({"optimizer": embank.SGD}, r"embank.SGD\(...\)"),
         ({"optimizer": embank.SGD(lr="1")}, "SGD cannot have lr='1'"),

@@ -116,8 +116,11 @@ void ReferenceTable::Update(const Ids& ids, const Floats& gradients, std::option
   }
   for (const auto& entry : sums) {
     written_[entry.first] = step_;
-    std::visit([&](const auto& o) { Step(o, entry.first * dim_, entry.second, lr.value_or(o.lr)); },
-               optimizer_);
+    const auto step = [&](const auto& o) {
+      if constexpr (requires { o.lr; })
+        Step(o, entry.first * dim_, entry.second, lr.value_or(o.lr));
+    };
+    std::visit(step, optimizer_);
   }
 }
 

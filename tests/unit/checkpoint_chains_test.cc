@@ -231,9 +231,9 @@ TEST_F(Chains, KeepLastSparesAncestorsAndThoseSavedWithoutIt) {
 }
 
 TEST_F(Chains, ANewerVersionIsRefusedAndNotOverwritten) {
-  scratch_.Write("c/manifest.json", R"({"format": "embank-checkpoint", "version": 3})");
-  EXPECT_ERROR(LoadPlain(At("c")), kFailedPrecondition, "version 3", "upgrade");
-  EXPECT_ERROR(LatestCheckpoint(scratch_.path()), kFailedPrecondition, "version 3");
+  scratch_.Write("c/manifest.json", R"({"format": "embank-checkpoint", "version": 4})");
+  EXPECT_ERROR(LoadPlain(At("c")), kFailedPrecondition, "version 4", "upgrade");
+  EXPECT_ERROR(LatestCheckpoint(scratch_.path()), kFailedPrecondition, "version 4");
   EXPECT_ERROR(SavePlain(At("c"), tables_), kFailedPrecondition, "left alone");
 }
 

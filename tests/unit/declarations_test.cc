@@ -49,7 +49,8 @@ void ExpectEveryFieldIsDeclared() {
   for (Choice& choice : EachKind<Choice>()) {
     const Declaration declaration = Declare(choice);
     const size_t bytes = std::visit([](const auto& kind) { return sizeof(kind); }, choice);
-    EXPECT_EQ(declaration.settings.size() * sizeof(double), bytes) << declaration.name;
+    EXPECT_EQ(std::max<size_t>(declaration.settings.size() * sizeof(double), 1), bytes)
+        << declaration.name;
 
     const auto* field = v1::TableSpec::descriptor()->FindFieldByName(declaration.key);
     ASSERT_NE(field, nullptr) << declaration.key;
@@ -147,7 +148,8 @@ TEST(Declarations, NameTheValuesOfTheFlags) {
     EXPECT_EQ(Must(cli::ParseOptimizer(Declare(optimizer).name)), optimizer);
   EXPECT_EQ(Must(cli::ParseOptimizer("adam")), Optimizer(SparseAdam{}));
   EXPECT_ERROR(cli::ParseOptimizer(""), kInvalidArgument, "is not sgd, adagrad, row-wise-adagrad");
-  EXPECT_ERROR(cli::ParseDType("int8"), kInvalidArgument, "is not float32 or bfloat16");
+  EXPECT_ERROR(cli::ParseDType("int4"), kInvalidArgument,
+               "is not float32, bfloat16, float16, int8 or");
 }
 
 // Shards of the release go on running, so what is assumed of them can never change.

@@ -10,7 +10,9 @@
 #include <absl/types/span.h>
 #include <embank/files.h>
 #include <embank/id_plan.h>
+#include <embank/mirror.h>
 #include <embank/pending.h>
+#include <embank/queries.h>
 #include <embank/table_spec.h>
 
 namespace embank {
@@ -43,6 +45,19 @@ struct Bags {
 struct UpdateOptions {
   std::optional<double> lr = {};     // Replaces the table's rate for this update.
   std::optional<double> beta1 = {};  // The same for the first of a SparseAdam table's betas.
+};
+
+class Client;
+
+// What is not set is as in the table that is copied.
+struct CopyOptions {
+  const Client* to = nullptr;
+  std::optional<int64_t> rows = {};  // No fewer. The new ones start with their initial values.
+  std::optional<DType> dtype = {};
+  // Frozen if the dtype needs that. With the same kind, the copy keeps the state and the step.
+  std::optional<Optimizer> optimizer = {};
+  bool replace = false;  // Drops a table of that name, once the copy is whole.
+  Progress progress = {};
 };
 
 // Rows of a table, with their IDs.
@@ -132,7 +147,24 @@ class Table {
   // Its batches have at most `batch_size` rows.
   Scanner Scan(int64_t batch_size = 65'536) const;
 
-  // Writes its weights, in float32, to a file that appears whole or not at all.
+  // The IDs of all the stored rows, in ascending order. It fetches no rows.
+  absl::StatusOr<std::vector<int64_t>> Keys() const;
+
+  // The `k` stored rows that score highest against each of `queries`, which are rows of dim()
+  // floats. It is exact, and the same on any shards: docs/serving.md has the formula. A tie goes to
+  // the lower ID.
+  absl::StatusOr<Neighbours> Nearest(absl::Span<const float> queries, int64_t k,
+                                     const NearestOptions& options = {}) const;
+
+  absl::StatusOr<TableStats> Stats() const;
+
+  // Makes a table from a snapshot of this one, after this client's background writes.
+  absl::StatusOr<Table> Copy(const std::string& name, const CopyOptions& options = {}) const;
+
+  // It sends nothing yet. `to` is of another cluster, and the dtype is by default this table's.
+  absl::StatusOr<Mirror> MirrorTo(const Client& to, std::optional<DType> dtype = {}) const;
+
+  // Writes its weights to a file that appears whole or not at all.
   absl::Status Export(const std::filesystem::path& path, const ExportOptions& options = {}) const;
 
   // Lookups, updates and assignments in the background.

@@ -140,6 +140,7 @@ struct ExportOptions {
       false;  // Only the rows that are stored, with their IDs. Implied where any key is a row.
   Progress progress = {};
   std::shared_ptr<FileSystem> file_system = {};
+  DType dtype = DType::kFloat32;  // .safetensors takes them all, and .npy also float16.
 };
 
 // If the system refused to read or write a file, its errno; otherwise 0.

@@ -19,6 +19,8 @@ inline constexpr int64_t kMaxBatchIds = (int64_t{1} << 31) - 1;
 inline constexpr int64_t kMaxRequestBytes = int64_t{64} << 20;
 inline constexpr int64_t kMaxRequestIds = int64_t{1} << 20;
 inline constexpr int64_t kMaxRequestParts = 1'024;
+inline constexpr int64_t kMaxRequestQueries = 1'024;
+inline constexpr int64_t kMaxRequestResults = int64_t{1} << 18;      // Queries times k.
 inline constexpr int64_t kMaxRequestHeaderBytes = int64_t{2} << 20;  // All but its arrays.
 
 }  // namespace embank

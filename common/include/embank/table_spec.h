@@ -11,9 +11,12 @@
 
 namespace embank {
 
-// How a shard stores weights. Calls take and return float32 with either, and optimizer state is
+// How a shard stores weights. Calls take and return float32 with any, and optimizer state is
 // always float32. bfloat16 updates round stochastically, so small steps are not lost.
-enum class DType { kFloat32, kBFloat16 };
+//
+// The last three are for a Frozen table. kInt8 has a scale and an offset for each row, as in
+// FBGEMM, and kFloat8 is E4M3 with a scale for each row.
+enum class DType { kFloat32, kBFloat16, kFloat16, kInt8, kFloat8 };
 
 // A row's initial value depends only on the initializer, the seed, its ID and the column.
 struct Normal {
@@ -68,7 +71,12 @@ struct SparseAdam {
   bool operator==(const SparseAdam&) const = default;
 };
 
-using Optimizer = std::variant<SGD, Adagrad, RowWiseAdagrad, SparseAdam>;
+// None: the table takes assignments, and refuses updates. It has no state.
+struct Frozen {
+  bool operator==(const Frozen&) const = default;
+};
+
+using Optimizer = std::variant<SGD, Adagrad, RowWiseAdagrad, SparseAdam, Frozen>;
 
 // As a table's `rows`: every 64-bit value is the key of a row of its own. Such a table always
 // grows.

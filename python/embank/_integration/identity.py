@@ -4,6 +4,7 @@ import contextlib
 
 from embank._errors import Error
 from embank._keys import hash_keys
+from embank._specs import Frozen
 from embank._table import Table
 
 
@@ -19,5 +20,6 @@ def is_another(table: Table, identity: list[int]) -> bool:
         table._connection.wait_for_writes()
         restored = table._refreshed().was_restored
     own = identity_of(table)
-    # A checkpoint gives a table another ID on another cluster.
-    return identity[0] != own[0] or (identity[1] != own[1] and not restored)
+    # A checkpoint gives a table another ID on another cluster, as do a mirror and a frozen copy.
+    is_copy = restored or table.optimizer == Frozen()
+    return identity[0] != own[0] or (identity[1] != own[1] and not is_copy)

@@ -15,7 +15,7 @@ from embank._errors import FailedPreconditionError, InvalidTypeError, warn_calle
 from embank._integration.callers import calls_of
 from embank._integration.identity import identity_of
 from embank._integration.reopening import describe, reopen
-from embank._specs import SGD, STATE_IS_KEPT, about
+from embank._specs import SGD, STATE_IS_KEPT, Frozen, about
 from embank._table import Table
 from embank.keras._optimizers import cautions_about, check_optimizer
 from embank.keras._outbox import outbox_of
@@ -71,6 +71,7 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         backend = _backend()
         if not isinstance(table, Table):
             raise InvalidTypeError(f"expected a table from client.create_table, not {table!r}")
+        trainable = trainable and table.optimizer != Frozen()
         super().__init__(trainable=trainable, **{**layer_options, "autocast": False})
         self.table = table
         self.input_dim, self.output_dim = table.shape

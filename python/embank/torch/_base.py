@@ -15,7 +15,7 @@ from embank._errors import (
     InvalidTypeError,
     warn_caller,
 )
-from embank._specs import Adagrad, Constant, DType, Optimizer, TableSpec, about
+from embank._specs import Adagrad, Constant, DType, Frozen, Optimizer, TableSpec, about
 from embank._table import Table
 from embank.torch._gradient import TableGradient, gradient_of
 from embank.torch._identity import (
@@ -178,6 +178,7 @@ class TableModule(torch.nn.Module):
     def _connect(self) -> None:
         self._buffers.update(dict.fromkeys(STAMP_KEYS))  # For `get_buffer`; `buffers()` skips them.
         self._gradient = gradient_of(self.table)
+        self._weight._can_train = self.table.optimizer != Frozen()
         self._weight._switch = self._gradient.leaf.switch
         self._prefetched = Prefetched()
         self._reference = reference_to(self)

@@ -8,7 +8,7 @@ import torch
 from embank._errors import warn_caller
 from embank._integration.identity import identity_of, is_another
 from embank._integration.mode import Mode
-from embank._specs import about
+from embank._specs import Frozen, about
 from embank._table import Table
 
 STAMP_KEYS = ("table_id", "table_step")
@@ -42,6 +42,8 @@ def drop_stamps(state: MutableMapping[str, Any], keep: Container[str]) -> None:
 def check_stamp(table: Table, identity: Any, step: Any) -> None:
     if is_another(table, identity):
         problem = "the state was saved with another table"
+    elif table.optimizer == Frozen():  # Its step is not that of the table that it was made from.
+        return
     elif step != table._known_step() and -1 not in (step, table._known_step()):
         problem = f"the state is from step {step}, but its rows are at {table._known_step()}"
     else:

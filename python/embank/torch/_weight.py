@@ -16,6 +16,7 @@ class RemoteWeight:
     """
 
     _is_chosen = False  # The program has set `requires_grad` here, and so knows of the table.
+    _can_train = True  # A frozen table cannot be thawed.
     _switch: "Switch"
 
     def __init__(self, shape: tuple[int | None, int], requires_grad: bool) -> None:
@@ -25,7 +26,7 @@ class RemoteWeight:
 
     @property
     def requires_grad(self) -> bool:
-        return self._trains and self._switch.is_on
+        return self._can_train and self._trains and self._switch.is_on
 
     @requires_grad.setter
     def requires_grad(self, requires_grad: bool) -> None:

@@ -4,8 +4,11 @@
 #include <cstring>
 #include <vector>
 
+#include <absl/container/inlined_vector.h>
+
 #include "common/base/buffer.h"
 #include "common/base/pages.h"
+#include "common/rows/codec.h"
 #include "common/rows/prefetch.h"
 #include "server/kernels/cpu/kernels.h"
 
@@ -52,21 +55,22 @@ class Host final : public Device {
 
   void Gather(const RecordFormat& format, Records records, const InitialValues& initial,
               OutRows out) override {
-    WithInitialValues(format, records, initial,
-                      [&](Records all) { cpu::Gather(format, all, out); });
+    WithInitialValues(format, records, initial, [&](Records all) {
+      DecodeRows(format.dtype, format.dim, {all.data(), all.size()}, out);
+    });
   }
 
   void Pool(const RecordFormat& format, Records records, const InitialValues& initial,
             std::span<const uint32_t> bags, std::span<const float> scales,
             std::byte* out) override {
-    std::vector<std::byte*> sums(bags.size());
+    absl::InlinedVector<std::byte*, 32> sums(bags.size());
     for (size_t i = 0; i < sums.size(); ++i) sums[i] = out + bags[i] * format.dim * sizeof(float);
     WithInitialValues(format, records, initial,
                       [&](Records all) { cpu::Accumulate(format, all, scales, sums); });
   }
 
   void Assign(const RecordFormat& format, Records records, InRows values) override {
-    cpu::Assign(format, records, values);
+    EncodeRows(format.dtype, format.dim, values, records);
   }
 
   void Update(const RecordFormat& format, const UpdateRule& rule, Records records, InRows gradients,

@@ -6,7 +6,11 @@
 
 #include <absl/container/inlined_vector.h>
 
+#include "common/model/declarations.h"
+#include "common/rows/codec.h"
 #include "common/rows/prefetch.h"
+#include "common/rows/stored_forms.h"
+#include "embank/limits.h"
 
 // Highway compiles the rest of this file once for each instruction set.
 // clang-format off
@@ -121,41 +125,17 @@ void InitializeLoop(RecordFormat format, Rule rule, StateValues state, Records r
   }
 }
 
-template <typename W>
-void GatherLoop(size_t dim, Records records, OutRows out) {
-  const RowPrefetcher prefetcher(dim * W::kBytes);
+template <typename Form>
+void AccumulateLoop(RecordFormat format, Records records, std::span<const float> scales,
+                    OutRows out) {
+  const RowPrefetcher prefetcher(format.weight_bytes);
   for (size_t i = 0; i < records.size(); ++i) {
     prefetcher.Ahead(records, i);
-    const std::byte* const record = records[i];
-    std::byte* const row = out[i];
-#pragma omp simd
-    for (size_t c = 0; c < dim; ++c) Store(row, c, W::Read(record, c));
-  }
-}
-
-template <typename W>
-void AccumulateLoop(size_t dim, Records records, std::span<const float> scales, OutRows out) {
-  const RowPrefetcher prefetcher(dim * W::kBytes);
-  for (size_t i = 0; i < records.size(); ++i) {
-    prefetcher.Ahead(records, i);
-    const std::byte* const record = records[i];
+    const Form weights(records[i], format.dim);
     std::byte* const sum = out[i];
     const float scale = scales.empty() ? 1.0F : scales[i];
 #pragma omp simd
-    for (size_t c = 0; c < dim; ++c)
-      Store(sum, c, Load<float>(sum, c) + scale * W::Read(record, c));
-  }
-}
-
-template <typename W>
-void AssignLoop(size_t dim, Records records, InRows values) {
-  const RowPrefetcher prefetcher(dim * W::kBytes);
-  for (size_t i = 0; i < records.size(); ++i) {
-    prefetcher.Ahead(records, i);
-    std::byte* const record = records[i];
-    const std::byte* const row = values[i];
-#pragma omp simd
-    for (size_t c = 0; c < dim; ++c) W::Write(record, c, Load<float>(row, c));
+    for (size_t c = 0; c < format.dim; ++c) Store(sum, c, Load<float>(sum, c) + scale * weights[c]);
   }
 }
 
@@ -189,7 +169,7 @@ void UpdateBySumsLoop(RecordFormat format, Rule rule, Records records, RowGroups
   }
 }
 
-// Calls `body` with an object of the type that reads and writes `dtype`.
+// Calls `body` with an object of the type that reads and writes `dtype`, which trains.
 template <typename Body>
 void WithWeights(DType dtype, Body body) {
   dtype == DType::kFloat32 ? body(Weights<Float32Weights>{}) : body(Weights<BFloat16Weights>{});
@@ -204,18 +184,10 @@ void InitializeRecords(const RecordFormat& format, const InitRule& rule, StateVa
   });
 }
 
-void GatherRecords(const RecordFormat& format, Records records, OutRows out) {
-  WithWeights(format.dtype, [&]<typename W>(W) { GatherLoop<W>(format.dim, records, out); });
-}
-
 void AccumulateRecords(const RecordFormat& format, Records records, std::span<const float> scales,
                        OutRows out) {
-  WithWeights(format.dtype,
-              [&]<typename W>(W) { AccumulateLoop<W>(format.dim, records, scales, out); });
-}
-
-void AssignRecords(const RecordFormat& format, Records records, InRows values) {
-  WithWeights(format.dtype, [&]<typename W>(W) { AssignLoop<W>(format.dim, records, values); });
+  WithForm(format.dtype,
+           [&]<typename Form>() { AccumulateLoop<Form>(format, records, scales, out); });
 }
 
 void UpdateRecords(const RecordFormat& format, const UpdateRule& rule, Records records,
@@ -242,28 +214,27 @@ HWY_AFTER_NAMESPACE();
 namespace embank::cpu {
 
 HWY_EXPORT(InitializeRecords);
-HWY_EXPORT(GatherRecords);
 HWY_EXPORT(AccumulateRecords);
-HWY_EXPORT(AssignRecords);
 HWY_EXPORT(UpdateRecords);
 HWY_EXPORT(UpdateRecordsBySums);
 
 void Initialize(const RecordFormat& format, const InitRule& rule, StateValues state,
                 Records records, std::span<const uint64_t> keys) {
-  HWY_DYNAMIC_DISPATCH(InitializeRecords)(format, rule, state, records, keys);
-}
-
-void Gather(const RecordFormat& format, Records records, OutRows out) {
-  HWY_DYNAMIC_DISPATCH(GatherRecords)(format, records, out);
+  if (Declare(format.dtype).trains())
+    return HWY_DYNAMIC_DISPATCH(InitializeRecords)(format, rule, state, records, keys);
+  // A scale follows from the whole row. This may not throw, so that goes on the stack.
+  std::array<std::byte, kMaxDim * sizeof(float)> floats;
+  const std::array row = {floats.data()};
+  const size_t bytes = format.dim * sizeof(float);
+  for (size_t i = 0; i < records.size(); ++i) {
+    Initialize({DType::kFloat32, format.dim, bytes, bytes}, rule, {}, row, keys.subspan(i, 1));
+    EncodeRows(format.dtype, format.dim, {row.data(), 1}, records.subspan(i, 1));
+  }
 }
 
 void Accumulate(const RecordFormat& format, Records records, std::span<const float> scales,
                 OutRows out) {
   HWY_DYNAMIC_DISPATCH(AccumulateRecords)(format, records, scales, out);
-}
-
-void Assign(const RecordFormat& format, Records records, InRows values) {
-  HWY_DYNAMIC_DISPATCH(AssignRecords)(format, records, values);
 }
 
 void Update(const RecordFormat& format, const UpdateRule& rule, Records records, InRows gradients,

@@ -16,16 +16,10 @@ namespace embank::cpu {
 void Initialize(const RecordFormat& format, const InitRule& rule, StateValues state,
                 Records records, std::span<const uint64_t> keys);
 
-// Copies each record's weights to its row of `out`. Records may repeat.
-void Gather(const RecordFormat& format, Records records, OutRows out);
-
 // Adds each record's weights to its row of `out`, times its scale unless `scales` is empty. Both
 // records and rows may repeat.
 void Accumulate(const RecordFormat& format, Records records, std::span<const float> scales,
                 OutRows out);
-
-// Overwrites each record's weights.
-void Assign(const RecordFormat& format, Records records, InRows values);
 
 // Takes one optimizer step. Records are distinct. Only bfloat16 needs `keys`.
 void Update(const RecordFormat& format, const UpdateRule& rule, Records records, InRows gradients,

@@ -229,6 +229,7 @@ cudaError_t WithAccess(const RecordFormat& format, size_t rows, Launcher launch)
   if (format.dtype == DType::kFloat32) {
     return wide ? with(Access<Float32Weights, 4>()) : with(Access<Float32Weights, 1>());
   }
+  if (format.dtype != DType::kBFloat16) return cudaErrorInvalidValue;  // See WithHostCodec.
   return wide ? with(Access<BFloat16Weights, 8>()) : with(Access<BFloat16Weights, 1>());
 }
 
@@ -260,6 +261,8 @@ cudaError_t LaunchCopy(const Batch& batch, const std::byte* packed) {
     return Launch(CopyKernel<Pack<uint32_t, 4>, kRead>, {batch.count, bytes / 16}, batch.stream,
                   batch, packed);
   }
+  if (bytes % 2 == 1)
+    return Launch(CopyKernel<uint8_t, kRead>, {batch.count, bytes}, batch.stream, batch, packed);
   return Launch(CopyKernel<uint16_t, kRead>, {batch.count, bytes / 2}, batch.stream, batch, packed);
 }
 

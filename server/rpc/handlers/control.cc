@@ -123,10 +123,12 @@ Reply HandleCommit(const Services& services, const wire::Message& message) {
     services.coordinator.Renew(ids);
     return Encode(Outcome::Done());
   }
+  EMBANK_RETURN_IF_ERROR(CheckLimit("steps", request.first_step(), int64_t{1} << 62));
   const IfExists if_exists = request.replace() ? IfExists::kReplace : IfExists::kFail;
-  return Coordinated(
-      services, services.coordinator.Commit(request.generation(), {ids, if_exists, request.epoch()},
-                                            DeadlineOf(request)));
+  return Coordinated(services, services.coordinator.Commit(request.generation(),
+                                                           {ids, if_exists, request.epoch(),
+                                                            request.first_step(), request.mirror()},
+                                                           DeadlineOf(request)));
 }
 
 Reply HandleRebalance(const Services& services, const wire::Message& message) {

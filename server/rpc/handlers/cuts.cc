@@ -33,7 +33,7 @@ absl::Status TakeCut(Cuts& cuts, const Holdings& holdings, const v1::CutRequest&
     if (holdings.IsStaged(part.table_id()))
       return absl::InvalidArgumentError("a staged table has no cuts");
   }
-  EMBANK_RETURN_IF_ERROR(cuts.Take(request.cut(), tables, request.follower()));
+  EMBANK_RETURN_IF_ERROR(cuts.Take(request.cut(), tables, request.follower(), request.live()));
   for (int i = 0; i < request.parts_size(); ++i) {
     EMBANK_ASSIGN_OR_RETURN(const auto cut, cuts.Find(request.cut(), *tables[i]));
     DescribeCut(*cut, holdings.FenceOf(request.parts(i).table_id()).first_step,

@@ -21,6 +21,8 @@ absl::Status HandleDelete(const Services& services, const wire::Message& message
 absl::Status HandleEvict(const Services& services, const wire::Message& message, LateReply reply);
 Reply HandleScan(const Services& services, const wire::Message& message);
 
+absl::Status HandleNearest(const Services& services, const wire::Message& message, LateReply reply);
+absl::Status HandleStats(const Services& services, const wire::Message& message, LateReply reply);
 Reply HandleReadRecords(const Services& services, const wire::Message& message);
 absl::Status HandleWriteRecords(const Services& services, const wire::Message& message,
                                 LateReply reply);

@@ -3,6 +3,7 @@
 #include <utility>
 
 #include "common/base/status_macros.h"
+#include "common/model/spec.h"
 #include "common/wire/convert.h"
 #include "common/wire/values.h"
 #include "server/rpc/handlers/data_handlers.h"
@@ -10,6 +11,8 @@
 
 namespace embank {
 namespace {
+
+constexpr size_t kCacheBytes = size_t{128} << 10;
 
 using Places = std::vector<uint32_t>;
 
@@ -45,20 +48,37 @@ absl::Status LookUpPart(const RequestPart& part, std::byte* out, std::span<const
   return absl::OkStatus();
 }
 
+absl::Status LookUpStored(const RequestPart& part, std::byte* out) {
+  if (part.has_bags || !IsFrozen(part.table->spec()))
+    return absl::InvalidArgumentError("only a frozen table's own rows travel as they are stored");
+  EMBANK_ASSIGN_OR_RETURN(const Selection selection, part.table->Select(part.ids));
+  part.table->traffic().rows_read += std::ssize(part.ids);
+  part.table->ReadRecords(selection, out);
+  return absl::OkStatus();
+}
+
 }  // namespace
 
 Reply HandleLookup(const Services& services, const wire::Message& message) {
-  v1::LookupRequest request;
+  google::protobuf::Arena arena;
+  auto& request = *google::protobuf::Arena::CreateMessage<v1::LookupRequest>(&arena);
   EMBANK_ASSIGN_OR_RETURN(wire::Arrays arrays, wire::Decode(message, request));
   EMBANK_ASSIGN_OR_RETURN(const wire::ValueType value_type,
                           wire::ValueTypeFromProto(request.values_dtype()));
   EMBANK_ASSIGN_OR_RETURN(const Shard::Visit visit, services.shard.Enter(request.generation()));
   EMBANK_ASSIGN_OR_RETURN(const std::vector<RequestPart> parts,
                           ReadParts(visit, request.parts(), arrays));
+  // With a few IDs in each table, a kernel would wait for each row's memory in turn.
+  if (parts.size() > 1 && NamedBytes(parts) <= kCacheBytes) {
+    for (const RequestPart& part : parts) part.table->Prefetch(part.ids);
+  }
   EMBANK_ASSIGN_OR_RETURN(const std::vector<Places> places,
                           ReadPlaces(parts, arrays.values, services.outputs));
-  const auto reply_bytes = [&](size_t i) {
-    return places[i].empty() ? wire::WireBytes(parts[i].value_bytes(), value_type) : 0;
+  const auto reply_bytes = [&](size_t i) -> size_t {
+    if (!places[i].empty()) return 0;
+    return request.parts(static_cast<int>(i)).as_stored()
+               ? parts[i].value_rows * parts[i].table->format().weight_bytes
+               : wire::WireBytes(parts[i].value_bytes(), value_type);
   };
   size_t total = 0;
   for (size_t i = 0; i < parts.size(); ++i) total += reply_bytes(i);
@@ -69,6 +89,7 @@ Reply HandleLookup(const Services& services, const wire::Message& message) {
 
   EMBANK_RETURN_IF_ERROR(ForEachPart(parts, [&](int i) {
     if (!places[i].empty()) return LookUpPart(parts[i], services.outputs.data(), places[i]);
+    if (request.parts(i).as_stored()) return LookUpStored(parts[i], outs[i]);
     return wire::WriteValues(outs[i], parts[i].value_bytes(), value_type,
                              [&](std::byte* out) { return LookUpPart(parts[i], out, {}); });
   }));

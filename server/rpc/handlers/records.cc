@@ -60,12 +60,15 @@ absl::StatusOr<Write> PrepareRecordWrite(Shard& shard, const wire::Message& mess
   const std::vector<int64_t>& ids = request.part.ids;
   const size_t records = header.initial() ? 0 : ids.size();
   EMBANK_RETURN_IF_ERROR(CheckArraySize("values", arrays.values, records * request.record_bytes));
-  if (!visit.holdings->IsStaged(header.parts(0).table_id()))
-    return absl::InvalidArgumentError("records are written only to a staged table");
+  const v1::Part& part = header.parts(0);
+  if (!visit.holdings->IsStaged(part.table_id()) && part.mirror() == 0)
+    return absl::InvalidArgumentError("records are written only to a staged table, or by a mirror");
+  EMBANK_RETURN_IF_ERROR(visit.holdings->CheckWriter(part.table_id(), part.mirror()));
   if (Dedup(ids).ids.size() != ids.size())
     return absl::InvalidArgumentError("an ID has two records");
 
-  EMBANK_RETURN_IF_ERROR(CheckMachineHasRoom(shard, ids.size() * request.record_bytes));
+  if (visit.holdings->IsStaged(part.table_id()))
+    EMBANK_RETURN_IF_ERROR(CheckMachineHasRoom(shard, ids.size() * request.record_bytes));
 
   RowBatch batch{request.part.table, id, std::move(request.selection),
                  arrays.values.Rows(records, request.record_bytes)};

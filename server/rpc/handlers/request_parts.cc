@@ -51,6 +51,7 @@ absl::Status CheckSettings(const v1::Part& part, const StoredTable& table, Merge
   constexpr int64_t kHighestStep = int64_t{1} << 62;  // So that a client cannot overflow it.
   if (merge == Merge::kKeepLast && part.bag_count() > 0)
     return absl::InvalidArgumentError("bags cannot be assigned");
+  if (merge == Merge::kSum) EMBANK_RETURN_IF_ERROR(CheckTrains(table.spec()));
   const int lowest = merge == Merge::kSum ? 1 : 0;
   if (part.step() < lowest || part.step() > kHighestStep) {
     return absl::InvalidArgumentError(

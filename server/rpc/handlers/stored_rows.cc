@@ -7,6 +7,7 @@
 #include "common/base/buffer.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/model/declarations.h"
 #include "common/model/spec.h"
 #include "server/rpc/handlers/commit_write.h"
 #include "server/rpc/handlers/data_handlers.h"
@@ -29,6 +30,8 @@ absl::StatusOr<Write> PrepareDeletion(Shard& shard, const wire::Message& message
   const WriteId id = WriteIdOf(request);
   EMBANK_RETURN_IF_ERROR(CheckWriteId(id, table));
   EMBANK_RETURN_IF_ERROR(CheckGrows(table.spec()));
+  EMBANK_RETURN_IF_ERROR(
+      visit.holdings->CheckWriter(request.parts(0).table_id(), request.parts(0).mirror()));
   absl::StatusOr<Selection> selection = table.Select(parts[0].ids);
   EMBANK_RETURN_IF_ERROR(AboutTable(table.spec().name, selection.status()));
   Write write{std::move(visit.pass)};
@@ -47,6 +50,7 @@ absl::StatusOr<Write> PrepareEviction(Shard& shard, const wire::Message& message
   const WriteId id = WriteIdOf(request);
   EMBANK_RETURN_IF_ERROR(CheckWriteId(id, *table));
   EMBANK_RETURN_IF_ERROR(CheckGrows(table->spec()));
+  EMBANK_RETURN_IF_ERROR(visit.holdings->CheckWriter(request.table_id(), request.mirror()));
   EMBANK_RETURN_IF_ERROR(ValidateIdleSteps(request.idle_steps()));
   Write write{std::move(visit.pass)};
   if (request.pack()) {
@@ -65,6 +69,25 @@ wire::Message ReplyWithRemoved(wire::MessageWriter writer, std::span<const Effec
   return std::move(writer).Finish(reply);
 }
 
+std::optional<DType> WeightsAs(const v1::ScanRequest& request) {
+  if (!request.has_weights_as()) return std::nullopt;
+  return static_cast<DType>(request.weights_as());
+}
+
+// What the reply has for each ID.
+absl::StatusOr<int64_t> BytesOfEachRow(const v1::ScanRequest& request, const TableSpec& spec) {
+  if (request.cut() != 0
+          ? !request.records() || request.partitions().empty() || request.without_values()
+          : request.since() != 0 || request.removed() || request.has_weights_as())
+    return absl::InvalidArgumentError("changes need a cut, and a cut needs records and partitions");
+  if (request.removed() || request.without_values()) return 0;
+  if (!request.records()) return spec.dim * sizeof(float);
+  const std::optional<DType> dtype = WeightsAs(request);
+  if (!dtype) return WholeRecordBytes(spec);
+  if (Declare(*dtype).bytes > 0) return RowBytes(*dtype, spec.dim);
+  return absl::InvalidArgumentError("weights_as must be " + StoredTypeNames());
+}
+
 absl::StatusOr<std::optional<ScanPlace>> ScanCut(const TableCut& cut,
                                                  const v1::ScanRequest& request,
                                                  std::span<const uint32_t> partitions,
@@ -81,11 +104,13 @@ absl::StatusOr<std::optional<ScanPlace>> ScanCut(const TableCut& cut,
     const size_t most = request.most() - ids.size();
     std::optional<uint64_t> next;
     if (changes && request.removed()) {
+      const size_t before = ids.size();
       next = changes->ListRemoved(partition, cursor, most, ids);
+      if (cut.snapshot.is_live()) cut.snapshot.LeaveOutStored(partition, before, ids);
     } else {
       EMBANK_ASSIGN_OR_RETURN(
           next, cut.snapshot.List(partition, cursor, most, changes ? &*changes : nullptr, ids,
-                                  out + ids.size() * row_bytes));
+                                  out + ids.size() * row_bytes, WeightsAs(request)));
     }
     if (next) return ScanPlace{partition, *next};
   }
@@ -112,12 +137,7 @@ Reply HandleScan(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto table, FindTable(*visit.holdings, request));
   EMBANK_ASSIGN_OR_RETURN(const auto partitions, ReadPartitions(*table, request.partitions()));
 
-  if (request.cut() != 0 ? !request.records() || partitions.empty()
-                         : request.since() != 0 || request.removed())
-    return absl::InvalidArgumentError("changes need a cut, and a cut needs records and partitions");
-  int64_t row_bytes = request.records() ? WholeRecordBytes(table->spec())
-                                        : table->spec().dim * int64_t{sizeof(float)};
-  if (request.removed()) row_bytes = 0;
+  EMBANK_ASSIGN_OR_RETURN(const int64_t row_bytes, BytesOfEachRow(request, table->spec()));
   if (request.most() == 0)
     return absl::InvalidArgumentError("a scan must ask for at least one row");
   EMBANK_RETURN_IF_ERROR(CheckLimit("IDs", request.most(), kMaxRequestIds));
@@ -132,9 +152,9 @@ Reply HandleScan(const Services& services, const wire::Message& message) {
     EMBANK_ASSIGN_OR_RETURN(const auto cut, services.shard.cuts().Find(request.cut(), *table));
     EMBANK_ASSIGN_OR_RETURN(next, ScanCut(*cut, request, partitions, row_bytes, ids, rows));
   } else {
-    next =
-        table->Scan({request.from().partition(), request.from().cursor()}, request.most(), ids,
-                    rows, request.records() ? RowForm::kWholeRecord : RowForm::kFloats, partitions);
+    const RowForm form = request.records() ? RowForm::kWholeRecord : RowForm::kFloats;
+    next = table->Scan({request.from().partition(), request.from().cursor()}, request.most(), ids,
+                       rows, request.without_values() ? RowForm::kNothing : form, partitions);
   }
   EMBANK_RETURN_IF_ERROR(services.shard.CheckDevice());
   if (row_bytes > 0) writer.ShortenLastArray(wire::Field::kValues, ids.size() * row_bytes);

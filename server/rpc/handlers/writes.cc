@@ -8,6 +8,7 @@
 
 #include "common/base/status_macros.h"
 #include "common/rows/batch_checks.h"
+#include "common/rows/codec.h"
 #include "common/rows/merged_rows.h"
 #include "common/wire/convert.h"
 #include "common/wire/values.h"
@@ -24,6 +25,7 @@ absl::StatusOr<std::unique_ptr<RowWrite>> MakeAssignment(
     const v1::Part& proto, const RequestPart& part, WriteId id,
     const std::vector<const std::byte*>& rows) {
   EMBANK_RETURN_IF_ERROR(LargestFinite(rows, part.dim(), "value", part.ids).status());
+  EMBANK_RETURN_IF_ERROR(CheckStorable(part.table->spec().dtype, part.dim(), rows, part.ids));
   const Deduped deduped = Dedup(part.ids);
   absl::StatusOr<Selection> selection = part.table->Select(deduped.ids);
   if (!selection.ok()) return part.table->Select(part.ids).status();  // With the true position.
@@ -68,6 +70,7 @@ absl::StatusOr<Write> PrepareRowWrite(Shard& shard, const wire::Message& message
     const v1::Part& proto = request.parts(i);
     EMBANK_RETURN_IF_ERROR(CheckWriteId(id, *parts[i].table));
     EMBANK_RETURN_IF_ERROR(CheckSettings(proto, *parts[i].table, merge));
+    EMBANK_RETURN_IF_ERROR(visit.holdings->CheckWriter(proto.table_id(), proto.mirror()));
     EMBANK_ASSIGN_OR_RETURN(changes[i], merge == Merge::kSum
                                             ? MakeUpdate(proto, parts[i], id, std::move(rows[i]))
                                             : MakeAssignment(proto, parts[i], id, rows[i]));

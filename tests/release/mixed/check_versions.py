@@ -64,6 +64,15 @@ def test_a_client_gets_the_released_bits(client, builds, transport, start_shard,
     assert used == ["shm" if transport == "auto" else "grpc"] * 2
 
 
+def test_an_old_client_works_beside_a_frozen_table(start_shard):
+    shards = [start_shard(NEW)]
+    client = embank.connect(shards[0].address)
+    client.create_table("small", 10, 4, dtype="int8", optimizer=embank.Frozen())
+    OLD.run(jobs.create_samples, shards, description=SAMPLES)
+    OLD.run(jobs.check_samples, shards, description=SAMPLES)
+    assert client.table("small").dtype == "int8"
+
+
 @pytest.mark.parametrize(
     ("client", "builds", "cause"),
     [(OLD, [NEW, NEW], "client of an older release"), (NEW, [OLD, NEW], "is of an older release")],

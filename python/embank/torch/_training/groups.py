@@ -22,7 +22,8 @@ def is_table(group: Group) -> bool:
 def group_for(table: Table, gradient: TableGradient, lr: float | None, others: Group) -> Group:
     """Schedulers and loggers look for some settings in every group, if the `others` have them."""
     own = table.optimizer
-    group = {"params": [gradient.leaf], "lr": own.lr if lr is None else lr, "table": table.name}
+    rate = getattr(own, "lr", 0.0) if lr is None else lr
+    group = {"params": [gradient.leaf], "lr": rate, "table": table.name}
     if "weight_decay" in others:
         group["weight_decay"] = getattr(own, "weight_decay", 0.0)
     if "betas" in others or isinstance(own, SparseAdam):

@@ -1,0 +1,1 @@
+"""What a table offers once it has been trained: mirrors, searches and statistics."""

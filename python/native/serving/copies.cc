@@ -1,0 +1,40 @@
+#include <nanobind/stl/optional.h>
+
+#include <utility>
+
+#include <embank/client.h>
+#include <embank/mirror.h>
+
+#include "python/native/bindings.h"
+#include "python/native/progress_bar.h"
+
+namespace embank::python {
+
+void BindCopies(nb::module_& module) {
+  // `settings` has the copy's name, rows, dtype and optimizer.
+  module.def("copy", [](const Table& table, const Client& to, const TableSpec& settings,
+                        bool replace, nb::callable show) {
+    ProgressBar bar(std::move(show));
+    const CopyOptions options{&to,     settings.rows, settings.dtype, settings.optimizer,
+                              replace, bar.progress()};
+    absl::StatusOr<Table> copy;
+    bar.Run([&] { return (copy = table.Copy(settings.name, options)).status(); });
+    return *std::move(copy);
+  });
+  module.def(
+      "mirror",
+      [](const Table& table, const Client& to, std::optional<DType> dtype) {
+        return CallForValue([&] { return table.MirrorTo(to, dtype); });
+      },
+      nb::arg(), nb::arg(), nb::arg().none());
+  nb::class_<Mirror>(module, "Mirror")
+      .def_prop_ro("was_taken_over", &Mirror::was_taken_over)
+      .def("sync", [](const Mirror& mirror, nb::callable show) {
+        ProgressBar bar(std::move(show));
+        absl::StatusOr<int64_t> rows;
+        bar.Run([&] { return (rows = mirror.Sync(bar.progress())).status(); });
+        return *rows;
+      });
+}
+
+}  // namespace embank::python
