@@ -182,3 +182,19 @@ tests:
             exp_annotations: {summary: "The certificate of shard a is about to expire, or has. Replace its files."}
           - exp_labels: {severity: warning, job: e, instance: b}
             exp_annotations: {summary: "The certificate of shard b is about to expire, or has. Replace its files."}
+
+  - name: a mirror that is behind and one that has stopped, but not one that another has taken over
+    interval: 1m
+    input_series:
+      - {series: 'embank_mirror_lag_seconds{job="e", instance="a", table="behind"}', values: 0+60x20}
+      - {series: 'embank_mirror_lag_seconds{job="e", instance="a", table="stopped"}', values: 1x3 stale}
+      - {series: 'embank_mirror_lag_seconds{job="e", instance="a", table="fresh"}', values: 0+60x20}
+      - {series: 'embank_mirror_lag_seconds{job="e", instance="b", table="fresh"}', values: 1x20}
+    alert_rule_test:
+      - eval_time: 15m
+        alertname: EmbankMirrorStale
+        exp_alerts:
+          - exp_labels: {severity: warning, job: e, table: behind}
+            exp_annotations: {summary: "The mirror of table behind is over five minutes behind, or has stopped. Read its log."}
+          - exp_labels: {severity: warning, job: e, table: stopped}
+            exp_annotations: {summary: "The mirror of table stopped is over five minutes behind, or has stopped. Read its log."}

@@ -99,3 +99,13 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: "The certificate of shard {{ $labels.instance }} is about to expire, or has. Replace its files."
+
+      # Allow for `--every`, if that is longer than a minute or so.
+      - alert: EmbankMirrorStale
+        expr: |
+          min by (job, table) (embank_mirror_lag_seconds) > 300
+          or (max by (job, table) (last_over_time(embank_mirror_lag_seconds[1h])) unless on (job, table) embank_mirror_lag_seconds)
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "The mirror of table {{ $labels.table }} is over five minutes behind, or has stopped. Read its log."

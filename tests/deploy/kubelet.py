@@ -47,21 +47,21 @@ class Pod:
             if claim := source.get("persistentVolumeClaim"):
                 folder = volume(self.kubelet.folder / claim["claimName"], self.user)
             else:
-                folder = self._project(source["projected"], self.kubelet.folder / uid)
+                folder = self.kubelet.folder / f"{uid}-{mount['name']}"
+                self._project(source["projected"], folder)
             mounts["files" if mount.get("readOnly") else "volumes"][mount["mountPath"]] = folder
         return mounts
 
     def _project(self, projected, folder):
         folder.mkdir()
         folder.chmod(0o755)
-        for source in projected["sources"]:
+        for source in projected["sources"] or []:
             data = self.namespace.get("Secret", source["secret"]["name"])["data"]
             for item in source["secret"]["items"]:
                 path = folder / item["path"]
                 path.write_bytes(base64.b64decode(data[item["key"]]))
                 path.chmod(projected["defaultMode"])
                 os.chown(path, 0, self.spec["securityContext"].get("fsGroup", 0))
-        return folder
 
     def execute(self, *command, environment=None):
         """Starts a command with this pod's network, files and environment."""

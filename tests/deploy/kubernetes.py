@@ -11,7 +11,7 @@ from polling import eventually
 from support import DEPLOY, TOOLS, attempt, free_port, run, running
 
 CHART = DEPLOY / "helm/embank"
-CONTROLLERS = "statefulset,job,endpointslice,garbagecollector,serviceaccount"
+CONTROLLERS = "statefulset,deployment,replicaset,job,endpointslice,garbagecollector,serviceaccount"
 
 
 class Kubernetes:
@@ -116,7 +116,8 @@ class Namespace:
         kubernetes.call("POST", "/api/v1/namespaces", namespace)
 
     def path(self, kind, name=""):
-        groups = {"StatefulSet": "apps", "Job": "batch", "PodDisruptionBudget": "policy"}
+        groups = {"StatefulSet": "apps", "Deployment": "apps"}
+        groups |= {"Job": "batch", "PodDisruptionBudget": "policy"}
         root = f"/apis/{groups[kind]}" if kind in groups else "/api"
         return f"{root}/v1/namespaces/{self.name}/{kind.lower()}s/{name}".rstrip("/")
 

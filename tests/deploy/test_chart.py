@@ -95,6 +95,12 @@ def test_the_autoscaler_may_evict_only_shards_that_serve_a_checkpoint(namespace)
         assert template["metadata"]["annotations"].get(key) == expected
 
 
+def test_a_mirror_needs_no_secrets_and_a_tables_name_stays_text(namespace):
+    mirror = {"tables": ["$(HOME): a"], "source": {"cluster": "ps0:7070"}}
+    (deployment,) = render(namespace, mirror=mirror, insecure=True)["Deployment"]
+    assert "--table=$$(HOME): a" in deployment["spec"]["template"]["spec"]["containers"][0]["args"]
+
+
 def test_hooks_get_the_token_but_not_the_private_key(namespace):
     drain, add = render(namespace)["Job"]
     for job in drain, add:
@@ -125,6 +131,9 @@ def test_shards_without_a_volume_are_neither_restarted_nor_evicted(namespace):
         ({"gpu__enabled": True}, "needs gpu.memory"),
         ({"insecure": True, "tls__existingSecret": "own"}, "insecure uses no Secret"),
         ({"checkpoint__path": "step-9"}, "needs checkpoint.existingClaim"),
+        ({"checkpoint__dtype": "int8"}, "needs checkpoint.existingClaim"),
+        ({"mirror__tables": ["t"]}, "needs mirror.source.cluster"),
+        ({"mirror__dtype": "int4"}, "dtype"),
     ],
 )
 def test_values_that_cannot_work_are_refused(namespace, values, cause):

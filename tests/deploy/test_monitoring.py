@@ -120,7 +120,12 @@ def test_the_alert_rules_pass_their_tests():
 
 
 def test_promtool_accepts_the_metrics_and_the_manual_lists_them(watched):
-    text = page_at(watched.shards[0].metrics, "/metrics")
+    nowhere = f"127.0.0.1:{free_port()}"
+    flags = ["--table=t", f"--cluster={nowhere}", f"--to={nowhere}", "--every=1s"]
+    flags.append("--metrics-listen=127.0.0.1:0")
+    with running(BINARY, "mirror", *flags, stdout=subprocess.PIPE, text=True) as mirror:
+        text = page_at(mirror.stdout.readline().split()[-1], "/metrics")
+    text += page_at(watched.shards[0].metrics, "/metrics")
     run(TOOLS / "promtool", "check", "metrics", input=text)
     served = set(re.findall(r"^# TYPE (embank_\w+)", text, re.MULTILINE))
     assert set(re.findall(r"`(embank_\w+)", (ROOT / "docs/monitoring.md").read_text())) == served

@@ -5,13 +5,15 @@ import re
 import shutil
 import signal
 from pathlib import Path
+from subprocess import PIPE
 
 import pytest
 
-from containers import USER, Counter, Host, volume
+import embank
+from containers import GATEWAY, USER, Counter, Host, volume
 from kubelet import MISSING_IMAGE, Kubelet
 from polling import eventually
-from support import DEPLOY, assert_example_learned, run
+from support import BINARY, DEPLOY, assert_example_learned, run, running
 
 EXAMPLE_JOB = (DEPLOY / "kubernetes/training-job.yaml").read_text()
 
@@ -178,7 +180,9 @@ def test_a_release_serves_a_checkpoint_from_a_volume(release, tmp_path):
         local = ["embank", "local", "--shards=1", "--", "python3", "-c", save]
         host.start(local, volumes={"/v": claim}).output()
 
-    release.install(replicas=2, checkpoint={"existingClaim": "trained", "path": "9"})
+    release.install(
+        replicas=2, checkpoint={"existingClaim": "trained", "path": "9", "dtype": "int8"}
+    )
     release.await_shards(2)
     lookup = "print(client.table('t')[7])"
     assert release.python(lookup, token="read-token").output() == "[5.]\n"
@@ -188,6 +192,31 @@ def test_a_release_serves_a_checkpoint_from_a_volume(release, tmp_path):
     eventually(lambda: release.starts().count("embank-0") == 2)
     assert release.python(lookup, token="read-token").output() == "[5.]\n"
     assert "do not reshard" in release.try_helm("upgrade", "--reuse-values", replicas=1).stdout
-    other = release.try_helm("upgrade", "--reuse-values", checkpoint={"path": "10"})
-    assert "another checkpoint" in other.stdout
+    for other in {"path": "10"}, {"dtype": "float8"}:
+        refused = release.try_helm("upgrade", "--reuse-values", checkpoint=other)
+        assert "another checkpoint" in refused.stdout
     assert release.try_helm("upgrade", "--reuse-values").returncode == 0
+
+
+def test_a_release_mirrors_a_cluster_with_other_secrets(release, stack, tmp_path):
+    keys = tmp_path / "keys"
+    run(DEPLOY / "make-secrets.sh", keys, GATEWAY)
+    secrets = {"ca.crt": (keys / "tls.crt").read_text(), "token": (keys / "token").read_text()}
+    release.namespace.create("Secret", {"metadata": {"name": "source"}, "stringData": secrets})
+    flags = [
+        f"--tls-cert={keys}/tls.crt",
+        f"--tls-key={keys}/tls.key",
+        f"--token-file={keys}/token",
+    ]
+    shard = running(BINARY, "serve", f"--listen={GATEWAY}:0", *flags, stdout=PIPE, text=True)
+    address = stack.enter_context(shard).stdout.readline().split()[-1]
+    client = embank.connect([address], tls_ca=keys / "tls.crt", token_file=keys / "token")
+
+    source = {"cluster": address, "tlsSecret": "source", "tokenSecret": "source"}
+    release.install(replicas=2, mirror={"tables": ["t"], "dtype": "int8", "source": source})
+    table = client.create_table("t", 100, 1)
+    look = "print([(table.dtype, table[7].item()) for table in client.tables()])"
+    for value in 5.0, 6.0:
+        table[7] = [value]
+        expected = f"{[('int8', value)]}\n"
+        eventually(lambda: release.python(look, token="read-token").output() == expected)  # noqa: B023

@@ -47,6 +47,18 @@ insecure: false
 checkpoint:
   existingClaim: ""
   path: "" # The checkpoint's folder within the volume.
+  dtype: "" # Serves its tables in this type, such as int8.
+
+# Keeps frozen copies of another cluster's tables fresh on this release's shards.
+mirror:
+  tables: [] # Names. With none, there is no mirror.
+  dtype: "" # Of the copies, such as int8. By default each table's own.
+  every: 1s
+  memory: 512Mi
+  source:
+    cluster: "" # Its shards' addresses, with commas between them. One member is enough.
+    tlsSecret: "" # A Secret with its ca.crt, and
+    tokenSecret: "" # one with its token. Leave both out if it is insecure.
 
 resharding:
   timeoutSeconds: 600 # How long a hook waits for a shard to start, or for a move that stands still.
@@ -59,7 +71,7 @@ podMonitor:
 clusterDomain: cluster.local
 user: 65532 # And group. Null leaves both to the platform.
 
-# For the hooks' pods too.
+# For the pods of hooks and the mirror too.
 nodeSelector: {}
 tolerations: []
 

@@ -14,6 +14,11 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/component: shard
 {{- end -}}
 
+{{- define "embank.mirrorLabels" -}}
+{{ include "embank.labels" . }}
+app.kubernetes.io/component: mirror
+{{- end -}}
+
 {{- define "embank.image" -}}
 {{- $tag := printf "%s%s" .Chart.AppVersion (ternary "-cuda" "" .Values.gpu.enabled) -}}
 image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default $tag) | quote }}
@@ -94,7 +99,7 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
       {{- end }}
 {{- end -}}
 
-{{/* What the pods of shards and hooks have in common. */}}
+{{/* What the pods of shards, hooks and mirrors have in common. */}}
 {{- define "embank.pod" -}}
 automountServiceAccountToken: false
 enableServiceLinks: false

@@ -16,8 +16,14 @@
 {{- fail "insecure uses no Secret; unset it, or the existingSecret values" }}
 {{- end }}
 
-{{- if and .Values.checkpoint.path (not .Values.checkpoint.existingClaim) }}
-{{- fail "checkpoint.path needs checkpoint.existingClaim, the volume that it is on" }}
+{{- range $key := list "path" "dtype" }}
+{{- if and (get $.Values.checkpoint $key) (not $.Values.checkpoint.existingClaim) }}
+{{- fail (printf "checkpoint.%s needs checkpoint.existingClaim, the volume that it is on" $key) }}
+{{- end }}
+{{- end }}
+
+{{- if and (.Values.mirror).tables .Values.checkpoint.existingClaim }}
+{{- fail "shards that serve a checkpoint are read-only, so they cannot take a mirror" }}
 {{- end }}
 
 {{- $present := include "embank.presentReplicas" . }}
@@ -28,7 +34,9 @@
 {{- $set := lookup "apps/v1" "StatefulSet" .Release.Namespace (include "embank.name" .) }}
 {{- if and .Values.checkpoint.existingClaim $set }}
 {{- $flag := printf "--checkpoint=/checkpoints/%s" .Values.checkpoint.path | clean }}
-{{- if not (has $flag (first $set.spec.template.spec.containers).args) }}
+{{- $args := (first $set.spec.template.spec.containers).args }}
+{{- $dtype := regexFind "--dtype=[a-z0-9]+" (join " " $args) | trimPrefix "--dtype=" }}
+{{- if not (and (has $flag $args) (eq $dtype (.Values.checkpoint.dtype | default ""))) }}
 {{- fail "pods that restarted would serve another checkpoint than the rest; install another release for it" }}
 {{- end }}
 {{- end }}

@@ -6,7 +6,9 @@ metadata:
   labels: {{- merge (include "embank.labels" . | fromYaml) .Values.podMonitor.labels | toYaml | nindent 4 }}
 spec:
   selector:
-    matchLabels: {{- include "embank.shardLabels" . | nindent 6 }}
+    matchLabels: {{- include "embank.labels" . | nindent 6 }}
+    matchExpressions:
+      - {key: app.kubernetes.io/component, operator: In, values: [shard, mirror]}
   podMetricsEndpoints:
     - port: metrics
       # A pod's IP address changes when it restarts, and its name does not.

@@ -51,6 +51,9 @@ spec:
             {{- if $checkpoint }}
             - {{ printf "--checkpoint=/checkpoints/%s" .Values.checkpoint.path | clean | quote }}
             - --cluster={{ include "embank.cluster" . }}
+            {{- with .Values.checkpoint.dtype }}
+            - --dtype={{ . }}
+            {{- end }}
             {{- end }}
             {{- if $secure }}
             - --tls-cert=/etc/embank/tls.crt
