@@ -15,7 +15,7 @@ import sys
 from collections.abc import Callable, Iterator
 from contextlib import ExitStack
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar, cast
 
 import numpy as np
 import torch
@@ -38,6 +38,7 @@ RANK = int(os.environ.get("RANK", 0))  # torchrun sets both.
 RANKS = int(os.environ.get("WORLD_SIZE", 1))
 
 T = TypeVar("T")
+Search = Callable[[Tensor, Tensor], Tensor]  # From positions and excluded items to the best items.
 
 
 class TwoTowers(nn.Module):
@@ -51,9 +52,13 @@ class TwoTowers(nn.Module):
 
     def forward(self, histories: Tensor, candidates: Tensor) -> Tensor:
         """A score for each user and candidate."""
-        both = torch.cat([self.history(histories), self.history(histories[:, -1:])], dim=1)
-        scores: Tensor = self.tower(both) @ self.items(candidates).T
+        scores: Tensor = self.users(histories) @ self.items(candidates).T
         return scores
+
+    def users(self, histories: Tensor) -> Tensor:
+        both = torch.cat([self.history(histories), self.history(histories[:, -1:])], dim=1)
+        vectors: Tensor = self.tower(both)
+        return vectors
 
 
 def start_ranks() -> None:
@@ -191,16 +196,44 @@ def train(client: embank.Client | None, examples: Examples, args: argparse.Names
     return towers
 
 
+def best_of(scores: Tensor, k: int, excluded: Tensor) -> Tensor:
+    """What `Table.nearest` does on the shards, for scores in this process."""
+    best = scores.scatter(1, excluded, -torch.inf).topk(min(k, scores.shape[1]))
+    return best.indices.masked_fill(best.values.isinf(), -1)
+
+
+def search_with(model: TwoTowers, examples: Examples, k: int) -> Search:
+    def search(positions: Tensor, excluded: Tensor) -> Tensor:
+        histories = examples.histories(positions)
+        if not isinstance(model.items, embank.torch.Embedding):
+            return best_of(model(histories, torch.arange(examples.rows)), k, excluded)
+        ids, _ = model.items.table.nearest(model.users(histories), k, exclude=excluded)
+        return torch.from_numpy(ids)
+
+    return search
+
+
+def shrunk(model: TwoTowers, dtype: Any) -> TwoTowers:
+    """The model over frozen copies of its tables."""
+    history, items = (
+        table.copy(f"{table.name}/small", dtype=dtype, optimizer=embank.Frozen(), replace=True)
+        for table in cast(list[embank.Table], [model.history.table, model.items.table])
+    )
+    small = TwoTowers(
+        embank.torch.EmbeddingBag(history, padding_idx=PADDING), embank.torch.Embedding(items)
+    )
+    small.tower = model.tower
+    return small
+
+
 @torch.no_grad()
-def recall(score: Callable[[Tensor], Tensor], examples: Examples, k: int) -> float:
-    """How often the held-out item is in the best k of all those that the user has not rated."""
-    hits = 0
+def recall(search: Search, examples: Examples) -> float:
+    """How often the held-out item is among the best of those that the user has not rated."""
+    hits, untrained = 0, (examples.counts == 0).nonzero().T
     for positions in examples.test.split(512):
-        scores = score(positions).masked_fill(examples.counts == 0, -torch.inf)
         rated = examples.histories(positions, int((positions - examples.first[positions]).max()))
-        best = scores.scatter(1, rated, -torch.inf).topk(min(k, examples.rows))
-        found = (best.indices == examples.items[positions, None]) & best.values.isfinite()
-        hits += int(found.sum())
+        best = search(positions, torch.cat([rated, untrained.expand(len(rated), -1)], dim=1))
+        hits += int((best == examples.items[positions, None]).sum())
     return hits / len(examples.test)
 
 
@@ -220,9 +253,11 @@ def main() -> None:
     parser.add_argument("--in-process", action="store_true", help="use nn.Embedding, to compare")
     parser.add_argument("--checkpoints", type=Path, help="a folder to save to and resume from")
     parser.add_argument("--save-every", type=positive, default=100, metavar="STEPS")
+    small = ["bfloat16", "float16", "int8", "float8"]
+    parser.add_argument("--dtype", choices=small, nargs="+", default=[], help="also score as these")
     args = parser.parse_args()
-    if args.in_process and (args.checkpoints or RANKS > 1):
-        parser.error("--in-process takes neither --checkpoints nor several ranks")
+    if args.in_process and (args.checkpoints or args.dtype or RANKS > 1):
+        parser.error("--in-process takes no --checkpoints, --dtype or several ranks")
     examples = Examples(read_ratings(args.ratings))
     if len(examples.test) == 0:
         raise ValueError(f"{args.ratings}: no user has two ratings, so none can be held out")
@@ -245,10 +280,13 @@ def main() -> None:
         model = train(client, examples, args)
         if RANK != 0:
             return
-        everything = torch.arange(examples.rows)
-        ours = recall(lambda at: model(examples.histories(at), everything), examples, args.k)
-    popular = recall(lambda at: examples.counts.expand(len(at), -1), examples, args.k)
-    print(f"recall@{args.k}: two towers {ours:.4f}, most popular {popular:.4f}")
+        ours = recall(search_with(model, examples, args.k), examples)
+        counts = examples.counts
+        popular = recall(lambda at, no: best_of(counts.expand(len(at), -1), args.k, no), examples)
+        print(f"recall@{args.k}: two towers {ours:.4f}, most popular {popular:.4f}")
+        for dtype in args.dtype:
+            small_recall = recall(search_with(shrunk(model, dtype), examples, args.k), examples)
+            print(f"recall@{args.k} in {dtype}: {small_recall:.4f}")
 
 
 if __name__ == "__main__":

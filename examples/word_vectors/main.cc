@@ -101,7 +101,7 @@ void Run(const Flags& flags) {
   absl::PrintF("Read and trained in %.1f s\n\nNearest neighbours:\n",
                absl::ToDoubleSeconds(absl::Now() - start));
 
-  const Vectors vectors(model.input, corpus);
+  const Vectors vectors(client, model.input, corpus);
   for (const std::string& word : Queries(flags, corpus)) vectors.PrintNeighbours(word);
   absl::PrintF("\n");
   if (!flags.output.empty()) vectors.Write(flags.output);

@@ -4,7 +4,7 @@
 #include <cerrno>
 #include <cmath>
 #include <fstream>
-#include <limits>
+#include <numeric>
 #include <system_error>
 
 #include <absl/container/flat_hash_map.h>
@@ -20,10 +20,14 @@
 namespace {
 
 constexpr size_t kCommonWords = 30'000;
-constexpr float kExcluded = -std::numeric_limits<float>::infinity();
 
-size_t IndexOfBest(const std::vector<float>& scores) {
-  return std::max_element(scores.begin(), scores.end()) - scores.begin();
+embank::Table CreateCommonWords(const embank::Client& client, size_t words) {
+  const std::string name = "word_vectors/common";
+  client.DropTable(name).IgnoreError();  // An earlier run's, if there is one.
+  return Check(client.CreateTable({.name = name,
+                                   .rows = static_cast<int64_t>(std::min(words, kCommonWords)),
+                                   .dim = kDim,
+                                   .optimizer = embank::Frozen{}}));
 }
 
 }  // namespace
@@ -48,8 +52,11 @@ std::vector<Analogy> ReadAnalogies(const std::string& path) {
   return analogies;
 }
 
-Vectors::Vectors(embank::Table table, const Corpus& corpus)
-    : table_(std::move(table)), corpus_(corpus), vectors_(corpus.words.size() * kDim) {
+Vectors::Vectors(const embank::Client& client, embank::Table table, const Corpus& corpus)
+    : table_(std::move(table)),
+      corpus_(corpus),
+      common_(CreateCommonWords(client, corpus.words.size())),
+      vectors_(corpus.words.size() * kDim) {
   constexpr size_t kBatch = 2048;
   for (size_t begin = 0; begin < corpus.words.size(); begin += kBatch) {
     std::vector<int64_t> ids;
@@ -61,9 +68,9 @@ Vectors::Vectors(embank::Table table, const Corpus& corpus)
     Check(table_.LookupBags(ids, {.offsets = offsets, .mode = embank::BagMode::kMean},
                             {&vectors_[begin * kDim], offsets.size() * kDim}));
   }
-  for (size_t i = 0; i < vectors_.size(); i += kDim) {
-    inverse_lengths_.push_back(1 / std::sqrt(Dot(&vectors_[i], &vectors_[i])));
-  }
+  std::vector<int64_t> common(common_.rows());
+  std::iota(common.begin(), common.end(), 0);
+  Check(common_.Assign(common, {vectors_.data(), common.size() * kDim}));
 }
 
 void Vectors::Write(const std::string& path) const {
@@ -77,55 +84,52 @@ void Vectors::Write(const std::string& path) const {
   if (!out) throw std::system_error(errno, std::generic_category(), "cannot write " + path);
 }
 
-VECTORIZED std::vector<float> Vectors::Similarities(const float* direction, size_t count) const {
-  std::vector<float> scores(std::min(count, corpus_.words.size()));
-  for (size_t word = 0; word < scores.size(); ++word) {
-    scores[word] = Dot(direction, &vectors_[word * kDim]) * inverse_lengths_[word];
-  }
-  return scores;
+std::vector<int64_t> Vectors::Nearest(const std::vector<float>& queries, int64_t k,
+                                      std::vector<std::vector<int64_t>> exclude) const {
+  return Check(common_.Nearest(queries, k, {embank::Metric::kCosine, std::move(exclude)})).ids;
 }
 
 void Vectors::PrintNeighbours(const std::string& word) const {
   const auto found = std::find(corpus_.words.begin(), corpus_.words.end(), word);
   const bool known = found != corpus_.words.end();
   const auto index = static_cast<int32_t>(found - corpus_.words.begin());
-  std::array<float, kDim> vector{};
+  std::vector<float> vector(kDim);
   Check(table_.LookupBags(known ? corpus_.Bag(index) : corpus_.NgramRows(word),
                           {.offsets = {0}, .mode = embank::BagMode::kMean},
                           absl::MakeSpan(vector)));
 
-  std::vector<float> scores = Similarities(vector.data(), kCommonWords);
-  if (index < std::ssize(scores)) scores[index] = kExcluded;
+  std::vector<int64_t> itself;
+  if (index < common_.rows()) itself.push_back(index);
   std::vector<std::string> nearest;
-  for (size_t best = 0; nearest.size() < 6 && scores[best = IndexOfBest(scores)] != kExcluded;) {
-    nearest.push_back(corpus_.words[best]);
-    scores[best] = kExcluded;
+  for (const int64_t id : Nearest(vector, 6, {itself})) {
+    if (id >= 0) nearest.push_back(corpus_.words[id]);
   }
   absl::PrintF("  %s%s: %s\n", word, known ? "" : " (not in the vocabulary)",
                absl::StrJoin(nearest, ", "));
 }
 
 void Vectors::PrintScore(const std::vector<Analogy>& analogies) const {
-  absl::flat_hash_map<std::string, size_t> index;
-  for (size_t word = 0; word < std::min(kCommonWords, corpus_.words.size()); ++word) {
-    index[corpus_.words[word]] = word;
-  }
-  int asked = 0;
-  int right = 0;
+  absl::flat_hash_map<std::string, int64_t> index;
+  for (int64_t word = 0; word < common_.rows(); ++word) index[corpus_.words[word]] = word;
+  std::vector<float> directions;  // b - a + c
+  std::vector<std::vector<int64_t>> given;
+  std::vector<int64_t> answers;
   for (const Analogy& words : analogies) {
     if (!std::all_of(words.begin(), words.end(), [&](auto& w) { return index.contains(w); }))
       continue;
-    std::array<float, kDim> direction{};  // b - a + c
+    given.push_back({index[words[0]], index[words[1]], index[words[2]]});
+    answers.push_back(index[words[3]]);
+    directions.resize(answers.size() * kDim);
     for (size_t i = 0; i < 3; ++i) {
-      const size_t word = index[words[i]];
-      AddScaled(direction.data(), (i == 0 ? -1.0F : 1.0F) * inverse_lengths_[word],
-                &vectors_[word * kDim]);
+      const float* const vector = &vectors_[given.back()[i] * kDim];
+      AddScaled(&directions[directions.size() - kDim],
+                (i == 0 ? -1.0F : 1.0F) / std::sqrt(Dot(vector, vector)), vector);
     }
-    std::vector<float> scores = Similarities(direction.data(), kCommonWords);
-    for (size_t i = 0; i < 3; ++i) scores[index[words[i]]] = kExcluded;
-    ++asked;
-    if (IndexOfBest(scores) == index[words[3]]) ++right;
   }
+  const std::vector<int64_t> found = Nearest(directions, 1, std::move(given));
+  const int asked = static_cast<int>(answers.size());
+  int right = 0;
+  for (int i = 0; i < asked; ++i) right += found[i] == answers[i] ? 1 : 0;
   absl::PrintF(
       "Analogies: %.1f%% right (%d of %d; %d more have a word outside the %d most frequent)\n",
       100.0 * right / std::max(asked, 1), right, asked, analogies.size() - asked, index.size());

@@ -16,10 +16,10 @@ using Analogy = std::array<std::string, 4>;
 // Reads four words a line. Lines that start with a colon are headings.
 std::vector<Analogy> ReadAnalogies(const std::string& path);
 
-// The vocabulary's vectors, fetched from the shards.
+// The vocabulary's vectors. The most frequent go into a frozen table, which the shards search.
 class Vectors {
  public:
-  Vectors(embank::Table table, const Corpus& corpus);
+  Vectors(const embank::Client& client, embank::Table table, const Corpus& corpus);
 
   // In word2vec's text format.
   void Write(const std::string& path) const;
@@ -31,11 +31,12 @@ class Vectors {
   void PrintScore(const std::vector<Analogy>& analogies) const;
 
  private:
-  // The cosine of each of the first `count` words with `direction`, times the latter's length.
-  std::vector<float> Similarities(const float* direction, size_t count) const;
+  // The `k` common words nearest to each of `queries`, by their cosines.
+  std::vector<int64_t> Nearest(const std::vector<float>& queries, int64_t k,
+                               std::vector<std::vector<int64_t>> exclude) const;
 
   const embank::Table table_;
   const Corpus& corpus_;
+  const embank::Table common_;
   std::vector<float> vectors_;
-  std::vector<float> inverse_lengths_;
 };

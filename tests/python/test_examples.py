@@ -45,13 +45,26 @@ def losses_in(output):
 
 def test_the_recommender_beats_popularity_and_follows_nn_embedding(path):
     ours, theirs = (
-        run("recommender.py", path, "--batch=128", *how) for how in ([], ["--in-process"])
+        run("recommender.py", path, "--batch=128", *how)
+        for how in (["--dtype=int8"], ["--in-process"])
     )
     losses = [losses_in(one.stdout) for one in (ours, theirs)]
     assert len(losses[0]) == 4, ours.stderr
     assert losses[0] == pytest.approx(losses[1], abs=1e-3)
     towers, popular = re.search(r"towers (\S+), most popular (\S+)", ours.stdout).groups()
     assert float(towers) > 0.9 and float(popular) < 0.2
+    for other in re.search(r"towers (\S+),", theirs.stdout), re.search(r"int8: (\S+)", ours.stdout):
+        assert float(other[1]) == pytest.approx(float(towers), rel=0.01)
+
+
+def test_the_live_example_follows_a_change_of_taste():
+    result = run("live_serving.py")
+    assert result.returncode == 0, result.stderr
+    before, after = (
+        {int(item) % 20 for item in found.split(",")}
+        for found in re.findall(r"best items: \[(.*)\]", result.stdout)
+    )
+    assert (before, after) == ({7}, {8})
 
 
 def recommend(rank, size, port, *arguments):
