@@ -12,6 +12,9 @@
 #   overlap         how much of a slow link's wait hides behind compute
 #   checkpoints     a save and a restore beside a plain write, and their memory
 #   saves           what background and incremental saves cost; restoring many tables
+#   latency         serving bags and rows, beside Redis
+#   search          top-k search, beside faiss
+#   mirrors         what a mirror costs a trainer, and its lag
 #   word_vectors    the demo beside gensim
 set -euo pipefail
 # shellcheck source=scripts/common.sh
@@ -23,9 +26,10 @@ if [[ ${1:--} != -* ]]; then
   shift
 fi
 case $name in
-  compare) install_packages redis-server ;;
+  compare | latency) install_packages redis-server ;;
   dlrm) install_packages iproute2 ;;
-  checkpoints | crowds | features | groups | growth | growing_tables | moves | overlap | saves) ;;
+  checkpoints | crowds | features | groups | growth | growing_tables | mirrors | moves) ;;
+  overlap | saves | search) ;;
   word_vectors) install_packages dict-gcide dict-wn ;;
   *)
     sed -n '2,/^set/s/^# \?//p' "$0" >&2

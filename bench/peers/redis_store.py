@@ -20,6 +20,8 @@ from numpy.typing import NDArray
 import workload
 from workload import Ids
 
+Address = str | tuple[str, int]
+
 
 def _bulk(name: str, dtype: str, count: int) -> list[tuple[Any, ...]]:
     """The fields of one of the protocol's strings: its length, its bytes, and a line's end."""
@@ -35,18 +37,39 @@ def _records(fields: list[tuple[Any, ...]], count: int) -> NDArray[Any]:
     return records
 
 
-class Server:
-    def __init__(self, path: Path, dim: int, most: int, stack: ExitStack) -> None:
-        settings = ["--port", "0", "--unixsocket", str(path), "--save", "", "--dir", path.parent]
-        process = subprocess.Popen(["redis-server", *map(str, settings)], stdout=subprocess.DEVNULL)
-        stack.callback(process.wait)
-        stack.callback(process.kill)
-        self._socket = stack.enter_context(socket.socket(socket.AF_UNIX))
-        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 24)
-        while self._socket.connect_ex(str(path)) != 0:
+def start(address: Address, stack: ExitStack) -> None:
+    """A server at a Unix socket's path, or at a host and a port. It answers when this returns."""
+    where = ["--port", "0", "--unixsocket", address]
+    if isinstance(address, tuple):
+        where = ["--bind", address[0], "--port", str(address[1])]
+    folder = stack.enter_context(tempfile.TemporaryDirectory())
+    command = ["redis-server", *map(str, where), "--save", "", "--dir", folder]
+    process = subprocess.Popen(command, stdout=subprocess.DEVNULL)
+    stack.callback(process.wait)
+    stack.callback(process.kill)
+    with _socket_for(address) as probe:
+        while probe.connect_ex(address) != 0:
             assert process.poll() is None, "redis-server did not start"
             time.sleep(0.01)
-        key, value = _bulk("key", "<i8", 1), _bulk("value", "<f4", 2 * dim)
+
+
+def _socket_for(address: Address) -> socket.socket:
+    if isinstance(address, str):
+        return socket.socket(socket.AF_UNIX)
+    made = socket.socket()
+    made.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    return made
+
+
+class Server:
+    """A connection, for up to `most` keys at a time, whose values have so many `floats`."""
+
+    def __init__(self, address: Address, floats: int, most: int, stack: ExitStack) -> None:
+        self._socket = stack.enter_context(_socket_for(address))
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 1 << 24)
+        self._socket.connect(address)
+        self._more = socket.MSG_MORE if isinstance(address, tuple) else 0
+        key, value = _bulk("key", "<i8", 1), _bulk("value", "<f4", floats)
         self._keys, self._values = _records(key, most), _records(value, most)
         self._pairs = _records(key + value, most)
 
@@ -68,7 +91,7 @@ class Server:
         self._expect(b"+OK\r\n")
 
     def _send(self, command: bytes, count: int, arguments: NDArray[Any]) -> None:
-        self._socket.sendall(b"*%d\r\n$4\r\n%s\r\n" % (count + 1, command))
+        self._socket.sendall(b"*%d\r\n$4\r\n%s\r\n" % (count + 1, command), self._more)
         self._socket.sendall(arguments.view(np.uint8).data)
 
     def _expect(self, reply: bytes) -> None:
@@ -113,12 +136,15 @@ def main() -> None:
     values = torch.from_numpy(workload.gradients(most, args.dim))
     with ExitStack() as stack:
         folder = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        servers = [Server(folder / str(i), args.dim, most, stack) for i in range(args.shards)]
+        paths = [str(folder / str(i)) for i in range(args.shards)]
+        for path in paths:
+            start(path, stack)
+        servers = [Server(path, 2 * args.dim, most, stack) for path in paths]
         store = Store(servers, args.rows, args.dim)
         first = np.full((most, 2 * args.dim), 0.1, np.float32)
         stride = -(-args.rows // most)  # Each batch of the load reaches all the servers.
-        for start in range(stride):
-            store.write(np.arange(start, args.rows, stride), first)
+        for lowest in range(stride):
+            store.write(np.arange(lowest, args.rows, stride), first)
 
         def lookup(batch: Ids) -> tuple[Ids, torch.Tensor, torch.Tensor]:
             ids, positions = np.unique(batch, return_inverse=True)
