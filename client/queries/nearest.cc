@@ -1,7 +1,6 @@
 // Table::Nearest: every shard finds its own best rows, and the client keeps the best of those.
 #include <algorithm>
 #include <cstring>
-#include <limits>
 #include <vector>
 
 #include <absl/strings/str_cat.h>
@@ -21,7 +20,6 @@ namespace embank {
 namespace internal {
 namespace {
 
-constexpr float kNoScore = -std::numeric_limits<float>::infinity();
 constexpr size_t kCostOfReading =
     16;  // A row takes as long to come from memory as so many queries.
 
@@ -61,7 +59,8 @@ class NearestCall {
   }
 
   absl::Status Run(Router& router, Neighbours& found) const {
-    found = {std::vector<int64_t>(count_ * k_, -1), std::vector<float>(count_ * k_, kNoScore)};
+    found.ids.reserve(count_ * k_);
+    found.scores.reserve(count_ * k_);
     const double by_work = kWorkOfACall / (WorkOfAPartition(router, table_) + 1);
     const size_t most = std::min(
         {static_cast<size_t>(std::clamp<double>(by_work, kCostOfReading, kMaxRequestQueries)),
@@ -73,12 +72,7 @@ class NearestCall {
       }
       std::vector<BestRows> best(end - begin, BestRows(k_));
       EMBANK_RETURN_IF_ERROR(Find(router, begin, best));
-      for (size_t q = begin; q < end; ++q) {
-        for (size_t next = q * k_; const ScoredRow& row : best[q - begin].Sorted()) {
-          found.ids[next] = row.id;
-          found.scores[next++] = row.score;
-        }
-      }
+      AppendNeighbours(best, k_, found);
     }
     return absl::OkStatus();
   }

@@ -3,9 +3,14 @@
 #include <algorithm>
 #include <cstddef>
 #include <cstdint>
+#include <limits>
 #include <vector>
 
+#include <embank/queries.h>
+
 namespace embank {
+
+inline constexpr float kNoScore = -std::numeric_limits<float>::infinity();
 
 struct ScoredRow {
   float score;
@@ -50,5 +55,18 @@ class BestRows {
   size_t most_;
   std::vector<ScoredRow> heap_;
 };
+
+// Adds `k` rows for each query, the best first, with the ID -1 and kNoScore for those that it
+// lacks.
+inline void AppendNeighbours(const std::vector<BestRows>& best, size_t k, Neighbours& found) {
+  for (const BestRows& own : best) {
+    std::vector<ScoredRow> rows = own.Sorted();
+    rows.resize(k, {kNoScore, -1});
+    for (const ScoredRow& row : rows) {
+      found.ids.push_back(row.id);
+      found.scores.push_back(row.score);
+    }
+  }
+}
 
 }  // namespace embank

@@ -1,6 +1,5 @@
 // The calls that compute something over all the stored rows of some partitions.
 #include <algorithm>
-#include <limits>
 #include <utility>
 #include <vector>
 
@@ -16,8 +15,6 @@
 
 namespace embank {
 namespace {
-
-constexpr float kNoScore = -std::numeric_limits<float>::infinity();
 
 // Answers with what answer(sweep, holdings) makes of the partitions that `request` names.
 template <typename Request, typename Answer>
@@ -67,14 +64,9 @@ absl::StatusOr<Search> ReadSearch(const v1::NearestRequest& request, wire::Array
 }
 
 wire::Message ReplyWithNearest(const std::vector<BestRows>& best, size_t k) {
-  std::vector<int64_t> ids(best.size() * k, -1);
-  std::vector<float> scores(ids.size(), kNoScore);
-  for (size_t q = 0; q < best.size(); ++q) {
-    for (size_t next = q * k; const ScoredRow& row : best[q].Sorted()) {
-      ids[next] = row.id;
-      scores[next++] = row.score;
-    }
-  }
+  Neighbours found;
+  AppendNeighbours(best, k, found);
+  const auto& [ids, scores] = found;
   wire::MessageWriter writer;
   writer.AddArray(wire::Field::kIds, ids.size() * sizeof(int64_t)).Append(ids);
   writer.AddArray(wire::Field::kValues, scores.size() * sizeof(float)).Append(scores);
