@@ -28,7 +28,9 @@ std::vector<std::string> SnapshotSaves::CheckIfEnded() {
 std::string SnapshotSaves::Check(Started& save) const {
   const absl::Status status = save.pending.Wait();
   // A shard's restart ends its snapshots.
-  if (absl::StrContains(status.message(), "no longer has the save's snapshot")) return "saves lost";
+  // A restart loses a shard's snapshot, which shows there or on the shard that takes over its rows.
+  if (absl::IsDeadlineExceeded(status) && absl::StrContains(status.message(), "save's snapshot"))
+    return "saves lost";
   if (!status.ok()) throw std::runtime_error(status.ToString());
 
   Must(restorer_.Restore(save.path));
