@@ -1,5 +1,6 @@
 """Growing tables: a step beside a dense table's, the memory for a row, and stalls while growing."""
 
+import argparse
 import statistics
 from collections.abc import Callable
 
@@ -39,10 +40,37 @@ def fill(table: embank.Table, rows: int, batch: int, keys: Callable[[Ids], Ids])
     return workload.time_each(make_step(table, batch), batches, warm_up=False)
 
 
+def bounded(args: argparse.Namespace, keys: str) -> list[object]:
+    """Steps of new keys, by turns in a full table and in one that grows to the same size."""
+    batch = args.batch[0]
+    with embank.LocalCluster(args.shards) as cluster, embank.LocalCluster(args.shards) as other:
+        client = embank.connect(other.addresses)
+        table = embank.connect(cluster.addresses).create_table(
+            "t", None, args.dim, optimizer=embank.Adagrad(), max_rows=args.max_rows
+        )
+        step, full, growing_ms, resident = make_step(table, batch), [], [], []
+        turn = args.max_rows // batch
+        for first in range(0, args.stream, turn * batch):
+            batches = [PATTERNS[keys](np.arange(batch) + first + i * batch) for i in range(turn)]
+            full.append(workload.time_each(step, batches, warm_up=False))
+            resident.append(sum(map(resident_mb, cluster.pids)))
+            if 0 < first <= 3 * turn * batch:
+                unbounded = make_step(growing(client, "t", args.dim), batch)
+                growing_ms += workload.time_each(unbounded, batches, warm_up=False)
+                client.drop_table("t")
+        means = [float(np.mean(full[1:4])), float(np.mean(growing_ms))]
+        return [keys, *means, means[0] / means[1], float(np.max(full)), resident[1], resident[-1]]
+
+
 def main() -> None:
     parser = workload.make_parser(__doc__)
     parser.add_argument("--grow-to", type=int, default=20_000_000, help="rows")
+    parser.add_argument("--max-rows", type=int, help="time only a table with this bound")
+    parser.add_argument("--stream", type=int, default=100_000_000, help="keys for that table")
     args = parser.parse_args()
+    if args.max_rows:
+        heads = ["keys", "full: mean ms", "growing", "ratio", "longest", "MB at first", "at last"]
+        return workload.print_table(heads, [bounded(args, one) for one in ("random", "sequential")])
     batch = args.batch[0]
     with embank.LocalCluster(args.shards) as cluster:
         client = embank.connect(cluster.addresses)

@@ -247,6 +247,7 @@ CLI::App* AddPlan(CLI::App& app, PlanFlags& flags) {
   AddOptimizer(*plan, flags.optimizer);
   AddCount(*plan, "--stored-rows", flags.stored_rows,
            "Plan a table that grows, with this many rows written");
+  AddCount(*plan, "--max-rows", flags.max_rows, "Plan a table that grows up to this many rows");
   plan->add_option("--shard-memory", flags.shard_memory, "Each shard's --memory-limit")
       ->type_name("SIZE");
   AddCount(*plan, "--partitions", flags.partitions, "Of the cluster");

@@ -85,7 +85,7 @@ void Measure(size_t count, size_t dim, double bandwidth) {
          SecondsPerBatch(count, [&](size_t first) { return Gather(batch(first), init, floats); }));
   report("Adagrad", 2 * format.record_bytes + format.weight_bytes,
          SecondsPerBatch(count, [&](size_t first) {
-           return Update(batch(first), AdagradRule{0.05F, 1e-10F}, floats, nullptr);
+           return Update(batch(first), {AdagradRule{0.05F, 1e-10F}}, floats, nullptr);
          }));
 }
 

@@ -117,6 +117,7 @@ struct PlanFlags {
   std::string dtype = "float32";
   std::string optimizer;
   int64_t stored_rows = 0;
+  int64_t max_rows = 0;
   std::string shard_memory;
   int64_t partitions = 256;
   std::string trainer_memory;

@@ -23,6 +23,7 @@ Json CheckpointAsJson(const CheckpointInfo& info, const InspectFlags& flags) {
                       {"rows", table.spec.rows == kAnyKey ? Json() : Json(table.spec.rows)},
                       {"dim", table.spec.dim},
                       {"grow", table.spec.grow},
+                      {"max_rows", table.spec.max_rows == 0 ? Json() : Json(table.spec.max_rows)},
                       {"dtype", ToString(table.spec.dtype)},
                       {"optimizer", ToString(table.spec.optimizer)},
                       {"step", table.step},

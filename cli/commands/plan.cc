@@ -35,16 +35,18 @@ absl::StatusOr<int64_t> TrainerMemory(const std::string& text) {
 }
 
 absl::StatusOr<Plan> MakePlan(const PlanFlags& flags) {
-  if (flags.rows == 0 && flags.stored_rows == 0) {
-    return absl::InvalidArgumentError("give --rows, or --stored-rows for a table that grows");
+  if (flags.rows == 0 && flags.stored_rows == 0 && flags.max_rows == 0) {
+    return absl::InvalidArgumentError(
+        "give --rows, or --stored-rows or --max-rows for a table that grows");
   }
   TableSpec spec{.rows = flags.rows == 0 ? kAnyKey : flags.rows,
                  .dim = flags.dim,
-                 .grow = flags.stored_rows > 0};
+                 .grow = flags.stored_rows > 0 || flags.max_rows > 0,
+                 .max_rows = flags.max_rows};
   EMBANK_ASSIGN_OR_RETURN(spec.dtype, ParseDType(flags.dtype));
   EMBANK_ASSIGN_OR_RETURN(spec.optimizer, ChooseOptimizer(flags.optimizer, spec.dtype));
   PlanOptions options{.partitions = flags.partitions};
-  if (spec.grow) options.stored_rows = flags.stored_rows;
+  if (flags.stored_rows > 0) options.stored_rows = flags.stored_rows;
   if (!flags.shard_memory.empty()) {
     EMBANK_ASSIGN_OR_RETURN(options.shard_memory, SizeOf("--shard-memory", flags.shard_memory));
   }

@@ -66,6 +66,8 @@ Json ToJson(const ClusterStatus& status) {
          {"step", table.step},
          {"memory_used", table.memory_used},
          {"grow", table.spec.grow},
+         {"max_rows", table.spec.max_rows == 0 ? Json() : Json(table.spec.max_rows)},
+         {"removed_rows", table.removed_rows},
          {"dtype", ToString(table.spec.dtype)},
          {"optimizer", ToString(table.spec.optimizer)}});
   }
@@ -78,7 +80,7 @@ Json ToJson(const ClusterStatus& status) {
 
 void PrintText(const ClusterStatus& status) {
   TextTable shards = {{"SHARD", "STATE", "DEVICE", "PARTITIONS", "MEMORY"}};
-  std::vector<std::string> problems;
+  std::vector<std::string> notes;
   for (const ShardStatus& shard : status.shards) {
     const std::string memory =
         absl::StrCat(Bytes(shard.memory_used), " of ", Bytes(shard.memory_limit));
@@ -88,12 +90,17 @@ void PrintText(const ClusterStatus& status) {
       shards.push_back({"  " + table.name, "", "", "", Bytes(table.memory_used)});
     if (shard.waiting_bytes > 0)
       shards.push_back({"  (waiting for ranks)", "", "", "", Bytes(shard.waiting_bytes)});
-    if (!shard.problem.empty()) problems.push_back(shard.problem);
+    if (!shard.problem.empty()) notes.push_back(shard.problem);
   }
   Print(shards, std::cout);
 
   TextTable tables = {{"TABLE", "ROWS", "STORED", "DIM", "DTYPE", "MEMORY", "STEP", "OPTIMIZER"}};
-  for (const auto& [spec, stored_rows, step, memory_used] : status.tables) {
+  for (const auto& [spec, stored_rows, step, memory_used, removed_rows] : status.tables) {
+    if (spec.max_rows != 0) {
+      notes.push_back(absl::StrCat("table ", Quote(spec.name), " has removed ",
+                                   Plural(removed_rows, "row"),
+                                   " to stay within max_rows=", spec.max_rows));
+    }
     tables.push_back({spec.name, RowsToString(spec.rows), absl::StrCat(stored_rows),
                       absl::StrCat(spec.dim), ToString(spec.dtype), Bytes(memory_used),
                       absl::StrCat(step), ToString(spec.optimizer)});
@@ -107,7 +114,7 @@ void PrintText(const ClusterStatus& status) {
                                        "; if that was cut short, run it again")});
   }
   if (!status.unfinished.empty()) Print(unfinished, std::cout << '\n');
-  PrintNotes(problems);
+  PrintNotes(notes);
 }
 
 // Shows the status again and again, until Ctrl-C.

@@ -35,6 +35,7 @@ inline CLI::App* AddCopy(CLI::App& app, CopyFlags& flags) {
   copy->add_option("--name", flags.name, "The copy's (default: the same)")->type_name("NAME");
   AddTarget(*copy, flags);
   AddCount(*copy, "--rows", flags.rows, "More rows than the table has");
+  AddCount(*copy, "--max-rows", flags.max_rows, "Another bound for a table that grows");
   copy->add_option(
       "--optimizer", flags.optimizer,
       OptimizerFlagNames() + "\n(default: the table's, or frozen if the dtype needs it)");

@@ -15,6 +15,7 @@ namespace embank::cli {
 absl::StatusOr<int> Copy(const CopyFlags& flags) {
   CopyOptions options{.replace = flags.replace};
   if (flags.rows != 0) options.rows = flags.rows;
+  if (flags.max_rows != 0) options.max_rows = flags.max_rows;
   if (!flags.dtype.empty()) {
     EMBANK_ASSIGN_OR_RETURN(options.dtype, ParseDType(flags.dtype));
   }

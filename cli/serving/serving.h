@@ -25,6 +25,7 @@ struct CopyFlags : TargetFlags {
   std::string table;
   std::string name;
   int64_t rows = 0;
+  int64_t max_rows = 0;
   std::string optimizer;
   std::optional<double> lr;
   bool replace = false;

@@ -13,6 +13,7 @@
 #include "common/base/random_id.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/model/row_shares.h"
 #include "common/model/spec.h"
 #include "common/transport/call.h"
 #include "common/wire/convert.h"
@@ -133,6 +134,8 @@ absl::StatusOr<TableReport> CreateTable(Router& router, const TableSpec& spec,
 }
 
 absl::Status CreateEntry(Router& router, const TableEntry& entry, CreateOptions options) {
+  const RowShares shares(entry.spec, router.cluster()->layout.PartitionCount());
+  EMBANK_RETURN_IF_ERROR(AboutTable(entry.spec.name, shares.Check()));
   EMBANK_RETURN_IF_ERROR(
       AboutTable(entry.spec.name, RequireFeatures(router, FeaturesOf(entry.spec))));
   v1::CreateTableRequest request;

@@ -123,7 +123,8 @@ void AddMembers(const Layout& layout, std::vector<Answer>& answers, ClusterStatu
       status.unfinished.push_back(
           {table.entry.spec.name, table.entry.restoring, table.memory_used});
     } else {
-      status.tables.push_back({table.entry.spec, table.stored_rows, table.step, table.memory_used});
+      status.tables.push_back(
+          {table.entry.spec, table.stored_rows, table.step, table.memory_used, table.removed_rows});
     }
   }
 }

@@ -29,6 +29,7 @@ inline std::vector<TableReport> TableTotals(const ShardReport& catalog_holder,
       if (share.entry.epoch != total.entry.epoch) continue;
       total.step = std::max(total.step, share.step);
       total.stored_rows += share.stored_rows;
+      total.removed_rows += share.removed_rows;
       total.memory_used += share.memory_used;
       total.has_unfenced_clients |= share.has_unfenced_clients;
     }

@@ -31,6 +31,7 @@ absl::StatusOr<TableSpec> SpecOfCopy(const TableSpec& source, const std::string&
   spec.name = name;
   spec.rows = options.rows.value_or(source.rows);
   spec.dtype = options.dtype.value_or(source.dtype);
+  spec.max_rows = options.max_rows.value_or(source.max_rows);
   spec.optimizer =
       options.optimizer.value_or(Declare(spec.dtype).trains() ? source.optimizer : Frozen{});
   if (spec.rows != kAnyKey && (source.rows == kAnyKey || spec.rows < source.rows)) {
@@ -92,7 +93,9 @@ absl::StatusOr<Table> Table::Copy(const std::string& name, const CopyOptions& op
     return staging.Commit(options.replace, copy.step);
   }));
   copy.stored_rows = copy.entry.spec.grow ? stored_rows() : copy.entry.spec.rows;
-  return target.Adopt(*to, copy);
+  const Table made = target.Adopt(*to, copy);
+  if (made.spec().max_rows != 0) EMBANK_RETURN_IF_ERROR(made.Refresh());
+  return made;
 }
 
 }  // namespace embank

@@ -60,6 +60,7 @@ Incarnation IncarnationOf(const Router& router, const TableEntry& table) {
 absl::StatusOr<TableSpec> SpecOfMirror(TableSpec spec, std::optional<DType> dtype) {
   spec.dtype = dtype.value_or(spec.dtype);
   spec.optimizer = Frozen{};
+  spec.max_rows = 0;  // It removes the rows that its source does.
   return ResolveSpec(spec);
 }
 

@@ -133,8 +133,7 @@ class Restoration {
     note.layout = staged_.cluster.layout;
     for (const TableEntry& entry : staged_.entries) {
       const RestoredTable& table = tables_[note.tables.size()];
-      note.tables.push_back({entry, entry.first_step,
-                             entry.spec.grow ? table.saved->stored_rows() : entry.spec.rows});
+      note.tables.push_back({entry, entry.first_step, table.StoredRows()});
     }
     note.numbers = {staged_.fences_all ? 1U : 0U};
     return absl::OkStatus();

@@ -10,6 +10,7 @@
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "common/model/features.h"
+#include "common/model/row_shares.h"
 #include "common/model/spec.h"
 #include "common/sizing/growth.h"
 #include "common/sizing/sizing.h"
@@ -51,10 +52,13 @@ void AddNeeds(const RestorePlan& plan, const RestoredTable& table, Packing packi
   }
   for (size_t member = 0; member < needs.size(); ++member) {
     const int64_t limit = plan.shards[member].memory_limit;
-    needs[member] += table.spec.grow && is_exact
-                         ? SlabFor(RecordBytes(table.spec), limit).BytesFor(rows[member])
-                         : LoadedBytes(table.spec, rows[member], limit);
-    if (!is_exact) needs[member] += kReleasedMarkBytes;
+    const SlabShape slab = SlabFor(RecordBytes(table.spec), limit);
+    needs[member] += table.spec.grow && is_exact ? slab.BytesFor(rows[member])
+                                                 : LoadedBytes(table.spec, rows[member], limit);
+    if (is_exact) continue;
+    needs[member] += kReleasedMarkBytes;
+    if (table.spec.grow)
+      needs[member] += slab.WholeSlabsFor(rows[member]) - slab.BytesFor(rows[member]);
   }
 }
 
@@ -159,6 +163,8 @@ void DealByLimits(RestorePlan& plan, const std::vector<RestoredTable>& tables) {
 
 absl::Status CheckHasFeatures(const RestorePlan& plan, const std::vector<RestoredTable>& tables) {
   for (const RestoredTable& table : tables) {
+    const RowShares shares(table.spec, plan.cluster.layout.PartitionCount());
+    EMBANK_RETURN_IF_ERROR(AboutTable(table.spec.name, shares.Check()));
     Features needed = FeaturesOf(table.spec);
     if (plan.KeepsRowsOf(table.spec.name) || !plan.waiting.empty() ||
         (!table.spec.grow && table.spec.rows > table.saved->spec.rows))

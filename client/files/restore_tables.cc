@@ -12,6 +12,7 @@
 #include "common/base/text.h"
 #include "common/model/declarations.h"
 #include "common/model/partitioner.h"
+#include "common/model/row_shares.h"
 #include "common/model/spec.h"
 #include "common/rows/bfloat16.h"
 
@@ -38,7 +39,16 @@ absl::StatusOr<TableSpec> SpecOf(const TableChoice& choice, const TableSpec& sav
 
 int64_t RestoredTable::RowsIn(uint32_t partition, uint32_t partitions) const {
   if (!spec.grow) return Partitioner(partitions).RowsIn(partition, spec.rows);
-  return counted.empty() ? 0 : counted[partition];
+  return counted.empty() ? 0
+                         : std::min(counted[partition], RowShares(spec, partitions).Of(partition));
+}
+
+int64_t RestoredTable::StoredRows() const {
+  if (!spec.grow) return spec.rows;
+  int64_t rows = 0;
+  for (uint32_t partition = 0; partition < counted.size(); ++partition)
+    rows += RowsIn(partition, counted.size());
+  return rows;
 }
 
 absl::Status CheckTakes(const TableSpec& into, const TableSpec& saved, bool weights_only) {

@@ -20,6 +20,7 @@ struct RestoredTable {
   std::vector<int64_t> counted = {};  // A growing table's rows in each partition, once it is known.
 
   int64_t RowsIn(uint32_t partition, uint32_t partitions) const;
+  int64_t StoredRows() const;  // Once they are counted. Under max_rows it may not take them all.
 };
 
 absl::StatusOr<std::vector<RestoredTable>> ChooseRestoredTables(const io::Manifest& manifest,

@@ -10,9 +10,11 @@
 #include "client/batch/pieces.h"
 #include "common/base/buffer.h"
 #include "common/base/status_macros.h"
+#include "common/model/row_shares.h"
 #include "common/model/spec.h"
 #include "common/rows/batch_checks.h"
 #include "common/rows/codec.h"
+#include "common/rows/dedup.h"
 #include "common/rows/row_ops.h"
 
 namespace embank::internal {
@@ -58,7 +60,29 @@ absl::StatusOr<std::unique_ptr<TableWrite>> TableWrite::Prepare(
   }
   // A shard would find an overflow too late to spare the other shards.
   write->Plan(layout, may_pool && write->are_sums_finite_);
+  if (write->table().entry.spec.max_rows != 0)
+    EMBANK_RETURN_IF_ERROR(write->FitToShares(layout.partitioner()));
   return write;
+}
+
+// A partition spares only the rows of the request at hand, so it must get all of its own in one.
+absl::Status TableWrite::FitToShares(Partitioner partitioner) {
+  const RowShares shares(table().entry.spec, partitioner.partitions());
+  if (std::cmp_greater(plan_->units(), shares.least())) {
+    std::vector<size_t> rows = plan_->CountByPartition(partitioner);
+    if (plan_->pooled() && !shares.CheckWrite(rows).ok()) {
+      std::ranges::fill(rows, 0);
+      for (const int64_t id : Dedup(ids_).ids) ++rows[partitioner.Partition(id)];
+    }
+    EMBANK_RETURN_IF_ERROR(shares.CheckWrite(rows));
+  }
+  const std::optional<uint32_t> runs = FewestRuns(std::array{&std::as_const(*plan_)}, partitioner);
+  if (!runs) {
+    return absl::InvalidArgumentError(
+        "with max_rows, a write has at most 16 MiB and 262,144 IDs for one partition");
+  }
+  if (*runs > 1) plan_->SortIntoRuns(partitioner, *runs);
+  return absl::OkStatus();
 }
 
 // A shard sums an ID's gradients exactly as the client would, provided that it gets all of them in

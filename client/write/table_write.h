@@ -43,6 +43,7 @@ class TableWrite {
   absl::StatusOr<float> LargestValue() const;  // Fails unless every row is finite.
   void Concatenate();
   absl::Status CheckRows();
+  absl::Status FitToShares(Partitioner partitioner);
   void Plan(const Layout& layout, bool may_pool);
 
   const std::vector<const WriteArguments*> inputs_;

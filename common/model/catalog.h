@@ -59,6 +59,7 @@ struct TableReport {
   int64_t stored_rows = 0;
   int64_t memory_used = 0;
   bool has_unfenced_clients = false;  // Which name no epoch, so that only a generation fences them.
+  int64_t removed_rows = 0;           // To stay within max_rows.
 };
 
 // What a shard says about itself.

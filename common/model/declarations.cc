@@ -11,6 +11,8 @@ namespace {
 constexpr SettingRange kEitherSign = {.low = -kLargestSetting};
 constexpr SettingRange kBelowOne = {.high = 1, .excludes_high = true};
 
+Setting Optional(const char* name, double& value) { return {name, &value, {}, name, true}; }
+
 // A setting without a range may be anything from 0 up. Settings are checked in the order given.
 
 Declaration DeclareKind(Normal& init) {
@@ -30,7 +32,11 @@ Declaration DeclareKind(Constant& init) {
 }
 
 Declaration DeclareKind(SGD& optimizer) {
-  return {.name = "SGD", .key = "sgd", .settings = {{"lr", &optimizer.lr}}};
+  return {.name = "SGD",
+          .key = "sgd",
+          .settings = {{"lr", &optimizer.lr},
+                       Optional("weight_decay", optimizer.weight_decay),
+                       Optional("max_grad_norm", optimizer.max_grad_norm)}};
 }
 
 Declaration DeclareKind(Adagrad& optimizer) {
@@ -38,27 +44,58 @@ Declaration DeclareKind(Adagrad& optimizer) {
           .key = "adagrad",
           .settings = {{"lr", &optimizer.lr},
                        {"eps", &optimizer.eps},
-                       {"initial_accumulator_value", &optimizer.initial_accumulator_value}},
+                       {"initial_accumulator_value", &optimizer.initial_accumulator_value},
+                       Optional("weight_decay", optimizer.weight_decay),
+                       Optional("max_grad_norm", optimizer.max_grad_norm)},
           .state = {{"sum", StateTensor::kPerWeight, optimizer.initial_accumulator_value}}};
 }
 
 Declaration DeclareKind(RowWiseAdagrad& optimizer) {
   return {.name = "RowWiseAdagrad",
           .key = "row_wise_adagrad",
-          .settings = {{"lr", &optimizer.lr}, {"eps", &optimizer.eps}},
+          .settings = {{"lr", &optimizer.lr},
+                       {"eps", &optimizer.eps},
+                       Optional("weight_decay", optimizer.weight_decay),
+                       Optional("max_grad_norm", optimizer.max_grad_norm)},
           .state = {{"sum", StateTensor::kPerRow}}};
+}
+
+template <typename Adam>
+decltype(Declaration::settings) AdamSettings(Adam& optimizer) {
+  return {{"lr", &optimizer.lr},
+          {"betas", &optimizer.betas[0], kBelowOne, "beta1"},
+          {"betas", &optimizer.betas[1], kBelowOne, "beta2"},
+          {"eps", &optimizer.eps},
+          {"weight_decay", &optimizer.weight_decay},
+          Optional("max_grad_norm", optimizer.max_grad_norm)};
 }
 
 Declaration DeclareKind(SparseAdam& optimizer) {
   return {.name = "SparseAdam",
           .key = "sparse_adam",
-          .settings = {{"lr", &optimizer.lr},
-                       {"betas", &optimizer.betas[0], kBelowOne, "beta1"},
-                       {"betas", &optimizer.betas[1], kBelowOne, "beta2"},
-                       {"eps", &optimizer.eps},
-                       {"weight_decay", &optimizer.weight_decay}},
+          .settings = AdamSettings(optimizer),
           .state = {{"exp_avg", StateTensor::kPerWeight}, {"exp_avg_sq", StateTensor::kPerWeight}},
           .alias = "adam"};
+}
+
+Declaration DeclareKind(RowWiseAdam& optimizer) {
+  return {.name = "RowWiseAdam",
+          .key = "row_wise_adam",
+          .settings = AdamSettings(optimizer),
+          .state = {{"exp_avg", StateTensor::kPerWeight}, {"exp_avg_sq", StateTensor::kPerRow}}};
+}
+
+Declaration DeclareKind(FTRL& optimizer) {
+  return {.name = "FTRL",
+          .key = "ftrl",
+          .settings = {{"lr", &optimizer.lr},
+                       {"l1", &optimizer.l1},
+                       {"l2", &optimizer.l2},
+                       {"beta", &optimizer.beta},
+                       {"initial_accumulator_value", &optimizer.initial_accumulator_value},
+                       Optional("max_grad_norm", optimizer.max_grad_norm)},
+          .state = {{"accumulator", StateTensor::kPerWeight, optimizer.initial_accumulator_value},
+                    {"linear", StateTensor::kPerWeight}}};
 }
 
 Declaration DeclareKind(Frozen& /*optimizer*/) {
@@ -90,6 +127,13 @@ std::vector<std::span<const Setting>> Declaration::Arguments() const {
     arguments.emplace_back(&settings[begin], end - begin);
   }
   return arguments;
+}
+
+double* Declaration::Find(std::string_view setting_key) const {
+  for (const Setting& setting : settings) {
+    if (setting.key == setting_key) return setting.value;
+  }
+  return nullptr;
 }
 
 Declaration Declare(Initializer& init) {

@@ -32,6 +32,11 @@ struct Setting {
   double* value;
   SettingRange range = {};
   const char* key = name;  // In the protobuf message and in a checkpoint's manifest.
+  // 0 turns it off, and manifests and messages then leave it out. A setting that is added to a
+  // released kind must be such a one.
+  bool is_optional = false;
+
+  bool is_off() const { return is_optional && *value == 0; }
 };
 
 // Optimizer state, in float32. A record holds its tensors after the weights, in the order in which
@@ -56,6 +61,8 @@ struct Declaration {
 
   // The settings as C++ and Python take them: each entry is one number, or the numbers of a tuple.
   std::vector<std::span<const Setting>> Arguments() const;
+
+  double* Find(std::string_view setting_key) const;  // Null if it has no such setting.
 };
 
 // The settings of the result point into the argument, and can be used to change it.

@@ -21,7 +21,8 @@ struct TableOption {
 constexpr std::array kTableOptions = {
     TableOption{"table:grow", [](const TableSpec& spec) { return spec.grow; }},
     TableOption{"table:admit_probability",
-                [](const TableSpec& spec) { return spec.admit_probability != 1; }}};
+                [](const TableSpec& spec) { return spec.admit_probability != 1; }},
+    TableOption{"table:max_rows", [](const TableSpec& spec) { return spec.max_rows != 0; }}};
 
 std::string FeatureOf(DType dtype) { return absl::StrCat("dtype:", Declare(dtype).name); }
 

@@ -33,6 +33,7 @@ struct Parcel {
   int64_t step = 0;
   uint32_t forgotten = 0;             // As in Marks.
   bool has_unfenced_clients = false;  // As in StoredTable. A released shard may have had any.
+  int64_t removed_rows = 0;           // So far, to stay within max_rows.
 };
 
 struct Shipment {

@@ -51,6 +51,7 @@ std::string ChoiceToString(Choice choice) {
   const Declaration declaration = Declare(choice);
   std::vector<std::string> arguments;
   for (const std::span<const Setting> numbers : declaration.Arguments()) {
+    if (numbers[0].is_off()) continue;
     const std::string values = absl::StrJoin(
         numbers, ", ", [](std::string* out, const Setting& one) { *out += Exact(*one.value); });
     arguments.push_back(
@@ -94,6 +95,10 @@ absl::Status CheckSettings(const TableSpec& spec) {
   if (spec.admit_probability != 1 && !spec.grow) {
     return absl::InvalidArgumentError("admit_probability needs a table that grows; set grow");
   }
+  if (spec.max_rows < 0)
+    return absl::InvalidArgumentError(absl::StrCat("max_rows cannot be ", spec.max_rows));
+  if (spec.max_rows != 0 && !spec.grow)
+    return absl::InvalidArgumentError("max_rows needs a table that grows; set grow");
   EMBANK_RETURN_IF_ERROR(CheckChoice(spec.init));
   EMBANK_RETURN_IF_ERROR(CheckChoice(spec.optimizer));
   return CheckDType(spec);
@@ -131,10 +136,11 @@ absl::Status ValidateGroup(const std::string& name, int64_t rank, int64_t world_
 
 absl::Status ValidateLearningRate(double lr) { return CheckRange("lr", lr, {}); }
 
-absl::Status ValidateBeta1(double beta1, const Optimizer& optimizer) {
-  if (!std::holds_alternative<SparseAdam>(optimizer)) {
-    return absl::InvalidArgumentError(
-        absl::StrCat("beta1 is for SparseAdam, and its optimizer is ", ToString(optimizer)));
+absl::Status ValidateBeta1(double beta1, Optimizer optimizer) {
+  if (Declare(optimizer).Find("beta1") == nullptr) {
+    return absl::InvalidArgumentError(absl::StrCat(
+        "beta1 is for an optimizer with betas, such as SparseAdam, and its optimizer is ",
+        ToString(optimizer)));
   }
   return CheckRange("beta1", beta1, {.high = 1, .excludes_high = true});
 }
@@ -212,6 +218,8 @@ absl::Status CheckSameSpec(const TableSpec& existing, const TableSpec& wanted) {
   const auto truth = [](bool value) { return std::string(value ? "true" : "false"); };
   compare("grow", truth(existing.grow), truth(wanted.grow));
   compare("admit_probability", Exact(existing.admit_probability), Exact(wanted.admit_probability));
+  const auto bound = [](int64_t rows) { return rows == 0 ? "none" : absl::StrCat(rows); };
+  compare("max_rows", bound(existing.max_rows), bound(wanted.max_rows));
   return absl::AlreadyExistsError(absl::StrCat(
       "table ", Quote(wanted.name), " already exists with ", absl::StrJoin(differences, "; ")));
 }

@@ -12,7 +12,7 @@ namespace embank {
 absl::Status ValidateTableName(const std::string& name);
 absl::Status ValidateGroup(const std::string& name, int64_t rank, int64_t world_size);
 absl::Status ValidateLearningRate(double lr);
-absl::Status ValidateBeta1(double beta1, const Optimizer& optimizer);  // Of one update.
+absl::Status ValidateBeta1(double beta1, Optimizer optimizer);  // Of one update.
 absl::Status ValidateIdleSteps(int64_t idle_steps);
 
 inline bool IsFrozen(const TableSpec& spec) {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <bit>
 #include <cmath>
+#include <utility>
 
 #include "common/base/pages.h"
 
@@ -10,6 +11,11 @@ namespace embank {
 namespace {
 
 constexpr double kIndexGrowth = 1.5;
+
+constexpr size_t kFirstPieceBytes = 4096;
+// What a table takes on a shard apart from its rows, at 256 partitions. It is charged with the
+// first piece and taken off the last, so that whole slabs cost their size.
+constexpr size_t kBookkeepingBytes = 32 << 10;
 
 double FirstEntries(uint32_t phase) { return 4 + 2 * static_cast<double>(phase) / kIndexPhases; }
 
@@ -22,7 +28,33 @@ int TimesGrown(size_t keys, uint32_t phase) {
 
 }  // namespace
 
+size_t SlabShape::FirstPieces() const {
+  if (bytes < 4 * kBookkeepingBytes) return 1;
+  return std::bit_width(std::min(records, bytes / kFirstPieceBytes));
+}
+
+SlabShape::Piece SlabShape::At(size_t index) const {
+  const size_t pieces = FirstPieces();
+  if (index >= pieces || pieces == 1) return {records, bytes, bytes};
+  // The records in the first `count` pieces, and their share of the slab's bytes.
+  const auto up_to = [&](size_t count) { return count == 0 ? 0 : records >> (pieces - count); };
+  const size_t own = up_to(index + 1) - up_to(index);
+  const size_t share = bytes * up_to(index + 1) / records - bytes * up_to(index) / records;
+  if (index == 0) return {own, share, share + kBookkeepingBytes};
+  return {own, share, index + 1 == pieces ? share - kBookkeepingBytes : share};
+}
+
 double SlabShape::BytesFor(int64_t rows) const {
+  if (std::cmp_greater_equal(rows, records)) return WholeSlabsFor(rows);
+  size_t charged = 0;
+  for (size_t index = 0; rows > 0; ++index) {
+    charged += At(index).charged;
+    rows -= static_cast<int64_t>(At(index).records);
+  }
+  return static_cast<double>(charged);
+}
+
+double SlabShape::WholeSlabsFor(int64_t rows) const {
   return std::ceil(static_cast<double>(rows) / static_cast<double>(records)) *
          static_cast<double>(bytes);
 }

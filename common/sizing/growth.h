@@ -7,12 +7,23 @@
 
 namespace embank {
 
-// Records come in slabs.
+// Records come in slabs. So that a small table stays small, the first slab's worth comes in pieces,
+// each as large as all before it.
 struct SlabShape {
+  struct Piece {
+    size_t records;
+    size_t bytes;    // To allocate.
+    size_t charged;  // To the shard's budget.
+  };
+
   size_t records;
   size_t bytes;
 
+  size_t FirstPieces() const;  // How many make up the first slab's worth.
+  // The table's allocation with this number, from 0.
+  Piece At(size_t index) const;
   double BytesFor(int64_t rows) const;
+  double WholeSlabsFor(int64_t rows) const;  // In bytes. A shard of release 0.1.0 takes this.
 };
 
 SlabShape SlabFor(size_t record_bytes, int64_t memory_limit);

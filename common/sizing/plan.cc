@@ -5,6 +5,7 @@
 
 #include "common/base/status_macros.h"
 #include "common/model/layout.h"
+#include "common/model/row_shares.h"
 #include "common/model/spec.h"
 #include "common/sizing/growth.h"
 #include "common/sizing/sizing.h"
@@ -13,11 +14,19 @@ namespace embank {
 namespace {
 
 int64_t HeldBytes(const TableSpec& spec) {
-  return RecordBytes(spec) + (spec.grow ? kIndexBytesPerRow : 0);
+  return RecordBytes(spec) + (spec.grow ? kIndexBytesPerRow : 0) +
+         (spec.max_rows != 0 ? kAgeBytesPerRow : 0);
 }
 
 TableSize SizeOf(const TableSpec& spec, const PlanOptions& options) {
   TableSize size{static_cast<double>(spec.rows) * static_cast<double>(HeldBytes(spec))};
+  // The unused part of its last slab matters only while a table is small.
+  constexpr double kFewSlabs = 32;
+  const SlabShape slab =
+      SlabFor(RecordBytes(spec), options.shard_memory.value_or(int64_t{1} << 30));
+  const double records = static_cast<double>(spec.rows) * static_cast<double>(RecordBytes(spec));
+  if (spec.grow && records < kFewSlabs * static_cast<double>(slab.bytes))
+    size.table_bytes += slab.BytesFor(spec.rows) - records;
   if (options.shard_memory)
     size.shards = ShardsFor(spec, static_cast<uint32_t>(options.partitions), *options.shard_memory);
   return size;
@@ -97,9 +106,12 @@ absl::StatusOr<Plan> PlanTable(TableSpec spec, const PlanOptions& options) {
       EMBANK_RETURN_IF_ERROR(AtLeast(*options.stored_rows, "rows", spec.rows));
     spec.rows = *options.stored_rows;
   }
+  EMBANK_RETURN_IF_ERROR(RowShares(spec, options.partitions).Check());
+  if (spec.max_rows != 0 && (spec.rows == kAnyKey || spec.rows > spec.max_rows))
+    spec.rows = spec.max_rows;
   if (spec.rows == kAnyKey)
     return absl::InvalidArgumentError(
-        "a table for any key has no size of its own; give stored_rows");
+        "a table for any key has no size of its own; give stored_rows or max_rows");
 
   Plan plan;
   plan.size = SizeOf(spec, options);
@@ -122,7 +134,7 @@ absl::StatusOr<Plan> PlanTable(TableSpec spec, const PlanOptions& options) {
   if (spec.grow)
     plan.notes.emplace_back(
         "A growing table's index and its share on each shard are averages; leave a few percent "
-        "free.");
+        "free. Each further shard that has rows of it adds from 36 KiB to a slab of 2 MiB.");
   if (options.trainer) EMBANK_RETURN_IF_ERROR(PlanTrainer(spec, *options.trainer, plan));
   return plan;
 }

@@ -53,6 +53,7 @@ class ABSL_LOCKABLE FairSharedMutex {
   }
   void Unlock() ABSL_UNLOCK_FUNCTION() { mutex_.unlock(); }
 
+  void AssumeHeld() const ABSL_ASSERT_EXCLUSIVE_LOCK() {}
   void LockShared() ABSL_SHARED_LOCK_FUNCTION() {
     std::lock_guard turn(queue_);
     mutex_.lock_shared();

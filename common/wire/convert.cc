@@ -93,6 +93,7 @@ v1::TableEntry ToProto(const TableEntry& entry) {
   spec.set_seed(entry.spec.seed.value_or(0));
   spec.set_grow(entry.spec.grow);
   spec.set_admit_probability(entry.spec.admit_probability);
+  spec.set_max_rows(entry.spec.max_rows);
   SetChoice(entry.spec.init, spec);
   SetChoice(entry.spec.optimizer, spec);
   return proto;
@@ -105,7 +106,8 @@ absl::StatusOr<TableEntry> FromProto(const v1::TableEntry& proto) {
                  .dim = proto.spec().dim(),
                  .dtype = static_cast<DType>(proto.spec().dtype()),
                  .seed = proto.spec().seed(),
-                 .grow = proto.spec().grow()};
+                 .grow = proto.spec().grow(),
+                 .max_rows = proto.spec().max_rows()};
   if (proto.spec().has_admit_probability())
     spec.admit_probability = proto.spec().admit_probability();
   EMBANK_ASSIGN_OR_RETURN(spec.init, GetChoice<Initializer>(proto.spec(), "initializer"));
@@ -141,13 +143,18 @@ v1::DescribeReply::Table ToProto(const TableReport& table) {
   proto.set_stored_rows(table.stored_rows);
   proto.set_memory_used(table.memory_used);
   proto.set_has_unfenced_clients(table.has_unfenced_clients);
+  proto.set_removed_rows(table.removed_rows);
   return proto;
 }
 
 absl::StatusOr<TableReport> FromProto(const v1::DescribeReply::Table& proto) {
   EMBANK_ASSIGN_OR_RETURN(TableEntry entry, FromProto(proto.entry()));
-  return TableReport{std::move(entry), proto.step(), proto.stored_rows(), proto.memory_used(),
-                     proto.has_unfenced_clients()};
+  return TableReport{std::move(entry),
+                     proto.step(),
+                     proto.stored_rows(),
+                     proto.memory_used(),
+                     proto.has_unfenced_clients(),
+                     proto.removed_rows()};
 }
 
 absl::StatusOr<std::vector<uint32_t>> PartitionsFromProto(

@@ -27,6 +27,7 @@ Message EncodeShipment(const Shipment& shipment, uint64_t instance) {
     proto.set_record_bytes(parcel.record_bytes);
     proto.mutable_removed_ids()->Add(parcel.removed_ids.begin(), parcel.removed_ids.end());
     proto.set_step(parcel.step);
+    proto.set_removed_rows(parcel.removed_rows);
     proto.set_forgotten(parcel.forgotten);
     proto.set_all_clients_fenced(!parcel.has_unfenced_clients);
     for (const Mark& mark : parcel.marks) {
@@ -71,6 +72,7 @@ absl::StatusOr<AddressedShipment> DecodeShipment(const Message& message) {
     parcel.owner = arrays;
     parcel.removed_ids.assign(proto.removed_ids().begin(), proto.removed_ids().end());
     parcel.step = proto.step();
+    parcel.removed_rows = proto.removed_rows();
     parcel.forgotten = proto.forgotten();
     parcel.has_unfenced_clients = !proto.all_clients_fenced();
     for (const v1::Parcel::Mark& mark : proto.marks())

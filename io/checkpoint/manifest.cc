@@ -31,7 +31,9 @@ template <typename Choice>
 Json WriteChoice(Choice choice) {
   const Declaration declaration = Declare(choice);
   Json entry = {{"kind", declaration.name}};
-  for (const Setting& setting : declaration.settings) entry[setting.key] = *setting.value;
+  for (const Setting& setting : declaration.settings) {
+    if (!setting.is_off()) entry[setting.key] = *setting.value;
+  }
   return entry;
 }
 
@@ -41,8 +43,10 @@ Choice ReadChoice(const Json& entry) {
   for (Choice& choice : EachKind<Choice>()) {
     const Declaration declaration = Declare(choice);
     if (kind != declaration.name) continue;
-    for (const Setting& setting : declaration.settings)
-      entry.at(setting.key).get_to(*setting.value);
+    for (const Setting& setting : declaration.settings) {
+      if (!setting.is_optional || entry.contains(setting.key))
+        entry.at(setting.key).get_to(*setting.value);
+    }
     return choice;
   }
   throw std::runtime_error("it names the unknown kind " + Quote(kind));
@@ -122,6 +126,7 @@ Json WriteTable(const SavedTable& table, Keys keys) {
                 {"optimizer", WriteChoice(spec.optimizer)},
                 {"step", table.step},
                 {"files", WriteFiles(table.files, !spec.grow && !table.incremental)}};
+  if (spec.max_rows != 0) entry["max_rows"] = spec.max_rows;
   if (keys == Keys::kOfFirstRelease) return entry;
   entry["cut"] = absl::StrCat(table.cut);
   if (table.mirror != 0) entry["mirror"] = absl::StrCat(table.mirror);
@@ -140,6 +145,7 @@ TableSpec ReadSpec(const Json& entry) {
                  .dim = CountOf(entry.at("dim")),
                  .grow = entry.at("grow").get<bool>(),
                  .admit_probability = entry.at("admit_probability").get<double>()};
+  if (entry.contains("max_rows")) spec.max_rows = CountOf(entry.at("max_rows"));
   spec.dtype = ReadStoredType(entry.at("dtype"));
   spec.seed = ReadDecimal(entry.at("seed"));
   spec.init = ReadChoice<Initializer>(entry.at("init"));

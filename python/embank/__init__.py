@@ -43,12 +43,14 @@ from embank._serving.mirror import Mirror
 from embank._serving.stats import TableStats
 from embank._sizes import devices, plan
 from embank._specs import (
+    FTRL,
     SGD,
     Adagrad,
     Constant,
     Frozen,
     Normal,
     RowWiseAdagrad,
+    RowWiseAdam,
     SparseAdam,
     TableSpec,
     Uniform,
@@ -68,6 +70,7 @@ from embank._table import Table
 __version__ = _native.version
 
 __all__ = [
+    "FTRL",
     "SGD",
     "Adagrad",
     "AlreadyExistsError",
@@ -100,6 +103,7 @@ __all__ = [
     "Pending",
     "PermissionDeniedError",
     "RowWiseAdagrad",
+    "RowWiseAdam",
     "SparseAdam",
     "StaleClientError",
     "Table",

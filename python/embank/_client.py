@@ -135,6 +135,7 @@ class Client:
         replace: bool = False,
         grow: bool = False,
         admit_probability: float = 1.0,
+        max_rows: int | None = None,
     ) -> Table:
         """Creates a table on every shard or on none. If it does not fit, raises `MemoryError`.
 
@@ -153,8 +154,11 @@ class Client:
                 initial values.
             admit_probability: In a table that grows, the share of a row's updates that store it,
                 if it is not stored. The rest are dropped, which keeps rare IDs out.
+            max_rows: In a table that grows, the most rows that are stored. It makes room for new
+                ones by removing those that were written longest ago.
         """
-        wanted = TableSpec(name, rows, dim, dtype, init, optimizer, seed, grow, admit_probability)
+        growth = (grow, admit_probability, max_rows)
+        wanted = TableSpec(name, rows, dim, dtype, init, optimizer, seed, *growth)
         spec = _specs.to_native(wanted)
         return self._created(
             self._connection.ready().create_table(spec, bool(exist_ok), bool(replace))

@@ -42,6 +42,7 @@ class TableSpec:
     seed: int | None
     grow: bool
     admit_probability: float
+    max_rows: int
 
 class Table:
     @property

@@ -77,6 +77,7 @@ def plan(
     dtype: DType = "float32",
     optimizer: Optimizer | str = NOT_CHOSEN,
     stored_rows: int | None = None,
+    max_rows: int | None = None,
     shard_memory: Size | None = None,
     partitions: int | None = None,
     trainer_memory: Size | None = None,
@@ -90,6 +91,7 @@ def plan(
         rows, dim, dtype: As for `Client.create_table`.
         optimizer: By default `Adagrad()`, or `Frozen()` if the dtype needs that.
         stored_rows: Plans a table that grows, with this many rows written.
+        max_rows: Plans one with this bound; by default, when it is full.
         shard_memory: Each shard's memory limit, to learn how many shards are needed.
         partitions: Of the cluster; 256 by default.
         trainer_memory: A size, or "cuda:0" for what is free on that GPU, to learn the batch.
@@ -104,6 +106,7 @@ def plan(
         "dtype": dtype_name(dtype),
         "optimizer": optimizer if isinstance(optimizer, str) else type(optimizer).__name__,
         "stored-rows": stored_rows,
+        "max-rows": max_rows,
         "shard-memory": shard_memory,
         "partitions": partitions,
         "trainer-memory": trainer_memory,

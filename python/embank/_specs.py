@@ -37,9 +37,15 @@ class Constant:
 
 @dataclass(frozen=True)
 class SGD:
-    """As `torch.optim.SGD`, without momentum. It keeps no state."""
+    """As `torch.optim.SGD`, without momentum. It keeps no state.
+
+    In every optimizer, a `max_grad_norm` other than 0 first clips each row's summed gradient to
+    that norm, and `weight_decay` reaches only the rows that an update names.
+    """
 
     lr: float = 1e-3
+    weight_decay: float = 0.0
+    max_grad_norm: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -49,14 +55,18 @@ class Adagrad:
     lr: float = 1e-2
     eps: float = 1e-10
     initial_accumulator_value: float = 0.0
+    weight_decay: float = 0.0
+    max_grad_norm: float = 0.0
 
 
 @dataclass(frozen=True)
 class RowWiseAdagrad:
-    """As FBGEMM's row-wise Adagrad. It keeps a float of state for each row."""
+    """As FBGEMM's row-wise Adagrad, with its L2 decay. It keeps a float of state for each row."""
 
     lr: float = 1e-2
     eps: float = 1e-8
+    weight_decay: float = 0.0
+    max_grad_norm: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -67,6 +77,30 @@ class SparseAdam:
     betas: tuple[float, float] = (0.9, 0.999)
     eps: float = 1e-8
     weight_decay: float = 0.0
+    max_grad_norm: float = 0.0
+
+
+@dataclass(frozen=True)
+class RowWiseAdam:
+    """As FBGEMM's partial row-wise Adam. It keeps a float for each weight, and one for each row."""
+
+    lr: float = 1e-3
+    betas: tuple[float, float] = (0.9, 0.999)
+    eps: float = 1e-8
+    weight_decay: float = 0.0
+    max_grad_norm: float = 0.0
+
+
+@dataclass(frozen=True)
+class FTRL:
+    """As `keras.optimizers.Ftrl` with its default power. It keeps two floats for each weight."""
+
+    lr: float = 1e-3
+    l1: float = 0.0
+    l2: float = 0.0
+    beta: float = 0.0
+    initial_accumulator_value: float = 0.1
+    max_grad_norm: float = 0.0
 
 
 @dataclass(frozen=True)
@@ -75,7 +109,7 @@ class Frozen:
 
 
 Initializer: TypeAlias = Normal | Uniform | Constant
-Optimizer: TypeAlias = SGD | Adagrad | RowWiseAdagrad | SparseAdam | Frozen
+Optimizer: TypeAlias = SGD | Adagrad | RowWiseAdagrad | SparseAdam | Frozen | RowWiseAdam | FTRL
 TrainedDType: TypeAlias = Literal["float32", "bfloat16"]
 DType: TypeAlias = Literal[TrainedDType, "float16", "int8", "float8"]
 
@@ -121,6 +155,7 @@ class TableSpec:
     seed: int | None
     grow: bool = False
     admit_probability: float = 1.0
+    max_rows: int | None = None
 
 
 def dtype_name(dtype: object) -> str:
@@ -146,7 +181,7 @@ def from_native(spec: _native.TableSpec) -> TableSpec:
     dtype = cast(DType, spec.dtype.name)
     init, optimizer = _part_from_native(spec.init), _part_from_native(spec.optimizer)
     rows = None if spec.rows == _native.any_key else spec.rows
-    growth = (spec.grow, spec.admit_probability)
+    growth = (spec.grow, spec.admit_probability, spec.max_rows or None)
     return TableSpec(spec.name, rows, spec.dim, dtype, init, optimizer, spec.seed, *growth)
 
 
@@ -161,6 +196,7 @@ def to_native(spec: TableSpec) -> _native.TableSpec:
         problem = f"admit_probability must be a number, not {spec.admit_probability!r}"
         raise InvalidTypeError(about(spec.name, problem))
     native.admit_probability = float(spec.admit_probability)
+    native.max_rows = 0 if spec.max_rows is None else _whole_number(spec, "max_rows", 1, 2**63)
     native.dim = _whole_number(spec, "dim", -(2**63), 2**63)
     native.seed = None if spec.seed is None else _whole_number(spec, "seed", 0, 2**64)
     native.dtype = native_dtype(spec.name, spec.dtype)

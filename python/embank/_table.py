@@ -123,7 +123,7 @@ class Table:
         """Takes one optimizer step, after summing the gradients of each repeated ID.
 
         `gradients` has the shape that `lookup(ids)` returns. `lr` replaces the table's rate for
-        this step, and `beta1` the first of a SparseAdam table's betas.
+        this step, and `beta1` the first of an Adam's betas.
         """
         client = self._connection.ready()
         client.update([update_item(self._handle(), self.spec, ids, gradients, lr, beta1)])
@@ -232,6 +232,7 @@ class Table:
         rows: int | EllipsisType | None = ...,
         dtype: DType | None = None,
         optimizer: Optimizer | None = None,
+        max_rows: int | EllipsisType | None = ...,
         replace: bool = False,
         progress: bool | None = None,
     ) -> "Table":
@@ -243,14 +244,16 @@ class Table:
             dtype: By default this table's.
             optimizer: By default this table's, or `Frozen()` if the dtype needs that. With the same
                 kind, the copy keeps the optimizer's state and the step.
+            max_rows: By default this table's. Under a lower one, the oldest rows go.
             replace: If the name is taken, drops that table once the copy is whole.
             progress: Whether to show a bar; by default, on a terminal.
         """
         to, dtype = self._target(to), self.dtype if dtype is None else dtype
         optimizer = usual_optimizer(dtype, self.optimizer) if optimizer is None else optimizer
         size = self.rows if isinstance(rows, EllipsisType) else rows
+        bound = self.spec.max_rows if isinstance(max_rows, EllipsisType) else max_rows
         settings = to_native(
-            TableSpec(name, size, self.dim, dtype, self.spec.init, optimizer, None)
+            TableSpec(name, size, self.dim, dtype, self.spec.init, optimizer, None, max_rows=bound)
         )
         self._connection.flush()
         with _files.progress_bar("copying", "B", progress) as show:
@@ -379,6 +382,7 @@ class Table:
             "dtype": spec.dtype,
             "init": spec.init,
             "optimizer": spec.optimizer,
+            **({"max_rows": f"{spec.max_rows:,}"} if spec.max_rows else {}),
         }
         if self._opened is not None:  # Showing it must not wait for a cluster that is down.
             facts["step"] = f"{self._opened.step:,}, when last heard"

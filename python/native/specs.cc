@@ -82,7 +82,8 @@ void BindSpecs(nb::module_& module) {
       .def_rw("optimizer", &TableSpec::optimizer)
       .def_rw("seed", &TableSpec::seed, nb::arg().none())
       .def_rw("grow", &TableSpec::grow)
-      .def_rw("admit_probability", &TableSpec::admit_probability);
+      .def_rw("admit_probability", &TableSpec::admit_probability)
+      .def_rw("max_rows", &TableSpec::max_rows);
 }
 
 }  // namespace embank::python

@@ -121,7 +121,8 @@ ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
     if (!table_name || (!table_name->empty() && entry.spec.name != table_name)) continue;
     const StoredTable& table = *current->tables.at(entry.id);
     report.tables.push_back({entry, std::max(table.step(), entry.first_step), table.stored_rows(),
-                             table.memory_used(), table.has_unfenced_clients()});
+                             table.memory_used(), table.has_unfenced_clients(),
+                             table.removed_rows()});
   }
   return report;
 }

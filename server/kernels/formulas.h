@@ -87,18 +87,38 @@ using InitRule = std::variant<NormalRule, UniformRule, ConstantRule>;
 //
 // - An element-wise rule takes a weight, its gradient and its float in each of kStateTensors
 //   tensors, of which there are at most two. It advances those floats, and returns the new weight.
-// - A row-wise rule has one float of state for each row. Its ForRow advances that float, given the
-//   sum of the row's squared gradients, and returns the step to take on each of the row's weights.
+// - A row-wise rule has one more float of state for each row, behind those. Its Rate advances that
+//   float, given the sum of the row's squared gradients. At(rate) is then the element-wise rule for
+//   the row.
 
 template <typename Rule>
 concept RowWiseRule = requires {
-  &Rule::ForRow;
+  &Rule::Rate;
 };
 
 // The order of a row's sum of squares is part of the result. Partial sum i adds columns i, i + 16,
 // and so on, from left to right. Then the upper half of the partial sums is added to the lower
 // half, until one is left.
 inline constexpr size_t kPartialSums = 16;
+
+// What is done to a row's gradient before any rule sees it. 0 turns either step off.
+struct GradientRule {
+  double max_norm = 0;
+  float decay = 0;
+
+  bool changes_anything() const { return max_norm != 0 || decay != 0; }
+
+  // The squares are summed as doubles, because the gradients that need clipping most would overflow
+  // a float.
+  EMBANK_FORMULA float Scale(double sum_of_squares) const {
+    const double norm = sqrt(sum_of_squares);
+    return max_norm != 0 && norm > max_norm ? static_cast<float>(max_norm / norm) : 1.0F;
+  }
+  EMBANK_FORMULA float operator()(float w, float g, float scale) const {
+    const float decayed = g * scale + decay * w;
+    return decay != 0 ? decayed : g * scale;
+  }
+};
 
 // g / (sqrt(s) + eps), and 0 in place of the NaN that an eps of 0 gives for a zero gradient.
 EMBANK_FORMULA float Normalize(float g, float s, float eps) {
@@ -132,12 +152,14 @@ inline AdagradRule RuleFor(const Adagrad& optimizer, double lr, int64_t /*step*/
 }
 
 struct RowWiseAdagradRule {
+  static constexpr int kStateTensors = 0;
   float lr;
   float eps;
-  EMBANK_FORMULA SgdRule ForRow(float sum_of_squares, size_t dim, float& s) const {
+  EMBANK_FORMULA float Rate(float sum_of_squares, size_t dim, float& s) const {
     s = s + sum_of_squares / static_cast<float>(dim);
-    return {Normalize(lr, s, eps)};
+    return Normalize(lr, s, eps);
   }
+  EMBANK_FORMULA SgdRule At(float rate) const { return {rate}; }
 };
 
 inline RowWiseAdagradRule RuleFor(const RowWiseAdagrad& optimizer, double lr, int64_t /*step*/) {
@@ -147,7 +169,7 @@ inline RowWiseAdagradRule RuleFor(const RowWiseAdagrad& optimizer, double lr, in
 struct SparseAdamRule {
   static constexpr int kStateTensors = 2;
   float step_size;  // The learning rate with both bias corrections.
-  float decay;      // 1 - lr * weight_decay.
+  float shrink;     // 1 - lr * weight_decay. A rule that has this gets no decay in its gradient.
   float beta1;
   float one_minus_beta1;
   float beta2;
@@ -156,7 +178,7 @@ struct SparseAdamRule {
   EMBANK_FORMULA float operator()(float w, float g, float& m, float& v) const {
     m = beta1 * m + one_minus_beta1 * g;
     v = beta2 * v + one_minus_beta2 * (g * g);
-    return w * decay - step_size * Normalize(m, v, eps);
+    return w * shrink - step_size * Normalize(m, v, eps);
   }
 };
 
@@ -172,7 +194,7 @@ inline double Power(double base, int64_t exponent) {
 inline SparseAdamRule RuleFor(const SparseAdam& optimizer, double lr, int64_t step) {
   const auto [beta1, beta2] = optimizer.betas;
   return {.step_size = Narrow(lr * std::sqrt(1 - Power(beta2, step)) / (1 - Power(beta1, step))),
-          .decay = Narrow(1 - lr * optimizer.weight_decay),
+          .shrink = Narrow(1 - lr * optimizer.weight_decay),
           .beta1 = Narrow(beta1),
           .one_minus_beta1 = Narrow(1 - beta1),
           .beta2 = Narrow(beta2),
@@ -180,6 +202,100 @@ inline SparseAdamRule RuleFor(const SparseAdam& optimizer, double lr, int64_t st
           .eps = Narrow(optimizer.eps)};
 }
 
-using UpdateRule = std::variant<SgdRule, AdagradRule, RowWiseAdagradRule, SparseAdamRule>;
+struct RowWiseAdamRule {
+  static constexpr int kStateTensors = 1;
+
+  struct Momentum {
+    static constexpr int kStateTensors = 1;
+    float rate;
+    float shrink;
+    float beta1;
+    float one_minus_beta1;
+    EMBANK_FORMULA float operator()(float w, float g, float& m) const {
+      m = beta1 * m + one_minus_beta1 * g;
+      return w * shrink - rate * m;
+    }
+  };
+
+  float step_size;   // The learning rate with the first bias correction.
+  float correction;  // The second.
+  float shrink;
+  float beta1;
+  float one_minus_beta1;
+  float beta2;
+  float one_minus_beta2;
+  float eps;
+  EMBANK_FORMULA float Rate(float sum_of_squares, size_t dim, float& v) const {
+    v = beta2 * v + one_minus_beta2 * (sum_of_squares / static_cast<float>(dim));
+    return Normalize(step_size, v / correction, eps);
+  }
+  EMBANK_FORMULA Momentum At(float rate) const { return {rate, shrink, beta1, one_minus_beta1}; }
+};
+
+inline RowWiseAdamRule RuleFor(const RowWiseAdam& optimizer, double lr, int64_t step) {
+  const auto [beta1, beta2] = optimizer.betas;
+  return {.step_size = Narrow(lr / (1 - Power(beta1, step))),
+          .correction = Narrow(1 - Power(beta2, step)),
+          .shrink = Narrow(1 - lr * optimizer.weight_decay),
+          .beta1 = Narrow(beta1),
+          .one_minus_beta1 = Narrow(1 - beta1),
+          .beta2 = Narrow(beta2),
+          .one_minus_beta2 = Narrow(1 - beta2),
+          .eps = Narrow(optimizer.eps)};
+}
+
+struct FtrlRule {
+  static constexpr int kStateTensors = 2;
+  float lr;
+  float l1;
+  float ridge;  // 2 * l2 + beta / lr.
+  // It changes nothing where it would divide by 0, as at the start of a warm-up.
+  EMBANK_FORMULA float operator()(float w, float g, float& n, float& z) const {
+    const float next_n = n + g * g;
+    const float root = sqrtf(next_n);
+    const float next_z = z + (g - (root - sqrtf(n)) / lr * w);
+    const float divisor = root / lr + ridge;
+    const float low = next_z < -l1 ? -l1 : next_z;
+    const float next_w = ((low > l1 ? l1 : low) - next_z) / divisor;
+    const bool is_defined = lr > 0 && divisor > 0;
+    n = is_defined ? next_n : n;
+    z = is_defined ? next_z : z;
+    return is_defined ? next_w : w;
+  }
+};
+
+inline FtrlRule RuleFor(const FTRL& optimizer, double lr, int64_t /*step*/) {
+  return {Narrow(lr), Narrow(optimizer.l1),
+          lr > 0 ? Narrow(2 * optimizer.l2 + optimizer.beta / lr) : 0};
+}
+
+// Updates of a frozen table are refused before any rule runs.
+struct FrozenRule {
+  static constexpr int kStateTensors = 0;
+  EMBANK_FORMULA float operator()(float w, float /*g*/) const { return w; }
+};
+
+inline FrozenRule RuleFor(const Frozen& /*optimizer*/, double /*lr*/, int64_t /*step*/) {
+  return {};
+}
+
+template <typename... Kinds>
+std::variant<decltype(RuleFor(Kinds(), 0, 0))...> RulesOf(const std::variant<Kinds...>&);
+
+struct UpdateRule {
+  decltype(RulesOf(Optimizer())) step;
+  GradientRule gradient = {};
+};
+
+template <typename Kind>
+UpdateRule UpdateRuleFor(const Kind& optimizer, double lr, int64_t step) {
+  UpdateRule rule{RuleFor(optimizer, lr, step)};
+  if constexpr (requires { optimizer.max_grad_norm; })
+    rule.gradient.max_norm = optimizer.max_grad_norm;
+  if constexpr (
+      requires { optimizer.weight_decay; } && !requires { RuleFor(optimizer, lr, step).shrink; })
+    rule.gradient.decay = Narrow(optimizer.weight_decay);
+  return rule;
+}
 
 }  // namespace embank

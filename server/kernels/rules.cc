@@ -2,7 +2,6 @@
 
 #include <variant>
 
-#include "common/base/overloaded.h"
 #include "common/model/declarations.h"
 #include "common/model/spec.h"
 
@@ -25,11 +24,8 @@ StateValues InitialState(Optimizer optimizer) {
 
 UpdateRule MakeUpdateRule(Optimizer optimizer, double lr, int64_t step,
                           std::optional<double> beta1) {
-  if (beta1) std::get<SparseAdam>(optimizer).betas[0] = *beta1;
-  return std::visit(
-      Overloaded{[](Frozen) -> UpdateRule { return SgdRule{0}; },  // It is refused earlier.
-                 [&](const auto& kind) -> UpdateRule { return RuleFor(kind, lr, step); }},
-      optimizer);
+  if (beta1) *Declare(optimizer).Find("beta1") = *beta1;
+  return std::visit([&](const auto& kind) { return UpdateRuleFor(kind, lr, step); }, optimizer);
 }
 
 }  // namespace embank

@@ -31,7 +31,7 @@ InitRule MakeInitRule(const Initializer& init);
 StateValues InitialState(Optimizer optimizer);
 
 // The rule for step number `step`, counted from 1, with `lr` and `beta1` in place of the
-// optimizer's own. Only SparseAdam takes a `beta1`.
+// optimizer's own. Only one with betas takes a `beta1`.
 UpdateRule MakeUpdateRule(Optimizer optimizer, double lr, int64_t step,
                           std::optional<double> beta1 = {});
 

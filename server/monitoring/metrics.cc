@@ -40,6 +40,8 @@ void ReadTables(const Holdings* holdings, Readings& out) {
        {{"operation", "written"}});
   out.Counter("embank_skipped_retries_total", "Times that a partition skipped a repeated write.");
   each([](Table table, Entry) { return table.traffic().skipped_retries.load(); });
+  out.Counter("embank_removed_rows_total", "Rows that were removed to stay within max_rows.");
+  each([](Table table, Entry) { return table.traffic().rows_removed.load(); });
   out.Gauge("embank_table_memory_bytes", "Memory that this shard's share of a table takes.");
   each([](Table table, Entry) { return table.memory_used(); });
   out.Gauge("embank_table_stored_rows", "Rows of a table that this shard stores.");

@@ -73,7 +73,8 @@ absl::Status Packer::Complete(const PartitionSet& along) {
       EMBANK_RETURN_IF_ERROR(Add(id, {.marks = {some.begin(), some.end()},
                                       .step = table->step(),
                                       .forgotten = table->marks().forgotten(),
-                                      .has_unfenced_clients = table->has_unfenced_clients()}));
+                                      .has_unfenced_clients = table->has_unfenced_clients(),
+                                      .removed_rows = table->index().displaced(partition_)}));
       rest = rest.subspan(some.size());
     } while (!rest.empty());
   }

@@ -36,6 +36,7 @@ TableSpec ServedAs(TableSpec spec, std::optional<DType> dtype) {
 // As the shard holds it.
 TableSpec WeightsOnly(TableSpec spec) {
   spec.optimizer = Frozen{};
+  spec.max_rows = 0;
   if (!spec.grow) spec.init = Constant{};  // Every row is overwritten.
   return spec;
 }

@@ -15,24 +15,6 @@
 #include "common/rows/merged_rows.h"
 
 namespace embank {
-namespace {
-
-// How long before `step` a row was written. It is negative if another trainer is ahead.
-int32_t Age(const KeyMap::Entry& entry, int64_t step) {
-  return static_cast<int32_t>(static_cast<uint32_t>(step) - entry.step);
-}
-
-// Calls visit(partition, how many times it occurs) for each of the sorted `partitions`.
-template <typename Visit>
-void ForEachRun(std::span<const uint32_t> partitions, Visit visit) {
-  for (auto run = partitions.begin(); run != partitions.end();) {
-    const auto end = std::upper_bound(run, partitions.end(), *run);
-    visit(*run, static_cast<size_t>(end - run));
-    run = end;
-  }
-}
-
-}  // namespace
 
 // Records from the pool, and places in the maps, for keys that are yet to be added.
 class GrowingIndex::SpareRecords final : public NewRows {
@@ -73,7 +55,9 @@ class GrowingIndex::SpareRecords final : public NewRows {
   std::byte* Insert(uint32_t partition, int64_t id, int64_t step) {
     const uint32_t number = numbers_.back();
     numbers_.pop_back();
-    index_.maps_[partition].Insert({id, number, static_cast<uint32_t>(step)});
+    const KeyMap::Entry entry{id, number, static_cast<uint32_t>(step)};
+    index_.maps_[partition].Insert(entry);
+    if (index_.bound_) index_.bound_->Enter(partition, entry);
     index_.Count(partition, 1);
     return index_.pool_.Address(number);
   }
@@ -102,7 +86,7 @@ class GrowingIndex::SpareRecords final : public NewRows {
   std::vector<uint32_t> places_;  // The partition of each.
 };
 
-GrowingIndex::GrowingIndex(uint32_t partitions, const RecordFormat& format,
+GrowingIndex::GrowingIndex(uint32_t partitions, RowShares shares, const RecordFormat& format,
                            const TableMemory& memory, Reservation& reservation)
     : format_(format),
       memory_(memory),
@@ -114,6 +98,7 @@ GrowingIndex::GrowingIndex(uint32_t partitions, const RecordFormat& format,
   const uint64_t salt = RandomId();
   for (uint32_t partition = 0; partition < partitions; ++partition)
     maps_.emplace_back(SplitMix64(salt + partition));
+  if (shares.is_bounded()) bound_.emplace(shares, maps_, reservation);
 }
 
 // Calls visit(i, entry or null) for each key. Each search is a cache miss, so several are under
@@ -151,9 +136,16 @@ size_t GrowingIndex::FindForWrite(Keys keys, int64_t step, std::span<std::byte*>
   Probe(keys, [&](size_t i, KeyMap::Entry* entry) {
     records[i] = entry == nullptr ? nullptr : pool_.Address(entry->record);
     missing += entry == nullptr ? 1 : 0;
-    if (entry != nullptr && Age(*entry, step) > 0) entry->step = static_cast<uint32_t>(step);
+    if (entry != nullptr && entry->AgeAt(step) > 0)
+      SetStep(keys.partitions[i], *entry, static_cast<uint32_t>(step));
   });
   return missing;
+}
+
+void GrowingIndex::SetStep(uint32_t partition, KeyMap::Entry& entry, uint32_t step) {
+  if (bound_) bound_->Leave(partition, entry);
+  entry.step = step;
+  if (bound_) bound_->Enter(partition, entry);
 }
 
 uint32_t GrowingIndex::StepOf(const std::byte* whole_record) const {
@@ -162,7 +154,7 @@ uint32_t GrowingIndex::StepOf(const std::byte* whole_record) const {
 
 void GrowingIndex::RestoreSteps(Keys keys, InRows whole_records) {
   Probe(keys, [&](size_t i, KeyMap::Entry* entry) {
-    if (entry != nullptr) entry->step = StepOf(whole_records[i]);
+    if (entry != nullptr) SetStep(keys.partitions[i], *entry, StepOf(whole_records[i]));
   });
 }
 
@@ -200,9 +192,10 @@ absl::Status GrowingIndex::Import(uint32_t partition, const Parcel& parcel,
   MutexLock lock(mutex);
   if (parcel.opens) {
     SetCounted(partition, false);
-    Free(std::exchange(maps_[partition], KeyMap(parcel.salt)));
+    Free(Replace(partition, parcel.salt));
     EMBANK_RETURN_IF_ERROR(Resize(maps_[partition], parcel.expected_rows));
   }
+  if (bound_ && parcel.removed_rows > 0) bound_->SetRemoved(partition, parcel.removed_rows);
   for (const int64_t id : parcel.removed_ids) {
     if (const uint32_t number = RemoveKey(partition, id); number != 0) pool_.Give({&number, 1});
   }
@@ -219,9 +212,17 @@ absl::Status GrowingIndex::Import(uint32_t partition, const Parcel& parcel,
 
 void GrowingIndex::Discard(uint32_t partition, FairSharedMutex& mutex) {
   MutexLock lock(mutex);
-  const KeyMap old = std::exchange(maps_[partition], KeyMap(maps_[partition].salt()));
+  const KeyMap old = Replace(partition, maps_[partition].salt());
   lock.Unlock();
   Free(old);
+}
+
+KeyMap GrowingIndex::Replace(uint32_t partition, uint64_t salt) {
+  if (bound_) {
+    bound_->Forget(partition);
+    bound_->SetRemoved(partition, 0);
+  }
+  return std::exchange(maps_[partition], KeyMap(salt));
 }
 
 void GrowingIndex::Free(const KeyMap& map) {
@@ -288,10 +289,23 @@ void GrowingIndex::Remove(Keys keys, std::span<uint8_t> removed) {
   pool_.Give(numbers);
 }
 
+size_t GrowingIndex::Displace(const Arrivals& arrivals, absl::FunctionRef<bool(Keys)> leave) {
+  std::vector<uint8_t> removed;
+  if (!bound_) return 0;
+  bound_->Displace(arrivals, [&](Keys oldest) {
+    if (!leave(oldest)) return false;
+    removed.resize(oldest.ids.size());
+    Remove(oldest, removed);
+    return true;
+  });
+  return removed.size();
+}
+
 uint32_t GrowingIndex::RemoveKey(uint32_t partition, int64_t id) {
   KeyMap& map = maps_[partition];
-  KeyMap::Entry* const entry = map.Find(id, map.Home(map.Hash(id)));
+  KeyMap::Entry* const entry = map.Find(id);
   if (entry == nullptr) return 0;
+  if (bound_) bound_->Leave(partition, *entry);
   const uint32_t number = entry->record;
   map.Erase(entry);
   Count(partition, -1);
@@ -304,7 +318,7 @@ std::vector<int64_t> GrowingIndex::FindIdle(uint32_t partition, int64_t step, in
   constexpr size_t kEntriesAtATime = 8192;
   std::vector<int64_t> ids;
   const auto keep_if_idle = [&](const KeyMap::Entry& entry) {
-    if (Age(entry, step) >= idle_steps) ids.push_back(entry.key);
+    if (entry.AgeAt(step) >= idle_steps) ids.push_back(entry.key);
   };
   cursor = maps_[partition].VisitFrom(cursor.value_or(0), kEntriesAtATime, keep_if_idle);
   return ids;

@@ -12,6 +12,7 @@
 
 #include "server/storage/key_map.h"
 #include "server/storage/record_pool.h"
+#include "server/storage/row_bound.h"
 #include "server/storage/row_index.h"
 
 namespace embank {
@@ -20,8 +21,8 @@ namespace embank {
 // ID has a record only once it has been written.
 class GrowingIndex final : public RowIndex {
  public:
-  GrowingIndex(uint32_t partitions, const RecordFormat& format, const TableMemory& memory,
-               Reservation& reservation);
+  GrowingIndex(uint32_t partitions, RowShares shares, const RecordFormat& format,
+               const TableMemory& memory, Reservation& reservation);
 
   int64_t size() const override { return size_; }
   void SetCounted(uint32_t partition, bool counted) override;
@@ -47,6 +48,11 @@ class GrowingIndex final : public RowIndex {
                                 std::optional<uint64_t>& cursor) const override;
   bool Compact(uint32_t partition, size_t& cursor) override;
 
+  size_t Displace(const Arrivals& arrivals, absl::FunctionRef<bool(Keys)> leave) override;
+  int64_t displaced(uint32_t partition) const override {
+    return bound_ ? bound_->removed(partition) : 0;
+  }
+
   Parcel OpeningParcel(uint32_t partition) const override;
   bool Accepts(uint32_t partition, const Parcel& parcel) const override;
   absl::Status Import(uint32_t partition, const Parcel& parcel, FairSharedMutex& mutex) override;
@@ -60,6 +66,7 @@ class GrowingIndex final : public RowIndex {
   // Returns the number of its record, which the caller gives back, or 0 if it was not there.
   uint32_t RemoveKey(uint32_t partition, int64_t id);
   void Append(const KeyMap::Entry& entry, RowList& rows) const;
+  void SetStep(uint32_t partition, KeyMap::Entry& entry, uint32_t step);
   uint32_t StepOf(const std::byte* whole_record) const;
 
   // The keys that a partition's map has, and those that it has promised to take.
@@ -67,6 +74,7 @@ class GrowingIndex final : public RowIndex {
     return maps_[partition].size() + promised_[partition];
   }
   absl::Status Resize(KeyMap& map, size_t keys);
+  KeyMap Replace(uint32_t partition, uint64_t salt);  // By an empty map. Returns the old one.
   // Gives back the records and the memory of a map that is no longer in use. It needs no lock.
   void Free(const KeyMap& map);
   void Count(uint32_t partition, int64_t rows) {
@@ -80,6 +88,7 @@ class GrowingIndex final : public RowIndex {
   std::vector<KeyMap> maps_;                   // By partition, as are the next two.
   std::vector<std::atomic<size_t>> promised_;  // The places of each map that Reserve has set aside.
   std::vector<uint8_t> counted_;
+  std::optional<RowBound> bound_;             // With max_rows.
   std::atomic<int64_t> unchecked_bytes_ = 0;  // Taken since the machine was asked what it has left.
   std::atomic<int64_t> size_ = 0;
 };

@@ -57,24 +57,6 @@ void KeyMap::Erase(Entry* entry) {
   --size_;
 }
 
-// No entry lies beyond a free one from its home, so it stops only at a free one.
-std::optional<uint64_t> KeyMap::VisitFrom(uint64_t from, size_t places,
-                                          absl::FunctionRef<void(const Entry&)> visit) const {
-  const size_t capacity = entries_.size();
-  const size_t first = HomeIndex(from);
-  for (size_t i = first; i < first + capacity; ++i) {
-    const Entry& entry = entries_[i < capacity ? i : i - capacity];
-    if (entry.record != 0) {
-      visit(entry);
-    } else if (i >= capacity) {
-      break;
-    } else if (i >= first + places) {
-      return static_cast<uint64_t>((static_cast<__uint128_t>(i) << 64) / capacity);
-    }
-  }
-  return std::nullopt;
-}
-
 void KeyMap::VisitRange(uint64_t first, uint64_t last,
                         absl::FunctionRef<void(const Entry&)> visit) const {
   VisitFrom(first, HomeIndex(last) - HomeIndex(first) + 1, [&](const Entry& entry) {

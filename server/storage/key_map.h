@@ -25,6 +25,11 @@ class KeyMap {
     int64_t key;
     uint32_t record;  // Its number in the RecordPool. 0 marks a free entry, so no key is reserved.
     uint32_t step;    // The low bits of the last step that wrote it.
+
+    // How long before `now` it was written. It is negative if another trainer is ahead.
+    int32_t AgeAt(int64_t now) const {
+      return static_cast<int32_t>(static_cast<uint32_t>(now) - step);
+    }
   };
 
   // Keys that arrive in the order of another map's hashes pile up, so give each table its own
@@ -58,6 +63,8 @@ class KeyMap {
     return nullptr;
   }
 
+  Entry* Find(int64_t key) const { return Find(key, Home(Hash(key))); }
+
   void Insert(Entry entry);  // The key is new, and the map Holds one more.
   void Erase(Entry* entry);  // Moves others.
 
@@ -68,8 +75,8 @@ class KeyMap {
 
   // Visits the entries in about `places` places, none twice. They include all with a hash from
   // `from` up to the one that it returns, or up to the highest if it returns nothing.
-  std::optional<uint64_t> VisitFrom(uint64_t from, size_t places,
-                                    absl::FunctionRef<void(const Entry&)> visit) const;
+  template <typename Visit>
+  std::optional<uint64_t> VisitFrom(uint64_t from, size_t places, Visit visit) const;
 
   // Visits the entries with hashes from `first` to `last`.
   void VisitRange(uint64_t first, uint64_t last, absl::FunctionRef<void(const Entry&)> visit) const;
@@ -88,5 +95,23 @@ class KeyMap {
   std::span<Entry> entries_;
   size_t size_ = 0;
 };
+
+// No entry lies beyond a free one from its home, so it stops only at a free one.
+template <typename Visit>
+std::optional<uint64_t> KeyMap::VisitFrom(uint64_t from, size_t places, Visit visit) const {
+  const size_t capacity = entries_.size();
+  const size_t first = HomeIndex(from);
+  for (size_t i = first; i < first + capacity; ++i) {
+    const Entry& entry = entries_[i < capacity ? i : i - capacity];
+    if (entry.record != 0) {
+      visit(entry);
+    } else if (i >= capacity) {
+      break;
+    } else if (i >= first + places) {
+      return static_cast<uint64_t>((static_cast<__uint128_t>(i) << 64) / capacity);
+    }
+  }
+  return std::nullopt;
+}
 
 }  // namespace embank

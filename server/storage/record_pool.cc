@@ -24,8 +24,9 @@ RecordPool::RecordPool(size_t record_bytes, TableMemory memory, Reservation& res
       record_bytes_(record_bytes),
       shape_(SlabFor(record_bytes, memory_.budget.limit())),
       shift_(static_cast<int>(std::bit_width(shape_.records - 1))) {
-  most_slabs_ = std::min({(size_t{1} << (32 - shift_)) - 1,
-                          memory_.budget.limit() / shape_.bytes + 1, size_t{1} << 17});
+  most_slabs_ =
+      std::min({(size_t{1} << (32 - shift_)) - 1,
+                memory_.budget.limit() / shape_.bytes + shape_.FirstPieces(), size_t{1} << 17});
   absl::StatusOr<Pages> pages = MapPages(most_slabs_ * sizeof(std::byte*));
   if (!pages.ok()) throw std::bad_alloc();
   starts_memory_ = *std::move(pages);
@@ -46,8 +47,12 @@ absl::Status RecordPool::Expect(size_t count) {
 }
 
 absl::Status RecordPool::MakeRoom(size_t count) {
-  const size_t slabs = (used_ + count + shape_.records - 1) / shape_.records;
-  return slabs > live_slabs_ ? AddSlabs(slabs - live_slabs_) : absl::OkStatus();
+  std::vector<size_t> indexes;
+  for (size_t index = 0, room = capacity_; room < used_ + count; ++index) {
+    if (index < slabs_.size() && slabs_[index].memory) continue;
+    room += shape_.At(indexes.emplace_back(index)).records;
+  }
+  return indexes.empty() ? absl::OkStatus() : AddSlabs(indexes);
 }
 
 void RecordPool::TakeUpTo(uint32_t limit, size_t count, std::vector<uint32_t>& numbers) {
@@ -56,8 +61,9 @@ void RecordPool::TakeUpTo(uint32_t limit, size_t count, std::vector<uint32_t>& n
   TakeFromSlabs(std::min<size_t>(limit >> shift_, slabs_.size()), count, numbers);
 }
 
-absl::Status RecordPool::AddSlabs(size_t count) {
-  const auto bytes = static_cast<int64_t>(count * shape_.bytes);
+absl::Status RecordPool::AddSlabs(std::span<const size_t> indexes) {
+  int64_t bytes = 0;
+  for (const size_t index : indexes) bytes += static_cast<int64_t>(shape_.At(index).charged);
   const auto refuse = [&](const auto&... reason) {
     return absl::ResourceExhaustedError(
         absl::StrCat("its new rows need ", FormatSize(bytes), " more, but ", reason...));
@@ -67,39 +73,39 @@ absl::Status RecordPool::AddSlabs(size_t count) {
       return refuse("the shard's machine or cgroup has only ", FormatSize(left), " left");
     }
   }
-  if (count > most_slabs_)
+  if (bytes > memory_.budget.limit())
     return refuse("the shard's limit is ", FormatSize(memory_.budget.limit()));
-  std::vector<Slab> added(count);
-  for (Slab& slab : added) slab.taken.resize((shape_.records + 63) / 64);
-  if (slabs_.capacity() < slabs_.size() + count) slabs_.reserve(2 * (slabs_.size() + count));
+  std::vector<Slab> added(indexes.size());
+  for (size_t i = 0; i < added.size(); ++i) {
+    added[i].records = shape_.At(indexes[i]).records;
+    added[i].taken.resize((added[i].records + 63) / 64);
+  }
+  if (slabs_.size() <= indexes.back()) slabs_.resize(indexes.back() + 1);
   if (!reservation_.TryGrow(bytes)) {
     return refuse("the shard has ", FormatSize(memory_.budget.free()), " of ",
                   FormatSize(memory_.budget.limit()), " free");
   }
   std::string refusal =
-      live_slabs_ + count > most_slabs_ ? "one shard holds no more rows of one table" : "";
-  for (size_t i = 0; i < count && refusal.empty(); ++i)
-    added[i].memory = memory_.device.Allocate(shape_.bytes, refusal);
+      indexes.back() >= most_slabs_ ? "one shard holds no more rows of one table" : "";
+  for (size_t i = 0; i < added.size() && refusal.empty(); ++i)
+    added[i].memory = memory_.device.Allocate(shape_.At(indexes[i]).bytes, refusal);
   if (!refusal.empty()) {
     reservation_.Shrink(bytes);
     return refuse(refusal);
   }
-  for (size_t index = 0; !added.empty(); ++index) {
-    if (index == slabs_.size()) slabs_.emplace_back();
-    if (slabs_[index].memory) continue;
-    slabs_[index] = std::move(added.back());
-    added.pop_back();
-    starts_[index] = slabs_[index].memory.get();
-    first_open_ = std::min(first_open_, index);
-    ++live_slabs_;
+  for (size_t i = 0; i < added.size(); ++i) {
+    capacity_ += added[i].records;
+    starts_[indexes[i]] = added[i].memory.get();
+    slabs_[indexes[i]] = std::move(added[i]);
   }
+  first_open_ = std::min(first_open_, indexes.front());
   return absl::OkStatus();
 }
 
 void RecordPool::TakeFromSlabs(size_t slab_limit, size_t count, std::vector<uint32_t>& numbers) {
   for (; first_open_ < slab_limit; ++first_open_) {
     Slab& slab = slabs_[first_open_];
-    for (; count > 0 && slab.memory && slab.used < shape_.records; --count, ++slab.used, ++used_) {
+    for (; count > 0 && slab.used < slab.records; --count, ++slab.used, ++used_) {
       while (~slab.taken[slab.first_free_word] == 0) ++slab.first_free_word;
       uint64_t& word = slab.taken[slab.first_free_word];
       const int bit = std::countr_one(word);
@@ -127,16 +133,14 @@ void RecordPool::Give(std::span<const uint32_t> numbers) {
 }
 
 void RecordPool::FreeSlab(size_t index) {
-  slabs_[index] = {};
-  --live_slabs_;
-  reservation_.Shrink(static_cast<int64_t>(shape_.bytes));
+  capacity_ -= std::exchange(slabs_[index], {}).records;
+  reservation_.Shrink(static_cast<int64_t>(shape_.At(index).charged));
 }
 
 uint32_t RecordPool::PackedLimit() {
   MutexLock lock(mutex_);
   size_t end = 0;
-  for (size_t capacity = 0; capacity < used_; ++end)
-    capacity += slabs_[end].memory ? shape_.records : 0;
+  for (size_t capacity = 0; capacity < used_; ++end) capacity += slabs_[end].records;
   return static_cast<uint32_t>(end << shift_);
 }
 

@@ -46,12 +46,13 @@ class RecordPool {
   struct Slab {
     Device::Memory memory;
     std::vector<uint64_t> taken;  // A bit for each record.
+    size_t records = 0;           // 0 if it has no memory.
     size_t used = 0;
     size_t first_free_word = 0;  // None before it has a free record.
   };
 
   absl::Status MakeRoom(size_t count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
-  absl::Status AddSlabs(size_t count) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  absl::Status AddSlabs(std::span<const size_t> indexes) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void TakeFromSlabs(size_t slab_limit, size_t count, std::vector<uint32_t>& numbers)
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
   void FreeSlab(size_t index) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
@@ -69,7 +70,7 @@ class RecordPool {
   Mutex mutex_;
   std::vector<Slab> slabs_ ABSL_GUARDED_BY(mutex_);
   size_t first_open_ ABSL_GUARDED_BY(mutex_) = 0;  // No slab before it has a free record.
-  size_t live_slabs_ ABSL_GUARDED_BY(mutex_) = 0;
+  size_t capacity_ ABSL_GUARDED_BY(mutex_) = 0;    // In records, as is the next.
   size_t used_ ABSL_GUARDED_BY(mutex_) = 0;
 };
 

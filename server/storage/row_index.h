@@ -1,5 +1,6 @@
 #pragma once
 
+#include <algorithm>
 #include <cstddef>
 #include <cstdint>
 #include <memory>
@@ -7,6 +8,7 @@
 #include <span>
 #include <vector>
 
+#include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 #include <absl/status/statusor.h>
 
@@ -22,11 +24,29 @@ struct Keys {
   std::span<const uint32_t> partitions;
 };
 
+// Calls visit(partition, how many times it occurs) for each of the sorted `partitions`.
+template <typename Visit>
+void ForEachRun(std::span<const uint32_t> partitions, Visit visit) {
+  for (auto run = partitions.begin(); run != partitions.end();) {
+    const auto end = std::upper_bound(run, partitions.end(), *run);
+    visit(*run, static_cast<size_t>(end - run));
+    run = end;
+  }
+}
+
 // Some of a partition's stored rows.
 struct RowList {
   std::vector<int64_t> ids;
   std::vector<std::byte*> records;
   std::vector<uint32_t> steps;  // When each was last written. Empty if the index does not know.
+};
+
+// A write, as far as it bears on which rows must make room for it.
+struct Arrivals {
+  std::span<const uint32_t> partitions;  // Of each row that it adds, in ascending order.
+  bool are_stored = false;               // Already, so that they may be the ones to go.
+  std::span<const int64_t> spared = {};  // Rows that must stay.
+  std::optional<int64_t> step = {};      // If it is set, none of those was last written before it.
 };
 
 // The positions from `first` to `last`.
@@ -111,6 +131,14 @@ class RowIndex {
   // budget. It does a little at a time from `cursor`, which starts at 0, and returns whether there
   // is more.
   virtual bool Compact(uint32_t partition, size_t& cursor) = 0;
+
+  // Calls `leave` with the oldest rows, which must go for the partitions to stay within their
+  // shares of max_rows. If that returns true, it removes them. Returns how many it has removed.
+  virtual size_t Displace(const Arrivals& /*arrivals*/, absl::FunctionRef<bool(Keys)> /*leave*/) {
+    return 0;
+  }
+  // How many that has removed from a partition, wherever the partition was.
+  virtual int64_t displaced(uint32_t /*partition*/) const { return 0; }
 
   // A parcel without rows, which tells another shard's index what to expect of a partition.
   virtual Parcel OpeningParcel(uint32_t partition) const = 0;

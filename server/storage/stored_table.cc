@@ -34,8 +34,8 @@ absl::StatusOr<std::unique_ptr<StoredTable>> StoredTable::Allocate(
   std::unique_ptr<StoredTable> table(new StoredTable(spec, partitioner, memory));
   for (uint32_t partition : partitions) table->SetServed(partition, true);
   if (spec.grow) {
-    table->index_ = std::make_unique<GrowingIndex>(partitioner.partitions(), table->format_, memory,
-                                                   table->reservation_);
+    table->index_ = std::make_unique<GrowingIndex>(partitioner.partitions(), table->shares(),
+                                                   table->format_, memory, table->reservation_);
   } else {
     EMBANK_ASSIGN_OR_RETURN(table->index_,
                             DenseIndex::Allocate(partitioner, spec.rows, partitions, table->format_,
@@ -75,6 +75,13 @@ void StoredTable::SetCounted(uint32_t partition, bool counted) {
 
 int64_t StoredTable::RowsPerPartition() const {
   return stored_rows() / std::max<int64_t>(std::ranges::count(is_served_, 1), 1);
+}
+
+int64_t StoredTable::removed_rows() const {
+  int64_t rows = 0;
+  for (uint32_t partition = 0; spec_.max_rows != 0 && partition < is_served_.size(); ++partition)
+    rows += Serves(partition) ? index_->displaced(partition) : 0;
+  return rows;
 }
 
 absl::Status StoredTable::CheckServes(std::span<const uint32_t> partitions) const {

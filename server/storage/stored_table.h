@@ -14,6 +14,7 @@
 #include <embank/table_spec.h>
 
 #include "common/model/partitioner.h"
+#include "common/model/row_shares.h"
 #include "common/threads/atomic_max.h"
 #include "server/storage/marks.h"
 #include "server/storage/row_index.h"
@@ -35,6 +36,7 @@ enum class RowForm { kFloats, kWholeRecord, kNothing };
 struct TableTraffic {
   std::atomic<int64_t> rows_read = 0;
   std::atomic<int64_t> rows_written = 0;
+  std::atomic<int64_t> rows_removed = 0;     // To stay within max_rows.
   std::atomic<int64_t> skipped_retries = 0;  // One for each partition that had seen a write.
 };
 
@@ -56,6 +58,7 @@ class StoredTable {
 
   const TableSpec& spec() const { return spec_; }
   Partitioner partitioner() const { return partitioner_; }
+  RowShares shares() const { return {spec_, partitioner_.partitions()}; }
   int64_t stored_rows() const { return index_->size(); }
   int64_t memory_used() const { return reservation_.bytes(); }
   int64_t step() const { return step_; }  // The highest that an update has carried.
@@ -67,9 +70,10 @@ class StoredTable {
   void SetCounted(uint32_t partition, bool counted);
   int64_t tenure() const { return tenure_; }  // Rises whenever a partition comes or goes.
 
-  // These two need a pass, or the gate closed.
+  // These three need a pass, or the gate closed.
   bool Serves(uint32_t partition) const { return is_served_[partition] != 0; }
   int64_t RowsPerPartition() const;  // On average.
+  int64_t removed_rows() const;      // By the partitions that it serves, to stay within max_rows.
 
   // Whether anyone has used it without naming its epoch.
   bool has_unfenced_clients() const { return has_unfenced_clients_ || marks_.HasUndatedWriter(); }

@@ -38,7 +38,9 @@ RowWrite::RowWrite(RowBatch batch, int64_t step, Admit admit)
       starts_(std::move(batch.starts)),
       scales_(std::move(batch.scales)),
       step_(step),
-      admit_probability_(admit == Admit::kAll ? 1 : table().spec().admit_probability) {}
+      admit_probability_(admit == Admit::kByChance ? table().spec().admit_probability : 1),
+      is_bounded_(table().shares().is_bounded()),
+      brings_ages_(admit == Admit::kByAge) {}
 
 RowWrite::StripeRows RowWrite::Unseen(const Selection::Slice& slice, const PartitionSet& seen) {
   StripeRows unseen{{slice.keys.ids.begin(), slice.keys.ids.end()},
@@ -65,7 +67,16 @@ bool RowWrite::IsNew(const StripeRows& rows, size_t i) const {
           IsAdmitted(*table().spec().seed, rows.ids[i], step_, admit_probability_));
 }
 
+absl::Status RowWrite::CheckShares() const {
+  const RowShares shares = table().shares();
+  if (brings_ages_ || std::cmp_less_equal(size(), shares.least())) return absl::OkStatus();
+  std::vector<size_t> rows(table().partitioner().partitions());
+  for (const uint32_t partition : selection_.SliceOf(0, 1).keys.partitions) ++rows[partition];
+  return shares.CheckWrite(rows);
+}
+
 absl::Status RowWrite::Reserve() {
+  EMBANK_RETURN_IF_ERROR(CheckShares());
   RowIndex& row_index = table().index();
   if (!row_index.can_add_rows() && !table().stripes().has_preservers()) return absl::OkStatus();
   const auto reserve = [&](size_t index, const Selection::Slice& slice) -> absl::Status {
@@ -78,6 +89,16 @@ absl::Status RowWrite::Reserve() {
     std::vector<uint32_t> partitions;
     for (size_t i = 0; i < unseen.ids.size(); ++i) {
       if (IsNew(unseen, i)) partitions.push_back(unseen.partitions[i]);
+    }
+    if (is_bounded_ && !stripe.preservers.empty()) {
+      absl::Status preserved;
+      std::ranges::sort(partitions);
+      row_index.Displace({.partitions = partitions, .spared = unseen.ids}, [&](Keys oldest) {
+        stripe.mutex.AssumeHeld();
+        preserved = stripe.Preserve(oldest);
+        return false;
+      });
+      EMBANK_RETURN_IF_ERROR(preserved);
     }
     EMBANK_ASSIGN_OR_RETURN(new_rows_[index], row_index.Reserve(std::move(partitions)));
     return absl::OkStatus();
@@ -116,6 +137,10 @@ void RowWrite::ApplyToStripe(size_t index, const Selection::Slice& slice) {
   if (table().index().FindForWrite(unseen.keys(), latest, unseen.records) > 0)
     AddNewRows(index, latest, unseen);
   RunKernel(unseen);
+  if (is_bounded_ && brings_ages_) {
+    std::ranges::sort(unseen.partitions);
+    Displace(stripe, {.partitions = unseen.partitions, .are_stored = true});
+  }
   table().traffic().rows_written += std::ssize(unseen.ids);
   table().marks().Finish(id_, touched);
 }
@@ -143,11 +168,27 @@ void RowWrite::AddNewRows(size_t index, int64_t step, StripeRows& rows) {
   // Reserve has set the memory aside, except for rows that have been removed since.
   std::unique_ptr<NewRows>& new_rows = new_rows_[index];
   if (!new_rows) new_rows = table().index().Reserve(partitions).value_or(nullptr);
+  if (new_rows && is_bounded_ && !brings_ages_) {
+    std::vector<uint32_t> sorted = partitions;
+    std::ranges::sort(sorted);
+    Displace(table().stripes()[index], {.partitions = sorted, .spared = rows.ids, .step = step});
+  }
   if (!new_rows || !new_rows->Add({ids, partitions}, step, added).ok()) throw std::bad_alloc();
   // Nothing may throw between adding a key and initializing its record.
   InitializeNewRecords(keys, added);
   for (size_t i = 0; i < count; ++i) rows.records[places[i]] = added[i];
   if (count < most) rows.KeepIf([&](size_t i) { return rows.records[i] != nullptr; });
+}
+
+// Reserve has preserved the rows that go, unless another write has taken those meanwhile.
+void RowWrite::Displace(Stripe& stripe, const Arrivals& arrivals) {
+  const size_t removed = table().index().Displace(arrivals, [&](Keys oldest) {
+    stripe.mutex.AssumeHeld();
+    if (!stripe.Preserve(oldest).ok()) throw std::bad_alloc();
+    stripe.NoteRemoved(oldest);
+    return true;
+  });
+  table().traffic().rows_removed += static_cast<int64_t>(removed);
 }
 
 RowUpdate::RowUpdate(RowBatch batch, int64_t step, double lr, std::optional<double> beta1)
@@ -205,7 +246,7 @@ void RowAssignment::RunKernel(const StripeRows& rows) {
   table().device().Assign(table().format(), rows.records, RowsOf(rows));
 }
 
-RecordWrite::RecordWrite(RowBatch batch) : RowWrite(std::move(batch), 0, Admit::kAll) {}
+RecordWrite::RecordWrite(RowBatch batch) : RowWrite(std::move(batch), 0, Admit::kByAge) {}
 
 void RecordWrite::RunKernel(const StripeRows& rows) {
   const PerRow<const std::byte*> records = RowsOf(rows);

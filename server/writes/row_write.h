@@ -53,8 +53,9 @@ class RowWrite : public Change {
   };
 
   // Which of the IDs that have no record get one: all, or those that pass the table's
-  // `admit_probability`.
-  enum class Admit { kAll, kByChance };
+  // `admit_probability`. Under max_rows older rows make room for them. With kByAge they bring their
+  // own ages, and may be the ones to go.
+  enum class Admit { kAll, kByChance, kByAge };
 
   // The rows' age counts from `step`, or from the table's own if that is later.
   RowWrite(RowBatch batch, int64_t step, Admit admit);
@@ -77,6 +78,8 @@ class RowWrite : public Change {
   bool IsNew(const StripeRows& rows, size_t i) const;
   void ApplyToStripe(size_t index, const Selection::Slice& slice);
   void AddNewRows(size_t index, int64_t step, StripeRows& rows);
+  absl::Status CheckShares() const;
+  void Displace(Stripe& stripe, const Arrivals& arrivals);  // Under its lock.
 
   const WriteId id_;
   const Selection selection_;
@@ -85,6 +88,8 @@ class RowWrite : public Change {
   const std::vector<float> scales_;
   const int64_t step_;
   const double admit_probability_;
+  const bool is_bounded_;
+  const bool brings_ages_;
   std::array<std::unique_ptr<NewRows>, Selection::kMostStripes> new_rows_;  // By stripe, or null.
 };
 

@@ -42,5 +42,11 @@ TEST(Model, MatchesWithTheSameBitsOnAnyNumberOfPartitions) {
                        History(2, {"--partitions", "16384"}, false)));
 }
 
+TEST(Model, ABoundedTableRemovesTheSameRowsOnAnyNumberOfShards) {
+  const Words flags = {"--partitions", "4"};
+  EXPECT_TRUE(SameBits(RunBoundedModel(TestCluster(1, flags), 4),
+                       RunBoundedModel(TestCluster(3, flags), 4)));
+}
+
 }  // namespace
 }  // namespace embank::test

@@ -7,6 +7,7 @@
 #include <numeric>
 #include <random>
 #include <string>
+#include <tuple>
 #include <utility>
 #include <vector>
 
@@ -50,10 +51,13 @@ class Twins {
   using Stored = typename F::Stored;
 
   static RecordFormat FormatOf(size_t dim, const UpdateRule& rule) {
-    const std::array<size_t, 4> state_floats = {0, dim, 1, 2 * dim};
+    const size_t state_floats =
+        std::visit([dim]<typename Rule>(
+                       Rule) { return Rule::kStateTensors * dim + (RowWiseRule<Rule> ? 1 : 0); },
+                   rule.step);
     const size_t weight_bytes = dim * sizeof(Stored);
     return {sizeof(Stored) == 4 ? DType::kFloat32 : DType::kBFloat16, dim, weight_bytes,
-            weight_bytes + 4 * state_floats[rule.index()]};
+            weight_bytes + 4 * state_floats};
   }
 
   std::byte* Twin(size_t row) { return host_.data() + row * format_.record_bytes; }
@@ -135,39 +139,41 @@ class Twins {
     return RecordsMatch();
   }
 
-  SgdRule RowWiseStep(RowWiseAdagradRule rule, const float* g, std::byte* state) const {
-    std::array<float, kPartialSums> sums{};
-    for (size_t c = 0; c < format_.dim; ++c) sums[c % sums.size()] += g[c] * g[c];
+  template <typename Sum>
+  static Sum SumOfSquares(const std::vector<float>& g) {
+    std::array<Sum, kPartialSums> sums{};
+    for (size_t c = 0; c < g.size(); ++c) sums[c % sums.size()] += Sum{g[c]} * g[c];
     for (size_t half = sums.size() / 2; half > 0; half /= 2) {
       for (size_t i = 0; i < half; ++i) sums[i] += sums[half + i];
     }
-    auto s = Load<float>(state, 0);
-    const SgdRule step = rule.ForRow(sums[0], format_.dim, s);
-    Store(state, 0, s);
-    return step;
+    return sums[0];
   }
 
-  void UpdateTwin(size_t row, const float* g) {
+  template <typename Rule>
+  void Step(Rule rule, size_t row, const std::vector<float>& g) {
+    const size_t dim = format_.dim;
     std::byte* const state = Twin(row) + format_.weight_bytes;
-    const auto* row_wise = std::get_if<RowWiseAdagradRule>(&rule_);
-    const UpdateRule rule = row_wise != nullptr ? RowWiseStep(*row_wise, g, state) : rule_;
-    for (size_t c = 0; c < format_.dim; ++c) {
-      float w = Weight(row, c);
-      if (const auto* sgd = std::get_if<SgdRule>(&rule)) {
-        w = (*sgd)(w, g[c]);
-      } else if (const auto* adagrad = std::get_if<AdagradRule>(&rule)) {
-        auto s = Load<float>(state, c);
-        w = (*adagrad)(w, g[c], s);
-        Store(state, c, s);
-      } else if (const auto* adam = std::get_if<SparseAdamRule>(&rule)) {
-        auto m = Load<float>(state, c);
-        auto v = Load<float>(state, format_.dim + c);
-        w = (*adam)(w, g[c], m, v);
-        Store(state, c, m);
-        Store(state, format_.dim + c, v);
+    if constexpr (RowWiseRule<Rule>) {
+      auto s = Load<float>(state, Rule::kStateTensors * dim);
+      Step(rule.At(rule.Rate(SumOfSquares<float>(g), dim, s)), row, g);
+      Store(state, Rule::kStateTensors * dim, s);
+    } else {
+      for (size_t c = 0; c < dim; ++c) {
+        std::array<float, Rule::kStateTensors> own{};
+        for (size_t i = 0; i != own.size(); ++i) own[i] = Load<float>(state, i * dim + c);
+        const float w =
+            std::apply([&](auto&... s) { return rule(Weight(row, c), g[c], s...); }, own);
+        for (size_t i = 0; i != own.size(); ++i) Store(state, i * dim + c, own[i]);
+        Store(Twin(row), c, F::EncodeUpdated(w, SplitMix64(row), c, g[c]));
       }
-      Store(Twin(row), c, F::EncodeUpdated(w, SplitMix64(row), c, g[c]));
     }
+  }
+
+  void UpdateTwin(size_t row, const float* given) {
+    std::vector<float> g(given, given + format_.dim);
+    const float scale = rule_.gradient.Scale(SumOfSquares<double>(g));
+    for (size_t c = 0; c < g.size(); ++c) g[c] = rule_.gradient(Weight(row, c), g[c], scale);
+    std::visit([&](auto rule) { Step(rule, row, g); }, rule_.step);
   }
 
   bool Update() {
@@ -240,9 +246,13 @@ class Twins {
 };
 
 int Run(Device& device) {
-  const std::array<UpdateRule, 4> rules = {
-      SgdRule{0.1F}, AdagradRule{0.1F, 1e-10F}, RowWiseAdagradRule{0.1F, 1e-8F},
-      SparseAdamRule{0.01F, 0.99F, 0.9F, 0.1F, 0.999F, 0.001F, 1e-8F}};
+  // Each optimizer as it comes, and some with their gradients clipped or decayed.
+  std::vector<UpdateRule> rules = []<typename... Kinds>(const std::variant<Kinds...>&) {
+    return std::vector{UpdateRuleFor(Kinds(), 0.1, 3)...};
+  }(Optimizer());
+  rules.push_back(UpdateRuleFor(SGD{.weight_decay = 0.1}, 0.1, 3));
+  rules.push_back(UpdateRuleFor(RowWiseAdagrad{.weight_decay = 0.1, .max_grad_norm = 0.9}, 0.1, 3));
+  rules.push_back(UpdateRuleFor(FTRL{.l1 = 0.3, .l2 = 0.1, .max_grad_norm = 2.5}, 0.1, 3));
   const std::array<InitRule, 3> inits = {NormalRule{0.5F, 0.1F}, UniformRule{-1, 2, 0.999F},
                                          ConstantRule{0.3F}};
   // Rows and dims. The first has a bag, and the last two a batch, that take several stages.
@@ -260,7 +270,7 @@ int Run(Device& device) {
         if (wrong.empty()) continue;
         ++failures;
         printf("FAILED %zu x %zu %s, optimizer %zu:%s %s\n", rows, dim,
-               narrow ? "bfloat16" : "float32", rule.index(), wrong.c_str(),
+               narrow ? "bfloat16" : "float32", rule.step.index(), wrong.c_str(),
                device.failure().c_str());
       }
     }

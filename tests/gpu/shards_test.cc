@@ -33,6 +33,13 @@ GPU_TEST(GivesTheBitsOfTheCpuAndOfTheModel) {
   EXPECT_TRUE(SameBits(RunModel(MixedCluster(0, 1), {}), RunModel(TestCluster(1), {})));
 }
 
+GPU_TEST(ABoundedTableRemovesTheRowsThatTheModelDoes) {
+  TestCluster cluster(0);
+  cluster.Add({"--device", "cuda:0", "--memory-limit", "1GiB", "--partitions", "4"},
+              {GpuProgram("embank")});
+  RunBoundedModel(cluster, 4);
+}
+
 GPU_TEST(MixesWithCpuShards) {
   const ClientOptions exact{.pool_on_shards = false};
   EXPECT_TRUE(SameBits(RunModel(MixedCluster(1, 2), exact), RunModel(TestCluster(1), exact)));

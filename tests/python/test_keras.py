@@ -234,3 +234,59 @@ def test_what_cannot_work_is_refused(table, tmp_path):
         with pytest.raises(embank.Error, match=message):
             model.fit(X, Y, verbose=0)
     assert table.step == 0
+
+
+def fit_on_every_row(client, own, keras_optimizer, **options):
+    """Returns the rows of embank's layer and of Keras's."""
+    table = client.create_table("k", ROWS, DIM, init=embank.Normal(1), optimizer=own)
+    local = keras.layers.Embedding(ROWS, DIM, weights=table[:], **options)
+    ids = np.arange(40 * 5).reshape(40, 5) % ROWS
+    for layer in (embank.keras.Embedding(table, **options), local):
+        model = model_over(layer)
+        model.layers[-1].trainable = False
+        model.compile(keras_optimizer(), "mse")
+        model.fit(ids, Y[:40], 8, shuffle=False, verbose=0)
+    return table[:], local.get_weights()[0]
+
+
+def test_ftrl_matches_kerass(client):
+    own = embank.FTRL(0.5, l1=0.6, l2=0.05, beta=0.3, initial_accumulator_value=0.2)
+    table = client.create_table("k", ROWS, DIM, init=embank.Normal(1), optimizer=own)
+    variable = keras.Variable(table[:])
+    theirs = keras.optimizers.Ftrl(0.5, -0.5, 0.2, 0.6, 0.05, beta=0.3)
+    for gradients in np.random.default_rng(1).normal(size=(6, ROWS, DIM)).astype(np.float32):
+        theirs.apply([tf.constant(gradients)], [variable])
+        table.update(np.arange(ROWS), gradients)
+    assert_allclose(table[:], variable.numpy(), atol=1e-6)
+    assert 0 < (table[:] == 0).sum() == (variable.numpy() == 0).sum() < ROWS * DIM
+
+
+@pytest.mark.parametrize("on_shards", [0, 0.2])
+def test_an_l2_regularizer_matches_a_local_layers(client, on_shards):
+    own, theirs = embank.SGD(RATE, on_shards), lambda: keras.optimizers.SGD(RATE)
+    rows = fit_on_every_row(client, own, theirs, embeddings_regularizer=keras.regularizers.L2(0.1))
+    assert_allclose(*rows, atol=1e-5)
+
+
+def test_a_regularizer_is_kept_in_the_config_and_says_that_it_leaves_rows_out(client):
+    table = client.create_table("k", ROWS, DIM)
+    layer = embank.keras.Embedding(table, embeddings_regularizer="l2")
+    model = model_over(embank.keras.Embedding.from_config(layer.get_config()))
+    model.compile("sgd", "mse", run_eagerly=True)
+    with pytest.warns(match="only the rows of each batch.*weight_decay=0.02"):
+        model.fit(X[:2], Y[:2], verbose=0)
+
+
+@pytest.mark.parametrize(
+    ("regularizer", "optimizer", "advice"),
+    [
+        ("l1", embank.SGD(), r"FTRL\(l1="),
+        ("l2", embank.SparseAdam(), r"SparseAdam\(weight_decay="),
+        ("l2", embank.FTRL(), r"FTRL\(l2="),
+        ("l2", embank.SGD(weight_decay=0.01), "means weight_decay=0.02"),
+    ],
+)
+def test_any_other_regularizer_says_what_to_use(client, regularizer, optimizer, advice):
+    table = client.create_table("k", ROWS, DIM, optimizer=optimizer)
+    with pytest.raises(ValueError, match=advice):
+        embank.keras.Embedding(table, embeddings_regularizer=regularizer)

@@ -6,6 +6,7 @@
 #include <random>
 
 #include <absl/strings/str_cat.h>
+#include <embank/cluster_status.h>
 
 #include "tests/support/reference_table.h"
 
@@ -47,8 +48,10 @@ class RandomRun {
         history_(history),
         random_(*spec.seed) {}
 
-  void Run() {
-    for (int i = 0; i < kOperations && !testing::Test::HasFailure(); ++i) {
+  ReferenceTable& model() { return model_; }
+
+  void Run(int operations = kOperations) {
+    for (int i = 0; i < operations && !testing::Test::HasFailure(); ++i) {
       SCOPED_TRACE(absl::StrCat("operation ", i));
       const size_t kind = Below(table_.spec().grow ? 10 : 8);
       if (kind < 3) Lookup();
@@ -73,7 +76,7 @@ class RandomRun {
 
   Batch MakeBatch(bool with_bags) {
     Batch batch;
-    batch.ids.resize(Below(6) == 0 ? 0 : Below(70));
+    batch.ids.resize(Below(6) == 0 ? 0 : Below(table_.spec().max_rows == 0 ? 70 : 25));
     const size_t range = Below(2) == 0 ? kRows : 5;
     for (int64_t& id : batch.ids) id = static_cast<int64_t>(Below(range));
     for (int64_t id : batch.ids) batch.keys.push_back(keys_[id]);
@@ -118,6 +121,10 @@ class RandomRun {
   void Assign() {
     const Batch batch = MakeBatch(false);
     const Floats values = Values(batch.rows * table_.dim());
+    if (!model_.Takes(batch.ids)) {
+      EXPECT_ERROR(table_.Assign(batch.keys, values), kInvalidArgument, "max_rows");
+      return;
+    }
     ASSERT_OK(Below(2) == 0 ? table_.Assign(batch.keys, values)
                             : table_.AssignAsync(batch.keys, values).Wait());
     model_.Assign(batch.ids, values);
@@ -166,6 +173,10 @@ class RandomRun {
       all_ids.insert(all_ids.end(), batch.ids.begin(), batch.ids.end());
       all_gradients.insert(all_gradients.end(), spread.begin(), spread.end());
     }
+    if (!model_.Takes(all_ids)) {
+      EXPECT_ERROR(Send(items, false), kInvalidArgument, "max_rows");
+      return;
+    }
     ASSERT_OK(Send(items, Below(2) == 0));
     model_.Update(all_ids, all_gradients, lr);
   }
@@ -213,13 +224,25 @@ Floats RunModel(const TestCluster& cluster, const ClientOptions& options) {
   const Client client = cluster.Connect(options);
   EXPECT_THAT(client.transports(), testing::Each(NameOf(options.transport)));
   const std::array<Initializer, 3> initializers = {Normal{0.5}, Uniform{-1, 2}, Constant{0.3}};
-  const std::array<Optimizer, 4> optimizers = {
-      SGD{.lr = 0.01}, Adagrad{.lr = 0.1, .initial_accumulator_value = 0.5},
-      RowWiseAdagrad{.lr = 0.1}, SparseAdam{.lr = 0.02, .weight_decay = 0.1}};
+  const std::vector<Optimizer> optimizers = {
+      SGD{.lr = 0.01},
+      SGD{.lr = 0.01, .weight_decay = 0.3, .max_grad_norm = 2},
+      Adagrad{.lr = 0.1, .weight_decay = 0.1},
+      Adagrad{.lr = 0.1, .initial_accumulator_value = 0.5},
+      RowWiseAdagrad{.lr = 0.1},
+      RowWiseAdagrad{.lr = 0.1, .weight_decay = 0.2, .max_grad_norm = 3},
+      SparseAdam{.lr = 0.02, .max_grad_norm = 1},
+      SparseAdam{.lr = 0.02, .weight_decay = 0.1},
+      RowWiseAdam{.lr = 0.02, .weight_decay = 0.1, .max_grad_norm = 4},
+      RowWiseAdam{.lr = 0.02},
+      FTRL{.lr = 0.1, .max_grad_norm = 2},
+      FTRL{.lr = 0.1, .l1 = 0.5, .l2 = 0.1, .beta = 0.2}};
   Floats history;
   uint64_t seed = 0;
+  size_t dims = 0;
   for (const int64_t dim : {1, 3, 20, 64, 1000}) {
-    for (const Optimizer& optimizer : optimizers) {
+    for (size_t i = dims++ % 2; i < optimizers.size(); i += 2) {  // One of each pair.
+      const Optimizer& optimizer = optimizers[i];
       for (const DType dtype : {DType::kFloat32, DType::kBFloat16}) {
         SCOPED_TRACE(absl::StrCat("seed ", ++seed, ", dim ", dim));
         TableSpec spec{"t", kRows, dim, dtype, initializers[seed % 3], optimizer, seed};
@@ -232,6 +255,29 @@ Floats RunModel(const TestCluster& cluster, const ClientOptions& options) {
       }
     }
   }
+  return history;
+}
+
+Floats RunBoundedModel(const TestCluster& cluster, int64_t partitions) {
+  const Client client = cluster.Connect({.pool_on_shards = false});
+  Floats history;
+  int64_t removed = 0;
+  for (uint64_t seed = 1; seed <= 8; ++seed) {
+    SCOPED_TRACE(absl::StrCat("seed ", seed));
+    const TableSpec spec{.name = "t",
+                         .rows = seed % 2 == 0 ? kRows : kAnyKey,
+                         .dim = 3,
+                         .seed = seed,
+                         .grow = true,
+                         .max_rows = static_cast<int64_t>(12 + 2 * seed)};
+    RandomRun run(client, spec, true, history);
+    run.model().SetPartitions(partitions, KeysOf(spec));
+    run.Run(100);
+    EXPECT_EQ(Must(GetClusterStatus(client.addresses())).tables[0].removed_rows,
+              run.model().removed_rows());
+    removed += run.model().removed_rows();
+  }
+  EXPECT_GT(removed, 100);
   return history;
 }
 

@@ -9,6 +9,9 @@ namespace embank::test {
 // value that a table held after every operation, and every pooled bag.
 Floats RunModel(const TestCluster& cluster, const ClientOptions& options);
 
+// The same for tables with max_rows, on a cluster of a few partitions.
+Floats RunBoundedModel(const TestCluster& cluster, int64_t partitions);
+
 bool SameBits(const Floats& a, const Floats& b);
 
 }  // namespace embank::test

@@ -1,8 +1,11 @@
 #include "tests/support/reference_table.h"
 
+#include <algorithm>
 #include <array>
 #include <cmath>
 #include <map>
+#include <set>
+#include <tuple>
 #include <utility>
 
 namespace embank::test {
@@ -21,15 +24,39 @@ float Weight(const Bags& bags, size_t position) {
   return bags.per_sample_weights.empty() ? 1 : bags.per_sample_weights[position];
 }
 
+template <typename Sum>
+Sum SumOfSquares(const std::vector<float>& g) {
+  std::array<Sum, 16> sums{};
+  for (size_t c = 0; c < g.size(); ++c) sums[c % 16] += Sum{g[c]} * g[c];
+  for (size_t half : {8, 4, 2, 1}) {
+    for (size_t i = 0; i < half; ++i) sums[i] += sums[i + half];
+  }
+  return sums[0];
+}
+
+std::vector<float> Clipped(std::vector<float> g, double most) {
+  const double norm = std::sqrt(SumOfSquares<double>(g));
+  for (float& value : g) value *= most != 0 && norm > most ? F(most / norm) : 1;
+  return g;
+}
+
+float FirstSquare(const Optimizer& optimizer) {
+  const auto first = [](const auto& kind) {
+    if constexpr (requires { kind.initial_accumulator_value; })
+      return F(kind.initial_accumulator_value);
+    return 0.0F;
+  };
+  return std::visit(first, optimizer);
+}
+
 }  // namespace
 
 ReferenceTable::ReferenceTable(const TableSpec& spec, Floats first_weights)
     : optimizer_(spec.optimizer),
+      max_rows_(spec.max_rows),
       dim_(spec.dim),
       first_weights_(std::move(first_weights)),
-      first_square_(std::holds_alternative<Adagrad>(optimizer_)
-                        ? F(std::get<Adagrad>(optimizer_).initial_accumulator_value)
-                        : 0),
+      first_square_(FirstSquare(optimizer_)),
       weights_(first_weights_),
       squares_(weights_.size(), first_square_),
       momenta_(weights_.size()) {}
@@ -53,6 +80,43 @@ int64_t ReferenceTable::Evict(int64_t idle_steps) {
     if (step_ - step >= idle_steps) idle.push_back(id);
   }
   return Delete(idle);
+}
+
+void ReferenceTable::SetPartitions(int64_t partitions, Ids keys) {
+  partitions_ = partitions;
+  keys_ = std::move(keys);
+}
+
+// As shard.proto gives it.
+int64_t ReferenceTable::PartitionOf(int64_t id) const {
+  const auto key = static_cast<uint64_t>(keys_[id]);
+  uint64_t x = key / partitions_ + 0x9e3779b97f4a7c15;
+  x = (x ^ x >> 30) * 0xbf58476d1ce4e5b9;
+  x = (x ^ x >> 27) * 0x94d049bb133111eb;
+  return static_cast<int64_t>((key + (x ^ x >> 31)) % partitions_);
+}
+
+size_t ReferenceTable::ShareOf(int64_t partition) const {
+  return (max_rows_ + partitions_ - 1 - partition) / partitions_;
+}
+
+bool ReferenceTable::Takes(const Ids& ids) const {
+  std::map<int64_t, std::set<int64_t>> named;
+  return max_rows_ == 0 || std::ranges::all_of(ids, [&](int64_t id) {
+           named[PartitionOf(id)].insert(id);
+           return named[PartitionOf(id)].size() <= ShareOf(PartitionOf(id));
+         });
+}
+
+void ReferenceTable::MakeRoomFor(const Ids& written) {
+  if (max_rows_ == 0) return;
+  std::map<int64_t, std::set<std::tuple<bool, int64_t, int64_t, int64_t>>> stored;
+  for (const auto& [id, step] : written_)
+    stored[PartitionOf(id)].emplace(std::ranges::count(written, id) > 0, step, keys_[id], id);
+  for (auto& [partition, rows] : stored) {
+    for (; rows.size() > ShareOf(partition); rows.erase(rows.begin()))
+      removed_rows_ += Delete({std::get<3>(*rows.begin())});
+  }
 }
 
 ReferenceTable::Ids ReferenceTable::Written() const {
@@ -105,6 +169,7 @@ void ReferenceTable::Assign(const Ids& ids, const Floats& values) {
     for (size_t c = 0; c < dim_; ++c) weights_[ids[i] * dim_ + c] = values[i * dim_ + c];
     written_[ids[i]] = step_;
   }
+  MakeRoomFor(ids);
 }
 
 void ReferenceTable::Update(const Ids& ids, const Floats& gradients, std::optional<double> lr) {
@@ -118,32 +183,62 @@ void ReferenceTable::Update(const Ids& ids, const Floats& gradients, std::option
     written_[entry.first] = step_;
     const auto step = [&](const auto& o) {
       if constexpr (requires { o.lr; })
-        Step(o, entry.first * dim_, entry.second, lr.value_or(o.lr));
+        Step(o, entry.first * dim_, Clipped(entry.second, o.max_grad_norm), lr.value_or(o.lr));
     };
     std::visit(step, optimizer_);
   }
+  MakeRoomFor(ids);
 }
 
-void ReferenceTable::Step(const SGD& /*optimizer*/, size_t row, const Floats& g, double lr) {
-  for (size_t c = 0; c < dim_; ++c) weights_[row + c] -= F(lr) * g[c];
+ReferenceTable::Floats ReferenceTable::Decayed(size_t row, Floats g, double decay) const {
+  for (size_t c = 0; decay != 0 && c < dim_; ++c) g[c] += F(decay) * weights_[row + c];
+  return g;
+}
+
+void ReferenceTable::Step(const SGD& optimizer, size_t row, const Floats& g, double lr) {
+  const Floats d = Decayed(row, g, optimizer.weight_decay);
+  for (size_t c = 0; c < dim_; ++c) weights_[row + c] -= F(lr) * d[c];
 }
 
 void ReferenceTable::Step(const Adagrad& optimizer, size_t row, const Floats& g, double lr) {
+  const Floats d = Decayed(row, g, optimizer.weight_decay);
   for (size_t c = 0; c < dim_; ++c) {
-    squares_[row + c] += g[c] * g[c];
-    weights_[row + c] -= F(lr) * (g[c] / (std::sqrt(squares_[row + c]) + F(optimizer.eps)));
+    squares_[row + c] += d[c] * d[c];
+    weights_[row + c] -= F(lr) * (d[c] / (std::sqrt(squares_[row + c]) + F(optimizer.eps)));
   }
 }
 
 void ReferenceTable::Step(const RowWiseAdagrad& optimizer, size_t row, const Floats& g, double lr) {
-  std::array<float, 16> sums{};
-  for (size_t c = 0; c < dim_; ++c) sums[c % 16] += g[c] * g[c];
-  for (size_t half : {8, 4, 2, 1}) {
-    for (size_t i = 0; i < half; ++i) sums[i] += sums[i + half];
-  }
-  squares_[row] += sums[0] / static_cast<float>(dim_);
+  const Floats d = Decayed(row, g, optimizer.weight_decay);
+  squares_[row] += SumOfSquares<float>(d) / static_cast<float>(dim_);
   const float rate = F(lr) / (std::sqrt(squares_[row]) + F(optimizer.eps));
-  for (size_t c = 0; c < dim_; ++c) weights_[row + c] -= rate * g[c];
+  for (size_t c = 0; c < dim_; ++c) weights_[row + c] -= rate * d[c];
+}
+
+void ReferenceTable::Step(const RowWiseAdam& optimizer, size_t row, const Floats& g, double lr) {
+  const auto [beta1, beta2] = optimizer.betas;
+  float& v = squares_[row];
+  v = F(beta2) * v + F(1 - beta2) * (SumOfSquares<float>(g) / static_cast<float>(dim_));
+  const float rate = F(lr / (1 - std::pow(beta1, step_))) /
+                     (std::sqrt(v / F(1 - std::pow(beta2, step_))) + F(optimizer.eps));
+  for (size_t c = 0; c < dim_; ++c) {
+    float& m = momenta_[row + c];
+    m = F(beta1) * m + F(1 - beta1) * g[c];
+    weights_[row + c] *= F(1 - lr * optimizer.weight_decay);
+    weights_[row + c] -= rate * m;
+  }
+}
+
+void ReferenceTable::Step(const FTRL& optimizer, size_t row, const Floats& g, double lr) {
+  for (size_t c = 0; c < dim_; ++c) {
+    float& n = squares_[row + c];
+    float& z = momenta_[row + c];
+    const float old_root = std::sqrt(n);
+    n += g[c] * g[c];
+    z += g[c] - (std::sqrt(n) - old_root) / F(lr) * weights_[row + c];
+    weights_[row + c] = (std::clamp(z, -F(optimizer.l1), F(optimizer.l1)) - z) /
+                        (std::sqrt(n) / F(lr) + F(2 * optimizer.l2 + optimizer.beta / lr));
+  }
 }
 
 void ReferenceTable::Step(const SparseAdam& optimizer, size_t row, const Floats& g, double lr) {

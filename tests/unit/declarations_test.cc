@@ -72,14 +72,13 @@ TEST(Declarations, GiveTheKernelsTheStateThatTheirRulesUse) {
   for (Optimizer& optimizer : EachKind<Optimizer>()) {
     std::vector<StateTensor::Shape> declared;
     for (const StateTensor& tensor : Declare(optimizer).state) declared.push_back(tensor.shape);
-    const auto used = []<typename Rule>(const Rule&) -> std::vector<StateTensor::Shape> {
-      if constexpr (RowWiseRule<Rule>) {
-        return {StateTensor::kPerRow};
-      } else {
-        return std::vector(Rule::kStateTensors, StateTensor::kPerWeight);
-      }
+    const auto used = []<typename Rule>(const Rule&) {
+      std::vector shapes(Rule::kStateTensors, StateTensor::kPerWeight);
+      if (RowWiseRule<Rule>) shapes.push_back(StateTensor::kPerRow);
+      return shapes;
     };
-    EXPECT_EQ(declared, std::visit(used, MakeUpdateRule(optimizer, 1, 1))) << ToString(optimizer);
+    EXPECT_EQ(declared, std::visit(used, MakeUpdateRule(optimizer, 1, 1).step))
+        << ToString(optimizer);
   }
 }
 

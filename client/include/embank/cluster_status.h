@@ -49,9 +49,10 @@ struct ShardStatus {
 
 struct TableStatus {
   TableSpec spec;
-  int64_t stored_rows = 0;  // On the shards that are ready, as are the next two.
+  int64_t stored_rows = 0;  // On the shards that are ready, as are the next three.
   int64_t step = 0;
   int64_t memory_used = 0;
+  int64_t removed_rows = 0;  // To stay within max_rows, since it was created or restored.
 };
 
 // A table that takes memory, but cannot be used yet.

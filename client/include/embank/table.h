@@ -44,7 +44,7 @@ struct Bags {
 
 struct UpdateOptions {
   std::optional<double> lr = {};     // Replaces the table's rate for this update.
-  std::optional<double> beta1 = {};  // The same for the first of a SparseAdam table's betas.
+  std::optional<double> beta1 = {};  // The same for the first of an Adam's betas.
 };
 
 class Client;
@@ -58,6 +58,7 @@ struct CopyOptions {
   std::optional<Optimizer> optimizer = {};
   bool replace = false;  // Drops a table of that name, once the copy is whole.
   Progress progress = {};
+  std::optional<int64_t> max_rows = {};  // 0 for no bound. Under a lower one the oldest rows go.
 };
 
 // Rows of a table, with their IDs.

@@ -19,7 +19,7 @@ struct TrainerSpec {
 };
 
 struct PlanOptions {
-  std::optional<int64_t> stored_rows = {};   // Of a growing table; by default all its rows.
+  std::optional<int64_t> stored_rows = {};   // Of a growing table; by default all that it can have.
   std::optional<int64_t> shard_memory = {};  // Each shard's --memory-limit.
   int64_t partitions = 256;
   std::optional<TrainerSpec> trainer = {};

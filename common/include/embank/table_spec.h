@@ -40,10 +40,15 @@ using Initializer = std::variant<Normal, Uniform, Constant>;
 
 // Optimizers change only the rows that an update names. Below, g is a row's gradient, summed over
 // the repeats of its ID, and t counts the table's updates.
+//
+// Unless `max_grad_norm` is 0, a g with a larger Euclidean norm is first scaled down to that norm.
+// In the first three optimizers, g += weight_decay * w comes next.
 
 // w -= lr * g, as torch.optim.SGD.
 struct SGD {
   double lr = 1e-3;
+  double weight_decay = 0;
+  double max_grad_norm = 0;
   bool operator==(const SGD&) const = default;
 };
 
@@ -52,6 +57,8 @@ struct Adagrad {
   double lr = 1e-2;
   double eps = 1e-10;
   double initial_accumulator_value = 0;
+  double weight_decay = 0;
+  double max_grad_norm = 0;
   bool operator==(const Adagrad&) const = default;
 };
 
@@ -59,6 +66,8 @@ struct Adagrad {
 struct RowWiseAdagrad {
   double lr = 1e-2;
   double eps = 1e-8;
+  double weight_decay = 0;
+  double max_grad_norm = 0;
   bool operator==(const RowWiseAdagrad&) const = default;
 };
 
@@ -68,7 +77,31 @@ struct SparseAdam {
   std::array<double, 2> betas = {0.9, 0.999};
   double eps = 1e-8;
   double weight_decay = 0;
+  double max_grad_norm = 0;
   bool operator==(const SparseAdam&) const = default;
+};
+
+// w *= 1 - lr * weight_decay, then Adam's step with mean(g^2) in the second moment, as FBGEMM's
+// partial row-wise Adam. One float of state per weight, and one per row.
+struct RowWiseAdam {
+  double lr = 1e-3;
+  std::array<double, 2> betas = {0.9, 0.999};
+  double eps = 1e-8;
+  double weight_decay = 0;
+  double max_grad_norm = 0;
+  bool operator==(const RowWiseAdam&) const = default;
+};
+
+// As keras.optimizers.Ftrl with its default power. Two floats of state per weight, from which each
+// update computes the weight anew.
+struct FTRL {
+  double lr = 1e-3;
+  double l1 = 0;
+  double l2 = 0;
+  double beta = 0;
+  double initial_accumulator_value = 0.1;
+  double max_grad_norm = 0;
+  bool operator==(const FTRL&) const = default;
 };
 
 // None: the table takes assignments, and refuses updates. It has no state.
@@ -76,7 +109,7 @@ struct Frozen {
   bool operator==(const Frozen&) const = default;
 };
 
-using Optimizer = std::variant<SGD, Adagrad, RowWiseAdagrad, SparseAdam, Frozen>;
+using Optimizer = std::variant<SGD, Adagrad, RowWiseAdagrad, SparseAdam, Frozen, RowWiseAdam, FTRL>;
 
 // As a table's `rows`: every 64-bit value is the key of a row of its own. Such a table always
 // grows.
@@ -98,6 +131,9 @@ struct TableSpec {
   // With `grow`: the share of a row's updates that store it, if it is not stored. The rest are
   // dropped.
   double admit_probability = 1;
+  // With `grow`, and unless it is 0: the most rows that are stored. Each partition has an equal
+  // share, and makes room for a new row by removing the one that was written longest ago.
+  int64_t max_rows = 0;
   bool operator==(const TableSpec&) const = default;
 };
 

@@ -19,6 +19,7 @@ from embank._specs import SGD, STATE_IS_KEPT, Frozen, about
 from embank._table import Table
 from embank.keras._optimizers import cautions_about, check_optimizer
 from embank.keras._outbox import outbox_of
+from embank.keras._regularizers import caution_about_rows, decay_to_add
 from embank.keras._trigger import TOKEN, Trigger
 
 _IDENTITY, _WEIGHTS_FORMAT = "table", 2  # Beside the trigger, in a file of weights.
@@ -58,6 +59,7 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         trainable: Whether the table is trained.
         learning_rate: In place of the table's: a number, a variable, or a schedule, which is given
             the number of updates that the table has had. The attribute may be set at any time.
+        embeddings_regularizer: An L2, which acts as a `weight_decay` of twice its factor.
     """
 
     def __init__(
@@ -66,6 +68,7 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         mask_zero: bool = False,
         trainable: bool = True,
         learning_rate: Any = None,
+        embeddings_regularizer: Any = None,
         **layer_options: Any,
     ) -> None:
         backend = _backend()
@@ -78,6 +81,8 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         self.mask_zero = self.supports_masking = mask_zero
         self.supports_jit = False
         self.learning_rate = learning_rate
+        self.embeddings_regularizer = keras.regularizers.get(embeddings_regularizer)
+        self._decay = decay_to_add(self.embeddings_regularizer, table)
         self._outbox = outbox_of(table)
         self._training = _Training()
         with keras.name_scope(self.name, caller=self):  # PyTorch tells parameters apart by path.
@@ -144,6 +149,10 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
         elif rate is not None:
             rate = self._current_rate()
         own = {"table": describe(self.table), "mask_zero": self.mask_zero, "learning_rate": rate}
+        if self.embeddings_regularizer is not None:
+            own["embeddings_regularizer"] = keras.regularizers.serialize(
+                self.embeddings_regularizer
+            )
         return {**super().get_config(), **own}
 
     @classmethod
@@ -197,7 +206,7 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
 
     def _keep(self, ids: Ids, gradients: Floats) -> None:
         rows = np.ascontiguousarray(gradients)
-        self._outbox.add(self._training, np.asarray(ids), rows, self.output_dim)
+        self._outbox.add(self._training, np.asarray(ids), rows, self.output_dim, self._decay)
         self._training.gradients += 1
 
     def _forget_own(self) -> None:
@@ -223,7 +232,14 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
                 "the optimizer's rate has changed, and the table's has not; set the layer's "
                 "learning_rate to a schedule or a variable, or to a number to keep it as it is"
             )
-        items = [(self.table, term.batch, term.values) for term in self._outbox.take()]
+        decay = self._outbox.decay
+        terms = self._outbox.take()
+        items = [(self.table, term.batch, term.values) for term in terms]
+        if items and decay:
+            ids = np.unique(np.concatenate([np.ravel(term.ids) for term in terms]))
+            items.append((self.table, ids, np.float32(decay) * self.table.lookup(ids)))
+            if len(ids) != self.table.rows:
+                self._warn_once(caution_about_rows(decay))
         if items:
             self.table.client.update_many(items, lr=self._current_rate())
 

@@ -39,5 +39,5 @@ def cautions_about_decay(weight_decay: float | None, table_optimizer: Any) -> It
     if weight_decay and not getattr(table_optimizer, "weight_decay", 0):
         yield (
             "the optimizer's weight_decay does not reach its rows; create it with "
-            "embank.SparseAdam(weight_decay=…) if it should"
+            "embank.SparseAdam(weight_decay=…), or another optimizer's, if it should"
         )

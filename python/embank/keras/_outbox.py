@@ -30,9 +30,16 @@ class Outbox:
     """
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()  # Guards the next two.
+        self._lock = threading.Lock()  # Guards the next three.
         self._plans: collections.deque[tuple[Ids, IdPlan]] = collections.deque(maxlen=_MOST_PLANS)
         self._terms: list[tuple[object, SparseGradient]] = []  # Each with its owner.
+        self._decays: dict[object, float] = {}  # Of those owners' regularizers.
+
+    @property
+    def decay(self) -> float:
+        """The factor of each row that the update must add to its gradient."""
+        with self._lock:
+            return sum(self._decays.values())
 
     def plan_for(self, ids: Ids) -> IdPlan:
         """A plan for a lookup of `ids`, which must not change. It is kept for the gradient."""
@@ -42,20 +49,23 @@ class Outbox:
                 self._plans.appendleft((ids, plan))
         return plan
 
-    def add(self, owner: object, ids: Ids, gradients: Floats, dim: int) -> None:
+    def add(self, owner: object, ids: Ids, gradients: Floats, dim: int, decay: float) -> None:
         """Keeps a copy of the gradients, because TensorFlow reuses the arrays' memory."""
         with self._lock:
             plan = next((one for kept, one in self._plans if np.array_equal(kept, ids)), None)
         summed = sum_by_id([SparseGradient(ids, gradients, plan=plan)], dim)
         with self._lock:
             self._terms.append((owner, summed))
+            self._decays[owner] = decay
 
     def forget(self, owner: object) -> None:
         with self._lock:
             self._terms = [term for term in self._terms if term[0] is not owner]
+            self._decays.pop(owner, None)
 
     def take(self) -> list[SparseGradient]:
         with self._lock:
             terms, self._terms = self._terms, []
             self._plans.clear()
+            self._decays.clear()
         return [term for _, term in terms]

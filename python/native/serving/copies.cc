@@ -11,12 +11,12 @@
 namespace embank::python {
 
 void BindCopies(nb::module_& module) {
-  // `settings` has the copy's name, rows, dtype and optimizer.
+  // `settings` has the copy's name, rows, dtype, optimizer and max_rows.
   module.def("copy", [](const Table& table, const Client& to, const TableSpec& settings,
                         bool replace, nb::callable show) {
     ProgressBar bar(std::move(show));
-    const CopyOptions options{&to,     settings.rows, settings.dtype, settings.optimizer,
-                              replace, bar.progress()};
+    const CopyOptions options{&to,     settings.rows,  settings.dtype,   settings.optimizer,
+                              replace, bar.progress(), settings.max_rows};
     absl::StatusOr<Table> copy;
     bar.Run([&] { return (copy = table.Copy(settings.name, options)).status(); });
     return *std::move(copy);

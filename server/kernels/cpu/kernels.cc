@@ -77,15 +77,19 @@ HWY_INLINE void UpdateRecord(Rule rule, size_t dim, std::byte* record, const std
   }
 }
 
-HWY_INLINE float SumOfSquares(const std::byte* row, size_t dim) {
-  std::array<float, kPartialSums> sums{};
+template <typename Sum>
+HWY_INLINE Sum SumOfSquares(const std::byte* row, size_t dim) {
+  const auto square = [row](size_t c) {
+    const Sum value = Load<float>(row, c);
+    return value * value;
+  };
+  std::array<Sum, kPartialSums> sums{};
   size_t c = 0;
   for (; c + kPartialSums <= dim; c += kPartialSums) {
 #pragma omp simd
-    for (size_t i = 0; i < kPartialSums; ++i)
-      sums[i] += Load<float>(row, c + i) * Load<float>(row, c + i);
+    for (size_t i = 0; i < kPartialSums; ++i) sums[i] += square(c + i);
   }
-  for (size_t i = 0; c < dim; ++c, ++i) sums[i] += Load<float>(row, c) * Load<float>(row, c);
+  for (size_t i = 0; c < dim; ++c, ++i) sums[i] += square(c);
   for (size_t half = kPartialSums / 2; half > 0; half /= 2) {
     for (size_t i = 0; i < half; ++i) sums[i] += sums[half + i];
   }
@@ -96,10 +100,21 @@ template <typename W, RowWiseRule Rule>
 HWY_INLINE void UpdateRecord(Rule rule, size_t dim, std::byte* record, const std::byte* gradient,
                              uint64_t key) {
   std::byte* const state = record + dim * W::kBytes;
-  auto s = Load<float>(state, 0);
-  const SgdRule step = rule.ForRow(SumOfSquares(gradient, dim), dim, s);
-  Store(state, 0, s);
-  UpdateRecord<W>(step, dim, record, gradient, key);
+  auto s = Load<float>(state, Rule::kStateTensors * dim);
+  const float rate = rule.Rate(SumOfSquares<float>(gradient, dim), dim, s);
+  Store(state, Rule::kStateTensors * dim, s);
+  UpdateRecord<W>(rule.At(rate), dim, record, gradient, key);
+}
+
+// Writes the gradient that the optimizer is to see to `out`, which may be where it is.
+template <typename W>
+HWY_NOINLINE const std::byte* Adjust(GradientRule rule, size_t dim, const std::byte* record,
+                                     const std::byte* gradient, std::byte* out) {
+  const float scale = rule.max_norm != 0 ? rule.Scale(SumOfSquares<double>(gradient, dim)) : 1;
+#pragma omp simd
+  for (size_t c = 0; c < dim; ++c)
+    Store(out, c, rule(W::Read(record, c), Load<float>(gradient, c), scale));
+  return out;
 }
 
 // The loops over records.
@@ -140,21 +155,24 @@ void AccumulateLoop(RecordFormat format, Records records, std::span<const float>
 }
 
 template <typename W, typename Rule>
-void UpdateLoop(RecordFormat format, Rule rule, Records records, InRows gradients,
-                std::span<const uint64_t> keys) {
+void UpdateLoop(RecordFormat format, Rule rule, GradientRule first, Records records,
+                InRows gradients, std::span<const uint64_t> keys, std::byte* scratch) {
   const RowPrefetcher record_prefetcher(format.record_bytes);
   const RowPrefetcher gradient_prefetcher(format.dim * sizeof(float));
   for (size_t i = 0; i < records.size(); ++i) {
     record_prefetcher.Ahead(records, i);
     gradient_prefetcher.Ahead(gradients, i);
-    UpdateRecord<W>(rule, format.dim, records[i], gradients[i], keys.empty() ? 0 : keys[i]);
+    const std::byte* gradient = gradients[i];
+    if (first.changes_anything())
+      gradient = Adjust<W>(first, format.dim, records[i], gradient, scratch);
+    UpdateRecord<W>(rule, format.dim, records[i], gradient, keys.empty() ? 0 : keys[i]);
   }
 }
 
 template <typename W, typename Rule>
-void UpdateBySumsLoop(RecordFormat format, Rule rule, Records records, RowGroups gradients,
-                      std::span<const uint32_t> which, std::span<const uint64_t> keys,
-                      std::byte* sum) {
+void UpdateBySumsLoop(RecordFormat format, Rule rule, GradientRule first, Records records,
+                      RowGroups gradients, std::span<const uint32_t> which,
+                      std::span<const uint64_t> keys, std::byte* sum) {
   const RowPrefetcher record_prefetcher(format.record_bytes);
   const RowPrefetcher gradient_prefetcher(format.dim * sizeof(float));
   for (size_t i = 0; i < records.size(); ++i) {
@@ -165,6 +183,8 @@ void UpdateBySumsLoop(RecordFormat format, Rule rule, Records records, RowGroups
       gradients.Sum(which[i], format.dim, gradient_prefetcher, sum);
       gradient = sum;
     }
+    if (first.changes_anything())
+      gradient = Adjust<W>(first, format.dim, records[i], gradient, sum);
     UpdateRecord<W>(rule, format.dim, records[i], gradient, keys.empty() ? 0 : keys[i]);
   }
 }
@@ -191,9 +211,13 @@ void AccumulateRecords(const RecordFormat& format, Records records, std::span<co
 }
 
 void UpdateRecords(const RecordFormat& format, const UpdateRule& rule, Records records,
-                   InRows gradients, std::span<const uint64_t> keys) {
+                   InRows gradients, std::span<const uint64_t> keys, std::byte* scratch) {
   WithWeights(format.dtype, [&]<typename W>(W) {
-    std::visit([&](auto one) { UpdateLoop<W>(format, one, records, gradients, keys); }, rule);
+    std::visit(
+        [&](auto one) {
+          UpdateLoop<W>(format, one, rule.gradient, records, gradients, keys, scratch);
+        },
+        rule.step);
   });
 }
 
@@ -202,8 +226,10 @@ void UpdateRecordsBySums(const RecordFormat& format, const UpdateRule& rule, Rec
                          std::span<const uint64_t> keys, std::byte* sum) {
   WithWeights(format.dtype, [&]<typename W>(W) {
     std::visit(
-        [&](auto one) { UpdateBySumsLoop<W>(format, one, records, gradients, which, keys, sum); },
-        rule);
+        [&](auto one) {
+          UpdateBySumsLoop<W>(format, one, rule.gradient, records, gradients, which, keys, sum);
+        },
+        rule.step);
   });
 }
 
@@ -212,6 +238,23 @@ HWY_AFTER_NAMESPACE();
 
 #if HWY_ONCE
 namespace embank::cpu {
+
+namespace {
+
+// Room for one row of floats.
+class ScratchRow {
+ public:
+  explicit ScratchRow(size_t dim) : lines_((dim + 15) / 16) {}
+  std::byte* data() { return reinterpret_cast<std::byte*>(lines_.data()); }
+
+ private:
+  struct alignas(64) CacheLine {
+    std::array<float, 16> floats;
+  };
+  absl::InlinedVector<CacheLine, 16> lines_;
+};
+
+}  // namespace
 
 HWY_EXPORT(InitializeRecords);
 HWY_EXPORT(AccumulateRecords);
@@ -239,18 +282,16 @@ void Accumulate(const RecordFormat& format, Records records, std::span<const flo
 
 void Update(const RecordFormat& format, const UpdateRule& rule, Records records, InRows gradients,
             std::span<const uint64_t> keys) {
-  HWY_DYNAMIC_DISPATCH(UpdateRecords)(format, rule, records, gradients, keys);
+  ScratchRow scratch(rule.gradient.changes_anything() ? format.dim : 0);
+  HWY_DYNAMIC_DISPATCH(UpdateRecords)(format, rule, records, gradients, keys, scratch.data());
 }
 
 void UpdateBySums(const RecordFormat& format, const UpdateRule& rule, Records records,
                   const RowGroups& gradients, std::span<const uint32_t> which,
                   std::span<const uint64_t> keys) {
-  struct alignas(64) CacheLine {
-    std::array<float, 16> floats;
-  };
-  absl::InlinedVector<CacheLine, 16> sum((format.dim + 15) / 16);
+  ScratchRow sum(format.dim);
   HWY_DYNAMIC_DISPATCH(UpdateRecordsBySums)
-  (format, rule, records, gradients, which, keys, reinterpret_cast<std::byte*>(sum.data()));
+  (format, rule, records, gradients, which, keys, sum.data());
 }
 
 }  // namespace embank::cpu

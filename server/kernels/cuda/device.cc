@@ -181,8 +181,7 @@ class Gpu final : public Device {
     const size_t scratch_bytes = cuda::UpdateScratchBytes(rule);
     ForChunks(records.size(), row_bytes + scratch_bytes, [&](Stage& stage, Chunk chunk) {
       const cuda::Batch batch = PutBatch(stage, format, chunk.Of(records), chunk.Of(keys));
-      const auto* rows =
-          reinterpret_cast<const float*>(stage.PutRows(chunk.Of(gradients), row_bytes));
+      auto* rows = reinterpret_cast<float*>(stage.PutRows(chunk.Of(gradients), row_bytes));
       if (!Check(stage.Send())) return false;
       return Check(cuda::Update(batch, rule, rows,
                                 stage.Reserve<float>(chunk.count * scratch_bytes / sizeof(float))));

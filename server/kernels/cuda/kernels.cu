@@ -1,4 +1,3 @@
-#include <type_traits>
 #include <variant>
 
 #include "common/base/overloaded.h"
@@ -141,13 +140,20 @@ __global__ void AssignKernel(Shape shape, Batch batch, const float* values) {
   });
 }
 
-// SGD at a rate of each record's own: the last stage of a row-wise rule.
-struct RateByRow {
-  const float* rates;
-};
+// The element-wise rule for a row. Only a row-wise rule has `rates`.
+template <typename Rule>
+__device__ __forceinline__ auto RuleOfRow(Rule rule, [[maybe_unused]] const float* rates,
+                                          [[maybe_unused]] size_t row) {
+  if constexpr (RowWiseRule<Rule>) {
+    return rule.At(rates[row]);
+  } else {
+    return rule;
+  }
+}
 
 template <typename A, typename Rule>
-__global__ void UpdateKernel(Shape shape, Batch batch, Rule rule, const float* gradients) {
+__global__ void UpdateKernel(Shape shape, Batch batch, Rule for_all, const float* gradients,
+                             const float* rates) {
   using Floats = typename A::Floats;
   ForEachPack(shape, [&](size_t row, unsigned pack) {
     std::byte* const record = batch.records[row];
@@ -155,16 +161,14 @@ __global__ void UpdateKernel(Shape shape, Batch batch, Rule rule, const float* g
     const uint64_t key = batch.keys == nullptr ? 0 : batch.keys[row];
     const auto g = At<Floats>(gradients, row * shape.packs + pack);
     auto weights = At<typename A::Weights>(record, pack);
+    const auto rule = RuleOfRow(for_all, rates, row);
     const auto step = [&](auto formula) {
       for (unsigned i = 0; i < A::kColumns; ++i) {
         const float updated = formula(A::Format::Decode(weights.at[i]), i);
         weights.at[i] = A::Format::EncodeUpdated(updated, key, pack * A::kColumns + i, g.at[i]);
       }
     };
-    if constexpr (std::is_same_v<Rule, RateByRow>) {
-      const SgdRule sgd{rule.rates[row]};
-      step([&](float w, unsigned i) { return sgd(w, g.at[i]); });
-    } else if constexpr (Rule::kStateTensors == 0) {
+    if constexpr (Rule::kStateTensors == 0) {
       step([&](float w, unsigned i) { return rule(w, g.at[i]); });
     } else if constexpr (Rule::kStateTensors == 1) {
       Floats first = A::LoadState(state, pack);
@@ -182,29 +186,56 @@ __global__ void UpdateKernel(Shape shape, Batch batch, Rule rule, const float* g
 }
 
 // records x kPartialSums
-__global__ void SquaresKernel(Shape shape, size_t dim, const float* gradients, float* sums) {
+template <typename Sum>
+__global__ void SquaresKernel(Shape shape, size_t dim, const float* gradients, Sum* sums) {
   ForEachPack(shape, [&](size_t row, unsigned index) {
-    float sum = 0;
-    for (size_t c = index; c < dim; c += kPartialSums)
-      sum += gradients[row * dim + c] * gradients[row * dim + c];
+    Sum sum = 0;
+    for (size_t c = index; c < dim; c += kPartialSums) {
+      const Sum value = gradients[row * dim + c];
+      sum += value * value;
+    }
     sums[row * kPartialSums + index] = sum;
   });
 }
 
+template <typename Sum>
+__device__ __forceinline__ Sum TotalOf(const Sum* all_sums, size_t row) {
+  auto sums = At<Pack<Sum, kPartialSums>>(all_sums, row);
+  for (size_t i = 0; i < kPartialSums / 2; ++i) sums.at[i] += sums.at[kPartialSums / 2 + i];
+  for (size_t i = 0; i < kPartialSums / 4; ++i) sums.at[i] += sums.at[kPartialSums / 4 + i];
+  static_assert(kPartialSums == 16);
+  return (sums.at[0] + sums.at[2]) + (sums.at[1] + sums.at[3]);
+}
+
 // records x 1
 template <typename F, typename Rule>
-__global__ void RatesKernel(Shape shape, Batch batch, Rule rule, const float* all_sums,
-                            float* rates) {
+__global__ void RatesKernel(Shape shape, Batch batch, Rule rule, const float* sums, float* rates) {
   ForEachPack(shape, [&](size_t row, unsigned /*pack*/) {
-    auto sums = At<Pack<float, kPartialSums>>(all_sums, row);
-    for (size_t i = 0; i < kPartialSums / 2; ++i) sums.at[i] += sums.at[kPartialSums / 2 + i];
-    for (size_t i = 0; i < kPartialSums / 4; ++i) sums.at[i] += sums.at[kPartialSums / 4 + i];
-    static_assert(kPartialSums == 16);
-    const float sum = (sums.at[0] + sums.at[2]) + (sums.at[1] + sums.at[3]);
     std::byte* const state = batch.records[row] + batch.format.weight_bytes;
-    auto s = Access<F, 1>::LoadState(state, 0);
-    rates[row] = rule.ForRow(sum, batch.format.dim, s.at[0]).lr;
-    Access<F, 1>::StoreState(state, 0, s);
+    const size_t place = Rule::kStateTensors * batch.format.dim;
+    auto s = Access<F, 1>::LoadState(state, place);
+    rates[row] = rule.Rate(TotalOf(sums, row), batch.format.dim, s.at[0]);
+    Access<F, 1>::StoreState(state, place, s);
+  });
+}
+
+// records x 1
+__global__ void ScalesKernel(Shape shape, GradientRule rule, const double* sums, float* scales) {
+  ForEachPack(shape,
+              [&](size_t row, unsigned /*pack*/) { scales[row] = rule.Scale(TotalOf(sums, row)); });
+}
+
+// Without clipping, `scales` is null.
+template <typename A>
+__global__ void AdjustKernel(Shape shape, Batch batch, GradientRule rule, const float* scales,
+                             float* gradients) {
+  ForEachPack(shape, [&](size_t row, unsigned pack) {
+    const auto weights = At<typename A::Weights>(batch.records[row], pack);
+    const float scale = scales == nullptr ? 1.0F : scales[row];
+    auto g = At<typename A::Floats>(gradients, row * shape.packs + pack);
+    for (unsigned i = 0; i < A::kColumns; ++i)
+      g.at[i] = rule(A::Format::Decode(weights.at[i]), g.at[i], scale);
+    At<typename A::Floats>(gradients, row * shape.packs + pack) = g;
   });
 }
 
@@ -233,25 +264,41 @@ cudaError_t WithAccess(const RecordFormat& format, size_t rows, Launcher launch)
   return wide ? with(Access<BFloat16Weights, 8>()) : with(Access<BFloat16Weights, 1>());
 }
 
-template <typename Rule>
-cudaError_t LaunchUpdate(const Batch& batch, Rule rule, const float* gradients,
-                         float* /*scratch*/) {
+cudaError_t LaunchAdjust(const Batch& batch, GradientRule rule, float* gradients, void* scratch) {
+  float* scales = nullptr;
+  if (rule.max_norm != 0) {
+    auto* const sums = static_cast<double*>(scratch);
+    scales = static_cast<float*>(static_cast<void*>(sums + batch.count * kPartialSums));
+    cudaError_t error = Launch(SquaresKernel<double>, {batch.count, kPartialSums}, batch.stream,
+                               batch.format.dim, gradients, sums);
+    if (error == cudaSuccess)
+      error = Launch(ScalesKernel, {batch.count, 1}, batch.stream, rule, sums, scales);
+    if (error != cudaSuccess) return error;
+  }
   return WithAccess(batch.format, batch.count, [&](auto access, Shape shape) {
-    return Launch(UpdateKernel<decltype(access), Rule>, shape, batch.stream, batch, rule,
+    return Launch(AdjustKernel<decltype(access)>, shape, batch.stream, batch, rule, scales,
                   gradients);
   });
 }
 
-template <RowWiseRule Rule>
-cudaError_t LaunchUpdate(const Batch& batch, Rule rule, const float* gradients, float* scratch) {
-  float* const rates = scratch + batch.count * kPartialSums;
-  cudaError_t error = Launch(SquaresKernel, {batch.count, kPartialSums}, batch.stream,
-                             batch.format.dim, gradients, scratch);
-  if (error != cudaSuccess) return error;
-  error = Launch(batch.format.dtype == DType::kFloat32 ? RatesKernel<Float32Weights, Rule>
-                                                       : RatesKernel<BFloat16Weights, Rule>,
-                 {batch.count, 1}, batch.stream, batch, rule, scratch, rates);
-  return error != cudaSuccess ? error : LaunchUpdate(batch, RateByRow{rates}, gradients, nullptr);
+template <typename Rule>
+cudaError_t LaunchUpdate(const Batch& batch, Rule rule, const float* gradients,
+                         [[maybe_unused]] float* scratch) {
+  float* rates = nullptr;
+  if constexpr (RowWiseRule<Rule>) {
+    rates = scratch + batch.count * kPartialSums;
+    cudaError_t error = Launch(SquaresKernel<float>, {batch.count, kPartialSums}, batch.stream,
+                               batch.format.dim, gradients, scratch);
+    if (error != cudaSuccess) return error;
+    error = Launch(batch.format.dtype == DType::kFloat32 ? RatesKernel<Float32Weights, Rule>
+                                                         : RatesKernel<BFloat16Weights, Rule>,
+                   {batch.count, 1}, batch.stream, batch, rule, scratch, rates);
+    if (error != cudaSuccess) return error;
+  }
+  return WithAccess(batch.format, batch.count, [&](auto access, Shape shape) {
+    return Launch(UpdateKernel<decltype(access), Rule>, shape, batch.stream, batch, rule, gradients,
+                  rates);
+  });
 }
 
 template <bool kRead>
@@ -268,9 +315,12 @@ cudaError_t LaunchCopy(const Batch& batch, const std::byte* packed) {
 
 }  // namespace
 
+// A row's partial sums, and its scale or its rate.
 size_t UpdateScratchBytes(const UpdateRule& rule) {
-  const bool is_row_wise = std::visit([](auto one) { return RowWiseRule<decltype(one)>; }, rule);
-  return is_row_wise ? (kPartialSums + 1) * sizeof(float) : 0;  // The partial sums, and the rate.
+  if (rule.gradient.max_norm != 0) return kPartialSums * sizeof(double) + sizeof(float);
+  const bool is_row_wise =
+      std::visit([](auto one) { return RowWiseRule<decltype(one)>; }, rule.step);
+  return is_row_wise ? (kPartialSums + 1) * sizeof(float) : 0;
 }
 
 cudaError_t Initialize(const Batch& batch, const InitRule& rule, StateValues state) {
@@ -299,9 +349,13 @@ cudaError_t Assign(const Batch& batch, const float* values) {
   });
 }
 
-cudaError_t Update(const Batch& batch, const UpdateRule& rule, const float* gradients,
-                   float* scratch) {
-  return std::visit([&](auto one) { return LaunchUpdate(batch, one, gradients, scratch); }, rule);
+cudaError_t Update(const Batch& batch, const UpdateRule& rule, float* gradients, float* scratch) {
+  if (rule.gradient.changes_anything()) {
+    const cudaError_t error = LaunchAdjust(batch, rule.gradient, gradients, scratch);
+    if (error != cudaSuccess) return error;
+  }
+  return std::visit([&](auto one) { return LaunchUpdate(batch, one, gradients, scratch); },
+                    rule.step);
 }
 
 cudaError_t Read(const Batch& batch, std::byte* out) { return LaunchCopy<true>(batch, out); }

@@ -36,8 +36,8 @@ cudaError_t Initialize(const Batch& batch, const InitRule& rule, StateValues sta
 cudaError_t Gather(const Batch& batch, const InitRule& rule, float* out);
 cudaError_t Pool(const Batch& batch, const InitRule& rule, const Bags& bags, float* out);
 cudaError_t Assign(const Batch& batch, const float* values);
-cudaError_t Update(const Batch& batch, const UpdateRule& rule, const float* gradients,
-                   float* scratch);
+// It may overwrite the gradients.
+cudaError_t Update(const Batch& batch, const UpdateRule& rule, float* gradients, float* scratch);
 
 // To and from whole records that lie one after another.
 cudaError_t Read(const Batch& batch, std::byte* out);

@@ -48,7 +48,7 @@ class Stage {
     return start;
   }
 
-  const std::byte* PutRows(std::span<const std::byte* const> rows, size_t row_bytes) {
+  std::byte* PutRows(std::span<const std::byte* const> rows, size_t row_bytes) {
     auto* const start = Reserve<std::byte>(rows.size() * row_bytes);
     for (size_t i = 0; i < rows.size(); ++i)
       memcpy(OnHost(start) + i * row_bytes, rows[i], row_bytes);

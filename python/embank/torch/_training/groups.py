@@ -3,7 +3,7 @@
 from typing import Any, TypeAlias
 
 from embank._errors import InvalidArgumentError, warn_caller
-from embank._specs import SGD, SparseAdam, list_some
+from embank._specs import SGD, list_some
 from embank._table import Table
 from embank.torch._gradient import TableGradient
 
@@ -26,7 +26,7 @@ def group_for(table: Table, gradient: TableGradient, lr: float | None, others: G
     group = {"params": [gradient.leaf], "lr": rate, "table": table.name}
     if "weight_decay" in others:
         group["weight_decay"] = getattr(own, "weight_decay", 0.0)
-    if "betas" in others or isinstance(own, SparseAdam):
+    if "betas" in others or hasattr(own, "betas"):
         group["betas"] = getattr(own, "betas", _NO_BETAS)
     return group
 
@@ -40,14 +40,14 @@ def rates_of(group: Group, table: Table, gradient: TableGradient) -> Rates:
     beta1, beta2 = map(float, group.get("betas", usual))
     beta1 = float(group.get("momentum", beta1))  # What is cycled beside a dense SGD.
     changed = [key for key in _FIXED.intersection(group) if group[key] != getattr(own, key, 0)]
-    if isinstance(own, SparseAdam) and beta2 != usual[1]:
+    if hasattr(own, "betas") and beta2 != usual[1]:
         changed.append("beta2")
     if isinstance(own, SGD) and beta1:
         changed.append("momentum")
     for key in changed:
         remedy = "cycle_momentum=False" if key == "momentum" else "it to create_table"
         gradient.warn_once(f"its group's {key} has no effect on its {own}; give {remedy}")
-    is_cycled = isinstance(own, SparseAdam) and beta1 != usual[0]
+    is_cycled = hasattr(own, "betas") and beta1 != usual[0]
     return float(group["lr"]), beta1 if is_cycled else None
 
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from embank._errors import FailedPreconditionError, InvalidArgumentError, InvalidTypeError
-from embank._specs import SparseAdam, about
+from embank._specs import about
 from embank.torch._base import Model, roots_of, table_modules
 from embank.torch._eager import never_compiled
 from embank.torch._training.dense import Dense, check_dense
@@ -51,7 +51,7 @@ class Optimizer(torch.optim.Optimizer):
         self._sender = Sender(roots_of(model), synchronous, background)
         tables = self._sender.tables
         kinds = (table.optimizer for table in tables.values())
-        betas = next(({"betas": one.betas} for one in kinds if isinstance(one, SparseAdam)), {})
+        betas = next(({"betas": one.betas} for one in kinds if hasattr(one, "betas")), {})
         if dense is not None:
             check_dense(dense)
         others = betas if dense is None else dense.defaults
