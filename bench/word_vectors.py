@@ -13,6 +13,7 @@ import time
 from collections import defaultdict
 from pathlib import Path
 
+import numpy as np
 from gensim.models import FastText, KeyedVectors
 from gensim.test.utils import datapath
 
@@ -30,6 +31,19 @@ def score(vectors: KeyedVectors) -> list[float]:
     return [100 * analogies, *similarities]
 
 
+def whiten(vectors: KeyedVectors) -> KeyedVectors:
+    """As examples/word_vectors/whitener.cc does."""
+    counts = [vectors.get_vecattr(word, "count") for word in vectors.index_to_key]
+    centred = vectors.vectors - np.average(vectors.vectors, axis=0, weights=counts)
+    covariance = np.cov(centred.T, fweights=counts, bias=True)
+    covariance += 0.1 * covariance.diagonal().mean() * np.eye(vectors.vector_size)
+    whitened = KeyedVectors(vectors.vector_size)
+    whitened.add_vectors(
+        vectors.index_to_key, np.linalg.solve(np.linalg.cholesky(covariance), centred.T).T
+    )
+    return whitened
+
+
 def run_embank(embank: Path, text: Path, output: Path) -> list[float]:
     """Timed as a whole: starting the shards, reading, training and writing both files."""
     trainer = [str(embank.with_name("word_vectors")), f"--output={output}", f"--save-text={text}"]
@@ -41,8 +55,8 @@ def run_embank(embank: Path, text: Path, output: Path) -> list[float]:
     return [seconds, *score(KeyedVectors.load_word2vec_format(output))]
 
 
-def run_gensim(**corpus: object) -> list[float]:
-    """Timed from text that is already split into words."""
+def run_gensim(**corpus: object) -> tuple[list[float], list[float]]:
+    """Timed from text that is already split into words. Scored as trained, and whitened."""
     start = time.perf_counter()
     model = FastText(
         **corpus,
@@ -57,7 +71,8 @@ def run_gensim(**corpus: object) -> list[float]:
         epochs=1,
         workers=2,
     )
-    return [time.perf_counter() - start, *score(model.wv)]
+    seconds = time.perf_counter() - start
+    return [seconds, *score(model.wv)], [seconds, *score(whiten(model.wv))]
 
 
 def main() -> None:
@@ -68,14 +83,18 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as directory:
         text, output = Path(directory, "text.txt"), Path(directory, "vectors.txt")
         for _ in range(args.rounds):
-            results["embank"].append(run_embank(BUILD / "bin/embank", text, output))
+            results["embank, whitened"].append(run_embank(BUILD / "bin/embank", text, output))
             # embank's trainer shuffles, so gensim does not get the dictionary in order either.
             lines = text.read_text().splitlines()
             random.Random(0).shuffle(lines)
             text.write_text("\n".join(lines))
             sentences = [line.split() for line in lines]
-            results["gensim, from lists"].append(run_gensim(sentences=sentences))
-            results["gensim, from a file"].append(run_gensim(corpus_file=str(text)))
+            for name, (trained, whitened) in {
+                "gensim, from lists": run_gensim(sentences=sentences),
+                "gensim, from a file": run_gensim(corpus_file=str(text)),
+            }.items():
+                results[name].append(trained)
+                results[f"{name}, whitened"].append(whitened)
     print("| trainer | seconds | analogies | WordSim-353 | SimLex-999 |")
     print("|---|---|---|---|---|")
     for name, rounds in results.items():

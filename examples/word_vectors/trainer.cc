@@ -30,7 +30,9 @@ constexpr size_t kGroup = 8;
 // With so large a first accumulator, Adagrad is plain SGD for rare rows and damps only the busy
 // ones, which get the sum of many gradients in every step.
 constexpr double kFirstAccumulator = 1000;
-constexpr double kInputRate = 3.5;
+// One pass leaves the model undertrained. Higher rates score better on similarity, but worse on
+// analogies.
+constexpr double kInputRate = 5;
 constexpr double kOutputRate = 0.8;
 
 // A word, at a few of its places in the text. They share one fetch of its bag, which is most of the

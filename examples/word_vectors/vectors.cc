@@ -30,6 +30,23 @@ embank::Table CreateCommonWords(const embank::Client& client, size_t words) {
                                    .optimizer = embank::Frozen{}}));
 }
 
+std::vector<float> LookUpWords(const embank::Table& table, const Corpus& corpus) {
+  std::vector<float> vectors(corpus.words.size() * kDim);
+  constexpr size_t kWordsPerLookup = 2048;
+  for (size_t begin = 0; begin < corpus.words.size(); begin += kWordsPerLookup) {
+    std::vector<int64_t> ids;
+    std::vector<int64_t> offsets;
+    for (size_t word = begin; word < std::min(begin + kWordsPerLookup, corpus.words.size());
+         ++word) {
+      offsets.push_back(std::ssize(ids));
+      for (const int64_t id : corpus.Bag(static_cast<int32_t>(word))) ids.push_back(id);
+    }
+    Check(table.LookupBags(ids, {.offsets = offsets, .mode = embank::BagMode::kMean},
+                           {&vectors[begin * kDim], offsets.size() * kDim}));
+  }
+  return vectors;
+}
+
 }  // namespace
 
 std::vector<Analogy> ReadAnalogies(const std::string& path) {
@@ -56,18 +73,9 @@ Vectors::Vectors(const embank::Client& client, embank::Table table, const Corpus
     : table_(std::move(table)),
       corpus_(corpus),
       common_(CreateCommonWords(client, corpus.words.size())),
-      vectors_(corpus.words.size() * kDim) {
-  constexpr size_t kBatch = 2048;
-  for (size_t begin = 0; begin < corpus.words.size(); begin += kBatch) {
-    std::vector<int64_t> ids;
-    std::vector<int64_t> offsets;
-    for (size_t word = begin; word < std::min(begin + kBatch, corpus.words.size()); ++word) {
-      offsets.push_back(std::ssize(ids));
-      for (const int64_t id : corpus.Bag(static_cast<int32_t>(word))) ids.push_back(id);
-    }
-    Check(table_.LookupBags(ids, {.offsets = offsets, .mode = embank::BagMode::kMean},
-                            {&vectors_[begin * kDim], offsets.size() * kDim}));
-  }
+      vectors_(LookUpWords(table_, corpus)),
+      whitener_(vectors_, corpus.counts) {
+  whitener_.Apply(vectors_);
   std::vector<int64_t> common(common_.rows());
   std::iota(common.begin(), common.end(), 0);
   Check(common_.Assign(common, {vectors_.data(), common.size() * kDim}));
@@ -97,6 +105,7 @@ void Vectors::PrintNeighbours(const std::string& word) const {
   Check(table_.LookupBags(known ? corpus_.Bag(index) : corpus_.NgramRows(word),
                           {.offsets = {0}, .mode = embank::BagMode::kMean},
                           absl::MakeSpan(vector)));
+  whitener_.Apply(vector);
 
   std::vector<int64_t> itself;
   if (index < common_.rows()) itself.push_back(index);

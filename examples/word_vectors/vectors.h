@@ -9,6 +9,7 @@
 #include <embank/client.h>
 
 #include "corpus.h"
+#include "whitener.h"
 
 // a is to b as c is to d.
 using Analogy = std::array<std::string, 4>;
@@ -16,7 +17,8 @@ using Analogy = std::array<std::string, 4>;
 // Reads four words a line. Lines that start with a colon are headings.
 std::vector<Analogy> ReadAnalogies(const std::string& path);
 
-// The vocabulary's vectors. The most frequent go into a frozen table, which the shards search.
+// The vocabulary's vectors, whitened. The most frequent go into a frozen table, which the shards
+// search.
 class Vectors {
  public:
   Vectors(const embank::Client& client, embank::Table table, const Corpus& corpus);
@@ -39,4 +41,5 @@ class Vectors {
   const Corpus& corpus_;
   const embank::Table common_;
   std::vector<float> vectors_;
+  const Whitener whitener_;
 };

@@ -44,11 +44,12 @@ class WordVectors : public testing::Test {
     return Train(text, {"--min-count", "1", "--epochs", "1"});
   }
 
+  double Dot(const std::string& a, const std::string& b) {
+    return std::inner_product(vectors_[a].begin(), vectors_[a].end(), vectors_[b].begin(), 0.0);
+  }
+
   double Cosine(const std::string& a, const std::string& b) {
-    const auto dot = [&](const std::string& x, const std::string& y) {
-      return std::inner_product(vectors_[x].begin(), vectors_[x].end(), vectors_[y].begin(), 0.0);
-    };
-    return dot(a, b) / std::sqrt(dot(a, a) * dot(b, b));
+    return Dot(a, b) / std::sqrt(Dot(a, a) * Dot(b, b));
   }
 
   ScratchDirectory scratch_;
@@ -80,6 +81,14 @@ TEST_F(WordVectors, LearnsWhichWordsGoTogether) {
   EXPECT_THAT(result_.out,
               testing::AllOf(HasSubstr("(not in the vocabulary): "), HasSubstr(" of 1; 1 more"),
                              HasSubstr("2000400 rows"), HasSubstr("peak memory")));
+}
+
+TEST_F(WordVectors, WhitensByTheWordsCounts) {
+  // Two points with weights 4/5 and 1/5 have mean 0 and variance 1 only at -1/2 and 2.
+  Vocabulary("a a b a a");
+  EXPECT_NEAR(Cosine("a", "b"), -1, 1e-3);
+  EXPECT_NEAR(std::sqrt(Dot("a", "a")), 0.5, 0.01);
+  EXPECT_NEAR(std::sqrt(Dot("b", "b")), 2, 0.01);
 }
 
 TEST_F(WordVectors, SplitsAnyScriptAndPutsTheMostFrequentFirst) {
