@@ -21,12 +21,11 @@ int64_t HeldBytes(const TableSpec& spec) {
 TableSize SizeOf(const TableSpec& spec, const PlanOptions& options) {
   TableSize size{static_cast<double>(spec.rows) * static_cast<double>(HeldBytes(spec))};
   // The unused part of its last slab matters only while a table is small.
-  constexpr double kFewSlabs = 32;
   const SlabShape slab =
       SlabFor(RecordBytes(spec), options.shard_memory.value_or(int64_t{1} << 30));
-  const double records = static_cast<double>(spec.rows) * static_cast<double>(RecordBytes(spec));
-  if (spec.grow && records < kFewSlabs * static_cast<double>(slab.bytes))
-    size.table_bytes += slab.BytesFor(spec.rows) - records;
+  const double unused = slab.BytesFor(spec.rows) -
+                        static_cast<double>(spec.rows) * static_cast<double>(RecordBytes(spec));
+  if (spec.grow && unused > size.table_bytes / 20) size.table_bytes += unused;
   if (options.shard_memory)
     size.shards = ShardsFor(spec, static_cast<uint32_t>(options.partitions), *options.shard_memory);
   return size;

@@ -85,7 +85,7 @@ def test_a_write_over_a_share_changes_nothing(client):
     with pytest.raises(ValueError, match=r"names 11 rows .* share of max_rows=2560 is 10"):
         count(table, np.arange(2561))
     assert table.step == 1 and contents(table) == (list(range(2560)), [[1]] * 2560)
-    group = client.join_group("g", 0, 1)
+    group = client.group("g", rank=0, world_size=1)
     with pytest.raises(ValueError, match="max_rows"):
         group.update(table, np.arange(2561), np.ones((2561, 1)))
 
