@@ -31,7 +31,8 @@ def read_ratings(path: Path) -> Ratings:
     """Takes lines of user, item, rating and time, with `::`, commas, tabs or the like between.
 
     A header may name the columns in another order. Without times, the file's order counts. Users
-    and items may be any text. Raises ValueError, naming the line, for what it cannot read.
+    and items may be any text, so a line that starts with # is a comment only if it is unlike a
+    rating. Raises ValueError, naming the line, for what it cannot read.
     """
     rows = list(_rows(path))
     if not rows:
@@ -43,6 +44,8 @@ def read_ratings(path: Path) -> Ratings:
     else:
         columns = {"user": 0, "item": 1} | ({"time": 3} if width > 3 else {})
 
+    if not rows:
+        raise ValueError(f"{path} has a header, but no ratings")
     events = []
     for line, fields in rows:
         try:
@@ -66,19 +69,40 @@ def _rows(path: Path) -> Iterator[tuple[int, list[str]]]:
     encoding = "utf-16" if data[:2] in (b"\xff\xfe", b"\xfe\xff") else "utf-8-sig"
     lines = re.split("\r\n|\r|\n", data.decode(encoding, errors="surrogateescape"))
     filled = [(n, line) for n, line in enumerate(lines, 1) if line.strip(" \t,;|\x1a")]
-    filled = [(n, line) for n, line in filled if not line.startswith(("#", "sep="))]
+    if filled and re.fullmatch("sep=.?", filled[0][1].rstrip()):  # A hint for Excel.
+        del filled[0]
     if not filled:
         return
-    first = filled[0][1]
-    separator = next((mark for mark in ("::", "\t", ";", "|", ",") if mark in first), None)
+    plain = [line for _, line in filled if not line.startswith("#")] or [filled[-1][1]]
+    separator = next((mark for mark in ("::", "\t", ";", "|", ",") if mark in plain[0]), None)
+    usual = _split(plain[-1], separator)
+    started = False
     for number, line in filled:
-        if separator in ("::", None):
-            fields = line.split(separator)
-        else:
-            fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+        fields = _split(line, separator)
+        if line.startswith("#") and _is_comment(line, fields, usual, started):
+            continue
         if len(fields) < 2:
             raise ValueError(f"{path}, line {number}: expected a user and an item, not {line!r}")
-        yield number, [field.strip() for field in fields]
+        started = True
+        yield number, fields
+
+
+def _split(line: str, separator: str | None) -> list[str]:
+    if separator in ("::", None):
+        fields = line.split(separator)
+    else:
+        fields = next(csv.reader([line], delimiter=separator, skipinitialspace=True))
+    return [field.strip() for field in fields]
+
+
+def _is_comment(line: str, fields: list[str], usual: list[str], started: bool) -> bool:
+    """Of a line that starts with #, as a user's name may. `usual` is the fields of a rating."""
+    if line[1:2].strip():
+        return len(fields) == 1 or (len(fields) != len(usual) and not started)
+    numbers, usual_numbers = ([one[:1].isdigit() for one in row[1:]] for row in (fields, usual))
+    if fields[0] != "#" and len(usual) > 2:  # Some items may be numbers, and others not.
+        numbers, usual_numbers = numbers[1:], usual_numbers[1:]
+    return numbers != usual_numbers or not any(numbers)
 
 
 def _read_header(fields: list[str]) -> dict[str, int]:

@@ -125,6 +125,10 @@ def test_the_recommender_outlives_a_rank_and_a_shard_under_torchrun(path, shards
             "utf-16"
         ),
         gzip.compress(b"7 1\n9 104\n7 104\n"),
+        b"#1fan,1,4,10\n9,104,1,20\n#1fan,104,2,30\n",
+        b"# Ratings, of, this, year\n#v2\n# 1,1,4,10\n# more\nsep=x,104,1,20\n# 1,104,2,30\n",
+        b"user,item\n#a,x\n#b,y\n#a,y\n",
+        b"# made 2024 01\n# 1 4 10\n9 104 1 20\n# 104 2 30\n",
     ],
 )
 def test_ratings_in_the_forms_that_people_have(tmp_path, data):
@@ -137,9 +141,11 @@ def test_ratings_in_the_forms_that_people_have(tmp_path, data):
     ("text", "message"),
     [
         ("", "no ratings"),
+        ("user,item\n", "no ratings"),
         ("1,2,3,4\n1,2,3\n", "line 2: expected 4 fields"),
         ("1,2,3,4\n\n1,2,3,01/02/2024\n", "line 3: the time '01/02/2024'"),
         ("a,b,c\n1,2,3\n", "needs columns such as userId"),
+        ("1,2,3,4\n#1,2,3\n", "line 2: expected 4 fields"),
         ("1,2,3,4\n1,,3,4\n", "line 2: the item is empty"),
     ],
 )
