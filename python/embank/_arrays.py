@@ -1,5 +1,6 @@
 """Turns what users pass into int64 and float32 arrays in C order, copying only if it must."""
 
+import math
 import sys
 from typing import Any, TypeAlias
 
@@ -16,13 +17,18 @@ ArrayLike: TypeAlias = Any
 
 _INT64 = np.dtype(np.int64)
 _FLOAT32 = np.dtype(np.float32)
+_MOST_IDS = 2**31 - 1  # kMaxBatchIds.
 
 
 def as_ids(value: ArrayLike, spec: TableSpec, noun: str = "ID") -> Ids:
     """`value` as int64, in its own shape. Offsets take this way too, under another `noun`."""
     if type(value) is np.ndarray and value.dtype is _INT64 and value.flags.carray:
+        if value.size > _MOST_IDS:
+            check_count(value.size, spec)
         return value
-    array = _as_array(value, spec, f"{noun}s")
+    check_count(math.prod(shape_of(value)), spec)
+    array = as_array(value, spec, f"{noun}s")
+    check_count(array.size, spec)
     if array.dtype.kind not in "iu" and array.size > 0:
         # NumPy makes floats or objects of Python integers that no one type holds.
         exact = np.array(value, dtype=object) if isinstance(value, int | list | tuple) else array
@@ -43,25 +49,26 @@ def as_ids(value: ArrayLike, spec: TableSpec, noun: str = "ID") -> Ids:
 
 def as_floats(value: ArrayLike, shape: tuple[int, ...], spec: TableSpec, noun: str) -> Floats:
     """`value` as float32. It must have exactly `shape`: a transposed array is not guessed at."""
-    array: NDArray[Any] = value
-    if not (type(value) is np.ndarray and value.dtype is _FLOAT32 and value.flags.carray):
-        array = _as_array(value, spec, noun)
-        # The second test admits the narrow floats that NumPy does not know as such.
-        if array.dtype.kind not in "fiu" and "float" not in array.dtype.name:
-            raise InvalidTypeError(about(spec.name, f"{noun} must be floats, not {array.dtype}"))
-        with np.errstate(over="ignore"):  # The client names the value that became infinite.
-            array = np.require(array, _FLOAT32, ("C", "A", "E"))
-    if array.shape != shape and not (array.size == 0 and 0 in shape):
-        raise InvalidArgumentError(
-            about(spec.name, f"expected {noun} of shape {shape}, but got {array.shape}")
-        )
-    return array
+    if type(value) is np.ndarray and value.dtype is _FLOAT32 and value.flags.carray:
+        if value.shape != shape:
+            _check_shape(value.shape, shape, spec, noun)
+        return value
+    if math.prod(claimed := shape_of(value)) > math.prod(shape):
+        _check_shape(claimed, shape, spec, noun)
+    array = as_array(value, spec, noun)
+    # The second test admits the narrow floats that NumPy does not know as such.
+    if array.dtype.kind not in "fiu" and "float" not in array.dtype.name:
+        raise InvalidTypeError(about(spec.name, f"{noun} must be floats, not {array.dtype}"))
+    _check_shape(array.shape, shape, spec, noun)
+    with np.errstate(over="ignore"):  # The client names the value that became infinite.
+        return np.require(array, _FLOAT32, ("C", "A", "E"))
 
 
 def as_float_rows(value: ArrayLike, spec: TableSpec, noun: str) -> Floats:
     """The same, in any shape that ends with the table's dim."""
-    array = _as_array(value, spec, noun)
-    return as_floats(array, (*array.shape[:-1], spec.dim), spec, noun)
+    if not shape_of(value):
+        value = as_array(value, spec, noun)
+    return as_floats(value, (*shape_of(value)[:-1], spec.dim), spec, noun)
 
 
 def as_output(out: Floats, shape: tuple[int, ...], spec: TableSpec) -> Floats:
@@ -72,22 +79,8 @@ def as_output(out: Floats, shape: tuple[int, ...], spec: TableSpec) -> Floats:
     return out
 
 
-def _as_keys(array: NDArray[Any], spec: TableSpec) -> Ids:
-    """An unsigned integer is the same key as the signed one with its bits."""
-    if array.dtype == object:
-        array = np.array([int(item) for item in array.flat], object).reshape(array.shape)
-        for position in np.flatnonzero((array >= 2**64) | (array < -(2**63)))[:1]:
-            problem = f"ID {array.flat[position]} at position {position} does not fit in 64 bits"
-            raise OutOfRangeError(about(spec.name, problem))
-        array = np.asarray(array % 2**64, np.uint64)
-    return np.require(array, np.uint64, ("C", "A", "E")).view(_INT64)
-
-
-def _is_integer(item: object) -> bool:
-    return isinstance(item, int | np.integer) and not isinstance(item, bool)
-
-
-def _as_array(value: ArrayLike, spec: TableSpec, noun: str) -> NDArray[Any]:
+def as_array(value: ArrayLike, spec: TableSpec, noun: str) -> NDArray[Any]:
+    """`value` as NumPy takes it, in its own type."""
     torch = sys.modules.get("torch")
     try:
         if torch is not None and isinstance(value, torch.Tensor):
@@ -106,3 +99,48 @@ def _as_array(value: ArrayLike, spec: TableSpec, noun: str) -> NDArray[Any]:
     except (BufferError, RuntimeError, TypeError, ValueError) as error:
         problem = f"cannot read the {noun} as an array: {error}"
         raise InvalidArgumentError(about(spec.name, problem)) from error
+
+
+def shape_of(value: ArrayLike) -> tuple[int, ...]:
+    """What `value` would be as an array, or () if only converting it tells.
+
+    A broadcast array or a range is small until it is copied, so sizes are checked on this first.
+    """
+    shape: list[int] = []
+    while isinstance(value, list | tuple) and len(shape) < 64:  # A list may hold itself.
+        shape.append(len(value))
+        value = value[0] if value else None
+    if isinstance(value, range):
+        return (*shape, (value[-1] - value[0]) // value.step + 1 if value else 0)
+    try:
+        return (*shape, *map(int, getattr(value, "shape", ())))
+    except (RuntimeError, TypeError, ValueError):  # A nested or a symbolic tensor, say.
+        return ()
+
+
+def check_count(count: int, spec: TableSpec) -> None:
+    """Of one call's IDs or bags."""
+    if count > _MOST_IDS:
+        problem = f"a call takes at most {_MOST_IDS} IDs, and as many bags, not {count}"
+        raise InvalidArgumentError(about(spec.name, problem))
+
+
+def _check_shape(got: tuple[int, ...], shape: tuple[int, ...], spec: TableSpec, noun: str) -> None:
+    if got != shape and not (0 in got and 0 in shape):
+        problem = f"expected {noun} of shape {shape}, but got {got}"
+        raise InvalidArgumentError(about(spec.name, problem))
+
+
+def _as_keys(array: NDArray[Any], spec: TableSpec) -> Ids:
+    """An unsigned integer is the same key as the signed one with its bits."""
+    if array.dtype == object:
+        array = np.array([int(item) for item in array.flat], object).reshape(array.shape)
+        for position in np.flatnonzero((array >= 2**64) | (array < -(2**63)))[:1]:
+            problem = f"ID {array.flat[position]} at position {position} does not fit in 64 bits"
+            raise OutOfRangeError(about(spec.name, problem))
+        array = np.asarray(array % 2**64, np.uint64)
+    return np.require(array, np.uint64, ("C", "A", "E")).view(_INT64)
+
+
+def _is_integer(item: object) -> bool:
+    return isinstance(item, int | np.integer) and not isinstance(item, bool)

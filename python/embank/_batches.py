@@ -6,7 +6,7 @@ from typing import Any, Literal, TypeAlias
 import numpy as np
 
 from embank import _native
-from embank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids, as_output
+from embank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids, as_output, check_count
 from embank._errors import InvalidArgumentError, InvalidTypeError
 from embank._specs import TableSpec, about
 
@@ -159,6 +159,7 @@ def bag_offsets(
 ) -> tuple[Ids, bool]:
     """Offsets for either form of bags, and whether they include the last."""
     if offsets is None and ids.ndim == 2:
+        check_count(len(ids), spec)
         return np.arange(len(ids), dtype=np.int64) * ids.shape[1], False
     starts = None if offsets is None else as_ids(offsets, spec, "offset")
     if starts is None or starts.ndim != 1 or ids.ndim != 1:

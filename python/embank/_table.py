@@ -7,7 +7,7 @@ from typing import Any, NoReturn, TypeAlias
 import numpy as np
 
 from embank import _files, _native
-from embank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids
+from embank._arrays import ArrayLike, Floats, Ids, as_floats, as_ids, check_count
 from embank._batches import (
     BagMode,
     Bags,
@@ -440,6 +440,7 @@ class Table:
             if bound is not None and bound < 0:
                 problem = f"slice bound {bound} is out of range [0, {self.rows}]"
                 raise OutOfRangeError(about(self.name, problem))
+        check_count(len(ids), self.spec)
         return np.arange(ids.start, ids.stop, ids.step, dtype=np.int64)
 
 

@@ -125,3 +125,41 @@ def test_out_must_be_usable_as_it_is(table):
     for out in (np.empty((2, 4)), np.empty((4, 2), np.float32).T, np.empty((3, 4), np.float32)):
         with pytest.raises(ValueError, match="out must be"):
             table.lookup([1, 2], out=out)
+
+
+def spread(value, *shape):
+    """A large array that takes no memory until it is copied."""
+    return np.broadcast_to(value, shape)
+
+
+TOO_MANY = "at most 2147483647 IDs"
+HUGE = {
+    "IDs": (lambda t: t.lookup(spread(np.int64(1), 2**31)), TOO_MANY),
+    "unsigned IDs": (lambda t: t.delete(spread(np.uint64(1), 2**40)), TOO_MANY),
+    "a tensor": (lambda t: t.prefetch(torch.tensor(1).expand(2**40)), TOO_MANY),
+    "DLPack": (lambda t: t.lookup(OnlyDLPack(torch.tensor(1).expand(2**40))), TOO_MANY),
+    "a list of arrays": (lambda t: t.lookup([spread(1, 2**30)] * 2**10), TOO_MANY),
+    "a range": (lambda t: t.lookup(range(2**70)), TOO_MANY),
+    "a slice": (lambda t: t.client.create_table("s", 2**40, 1, grow=True)[:], TOO_MANY),
+    "offsets": (lambda t: t.lookup_bags([1], spread(0, 2**40), "sum"), TOO_MANY),
+    "empty bags": (lambda t: t.lookup_bags(np.zeros((2**40, 0), int), None, "sum"), TOO_MANY),
+    "gradients": (lambda t: t.update([1], spread(1.0, 2**40, 4)), r"of shape \(1, 4\)"),
+    "halves": (lambda t: t.assign([1], torch.ones(4).half().expand(2**40, 4)), "of shape"),
+    "weights": (
+        lambda t: t.lookup_bags([1], [0], "sum", per_sample_weights=spread(1.0, 2**40)),
+        "of shape",
+    ),
+    "queries": (lambda t: t.nearest(spread(1.0, 2**40, 4), 1), "fewer queries"),
+    "a wide query": (lambda t: t.nearest(torch.ones(1).half().expand(2**40), 1), "of shape"),
+}
+
+
+@pytest.mark.parametrize("form", HUGE)
+def test_what_is_too_large_is_refused_before_it_is_copied(table, form):
+    call, message = HUGE[form]
+    tracemalloc.start()
+    with pytest.raises(ValueError, match=message):
+        call(table)
+    _, peak = tracemalloc.get_traced_memory()
+    tracemalloc.stop()
+    assert peak < 1_000_000

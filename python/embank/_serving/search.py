@@ -1,14 +1,18 @@
 """The arguments of a search."""
 
+import math
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, TypeAlias, get_args
 
 from embank import _files, _native
-from embank._arrays import ArrayLike, Floats, Ids, as_float_rows, as_ids
+from embank._arrays import ArrayLike, Floats, Ids, as_float_rows, as_ids, shape_of
 from embank._errors import InvalidArgumentError, InvalidTypeError
 from embank._specs import TableSpec, about
 
 Metric: TypeAlias = Literal["dot", "cosine"]
+
+_MOST_K = 10_000  # kMaxNearest.
+_MOST_RESULTS = 1 << 26  # kMaxNearestResults.
 
 
 def nearest(
@@ -17,10 +21,21 @@ def nearest(
     if metric not in get_args(Metric):
         problem = f'metric must be "dot" or "cosine", not {metric!r}'
         raise InvalidArgumentError(about(spec.name, problem))
-    rows, k = as_float_rows(queries, spec, "queries"), _files.whole_number("k", k)
+    k = _files.whole_number("k", k)
+    _check_size(math.prod(shape_of(queries)[:-1]), k, spec)
+    rows = as_float_rows(queries, spec, "queries")
     excluded = [] if exclude is None else _for_each(spec, exclude, rows.shape[:-1])
     ids, scores = _native.nearest(table, rows, k, metric == "cosine", excluded)
     return ids.reshape(*rows.shape[:-1], k), scores.reshape(*rows.shape[:-1], k)
+
+
+def _check_size(queries: int, k: int, spec: TableSpec) -> None:
+    """As the client does, but before the queries are copied."""
+    if not 1 <= k <= _MOST_K:
+        raise InvalidArgumentError(about(spec.name, f"k must be from 1 to {_MOST_K}, not {k}"))
+    if queries * k > _MOST_RESULTS:
+        problem = f"one search returns at most {_MOST_RESULTS} rows, and not {queries} x {k}"
+        raise InvalidArgumentError(about(spec.name, f"{problem}; give it fewer queries"))
 
 
 def _for_each(spec: TableSpec, exclude: Any, shape: tuple[int, ...]) -> list[Ids]:
