@@ -199,10 +199,22 @@ void AddVectorFlags(CLI::App& app, VectorFlags& flags, const char* words_help,
 CLI::App* AddImport(CLI::App& app, ImportFlags& flags) {
   CLI::App* command = AddFileCommand(
       app, "import", "Make a table from a file of vectors", "FILE",
-      ".npy, .safetensors, word2vec, GloVe or fastText .vec; it may be gzipped", flags);
+      ".npy, .safetensors or its index, word2vec, GloVe, .vec, CSV or TSV; it may be gzipped",
+      flags);
   AddVectorFlags(*command, flags, "Write the words here, one to a line",
                  "Rows of zeros before the file's");
   command->add_option("--tensor", flags.tensor, "Which of a safetensors file")->type_name("NAME");
+  const auto add_answer = [&](const char* name, std::optional<bool>& answer, bool value,
+                              const char* help) {
+    return command->add_flag_callback(
+        name, [&answer, value] { answer = value; }, help);
+  };
+  add_answer("--no-header", flags.header, false, "The first line of a text file is a row")
+      ->excludes(add_answer("--header", flags.header, true, "The first line is a header"));
+  add_answer("--no-words", flags.has_words, false, "The first column of a text file is weights")
+      ->excludes(add_answer("--has-words", flags.has_words, true, "The first column is words"));
+  command->add_flag("--words-are-ids", flags.words_are_ids,
+                    "Store each row under its word, which is a whole number");
   command->add_option("--dtype", flags.dtype, StoredTypeNames())->capture_default_str();
   AddOptimizer(*command, flags.optimizer);
   command->add_option("--lr", flags.lr, "Its learning rate");

@@ -93,6 +93,9 @@ struct VectorFlags : FileFlags {
 
 struct ImportFlags : VectorFlags {
   std::string tensor;
+  std::optional<bool> header;
+  std::optional<bool> has_words;
+  bool words_are_ids = false;
   std::string dtype = "float32";
   std::string optimizer;
   std::optional<double> lr;

@@ -15,7 +15,10 @@ absl::StatusOr<ImportOptions> OptionsOf(const ImportFlags& flags) {
   ImportOptions options{.tensor = flags.tensor,
                         .reserved_rows = flags.reserved_rows,
                         .grow = flags.grow,
-                        .replace = flags.replace};
+                        .replace = flags.replace,
+                        .header = flags.header,
+                        .has_words = flags.has_words,
+                        .words_are_ids = flags.words_are_ids};
   EMBANK_ASSIGN_OR_RETURN(options.dtype, ParseDType(flags.dtype));
   EMBANK_ASSIGN_OR_RETURN(options.optimizer,
                           ChooseOptimizer(flags.optimizer, options.dtype, flags.lr));
@@ -47,6 +50,8 @@ absl::StatusOr<int> Import(const ImportFlags& flags) {
   EMBANK_ASSIGN_OR_RETURN(ImportOptions options, OptionsOf(flags));
   std::unique_ptr<io::Output> words;
   if (!flags.words_file.empty()) {
+    if (flags.words_are_ids)
+      return absl::InvalidArgumentError("with --words-are-ids, there are no words for --words");
     EMBANK_RETURN_IF_ERROR(CheckFilesDiffer(flags));
     EMBANK_ASSIGN_OR_RETURN(words, io::Output::Create(flags.words_file));
     options.on_word = [&](std::string_view word) {

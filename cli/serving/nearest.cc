@@ -22,7 +22,8 @@ absl::StatusOr<std::vector<float>> ReadQueries(const NearestFlags& flags, const 
     EMBANK_RETURN_IF_ERROR(table.Lookup(flags.ids, absl::MakeSpan(queries)));
     return queries;
   }
-  EMBANK_ASSIGN_OR_RETURN(const auto reader, io::OpenMatrix(nullptr, flags.queries_file, ""));
+  EMBANK_ASSIGN_OR_RETURN(const auto reader,
+                          io::OpenMatrix(nullptr, flags.queries_file, {.likely_dim = table.dim()}));
   const io::MatrixShape& shape = reader->shape();
   if (shape.dim != table.dim()) {
     return absl::InvalidArgumentError(absl::StrCat(Quote(flags.queries_file), " has dim ",

@@ -2,6 +2,7 @@
 #include <numeric>
 #include <utility>
 
+#include <absl/functional/function_ref.h>
 #include <absl/strings/str_cat.h>
 #include <embank/client.h>
 
@@ -17,6 +18,7 @@
 #include "common/rows/dedup.h"
 #include "common/rows/record_converter.h"
 #include "io/vectors/open_matrix.h"
+#include "io/vectors/source_reader.h"
 
 namespace embank {
 namespace internal {
@@ -33,7 +35,7 @@ absl::StatusOr<TableSpec> SpecFor(const std::string& name, const io::MatrixShape
                  Constant{0}, options.optimizer, {},        options.grow};
   if (shape.has_ids) {
     if (options.reserved_rows != 0)
-      return refuse("the file's rows have IDs of their own, so none can be reserved");
+      return refuse("the rows have IDs of their own, so none can be reserved");
   } else if (options.reserved_rows < 0 ||
              __builtin_add_overflow(shape.rows, options.reserved_rows, &spec.rows)) {
     return refuse(absl::StrCat("it cannot have ", options.reserved_rows, " reserved rows"));
@@ -80,30 +82,47 @@ absl::Status Upload(io::MatrixReader& reader, const Table& table, const ImportOp
   return absl::OkStatus();
 }
 
+using OpenReader = absl::FunctionRef<absl::StatusOr<std::unique_ptr<io::MatrixReader>>()>;
+
+absl::StatusOr<Imported> ImportRows(Connection& connection, const std::string& name,
+                                    OpenReader open, const ImportOptions& options) {
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection.router());
+  EMBANK_RETURN_IF_ERROR(ValidateTableName(name));
+  std::optional<Imported> imported;
+  EMBANK_RETURN_IF_ERROR(CatchExhaustion("the client", [&] {
+    EMBANK_ASSIGN_OR_RETURN(const auto reader, open());
+    EMBANK_ASSIGN_OR_RETURN(TableSpec spec, SpecFor(name, reader->shape(), options));
+    const TableEntry entry{RandomId(), std::move(spec), true};
+    EMBANK_RETURN_IF_ERROR(CreateEntry(*router, entry, {.replace = options.replace}));
+    Staging staging(*router, entry);
+    const int64_t stored_rows = entry.spec.grow ? reader->shape().rows : entry.spec.rows;
+    const Table table = connection.Adopt(*router, {.entry = entry, .stored_rows = stored_rows});
+    EMBANK_RETURN_IF_ERROR(Upload(*reader, table, options));
+    EMBANK_ASSIGN_OR_RETURN(std::vector<std::string> warnings, reader->Finish());
+    imported.emplace(Imported{table, reader->shape().has_words, std::move(warnings)});
+    return staging.Commit(options.replace);
+  }));
+  return *std::move(imported);  // NOLINT(bugprone-unchecked-optional-access)
+}
+
 }  // namespace
 }  // namespace internal
 
 absl::StatusOr<Imported> Client::ImportTable(const std::string& name,
                                              const std::filesystem::path& path,
                                              const ImportOptions& options) const {
-  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
-  EMBANK_RETURN_IF_ERROR(ValidateTableName(name));
-  std::optional<Imported> imported;
-  EMBANK_RETURN_IF_ERROR(CatchExhaustion("the client", [&] {
-    EMBANK_ASSIGN_OR_RETURN(const auto reader,
-                            io::OpenMatrix(options.file_system, path, options.tensor));
-    EMBANK_ASSIGN_OR_RETURN(TableSpec spec, internal::SpecFor(name, reader->shape(), options));
-    const TableEntry entry{RandomId(), std::move(spec), true};
-    EMBANK_RETURN_IF_ERROR(internal::CreateEntry(*router, entry, {.replace = options.replace}));
-    internal::Staging staging(*router, entry);
-    const int64_t stored_rows = entry.spec.grow ? reader->shape().rows : entry.spec.rows;
-    const Table table = connection_->Adopt(*router, {.entry = entry, .stored_rows = stored_rows});
-    EMBANK_RETURN_IF_ERROR(internal::Upload(*reader, table, options));
-    EMBANK_ASSIGN_OR_RETURN(std::vector<std::string> warnings, reader->Finish());
-    imported.emplace(Imported{table, reader->shape().has_words, std::move(warnings)});
-    return staging.Commit(options.replace);
-  }));
-  return *std::move(imported);  // NOLINT(bugprone-unchecked-optional-access)
+  const auto open = [&] {
+    return io::OpenMatrix(
+        options.file_system, path,
+        {options.tensor, options.header, options.has_words, options.words_are_ids});
+  };
+  return internal::ImportRows(*connection_, name, open, options);
+}
+
+absl::StatusOr<Imported> Client::ImportTable(const std::string& name, const ImportSource& source,
+                                             const ImportOptions& options) const {
+  const auto open = [&] { return io::OpenSource(source, name); };
+  return internal::ImportRows(*connection_, name, open, options);
 }
 
 }  // namespace embank

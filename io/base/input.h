@@ -23,8 +23,9 @@ class Input {
   // A null `file_system` is the local one.
   static absl::StatusOr<Input> Open(const Path& path, std::shared_ptr<FileSystem> file_system = {});
 
-  // Another reader of the same file, from its start.
+  // Another reader of the same file, from its start, or of another on the same file system.
   absl::StatusOr<Input> Reopen() const { return Open(path_, file_system_); }
+  absl::StatusOr<Input> OpenOther(const Path& path) const { return Open(path, file_system_); }
 
   const Path& path() const { return path_; }
   FileSystem& file_system() const { return *file_system_; }

@@ -1,7 +1,6 @@
 #include "io/vectors/array_reader.h"
 
 #include <algorithm>
-#include <cmath>
 #include <cstring>
 #include <optional>
 #include <utility>
@@ -15,7 +14,6 @@
 #include "common/base/text.h"
 #include "common/model/declarations.h"
 #include "common/rows/codec.h"
-#include "common/rows/row_ops.h"
 #include "io/base/local_file_system.h"
 #include "io/base/output.h"
 #include "io/base/safetensors.h"
@@ -86,13 +84,8 @@ class ArrayReader final : public MatrixReader {
     vectors.values.resize(count * shape_.dim);
     EMBANK_RETURN_IF_ERROR(columns_ ? ReadByColumns(*columns_, count, vectors.values)
                                     : ReadByRows(vectors));
-    if (!std::isfinite(MaxMagnitude(vectors.values))) {
-      const auto bad = std::find_if(vectors.values.begin(), vectors.values.end(),
-                                    [](float value) { return !std::isfinite(value); });
-      const int64_t index = bad - vectors.values.begin();
-      return input_.Refuse("row ", next_row_ + index / shape_.dim, ", column ", index % shape_.dim,
-                           " is ", std::isnan(*bad) ? "NaN" : "infinite, or too large for float32");
-    }
+    if (const auto problem = FindNotFinite(vectors.values, shape_.dim, next_row_))
+      return input_.Refuse(*problem);
     next_row_ += static_cast<int64_t>(count);
     if (!ids_) return absl::OkStatus();
     EMBANK_ASSIGN_OR_RETURN(const std::string_view ids,
@@ -175,7 +168,30 @@ std::string ListTensors(std::span<const safetensors::Tensor* const> tensors) {
   return list;
 }
 
-// The tensor called `name`, or without a name the only one that could be a table.
+absl::Status SkipTo(Input& input, int64_t data_start, const safetensors::Tensor& tensor) {
+  if (tensor.begin > input.MostRemaining()) {
+    return input.Refuse("its header puts tensor ", Quote(tensor.name),
+                        " beyond the end of the file");
+  }
+  return input.Skip(data_start - input.position() + tensor.begin, "what comes before the tensor");
+}
+
+}  // namespace
+
+absl::StatusOr<safetensors::Header> ReadSafetensorsHeader(Input& input) {
+  EMBANK_ASSIGN_OR_RETURN(std::string_view bytes,
+                          input.Take(safetensors::kLengthBytes, "the header"));
+  const auto length = Load<uint64_t>(BytesOf(bytes).data(), 0);
+  if (length > safetensors::kMostHeaderBytes) {
+    return input.Refuse("its safetensors header claims to be ",
+                        FormatBytes(static_cast<double>(length)), " long");
+  }
+  EMBANK_ASSIGN_OR_RETURN(bytes, input.Take(length, "the header"));
+  absl::StatusOr<safetensors::Header> header = safetensors::Parse(bytes);
+  if (!header.ok()) return input.Refuse(header.status().message());
+  return header;
+}
+
 absl::StatusOr<const safetensors::Tensor*> PickTensor(const Input& input,
                                                       const safetensors::Header& header,
                                                       const std::string& name) {
@@ -199,16 +215,6 @@ absl::StatusOr<const safetensors::Tensor*> PickTensor(const Input& input,
       "; pick one with --tensor, or tensor=:", ListTensors(matrices));
 }
 
-absl::Status SkipTo(Input& input, int64_t data_start, const safetensors::Tensor& tensor) {
-  if (tensor.begin > input.MostRemaining()) {
-    return input.Refuse("its header puts tensor ", Quote(tensor.name),
-                        " beyond the end of the file");
-  }
-  return input.Skip(data_start - input.position() + tensor.begin, "what comes before the tensor");
-}
-
-}  // namespace
-
 absl::StatusOr<std::unique_ptr<MatrixReader>> OpenNpy(Input input) {
   EMBANK_ASSIGN_OR_RETURN(const npy::Header header, npy::ReadHeader(input));
   return ArrayReader::Create(std::move(input), header, std::nullopt);
@@ -216,25 +222,16 @@ absl::StatusOr<std::unique_ptr<MatrixReader>> OpenNpy(Input input) {
 
 absl::StatusOr<std::unique_ptr<MatrixReader>> OpenSafetensors(Input input,
                                                               const std::string& name) {
-  EMBANK_ASSIGN_OR_RETURN(std::string_view bytes,
-                          input.Take(safetensors::kLengthBytes, "the header"));
-  const auto length = Load<uint64_t>(BytesOf(bytes).data(), 0);
-  if (length > safetensors::kMostHeaderBytes) {
-    return input.Refuse("its safetensors header claims to be ",
-                        FormatBytes(static_cast<double>(length)), " long");
-  }
-  EMBANK_ASSIGN_OR_RETURN(bytes, input.Take(length, "the header"));
-  const absl::StatusOr<safetensors::Header> header = safetensors::Parse(bytes);
-  if (!header.ok()) return input.Refuse(header.status().message());
-  EMBANK_ASSIGN_OR_RETURN(const safetensors::Tensor* tensor, PickTensor(input, *header, name));
+  EMBANK_ASSIGN_OR_RETURN(const safetensors::Header header, ReadSafetensorsHeader(input));
+  EMBANK_ASSIGN_OR_RETURN(const safetensors::Tensor* tensor, PickTensor(input, header, name));
   const NumberType* type = FindSafetensorsType(tensor->dtype);
   if (type == nullptr)
     return input.Refuse("tensor ", Quote(tensor->name), " is of type ", Quote(tensor->dtype),
                         ", which a table cannot be");
 
   std::optional<DType> scaled;
-  if (const auto noted = header->metadata.find(safetensors::kDType);
-      noted != header->metadata.end()) {
+  if (const auto noted = header.metadata.find(safetensors::kDType);
+      noted != header.metadata.end()) {
     scaled = FindStoredType(noted->second);
     if (!scaled || Declare(*scaled).scale_bytes == 0 || tensor->dtype != "U8")
       return input.Refuse("tensor ", Quote(tensor->name), " cannot be rows of ",
@@ -242,8 +239,8 @@ absl::StatusOr<std::unique_ptr<MatrixReader>> OpenSafetensors(Input input,
   }
   const int64_t data_start = input.position();
   std::optional<Input> ids;
-  if (header->metadata.contains(safetensors::kHasIds) && tensor->shape.size() == 2) {
-    const safetensors::Tensor* list = header->Find(safetensors::kIds);
+  if (header.metadata.contains(safetensors::kHasIds) && tensor->shape.size() == 2) {
+    const safetensors::Tensor* list = header.Find(safetensors::kIds);
     if (list == nullptr || list->dtype != "I64" || list->shape != std::vector{tensor->shape[0]}) {
       return input.Refuse("it should have an int64 tensor \"ids\" with an ID for each row");
     }

@@ -1,8 +1,12 @@
 #include "io/vectors/matrix_reader.h"
 
+#include <algorithm>
+#include <cmath>
+
 #include <embank/limits.h>
 
 #include "common/base/text.h"
+#include "common/rows/row_ops.h"
 
 namespace embank::io {
 
@@ -20,6 +24,16 @@ absl::Status CheckShape(const Input& input, const std::string& place, const Matr
                       FormatBytes(static_cast<double>(shape.rows) * static_cast<double>(row_bytes)),
                       ", but ", input.gzipped() ? "at most " : "only ",
                       FormatBytes(static_cast<double>(input.MostRemaining())), " follow");
+}
+
+std::optional<std::string> FindNotFinite(std::span<const float> rows, int64_t dim,
+                                         int64_t first_row) {
+  if (std::isfinite(MaxMagnitude(rows))) return std::nullopt;
+  const auto bad =
+      std::find_if(rows.begin(), rows.end(), [](float value) { return !std::isfinite(value); });
+  const int64_t index = bad - rows.begin();
+  return absl::StrCat("row ", first_row + index / dim, ", column ", index % dim, " is ",
+                      std::isnan(*bad) ? "NaN" : "infinite, or too large for float32");
 }
 
 }  // namespace embank::io

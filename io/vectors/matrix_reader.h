@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
+#include <span>
 #include <string>
 #include <vector>
 
@@ -30,6 +32,15 @@ struct MatrixShape {
   DType dtype = DType::kFloat32;  // A reader sets it only if it has a scale.
 };
 
+// What the caller knows about a file. The first four are as in ImportOptions.
+struct ReadOptions {
+  std::string tensor = {};
+  std::optional<bool> header = {};
+  std::optional<bool> has_words = {};
+  bool words_are_ids = false;
+  int64_t likely_dim = 0;  // If not 0, it tells whether a first column of numbers is words.
+};
+
 // A mistake in the file is INVALID_ARGUMENT, and the message gives the file, the place and the
 // cause.
 class MatrixReader {
@@ -51,5 +62,9 @@ class MatrixReader {
 // least `fixed_bytes` and each of its numbers `number_bytes`. The message starts with `place`.
 absl::Status CheckShape(const Input& input, const std::string& place, const MatrixShape& shape,
                         int64_t number_bytes, int64_t fixed_bytes);
+
+// Says where `rows`, which start with row `first_row`, first have a number that is not finite.
+std::optional<std::string> FindNotFinite(std::span<const float> rows, int64_t dim,
+                                         int64_t first_row);
 
 }  // namespace embank::io

@@ -20,6 +20,7 @@ namespace embank::io {
 // rest wait in a scratch file.
 class Repeats {
  public:
+  Repeats() = default;
   explicit Repeats(size_t most_in_memory) : most_in_memory_(most_in_memory) {}
 
   // Whether `hash` is one of those in memory.
@@ -64,7 +65,7 @@ class Repeats {
     return WriteAll(scratch_->file, scratch_->path, std::as_bytes(std::span(hashes)));
   }
 
-  const size_t most_in_memory_;
+  const size_t most_in_memory_ = 3'500'000;  // They take 38 MB.
   absl::flat_hash_set<uint64_t> seen_;
   std::vector<uint64_t> buffer_;
   std::optional<ScratchFile> scratch_;

@@ -6,7 +6,9 @@
 
 namespace embank::io {
 
-// Reads word2vec text or binary, fastText's .vec, or GloVe, which is text without a header.
-absl::StatusOr<std::unique_ptr<MatrixReader>> OpenWordVectors(Input input);
+// Reads word2vec's binary format, or text: word2vec, fastText's .vec, GloVe, CSV, TSV or a plain
+// matrix.
+absl::StatusOr<std::unique_ptr<MatrixReader>> OpenWordVectors(Input input,
+                                                              const ReadOptions& options);
 
 }  // namespace embank::io

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from typing import Any, Literal, TypeAlias, get_args
 
 from embank import _files, _native, _specs
-from embank._arrays import Floats
+from embank._arrays import ArrayLike, Floats
 from embank._batches import copy_lookup, copy_update
 from embank._connection import Connection, Reference, as_addresses, cluster_addresses
 from embank._errors import (
@@ -24,6 +24,7 @@ from embank._pending import Pending
 from embank._specs import Adagrad, DType, Initializer, Normal, Optimizer, TableSpec, checked_name
 from embank._storage.arguments import Choice, TableChoices, choices_of, save_arguments
 from embank._storage.file_call import FileCall
+from embank._storage.imports import Import
 from embank._storage.parallel import Parallel, ranks_for
 from embank._storage.paths import StorageOptions
 from embank._storage.saves import BackgroundSave
@@ -353,10 +354,13 @@ class Client:
     def import_table(
         self,
         name: str,
-        path: FilePath,
+        path: FilePath | ArrayLike,
         reserved_rows: int = 0,
         *,
         tensor: str | None = None,
+        header: bool | None = None,
+        has_words: bool | None = None,
+        words_are_ids: bool = False,
         dtype: DType = "float32",
         optimizer: Optimizer = _specs.NOT_CHOSEN,
         grow: bool = False,
@@ -364,14 +368,18 @@ class Client:
         progress: bool | None = None,
         storage_options: StorageOptions | None = None,
     ) -> tuple[Table, list[str] | None]:
-        """Creates a table from .npy, .safetensors, word2vec, GloVe or fastText .vec, gzipped too.
+        """Creates a table from a file of vectors, an array, a DataFrame or Arrow batches.
 
-        The format is told from the content. A file that cannot be right raises `ValueError`, and
-        leaves no table.
+        A file is .npy, .safetensors or their index, word2vec, GloVe, .vec, CSV, TSV or a plain
+        matrix, gzipped or not. The format is told from the content. Input that cannot be right, or
+        is ambiguous, raises `ValueError` and leaves no table.
 
         Args:
             reserved_rows: Rows of zeros before the file's, for padding and unknown IDs.
-            tensor: Which of a safetensors file, if several could be a table.
+            tensor: Which of a safetensors file or a mapping, if several could be a table.
+            header: Whether the first line of a text file is a header, where that is ambiguous.
+            has_words: Whether the first column is words, where that is ambiguous.
+            words_are_ids: Stores each row under its word, in a table that takes any key.
             dtype, grow, replace: As for `create_table`.
             optimizer: By default `Adagrad()`, or `Frozen()` if the dtype needs that.
             progress, storage_options: As for `save`. The path may be a URL here too.
@@ -381,14 +389,9 @@ class Client:
             that are not UTF-8 are decoded with "surrogateescape".
         """
         optimizer = _specs.usual_optimizer(dtype) if optimizer is _specs.NOT_CHOSEN else optimizer
-        settings = _specs.to_native(TableSpec(name, 1, 1, dtype, Normal(), optimizer, None, grow))
-        reserved = _files.whole_number("reserved_rows", reserved_rows)
-        arguments = (checked_name(tensor or ""), reserved, bool(replace))
-        call = FileCall(path, storage_options, watch=True)
-        with call, _files.progress_bar("importing", " rows", progress) as show:
-            table, words, messages = _native.import_table(
-                self._connection.ready(), settings, call, *arguments, show
-            )
+        spec = TableSpec(name, 1, 1, dtype, Normal(), optimizer, None, grow)
+        job = Import(spec, reserved_rows, replace, tensor, header, has_words, words_are_ids)
+        table, words, messages = job.run(self._connection.ready(), path, storage_options, progress)
         imported = self._created(table)
         for message in messages:
             warn_caller(message)

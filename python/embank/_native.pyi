@@ -211,11 +211,26 @@ def import_table(
     settings: TableSpec,
     call: _FileCall,
     tensor: str,
+    header: bool | None,
+    has_words: bool | None,
+    words_are_ids: bool,
     reserved_rows: int,
     replace: bool,
     show: _Show,
     /,
 ) -> tuple[Table, list[str] | None, list[str]]: ...
+def import_batches(
+    client: Client,
+    settings: TableSpec,
+    rows: int,
+    dim: int,
+    has_ids: bool,
+    next: Callable[[], tuple[_Floats, _Ids] | None],
+    reserved_rows: int,
+    replace: bool,
+    show: _Show,
+    /,
+) -> tuple[Table, list[str]]: ...
 def export(
     table: Table,
     call: _FileCall,

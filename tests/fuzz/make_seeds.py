@@ -32,6 +32,12 @@ SEEDS = {
         b"\xef\xbb\xbfa\t0,5\t\xe2\x88\x921\r\n\r\na 1 +2",
         b"3 3\n" + b"".join(BINARY),
         b"3 3\n" + b"\n".join(BINARY),
+        b',word,0,1\r\n0,"a,""b""\n\nc",0.5,1e-3\r\n,,,\r\n1, d ,"2",3.5,\r\n',
+        b"sep=;\nid;d1;d2;label\n7;0,5;1,5;1\n18446744073709551615;2,5;3,5;0\n",
+        b'\t0\t1\nuser 1\t0.5\t1.5\n"a\tb"\t2.5\t3.5\n',
+        b'"V1" "V2"\n"new york" 1 2\n"b" 3 4\n',
+        b"# x y\n5.000e+00 0.1234\n7.000e+00 -0.5678\n# end\n",
+        b"2 3\n1 2 3\n4 5 6\n",
     ],
     "npy": [
         npy(ROWS, (1, 0)),
@@ -41,6 +47,7 @@ SEEDS = {
     "safetensors": [
         safetensors.numpy.save({"w": ROWS.astype("f2"), "x": ROWS.astype("f8"), "b": ROWS[0] > 0}),
         safetensors.numpy.save({"weights": ROWS, "ids": np.arange(3)}, {"embank.has_ids": "true"}),
+        b'{"metadata": {}, "weight_map": {"w": "a.safetensors", "x": "b/c.safetensors"}}',
     ],
 }
 

@@ -6,6 +6,7 @@
 #include <cstdlib>
 
 #include <absl/strings/match.h>
+#include <embank/files.h>
 
 #include "common/base/status_macros.h"
 #include "io/vectors/open_matrix.h"
@@ -17,8 +18,8 @@ void Require(bool condition) {
   if (!condition) abort();
 }
 
-absl::Status ReadAll(const Path& path, const std::string& tensor) {
-  EMBANK_ASSIGN_OR_RETURN(const auto reader, OpenMatrix(nullptr, path, tensor));
+absl::Status ReadAll(const Path& path, const ReadOptions& options) {
+  EMBANK_ASSIGN_OR_RETURN(const auto reader, OpenMatrix(nullptr, path, options));
   const MatrixShape shape = reader->shape();
   Require(shape.rows > 0 && shape.dim > 0);
   Vectors vectors;
@@ -37,9 +38,13 @@ void Fuzz(Bytes bytes) {
   const Descriptor file(memfd_create("vectors", 0));
   const std::string path = absl::StrCat("/proc/self/fd/", file.get());
   Require(WriteAll(file, path, bytes).ok());
-  for (const char* tensor : {"", "w"}) {
-    const absl::Status status = ReadAll(path, tensor);
-    if (status.ok()) return;
+  for (const ReadOptions& options :
+       {ReadOptions{}, ReadOptions{.tensor = "w"}, ReadOptions{.words_are_ids = true},
+        ReadOptions{.header = true, .has_words = true},
+        ReadOptions{.header = false, .has_words = false}}) {
+    const absl::Status status = ReadAll(path, options);
+    // An index names other files, and there are none of that kind in this folder.
+    if (status.ok() || FileErrorNumber(status) != 0) continue;
     Require(absl::IsInvalidArgument(status) && absl::StartsWith(status.message(), Quote(path)));
   }
 }

@@ -23,7 +23,7 @@ TEST(LocalFiles, AUrlIsRefusedAndNothingIsMadeForIt) {
     EXPECT_ERROR(io::CheckpointWriter::Begin(io::Path(url), {}), kInvalidArgument, url, "fsspec");
     EXPECT_ERROR(InspectCheckpoint(url), kInvalidArgument, "is a URL");
     EXPECT_ERROR(LatestCheckpoint(url), kInvalidArgument, "is a URL");
-    EXPECT_ERROR(io::OpenMatrix(nullptr, url, ""), kInvalidArgument, "is a URL");
+    EXPECT_ERROR(io::OpenMatrix(nullptr, url), kInvalidArgument, "is a URL");
     EXPECT_ERROR(io::Output::Create(url), kInvalidArgument, "is a URL");
     EXPECT_FALSE(std::filesystem::exists(*io::Path(url).begin()));
   }
@@ -73,7 +73,7 @@ TEST(StoredVectors, ComeBackFromAnotherFileSystem) {
   for (const char* path : {"s3://bucket/v.safetensors", "s3://bucket/v.safetensors.gz"}) {
     ASSERT_OK(io::WriteMatrix(host, path, FileFormat::kSafetensors, shape,
                               [&](const auto& write) { return write(rows); }));
-    const auto reader = Must(io::OpenMatrix(host, path, ""));
+    const auto reader = Must(io::OpenMatrix(host, path));
     io::Vectors read;
     ASSERT_OK(reader->Read(shape.rows, read));
     EXPECT_TRUE(read.values == rows.values && read.ids == rows.ids);

@@ -3,6 +3,7 @@
 #include <cmath>
 #include <random>
 #include <set>
+#include <utility>
 
 #include <absl/time/clock.h>
 
@@ -11,6 +12,7 @@
 #include "io/vectors/matrix_writer.h"
 #include "io/vectors/open_matrix.h"
 #include "io/vectors/repeats.h"
+#include "io/vectors/source_reader.h"
 #include "tests/support/matchers.h"
 #include "tests/support/scratch_directory.h"
 
@@ -18,7 +20,7 @@ namespace embank::test {
 namespace {
 
 absl::StatusOr<io::Vectors> ReadAll(const std::string& path) {
-  EMBANK_ASSIGN_OR_RETURN(const auto reader, io::OpenMatrix(nullptr, path, ""));
+  EMBANK_ASSIGN_OR_RETURN(const auto reader, io::OpenMatrix(nullptr, path));
   const io::MatrixShape shape = reader->shape();
   io::Vectors all;
   io::Vectors some;
@@ -73,7 +75,7 @@ TEST(VectorFiles, LongWordsComeInSmallerBatches) {
   const std::string line = std::string(3 << 20, 'w') + " 0.5\n";
   const std::string path = scratch.Write("long", line + line + line);
   io::Vectors vectors;
-  ASSERT_OK(Must(io::OpenMatrix(nullptr, path, ""))->Read(3, vectors));
+  ASSERT_OK(Must(io::OpenMatrix(nullptr, path))->Read(3, vectors));
   EXPECT_EQ(vectors.values.size(), 2U);
   EXPECT_ERROR(ReadAll(scratch.Write("longer", line + std::string(5 << 20, 'w'))), kInvalidArgument,
                "line 2 is over 4 MiB");
@@ -87,6 +89,39 @@ TEST(VectorFiles, HugeOrDeepHeadersAreRefusedQuickly) {
   EXPECT_LT(absl::Now() - start, absl::Seconds(5));
   EXPECT_ERROR(io::safetensors::Parse(std::string(100'000, '[')), kInvalidArgument, "too deeply");
   EXPECT_OK(io::safetensors::Parse(R"({"__metadata__": {"a": "\"[[[[[[[[[[[[[[[[[[[["}})"));
+}
+
+TEST(VectorFiles, QuotedCsvIsReadAndAnyRefusalOfItsDamageNamesTheFile) {
+  const ScratchDirectory scratch;
+  const std::string whole = ",0,1\r\n\"a,\"\"b\"\"\n\",0.5,1.5\r\n c,\"2.5\",3.5\r\n";
+  const io::Vectors read = Must(ReadAll(scratch.Write("whole", whole)));
+  EXPECT_EQ(read.words, (std::vector<std::string>{"a,\"b\"\n", " c"}));
+  EXPECT_EQ(read.values, (std::vector<float>{0.5, 1.5, 2.5, 3.5}));
+  for (size_t place = 0; place < whole.size(); ++place) {
+    for (const char* damage : {"", "\"", ",", "\n", " ", "\t", "# "}) {
+      const auto result =
+          ReadAll(scratch.Write("damaged", std::string(whole).replace(place, 1, damage)));
+      if (result.ok()) continue;
+      EXPECT_ERROR(result, kInvalidArgument, "/damaged\": ");
+    }
+  }
+}
+
+TEST(ImportSource, MustGiveTheRowsThatItPromises) {
+  const std::vector<float> values = {1, 2, 3, 4};
+  const auto read = [&](int64_t rows, int64_t dim, bool has_ids) -> absl::Status {
+    ImportSource::Batch batch{values};
+    const ImportSource source{rows, dim, has_ids, [&] { return std::exchange(batch, {}); }};
+    EMBANK_ASSIGN_OR_RETURN(const auto reader, io::OpenSource(source, "t"));
+    io::Vectors some;
+    for (int64_t row = 0; row < rows; ++row) EMBANK_RETURN_IF_ERROR(reader->Read(1, some));
+    return reader->Finish().status();
+  };
+  EXPECT_OK(read(2, 2, false));
+  EXPECT_ERROR(read(3, 2, false), kInvalidArgument, "they end after 2");
+  EXPECT_ERROR(read(1, 2, false), kInvalidArgument, "more follows the 1 row");
+  EXPECT_ERROR(read(1, 3, false), kInvalidArgument, "a row has 3 numbers");
+  EXPECT_ERROR(read(2, 2, true), kInvalidArgument, "and 0 IDs");
 }
 
 TEST(Repeats, AreAllCountedBeyondWhatMemoryHolds) {

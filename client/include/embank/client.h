@@ -200,6 +200,9 @@ class Client {
   // cannot be right is INVALID_ARGUMENT, and leaves no table.
   absl::StatusOr<Imported> ImportTable(const std::string& name, const std::filesystem::path& path,
                                        const ImportOptions& options = {}) const;
+  // The same from rows that are in no file. The options that describe a file do not count.
+  absl::StatusOr<Imported> ImportTable(const std::string& name, const ImportSource& source,
+                                       const ImportOptions& options = {}) const;
 
   // Connects to all the cluster's shards again, as it must after another client's restore. If every
   // one has restarted, forms a new cluster.

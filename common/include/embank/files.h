@@ -12,6 +12,7 @@
 #include <vector>
 
 #include <absl/status/statusor.h>
+#include <absl/types/span.h>
 #include <embank/file_system.h>
 #include <embank/table_spec.h>
 
@@ -114,7 +115,7 @@ absl::StatusOr<std::string> ReadExtra(const std::filesystem::path& directory,
                                       const std::shared_ptr<FileSystem>& file_system = {});
 
 struct ImportOptions {
-  std::string tensor = {};    // Of a safetensors file. Needed if several could be a table.
+  std::string tensor = {};    // Of safetensors or their index. Needed if several could be a table.
   int64_t reserved_rows = 0;  // Rows of zeros before the file's, for padding and unknown IDs.
   DType dtype = DType::kFloat32;
   Optimizer optimizer = Adagrad{};
@@ -124,6 +125,25 @@ struct ImportOptions {
   std::function<absl::Status(std::string_view)> on_word = {};
   Progress progress = {};
   std::shared_ptr<FileSystem> file_system = {};
+  // Of a text file: whether its first line is a header and no row, and whether its first column is
+  // words and no weights. By default the content tells, and an ambiguous file is refused.
+  std::optional<bool> header = {};
+  std::optional<bool> has_words = {};
+  bool words_are_ids = false;  // The table then takes any key, and `on_word` is not called.
+};
+
+// Rows to import that are in no file.
+struct ImportSource {
+  struct Batch {
+    absl::Span<const float> values = {};  // Whole rows.
+    absl::Span<const int64_t> ids = {};   // One for each row, if the source has IDs.
+  };
+
+  int64_t rows = 0;
+  int64_t dim = 0;
+  bool has_ids = false;  // The table then takes any key.
+  // Gives the rows in turn, and then an empty batch. A batch must last until the next call.
+  std::function<absl::StatusOr<Batch>()> next = {};
 };
 
 enum class FileFormat { kNpy, kSafetensors, kWord2VecText, kWord2VecBinary, kGlove };
