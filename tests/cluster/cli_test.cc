@@ -167,6 +167,8 @@ TEST(Status, ShowsTheWholeClusterFromOneMember) {
                                             {"dim", 3},
                                             {"stored_rows", 512},
                                             {"step", 1},
+                                            {"max_rows", nullptr},
+                                            {"removed_rows", 0},
                                             {"memory_used", 512 * 3 * 4},
                                             {"grow", false},
                                             {"dtype", "float32"},

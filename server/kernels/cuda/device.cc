@@ -99,7 +99,7 @@ class Gpu final : public Device {
     size_t free = 0;
     size_t total = 0;
     if (Check(error == cudaErrorMemoryAllocation ? cudaMemGetInfo(&free, &total) : error)) {
-      refusal = name() + " refused " + Mebibytes(bytes) + " and has " + Mebibytes(free) + " of " +
+      refusal = name() + " refused " + Mebibytes(std::max(bytes, size_t{1} << 20)) + " and has " + Mebibytes(free) + " of " +
                 Mebibytes(total) + " free; `embank devices` shows what is in use";
     } else {
       refusal = name() + " has failed: " + failure();
