@@ -9,7 +9,7 @@ embank_library(embank_commands command_line.cc flags/shard_flags.cc flags/shard_
   launcher/local_shards.cc FOLDERS commands serving)
 target_compile_definitions(embank_commands PRIVATE EMBANK_VERSION="${PROJECT_VERSION}")
 target_link_libraries(embank_commands
-  PRIVATE embank_cli_support embank_client embank_io embank_restart embank_rpc
+  PRIVATE embank_cli_support embank_client embank_io embank_restart embank_rpc embank_store
           absl::synchronization CLI11::CLI11
           nlohmann_json::nlohmann_json)
 

@@ -14,6 +14,7 @@
 #include "cli/options/shared.h"
 #include "common/base/text.h"
 #include "common/model/declarations.h"
+#include "cli/options/copies.h"
 
 namespace embank::cli {
 namespace {
@@ -38,6 +39,9 @@ void AddShardFlags(CLI::App& app, ShardFlags& flags, const std::string& device_h
   app.add_option("--dtype", flags.dtype,
                  "Serve the checkpoint's tables frozen, as " + StoredTypeNames())
       ->needs("--checkpoint");
+  AddCount(app, "--replicas", flags.replicas, "Copies of each row: with 2, any one shard may fail", 2);
+  app.add_option("--lease", flags.lease, "With two copies, how long a shard may be silent (default: 2s)")
+      ->type_name("TIME");
 }
 
 CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
@@ -77,6 +81,9 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
       ->add_option("--metrics-listen", flags.metrics_listen,
                    "Serve /metrics, /healthz and /readyz here, over plain HTTP")
       ->type_name("HOST:PORT");
+  AddStoreFlags(*serve, flags.store);
+  serve->add_option("--zone", flags.zone, "A row's two copies go to different zones (default: the host's name)")
+      ->type_name("NAME");
   serve->add_flag("--quiet", flags.quiet, "Log only errors");
   return serve->footer(
       "Example:\n  embank serve --listen 0.0.0.0:7070 --tls-cert tls.crt --tls-key tls.key "
@@ -102,7 +109,7 @@ CLI::App* AddStatus(CLI::App& app, StatusFlags& flags) {
   CLI::App* status = app.add_subcommand("status", "Show a cluster's shards and tables");
   AddCluster(*status, flags);
   CLI::Option* wait = status->add_flag("--wait", flags.wait,
-                                       "Wait for every shard, and fail unless all are usable");
+                                       "Wait for every shard, and fail unless all are usable and protected");
   CLI::Option* watch =
       status->add_flag("--watch", flags.watch, "Keep showing it, until Ctrl-C")->excludes(wait);
   status->add_option("--interval", flags.interval_seconds, "Between looks")
@@ -263,6 +270,7 @@ CLI::App* AddPlan(CLI::App& app, PlanFlags& flags) {
   plan->add_option("--shard-memory", flags.shard_memory, "Each shard's --memory-limit")
       ->type_name("SIZE");
   AddCount(*plan, "--partitions", flags.partitions, "Of the cluster");
+  AddCount(*plan, "--replicas", flags.replicas, "Copies of each row", 2);
   plan->add_option("--trainer-memory", flags.trainer_memory,
                    "A size, or cuda:N for what is free on that GPU")
       ->type_name("SIZE");
@@ -318,6 +326,7 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   LocalFlags local_flags;
   StatusFlags status_flags;
   ShardsFlags shards_flags;
+  ResetFlags reset_flags;
   SaveFlags save_flags;
   RestoreFlags restore_flags;
   InspectFlags inspect_flags;
@@ -339,6 +348,7 @@ absl::StatusOr<int> Run(int argc, char** argv) {
       AddShardsCommand(*shards, "add", "Give blank shards their share of the rows", shards_flags);
   const CLI::App* remove = AddShardsCommand(
       *shards, "remove", "Empty shards, so that they can be stopped", shards_flags);
+  const CLI::App* reset = AddReset(app, reset_flags);
   const CLI::App* save = AddSave(app, save_flags);
   const CLI::App* restore = AddRestore(app, restore_flags);
   const CLI::App* inspect = AddInspect(app, inspect_flags);
@@ -374,6 +384,7 @@ absl::StatusOr<int> Run(int argc, char** argv) {
   if (*status) return Status(status_flags);
   if (*add) return AddShards(shards_flags);
   if (*remove) return RemoveShards(shards_flags);
+  if (*reset) return Reset(reset_flags);
   if (*save) return Save(save_flags);
   if (*restore) return Restore(restore_flags);
   if (*inspect) return Inspect(inspect_flags);

@@ -24,3 +24,7 @@ embank_proto_library(embank_proto embank/v1/shard)
 embank_proto_library(embank_standard_proto grpc/health/v1/health grpc/reflection/v1/reflection)
 set_target_properties(embank_standard_proto PROPERTIES EXCLUDE_FROM_ALL ON)
 target_compile_options(embank_standard_proto PRIVATE -O0)
+
+embank_proto_library(embank_etcd_proto etcd/kv)
+set_target_properties(embank_etcd_proto PROPERTIES EXCLUDE_FROM_ALL ON)
+target_compile_options(embank_etcd_proto PRIVATE -O0)

@@ -11,7 +11,7 @@ build_packages=(
 )
 
 # shellcheck disable=SC2034 # The scripts that source this use it.
-test_packages=(libgtest-dev libgmock-dev librapidcheck-dev openssl)
+test_packages=(libgtest-dev libgmock-dev librapidcheck-dev openssl etcd-server)
 
 say() { echo "== $*" >&2; }
 

@@ -14,6 +14,17 @@ set_source_files_properties(kernels/cpu/kernels.cc kernels/cpu/screen.cc
 embank_library(embank_cluster FOLDERS cluster coordinator cuts groups moves queries roles writes)
 target_link_libraries(embank_cluster PUBLIC embank_storage spdlog::spdlog)
 
+# The protocol of two copies. The simulation replaces the one function of safeguards.cc when it links.
+embank_library(embank_failover FOLDERS failover)
+target_link_libraries(embank_failover PUBLIC embank_cluster)
+set_source_files_properties(failover/safeguards.cc PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
+
+embank_library(embank_replication FOLDERS replication)
+target_link_libraries(embank_replication PUBLIC embank_failover embank_wire)
+
+embank_library(embank_store FOLDERS store)
+target_link_libraries(embank_store PUBLIC embank_common PRIVATE embank_etcd_proto embank_wire absl::synchronization)
+
 embank_library(embank_serving FOLDERS serving)
 target_include_directories(embank_serving PRIVATE "${EMBANK_XXHASH_INCLUDE_DIR}")
 target_link_libraries(embank_serving PUBLIC embank_cluster embank_io)
@@ -31,7 +42,7 @@ target_link_libraries(embank_monitoring
 
 # The dispatcher and the handlers, which open no socket.
 embank_library(embank_dispatch FOLDERS rpc rpc/handlers)
-target_link_libraries(embank_dispatch PUBLIC embank_cluster embank_monitoring
+target_link_libraries(embank_dispatch PUBLIC embank_cluster embank_monitoring embank_replication
                                       PRIVATE embank_standard_proto embank_wire)
 
 embank_library(embank_rpc FOLDERS process rpc/transports)

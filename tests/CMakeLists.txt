@@ -4,6 +4,7 @@ find_package(rapidcheck CONFIG REQUIRED)
 include(GoogleTest)
 
 add_subdirectory(fuzz)
+add_subdirectory(simulation)
 add_subdirectory(standin)
 
 add_compile_options(-O0)  # Test code takes longer to optimize than to run.

@@ -66,14 +66,17 @@ ARROWS = {
     "server/roles": ROLES,
     "server/restart": f"{SHARD} common/wire io/base",
     "server/serving": f"{ROLES} common/sizing io/base io/checkpoint",
-    "server/rpc/handlers": f"{ROLES} common/wire server/queries",
+    "server/failover": f"{BASICS} server/coordinator",
+    "server/replication": f"{ROLES} {CALLS} server/failover server/restart",
+    "server/store": f"{CALLS} common/net server/net",
+    "server/rpc/handlers": f"{ROLES} common/wire server/queries server/replication",
     "server/rpc": f"{ROLES} {CALLS} common/net server/monitoring server/rpc/handlers",
     "server/rpc/transports": f"{CALLS} common/net server/net server/rpc",
     "server/process": f"{BASICS} common/net server/*",
-    "cli/flags": f"{BASICS} server/net server/storage server/process",
-    "cli/launcher": f"{BASICS} client/include cli/flags",
+    "cli/flags": f"{BASICS} server/net server/storage server/process server/store",
+    "cli/launcher": f"{BASICS} client/include cli/flags server/store",
     "cli/commands": f"{BASICS} client/include common/net io/* cli/flags cli/launcher server/net "
-    "server/kernels server/storage server/process",
+    "server/kernels server/storage server/process server/replication",
     "cli/serving": f"{BASICS} client/include common/net io/* cli/flags cli/commands server/net "
     "server/monitoring server/process",
     "cli/options": f"{BASICS} io/base cli/commands cli/flags cli/serving",
@@ -85,8 +88,8 @@ ARROWS = {
 
 # The start of a library's include path, and the only folders that may include it.
 LIBRARIES = {
-    "grpc": "common/net server/rpc/transports server/rpc/handlers",
-    "google/protobuf/ embank/v1/": "common/wire client/batch client/read server/rpc/*",
+    "grpc": "common/net server/rpc/transports server/rpc/handlers server/store",
+    "google/protobuf/ embank/v1/": "common/wire client/batch client/read server/rpc/* server/replication",
     "hwy/": "common/rows server/kernels/cpu",
     "cuda": "*/cuda examples/cuda_trainer",
 }

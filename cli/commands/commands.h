@@ -45,6 +45,13 @@ struct StatusFlags : ClusterFlags {
 };
 absl::StatusOr<int> Status(const StatusFlags& flags);
 
+struct ResetFlags {
+  StoreFlags store;
+  Credentials credentials;
+  bool yes = false;
+};
+absl::StatusOr<int> Reset(const ResetFlags& flags);
+
 // What the commands that do long work on a cluster share.
 struct JobFlags : ClusterFlags {
   double timeout_seconds = 30;
@@ -123,6 +130,7 @@ struct PlanFlags {
   int64_t max_rows = 0;
   std::string shard_memory;
   int64_t partitions = 256;
+  int64_t replicas = 1;
   std::string trainer_memory;
   int64_t ids_per_sample = 1;
   std::string model_bytes_per_sample;

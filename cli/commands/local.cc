@@ -55,7 +55,8 @@ void Announce(LocalShards& shards, const LocalFlags& flags) {
 // Runs until the command ends or, without one, until told to stop. If a shard dies the others stay
 // up, so that clients can say which one is missing.
 int Supervise(LocalShards& shards, std::optional<Process>& command, const sigset_t& signals,
-              int parent) {
+              const LocalFlags& flags) {
+  const int parent = flags.parent;
   std::vector<bool> ended(shards.processes().size());
   size_t running = ended.size();
   while (command || running > 0) {
@@ -63,7 +64,7 @@ int Supervise(LocalShards& shards, std::optional<Process>& command, const sigset
     if (sigwaitinfo(&signals, &received) < 0) continue;
     if (parent != 0 && getppid() != parent) return kFailed;
     if (received.si_signo != SIGCHLD) {
-      if (!command) return running == ended.size() ? kDone : kFailed;
+      if (!command) return running == ended.size() || flags.shard.replicas == 2 ? kDone : kFailed;
       // The terminal's Ctrl-C has reached the command already.
       if (received.si_code != SI_KERNEL) command->Signal(received.si_signo);
       continue;
@@ -74,7 +75,7 @@ int Supervise(LocalShards& shards, std::optional<Process>& command, const sigset
       ended[i] = true;
       --running;
       std::cerr << "embank: shard " << shards.addresses()[i] << " ended with status " << *status
-                << "; its rows are lost\n";
+                << (flags.shard.replicas == 1 ? "; its rows are lost\n" : "; its backups take over\n");
     }
     if (const auto status = command ? command->Wait(absl::ZeroDuration()) : std::nullopt) {
       return *status;
@@ -102,7 +103,7 @@ absl::StatusOr<int> Local(const LocalFlags& flags) {
     }
     EMBANK_ASSIGN_OR_RETURN(command, Process::Start(flags.command, {}));
   }
-  return Supervise(shards, command, signals, flags.parent);
+  return Supervise(shards, command, signals, flags);
 }
 
 }  // namespace embank::cli

@@ -45,7 +45,7 @@ absl::StatusOr<Plan> MakePlan(const PlanFlags& flags) {
                  .max_rows = flags.max_rows};
   EMBANK_ASSIGN_OR_RETURN(spec.dtype, ParseDType(flags.dtype));
   EMBANK_ASSIGN_OR_RETURN(spec.optimizer, ChooseOptimizer(flags.optimizer, spec.dtype));
-  PlanOptions options{.partitions = flags.partitions};
+  PlanOptions options{.partitions = flags.partitions, .replicas = flags.replicas};
   if (flags.stored_rows > 0) options.stored_rows = flags.stored_rows;
   if (!flags.shard_memory.empty()) {
     EMBANK_ASSIGN_OR_RETURN(options.shard_memory, SizeOf("--shard-memory", flags.shard_memory));
@@ -77,6 +77,7 @@ void PrintAsJson(const Plan& plan) {
   };
   PrintJson({{"table_bytes", ToJson(plan.size.table_bytes)},
              {"shards", OrNull(plan.size.shards)},
+             {"shards_with_a_spare", OrNull(plan.size.shards_with_a_spare)},
              {"row_bytes", plan.row_bytes},
              {"bfloat16", alternative(plan.with_bfloat16)},
              {"row_wise_adagrad", alternative(plan.with_row_wise_adagrad)},

@@ -4,6 +4,7 @@
 #include <string>
 
 #include "cli/flags/shard_flags.h"
+#include "cli/flags/store_flags.h"
 
 namespace embank::cli {
 
@@ -21,6 +22,8 @@ struct ServeFlags {
   bool insecure = false;
   bool quiet = false;
   ShardFlags shard;
+  StoreFlags store;
+  std::string zone;
 };
 
 }  // namespace embank::cli

@@ -6,6 +6,7 @@
 #include <string>
 
 #include <absl/status/statusor.h>
+#include <absl/time/time.h>
 
 #include "server/net/listener.h"
 
@@ -23,12 +24,16 @@ struct ShardFlags {
   std::string token_file;
   std::string checkpoint;
   std::string dtype;
+  int64_t replicas = 1;
+  std::string lease;
 };
 
 // The index in "cuda:N", which is 0 for "cuda"; or nothing for "cpu".
 absl::StatusOr<std::optional<int>> ParseDevice(const std::string& device);
 
 absl::StatusOr<ListenAddress> ReadListenAddress(const char* flag, const std::string& text);
+
+absl::StatusOr<absl::Duration> ReadLease(const ShardFlags& flags);
 
 // Checks all but the device, and switches this process to the SIMD target.
 absl::Status CheckShardFlags(const ShardFlags& flags);

@@ -65,6 +65,12 @@ absl::StatusOr<LocalShards> LocalShards::Start(int count, const ShardFlags& flag
   if (!flags.dtype.empty()) command.push_back("--dtype=" + flags.dtype);
   EMBANK_ASSIGN_OR_RETURN(const auto spread, Spread(count, flags));
   LocalShards shards;
+  if (flags.replicas == 2) {
+    if (count < 2) return absl::InvalidArgumentError("two copies need at least two shards");
+    EMBANK_ASSIGN_OR_RETURN(shards.store_, LocalStore::Start());
+    command.insert(command.end(), {"--replicas=2", "--name=local", "--etcd=" + shards.store_->endpoint()});
+    if (!flags.lease.empty()) command.push_back("--lease=" + flags.lease);
+  }
   shards.credentials_ = {.tls_ca = "", .token_file = flags.token_file};
   for (const auto& own_flags : spread) {
     std::vector<std::string> whole = command;

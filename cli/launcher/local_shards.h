@@ -2,12 +2,14 @@
 
 #include <string>
 #include <vector>
+#include <memory>
 
 #include <absl/status/statusor.h>
 #include <embank/credentials.h>
 
 #include "cli/flags/shard_flags.h"
 #include "cli/launcher/process.h"
+#include "server/store/local_store.h"
 
 namespace embank::cli {
 
@@ -29,6 +31,7 @@ class LocalShards {
   LocalShards() = default;
 
   Credentials credentials_;
+  std::unique_ptr<LocalStore> store_;  // With two copies.
   std::vector<std::string> addresses_;
   std::vector<Process> processes_;
 };

@@ -56,18 +56,22 @@ inline CLI::Option* AddFile(CLI::App& app, const char* name, std::string& path, 
       ->check(LocalPath());
 }
 
+inline void AddCredentials(CLI::App& app, Credentials& credentials) {
+  app.add_option("--tls-ca", credentials.tls_ca,
+                 "Use TLS, and trust these certificates (default: $EMBANK_TLS_CA)")
+      ->type_name("FILE")
+      ->check(LocalPath());
+  app.add_option("--token-file", credentials.token_file,
+                 "Holds the token (default: $EMBANK_TOKEN, or $EMBANK_TOKEN_FILE)")
+      ->type_name("FILE")
+      ->check(LocalPath());
+}
+
 inline void AddCluster(CLI::App& app, ClusterFlags& flags) {
   app.add_option("--cluster", flags.cluster, "The shards' addresses; any live member is enough")
       ->type_name("HOST:PORT,...")
       ->envname(kClusterVariable);
-  app.add_option("--tls-ca", flags.credentials.tls_ca,
-                 "Use TLS, and trust these certificates (default: $EMBANK_TLS_CA)")
-      ->type_name("FILE")
-      ->check(LocalPath());
-  app.add_option("--token-file", flags.credentials.token_file,
-                 "Holds the token (default: $EMBANK_TOKEN, or $EMBANK_TOKEN_FILE)")
-      ->type_name("FILE")
-      ->check(LocalPath());
+  AddCredentials(app, flags.credentials);
 }
 
 inline void AddJobFlags(CLI::App& command, JobFlags& flags) {

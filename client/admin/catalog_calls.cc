@@ -213,9 +213,20 @@ absl::Status LearnLayout(Router& router) {
 absl::Status RequireFeatures(Router& router, const Features& needed) {
   if (AreInRelease(needed)) return absl::OkStatus();
   EMBANK_RETURN_IF_ERROR(LearnLayout(router));
-  const Endpoints members = router.cluster()->endpoints;
-  EMBANK_ASSIGN_OR_RETURN(const Reports reports, ProbeAll(members, router.timeout()));
-  return CheckFeaturesOfEach(members, reports, needed);
+  const wire::Message request = wire::Encode(v1::DescribeRequest());
+  for (Attempts attempts(router);;) {
+    const Endpoints members = attempts.cluster()->endpoints;
+    std::vector<wire::Call> calls;
+    for (const auto& member : members) calls.push_back({member.get(), request});
+    EMBANK_RETURN_IF_ERROR(attempts.Call(wire::kDescribe, calls));
+    if (!wire::WorstError(calls).ok()) continue;
+    for (const wire::Call& call : calls) {
+      v1::DescribeReply reply;
+      EMBANK_RETURN_IF_ERROR(wire::DecodeReply(call, reply).status());
+      EMBANK_RETURN_IF_ERROR(CheckFeatures(call.endpoint->address(), {reply.features().begin(), reply.features().end()}, needed));
+    }
+    return absl::OkStatus();
+  }
 }
 
 absl::Status RequireFeaturesOfTables(Router& router, const Endpoints& newcomers,

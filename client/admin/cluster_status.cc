@@ -129,6 +129,35 @@ void AddMembers(const Layout& layout, std::vector<Answer>& answers, ClusterStatu
   }
 }
 
+// The status has the layout's members, and no other shards yet.
+void AddProtection(const Layout& layout, const std::vector<Answer>& answers, ClusterStatus& status) {
+  const ShardReport* latest = nullptr;
+  for (const Answer& answer : answers) {
+    if (!answer.report.ok() || !answer.report->protection) continue;
+    const ShardReport& report = *answer.report;
+    status.replicas = 2;
+    if (!report.protection->store_problem.empty() && status.problems.empty())
+      status.problems.push_back(report.protection->store_problem + "; nothing can fail over");
+    if (report.layout == layout && (latest == nullptr || report.protection->version > latest->protection->version))
+      latest = &report;
+  }
+  if (status.replicas == 2) status.unprotected_partitions = layout.PartitionCount();
+  if (latest == nullptr) return;
+  const Protection& protection = *latest->protection;
+  status.failovers = protection.failovers;
+  if (protection.lacks_room)
+    status.problems.emplace_back("no shard has room for a copy that is needed; add a shard, or free some memory");
+  const auto has_rows = [&](uint32_t member) {
+    return status.shards[member].state == ShardState::kReady || status.shards[member].state == ShardState::kRestoring;
+  };
+  for (uint32_t partition = 0; partition < layout.PartitionCount(); ++partition) {
+    const uint32_t backup = protection.backups[partition];
+    if (backup == Protection::kNoBackup) continue;
+    ++status.shards[backup].backups;
+    if (has_rows(backup) && has_rows(layout.OwnerOf(partition))) --status.unprotected_partitions;
+  }
+}
+
 }  // namespace
 
 std::string ToString(ShardState state) {
@@ -174,7 +203,14 @@ absl::StatusOr<ClusterStatus> GetClusterStatus(const std::vector<std::string>& a
     Ask(more, timeout, answers);
     layout = LatestLayout(answers);
   }
-  if (layout) AddMembers(*layout, answers, status);
+  if (layout) {
+    AddMembers(*layout, answers, status);
+    AddProtection(*layout, answers, status);
+  } else if (answers[0].report.ok() && answers[0].report->protection) {
+    status.replicas = 2;
+    if (const std::string& problem = answers[0].report->protection->store_problem; !problem.empty())
+      status.problems.push_back(problem);
+  }
   for (const Answer& answer : answers) {
     if (!answer.shown) status.shards.push_back(Judge(answer, nullptr));
   }

@@ -83,6 +83,7 @@ absl::StatusOr<int64_t> Client::RemoveShards(const std::vector<std::string>& add
   const std::shared_ptr<const internal::Cluster> cluster = router->cluster();
   v1::RebalanceRequest request;
   for (const auto& endpoint : listed) {
+    request.add_remove_addresses(endpoint->address());
     const int found = request.remove_size();
     for (size_t i = 0; i < cluster->endpoints.size(); ++i) {
       const Member& member = cluster->layout.members[i];

@@ -14,6 +14,7 @@
 #include "common/model/spec.h"
 #include "common/sizing/growth.h"
 #include "common/sizing/sizing.h"
+#include "client/files/survivors.h"
 
 namespace embank::internal {
 namespace {
@@ -29,7 +30,18 @@ double IndexBytes(int64_t rows, Packing packing) {
 
 bool HoldsNow(const ShardReport& shard, uint32_t partition) {
   return shard.layout && partition < shard.layout->PartitionCount() &&
-         shard.layout->MemberWith(partition).instance == shard.instance;
+         (shard.layout->MemberWith(partition).instance == shard.instance || BackupOf(shard, partition) == shard.instance);
+}
+
+// The new members that get a partition. A new cluster spreads its backups about evenly.
+std::vector<uint32_t> HoldersOf(const RestorePlan& plan, uint32_t partition, bool stays) {
+  const Layout& layout = plan.cluster.layout;
+  const uint32_t owner = layout.OwnerOf(partition);
+  const uint32_t members = layout.members.size();
+  if (!plan.shards[owner].protection || members == 1) return {owner};
+  if (!stays) return {owner, (owner + 1 + partition / members % (members - 1)) % members};
+  const std::optional<uint32_t> backup = layout.IndexOf(BackupOf(plan.shards[owner], partition));
+  return backup ? std::vector{owner, *backup} : std::vector{owner};
 }
 
 // Adds what one table needs on each new member, beyond the rows that it keeps.
@@ -41,14 +53,16 @@ void AddNeeds(const RestorePlan& plan, const RestoredTable& table, Packing packi
   const bool is_exact = plan.KnowsEpochs();
   std::vector<int64_t> rows(needs.size());
   for (uint32_t partition = 0; partition < layout.PartitionCount(); ++partition) {
-    const uint32_t member = layout.OwnerOf(partition);
+    const bool is_lost = std::ranges::binary_search(lost, partition);
+    for (const uint32_t member : HoldersOf(plan, partition, plan.keeps_other_tables || (keeps_rows && !is_lost))) {
     // A dense partition has its memory even while it waits to be filled.
     if (keeps_rows && HoldsNow(plan.shards[member], partition) &&
-        !(table.spec.grow && std::ranges::binary_search(lost, partition)))
+        !(table.spec.grow && is_lost))
       continue;
     const int64_t count = table.RowsIn(partition, layout.PartitionCount());
     rows[member] += count;
     if (table.spec.grow && is_exact && count > 0) needs[member] += IndexBytes(count, packing);
+}
   }
   for (size_t member = 0; member < needs.size(); ++member) {
     const int64_t limit = plan.shards[member].memory_limit;
@@ -126,7 +140,7 @@ absl::StatusOr<Fit> CheckFits(const RestorePlan& plan, const std::vector<Restore
 absl::StatusOr<Fit> ChoosePacking(const RestorePlan& plan,
                                   const std::vector<RestoredTable>& tables) {
   const absl::StatusOr<Fit> loose = CheckFits(plan, tables, Packing::kLoose);
-  return loose.ok() ? loose : CheckFits(plan, tables, Packing::kTight);
+  return loose.ok() || plan.shards[0].protection ? loose : CheckFits(plan, tables, Packing::kTight);
 }
 
 // The largest partitions come first, each to the shard that it leaves least full.

@@ -42,7 +42,7 @@ absl::Status WithAdvice(const absl::Status& status) {
 bool HasItsRows(const Survey& survey, size_t member) {
   const absl::StatusOr<ShardReport>& report = survey.members[member];
   return report.ok() && report->instance == survey.old.layout.members[member].instance &&
-         report->failure.empty();
+         report->failure.empty() && (report->layout || !report->protection);
 }
 
 // Whether every member still has its rows.
@@ -81,13 +81,30 @@ void AwaitSilent(const RestoreGoal& goal, Survey& survey) {
   }
 }
 
+// A job still lists the shards that its cluster has failed over from.
+Endpoints WithoutTheSilent(const Endpoints& listed, const Cluster& cluster) {
+  const Reports reports = Probe(listed, std::min(cluster.timeout, absl::Seconds(1)));
+  Endpoints answering;
+  for (size_t i = 0; i < listed.size(); ++i) {
+    if (reports[i].ok()) answering.push_back(listed[i]);
+  }
+  return answering.empty() ? cluster.endpoints : answering;
+}
+
 absl::StatusOr<Survey> SurveyShards(const RestoreGoal& goal) {
   const absl::Duration timeout = goal.own.timeout;
-  EMBANK_ASSIGN_OR_RETURN(Cluster joined, JoinCluster(goal.addresses, goal.own.network(), timeout));
-  const Endpoints listed = joined.listed;
+  Reports first;
+  EMBANK_ASSIGN_OR_RETURN(Cluster joined, JoinCluster(goal.addresses, goal.own.network(), timeout, &first));
+  Endpoints listed = joined.listed;
+  Router router(std::move(joined));
+  const auto has_copies = [](const auto& report) { return report.ok() && report->protection; };
+  if (std::ranges::any_of(first, has_copies) && AwaitFailover(router))
+    listed = WithoutTheSilent(listed, *router.cluster());
   absl::StatusOr<Reports> given = ProbeAll(listed, timeout);
   EMBANK_RETURN_IF_ERROR(WithAdvice(given.status()));
-  Survey survey{*Router(std::move(joined)).Refresh(), {}, listed, *std::move(given)};
+  for (size_t i = 1; i < listed.size(); ++i)
+    EMBANK_RETURN_IF_ERROR(CheckSameReplicas(*listed[0], *given->front(), *listed[i], *(*given)[i]));
+  Survey survey{*router.Refresh(), {}, listed, *std::move(given)};
   survey.members = Probe(survey.old.endpoints, timeout);
   // One lost reply from a shard that has just answered must not cost the cluster its other tables.
   for (const auto& report : survey.given) {

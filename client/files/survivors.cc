@@ -1,4 +1,5 @@
 #include "client/files/survivors.h"
+#include "common/threads/retry.h"
 
 #include <algorithm>
 #include <optional>
@@ -23,10 +24,38 @@ std::vector<std::optional<uint32_t>> FindHolders(const std::vector<ShardReport>&
       claims[partition] = &*own;
     }
   }
+  for (uint32_t member = 0; member < survivors; ++member) {
+    const ShardReport& shard = shards[member];
+    for (uint32_t partition = 0; partition < partitions; ++partition) {
+      if (!holders[partition] && BackupOf(shard, partition) == shard.instance) holders[partition] = member;
+    }
+  }
   return holders;
 }
 
 }  // namespace
+
+uint64_t BackupOf(const ShardReport& shard, uint32_t partition) {
+  if (!shard.layout || !shard.protection || partition >= shard.protection->backups.size()) return 0;
+  const uint32_t backup = shard.protection->backups[partition];
+  return backup == Protection::kNoBackup ? 0 : shard.layout->members[backup].instance;
+}
+
+bool AwaitFailover(Router& router) {
+  for (Retry retry({absl::Milliseconds(100)}, router.timeout());;) {
+    const std::shared_ptr<const Cluster> cluster = router.Refresh();
+    const Reports reports = Probe(cluster->endpoints, std::min(router.timeout(), absl::Seconds(1)));
+    std::vector<ShardReport> living;
+    for (size_t i = 0; i < reports.size(); ++i) {
+      const absl::StatusOr<ShardReport>& report = reports[i];
+      if (report.ok() && report->instance == cluster->layout.members[i].instance && report->layout && report->failure.empty())
+        living.push_back(*report);
+    }
+    if (living.size() == reports.size()) return true;
+    const auto holders = FindHolders(living, living.size(), cluster->layout.PartitionCount());
+    if (std::ranges::any_of(holders, [](const auto& holder) { return !holder; }) || !retry.Pause()) return false;
+  }
+}
 
 std::vector<uint32_t> DealLostPartitions(const Layout& old, const std::vector<ShardReport>& shards,
                                          size_t survivors, Layout& layout) {

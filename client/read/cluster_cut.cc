@@ -117,10 +117,14 @@ absl::StatusOr<Writers> ReleaseRows(Router& router, uint64_t cut, uint64_t table
     release.set_first(positions.first);
     release.set_last(positions.last);
   }
-  const std::shared_ptr<const Cluster> cluster = router.cluster();
-  std::vector<wire::Call> calls = CallEachOwner(*cluster, request);
-  wire::CallAll(wire::kKeepCut, calls, {.timeout = router.timeout()});
-  EMBANK_RETURN_IF_ERROR(wire::WorstError(calls));
+  Attempts attempts(router);
+  std::shared_ptr<const Cluster> cluster;
+  std::vector<wire::Call> calls;
+  do {
+    cluster = attempts.cluster();
+    calls = CallEachOwner(*cluster, request);
+    EMBANK_RETURN_IF_ERROR(attempts.Call(wire::kKeepCut, calls));
+  } while (!wire::WorstError(calls).ok());
   Writers writers = Writers::kNone;
   for (const wire::Call& call : calls) {
     v1::KeepCutReply reply;

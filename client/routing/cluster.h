@@ -48,4 +48,7 @@ Reports Probe(const Endpoints& endpoints, absl::Duration timeout);
 // The same, but it waits for shards that are still starting, and fails unless all are sound.
 absl::StatusOr<Reports> ProbeAll(const Endpoints& endpoints, absl::Duration timeout);
 
+// Fails unless the two shards could be in one cluster.
+absl::Status CheckSameReplicas(const wire::Endpoint& one, const ShardReport& its, const wire::Endpoint& other, const ShardReport& others);
+
 }  // namespace embank::internal

@@ -106,6 +106,7 @@ absl::Status Form(const Endpoints& listed, const Reports& reports, absl::Duratio
           absl::StrCat("shards ", listed[0]->address(), " and ", listed[i]->address(),
                        " were not started with the same --checkpoint"));
     }
+    EMBANK_RETURN_IF_ERROR(CheckSameReplicas(*listed[0], *reports[0], *listed[i], *reports[i]));
     if (members[i].instance < members[lowest].instance) lowest = i;
   }
   EMBANK_ASSIGN_OR_RETURN(const uint32_t partitions, AgreeOnPartitions(listed, reports));

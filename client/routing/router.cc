@@ -35,7 +35,9 @@ std::shared_ptr<const Cluster> Router::cluster() const {
   return cluster_;
 }
 
-void Router::Learn(const Layout& layout) {
+void Router::Learn(Layout layout) {
+  // A shard may fail over during a restore.
+  if (RestorersGeneration(layout.generation) == generation_) layout.generation = generation_;
   MutexLock lock(mutex_);
   const Layout& known = cluster_->layout;
   if (layout.generation != generation_ || layout.version <= known.version ||

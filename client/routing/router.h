@@ -22,7 +22,7 @@ class Router {
   absl::Duration timeout() const { return timeout_; }
 
   // Takes `layout` if it is a later one.
-  void Learn(const Layout& layout);
+  void Learn(Layout layout);
 
   // Asks `shards` for their layouts, until one has a later one than `known`. Returns whether the
   // router now has a later one.

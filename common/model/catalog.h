@@ -25,6 +25,7 @@ struct TableEntry {
   bool keeps_rows = false;
   std::vector<uint32_t> lost = {};
   uint64_t mirror = 0;  // The token of the mirror that keeps it. Nobody else may write to it.
+  uint64_t salt = 0;    // With two copies, both order their keys by it. A restore draws a new one.
 
   // The epoch that a call must name. Only the restore itself inverts it.
   uint64_t EpochOfCalls() const { return restoring ? ~epoch : epoch; }
@@ -41,6 +42,30 @@ struct Move {
   bool operator==(const Move&) const = default;
 };
 
+// What a cluster with two copies has beyond its layout, whose owners are the primaries.
+struct Protection {
+  static constexpr uint32_t kNoBackup = UINT32_MAX;
+
+  uint64_t version = 0;         // Of the roster that it comes from.
+  uint64_t tables_version = 0;  // When the tables last changed.
+  int64_t failovers = 0;
+  bool lacks_room = false;             // For a copy that it needs.
+  bool has_its_share = false;          // This shard does.
+  std::vector<uint32_t> backups = {};  // By partition, an index into the layout's members.
+  // The rest are only in a shard's report.
+  std::string name = {};
+  std::string zone = {};
+  std::string store_problem = {};
+
+  std::vector<uint32_t> BackupsOf(uint32_t member) const {
+    std::vector<uint32_t> partitions;
+    for (uint32_t partition = 0; partition < backups.size(); ++partition) {
+      if (backups[partition] == member) partitions.push_back(partition);
+    }
+    return partitions;
+  }
+};
+
 // All that the coordinator decides. It gives each shard a copy, and the highest version wins.
 struct Catalog {
   uint64_t version = 0;
@@ -50,6 +75,12 @@ struct Catalog {
   bool restoring = false;
   std::optional<Move> move = {};    // While there is one, the tables stay as they are.
   std::vector<uint32_t> lost = {};  // While restoring: the partitions that went with lost shards.
+  std::optional<Protection> protection = {};
+
+  // Whether the member has the partition, as its owner or its backup.
+  bool Gives(uint32_t member, uint32_t partition) const {
+    return layout.OwnerOf(partition) == member || (protection && protection->backups[partition] == member);
+  }
 };
 
 // One shard's share of one table.
@@ -85,6 +116,7 @@ struct ShardReport {
   int64_t waiting_bytes = 0;  // Of groups' parts that wait for other ranks.
   bool has_cuts = false;
   std::vector<uint32_t> lost = {};  // As in its catalog.
+  std::optional<Protection> protection = {};  // If it was started with --replicas 2.
 };
 
 }  // namespace embank

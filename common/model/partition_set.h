@@ -5,6 +5,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <vector>
 
 #include <absl/container/inlined_vector.h>
 
@@ -30,6 +31,15 @@ class PartitionSet {
     int count = 0;
     for (const uint64_t word : words_) count += std::popcount(word);
     return count;
+  }
+
+  std::vector<uint32_t> Members() const {  // In ascending order.
+    std::vector<uint32_t> members;
+    members.reserve(size());
+    for (uint32_t i = 0; i < words_.size(); ++i) {
+      for (uint64_t word = words_[i]; word != 0; word &= word - 1) members.push_back(i * 64 + std::countr_zero(word));
+    }
+    return members;
   }
 
   bool empty() const {

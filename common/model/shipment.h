@@ -43,6 +43,7 @@ struct Shipment {
   uint32_t partition = 0;
   std::vector<Parcel> parcels = {};
   bool completes = false;  // With this the receiver has all, unless more follows.
+  uint64_t last_entry = 0;  // In a join, the number of the last entry that it then has.
 };
 
 }  // namespace embank

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <chrono>
 #include <cstdint>
+#include <ctime>
 
 #include <absl/time/time.h>
 
@@ -19,6 +20,13 @@ inline constexpr absl::Duration kLongestWait = absl::Hours(24 * 365);
 inline uint32_t WallSeconds() {
   return static_cast<uint32_t>(
       std::chrono::system_clock::to_time_t(std::chrono::system_clock::now()));
+}
+
+// For leases: unlike the steady clock, it runs on while the machine is suspended.
+inline std::chrono::nanoseconds BootTime() {
+  timespec now{};
+  clock_gettime(CLOCK_BOOTTIME, &now);
+  return std::chrono::seconds(now.tv_sec) + std::chrono::nanoseconds(now.tv_nsec);
 }
 
 inline Deadline After(absl::Duration wait) {

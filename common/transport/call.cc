@@ -20,8 +20,8 @@ namespace {
 
 constexpr Pauses kAfterAFailedConnection = {absl::Milliseconds(5), absl::Milliseconds(250)};
 
-// When CallOptions::is_outdated is asked: after this much silence on a shortcut, and this often.
-constexpr absl::Duration kShortcutPatience = absl::Seconds(1);
+// When CallOptions::is_outdated is asked: before a repeat or after this much silence, and this often.
+constexpr absl::Duration kLongSilence = absl::Seconds(1);
 constexpr absl::Duration kOutdatedCheckInterval = absl::Milliseconds(200);
 
 constexpr absl::Duration kTurnOfAnInbox = absl::Milliseconds(1);
@@ -87,9 +87,9 @@ class WaitLoop {
 
   struct State {
     Stage stage = Stage::kOnGeneral;
-    // When to send the next attempt or, on a shortcut, to start asking is_outdated.
-    Deadline due = {};
+    Deadline silent_from = Deadline::max();
     // The rest is about the general transport.
+    Deadline due = {};  // When to send the next attempt.
     std::shared_ptr<Channel> channel;
     int unanswered = 0;
     std::optional<Retry> retry;  // From the first failed connection.
@@ -113,10 +113,11 @@ class WaitLoop {
 
   void Start(size_t index) {
     if (options_.write_request) options_.write_request(index);
+    states_[index].silent_from = After(kLongSilence);
     Channel* const shortcut = calls_[index].shortcut.get();
     if (shortcut != nullptr && Send(index, *shortcut)) {
       states_[index].stage = Stage::kOnShortcut;
-      states_[index].due = After(kShortcutPatience);
+      states_[index].due = Deadline::max();
     } else if (!IsOver()) {
       SendOnGeneral(index);
       if (options_.write_request) TakeArrived();  // Which also sends more of the earlier requests.
@@ -129,10 +130,10 @@ class WaitLoop {
     Deadline wake = std::min(deadline_, call_off_at_);
     for (size_t i = 0; i < calls_.size(); ++i) {
       State& state = states_[i];
-      if (state.stage != Stage::kFinished && state.due <= now) {
+      if (state.stage != Stage::kFinished && std::min(state.due, state.silent_from) <= now) {
         if (state.stage == Stage::kOnShortcut || state.channel) CallOffIfOutdated();
         if (IsCalledOff()) return now;
-        if (state.stage == Stage::kOnGeneral) SendOnGeneral(i);
+        if (state.stage == Stage::kOnGeneral && state.due <= now) SendOnGeneral(i);
       }
       if (state.stage == Stage::kOnGeneral) wake = std::min(wake, state.due);
     }

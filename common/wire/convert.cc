@@ -52,6 +52,31 @@ static_assert(static_cast<int>(DType::kFloat16) == v1::TableSpec::FLOAT16);
 static_assert(static_cast<int>(DType::kInt8) == v1::TableSpec::INT8);
 static_assert(static_cast<int>(DType::kFloat8) == v1::TableSpec::FLOAT8);
 
+v1::Protection ProtectionToProto(const Protection& protection) {
+  v1::Protection proto;
+  proto.set_version(protection.version);
+  proto.set_tables_version(protection.tables_version);
+  proto.set_failovers(protection.failovers);
+  proto.set_lacks_room(protection.lacks_room);
+  proto.set_has_its_share(protection.has_its_share);
+  proto.mutable_backups()->Add(protection.backups.begin(), protection.backups.end());
+  proto.set_name(protection.name);
+  proto.set_zone(protection.zone);
+  proto.set_store_problem(protection.store_problem);
+  return proto;
+}
+
+// `layout` is null for a shard that is blank.
+absl::StatusOr<Protection> ProtectionFromProto(const v1::Protection& proto, const Layout* layout) {
+  const auto is_sound = [&](uint32_t backup) { return backup == Protection::kNoBackup || backup < layout->members.size(); };
+  if (std::cmp_not_equal(proto.backups_size(), layout != nullptr ? layout->PartitionCount() : 0) ||
+      !std::ranges::all_of(proto.backups(), is_sound))
+    return absl::InvalidArgumentError("the backups do not fit the layout");
+  return Protection{proto.version(), proto.tables_version(), proto.failovers(), proto.lacks_room(),
+                    proto.has_its_share(), {proto.backups().begin(), proto.backups().end()},
+                    proto.name(), proto.zone(), proto.store_problem()};
+}
+
 }  // namespace
 
 v1::TableSpec::DType ToProto(DType dtype) { return static_cast<v1::TableSpec::DType>(dtype); }
@@ -83,6 +108,7 @@ v1::TableEntry ToProto(const TableEntry& entry) {
   proto.set_epoch(entry.epoch);
   proto.set_restoring(entry.restoring);
   proto.set_mirror(entry.mirror);
+  proto.set_salt(entry.salt);
   proto.set_keeps_rows(entry.keeps_rows);
   proto.mutable_lost()->Add(entry.lost.begin(), entry.lost.end());
   v1::TableSpec& spec = *proto.mutable_spec();
@@ -122,7 +148,7 @@ absl::StatusOr<TableEntry> FromProto(const v1::TableEntry& proto) {
       PartitionsFromProto(proto.lost(), proto.keeps_rows() ? kMaxPartitions : 0));
   return TableEntry{proto.id(),         std::move(spec), proto.staged(),
                     proto.first_step(), proto.epoch(),   proto.restoring(),
-                    proto.keeps_rows(), std::move(lost), proto.mirror()};
+                    proto.keeps_rows(), std::move(lost), proto.mirror(), proto.salt()};
 }
 
 absl::StatusOr<std::vector<TableEntry>> FromProto(
@@ -197,6 +223,7 @@ v1::Catalog ToProto(const Catalog& catalog) {
   for (const TableEntry& entry : catalog.tables) *proto.add_tables() = ToProto(entry);
   if (catalog.pending) *proto.mutable_pending() = ToProto(*catalog.pending);
   proto.mutable_lost()->Add(catalog.lost.begin(), catalog.lost.end());
+  if (catalog.protection) *proto.mutable_protection() = ProtectionToProto(*catalog.protection);
   if (catalog.move) {
     v1::Move& move = *proto.mutable_move();
     move.set_number(catalog.move->number);
@@ -220,6 +247,9 @@ absl::StatusOr<Catalog> FromProto(const v1::Catalog& proto) {
         PartitionsFromProto(entry.lost(), catalog.layout.PartitionCount()).status());
   if (proto.has_pending()) {
     EMBANK_ASSIGN_OR_RETURN(catalog.pending, FromProto(proto.pending()));
+  }
+  if (proto.has_protection()) {
+    EMBANK_ASSIGN_OR_RETURN(catalog.protection, ProtectionFromProto(proto.protection(), &catalog.layout));
   }
   if (const v1::Move& move = proto.move(); proto.has_move()) {
     const Layout& layout = catalog.layout;
@@ -256,6 +286,7 @@ v1::DescribeReply ToProto(const ShardReport& report) {
   proto.set_has_cuts(report.has_cuts);
   proto.mutable_lost()->Add(report.lost.begin(), report.lost.end());
   proto.mutable_features()->Add(report.features.begin(), report.features.end());
+  if (report.protection) *proto.mutable_protection() = ProtectionToProto(*report.protection);
   if (report.memory_available) proto.set_memory_available(*report.memory_available);
   return proto;
 }
@@ -283,6 +314,9 @@ absl::StatusOr<ShardReport> FromProto(const v1::DescribeReply& proto) {
     EMBANK_ASSIGN_OR_RETURN(report.layout, FromProto(proto.layout()));
     EMBANK_ASSIGN_OR_RETURN(report.lost,
                             PartitionsFromProto(proto.lost(), report.layout->PartitionCount()));
+  }
+  if (proto.has_protection()) {
+    EMBANK_ASSIGN_OR_RETURN(report.protection, ProtectionFromProto(proto.protection(), report.layout ? &*report.layout : nullptr));
   }
   if (proto.has_last_layout()) {
     EMBANK_ASSIGN_OR_RETURN(report.last_layout, FromProto(proto.last_layout()));

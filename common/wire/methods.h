@@ -28,6 +28,8 @@ inline constexpr char kSync[] = "/embank.v1.Shard/Sync";
 inline constexpr char kRebalance[] = "/embank.v1.Shard/Rebalance";
 inline constexpr char kShip[] = "/embank.v1.Shard/Ship";
 inline constexpr char kActivate[] = "/embank.v1.Shard/Activate";
+inline constexpr char kBeat[] = "/embank.v1.Shard/Beat";
+inline constexpr char kReplicate[] = "/embank.v1.Shard/Replicate";
 inline constexpr char kUpdateTogether[] = "/embank.v1.Shard/UpdateTogether";
 inline constexpr char kJoinGroup[] = "/embank.v1.Shard/JoinGroup";
 

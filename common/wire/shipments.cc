@@ -15,6 +15,7 @@ Message EncodeShipment(const Shipment& shipment, uint64_t instance) {
   header.set_sequence(shipment.sequence);
   header.set_partition(shipment.partition);
   header.set_completes(shipment.completes);
+  header.set_last_entry(shipment.last_entry);
   size_t count = 0;
   size_t bytes = 0;
   for (const Parcel& parcel : shipment.parcels) {
@@ -56,7 +57,7 @@ absl::StatusOr<AddressedShipment> DecodeShipment(const Message& message) {
   EMBANK_ASSIGN_OR_RETURN(Arrays decoded, Decode(message, header));
   const auto arrays = std::make_shared<Arrays>(std::move(decoded));
   Shipment shipment{header.generation(), header.move(), header.sequence(), header.partition(), {},
-                    header.completes()};
+                    header.completes(), header.last_entry()};
   for (const v1::Parcel& proto : header.parcels()) {
     const size_t count = proto.id_count();
     if (count * sizeof(int64_t) > arrays->ids.remaining() ||

@@ -33,6 +33,7 @@ class LocalCluster:
         token_file: A file with a token that every call must bring.
         checkpoint: Answers lookups from the checkpoint in this local folder, read-only.
         dtype: Serves the checkpoint's tables frozen, in this type.
+        replicas: With 2, each row has a copy on another shard, and any one shard may fail.
 
     Attributes:
         addresses: The shards' addresses, for `embank.connect`.
@@ -49,6 +50,7 @@ class LocalCluster:
         token_file: FilePath | None = None,
         checkpoint: FilePath | None = None,
         dtype: DType | None = None,
+        replicas: int = 1,
     ) -> None:
         flags = {
             "shards": shards,
@@ -58,6 +60,7 @@ class LocalCluster:
             "token-file": None if token_file is None else os.fsdecode(token_file),
             "checkpoint": None if checkpoint is None else _local_folder(checkpoint),
             "dtype": None if dtype is None else dtype_name(dtype),
+            "replicas": None if replicas == 1 else replicas,
             "parent": os.getpid(),
         }
         command = [str(BINARY), "local", "--json", *as_flags(flags)]

@@ -56,6 +56,7 @@ class Plan(TypedDict):
 
     table_bytes: int
     shards: int | None
+    shards_with_a_spare: int | None
     row_bytes: int
     bfloat16: Alternative
     row_wise_adagrad: Alternative
@@ -84,6 +85,7 @@ def plan(
     ids_per_sample: int | None = None,
     model_bytes_per_sample: Size | None = None,
     model_bytes: Size | None = None,
+    replicas: int = 1,
 ) -> Plan:
     """What a table will take with its optimizer state, and how large a batch fits a trainer.
 
@@ -98,6 +100,7 @@ def plan(
         ids_per_sample: How many rows a sample looks up; 1 by default.
         model_bytes_per_sample: The rest of the model's activations and their gradients.
         model_bytes: What does not grow with the batch: dense weights and their optimizer's state.
+        replicas: With 2 it counts both copies, and `shards_with_a_spare` hold them after a loss.
     """
     optimizer = usual_optimizer(dtype) if optimizer is NOT_CHOSEN else optimizer
     flags = {
@@ -109,6 +112,7 @@ def plan(
         "max-rows": max_rows,
         "shard-memory": shard_memory,
         "partitions": partitions,
+        "replicas": replicas,
         "trainer-memory": trainer_memory,
         "ids-per-sample": ids_per_sample,
         "model-bytes-per-sample": model_bytes_per_sample,

@@ -16,11 +16,12 @@ def status(
     tls_ca: FilePath | None = None,
     token: str | None = None,
     token_file: FilePath | None = None,
-) -> dict[str, list[dict[str, Any]]]:
+) -> dict[str, Any]:
     """What `embank status --json` prints. The arguments are those of `connect`.
 
     It has "shards", "tables", and as "unfinished" the tables that take memory but are still being
-    imported or restored, or were when that was cut short.
+    imported or restored, or were when that was cut short. With two copies, "replicas" is 2, and
+    "unprotected_partitions" and "failovers" say how the cluster stands.
 
     It changes nothing, and works on a broken cluster. It fails only if no shard answers.
     """
@@ -32,4 +33,4 @@ def status(
     variables = {} if tls_ca is None else {"EMBANK_TLS_CA": os.fsdecode(tls_ca)}
     if token is not None or token_file is not None:
         variables |= {"EMBANK_TOKEN": token or "", "EMBANK_TOKEN_FILE": ""}
-    return cast(dict[str, list[dict[str, Any]]], ask("status", flags, variables))
+    return cast(dict[str, Any], ask("status", flags, variables))

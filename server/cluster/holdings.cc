@@ -53,9 +53,11 @@ bool MayFollow(const Holdings& previous, const Catalog& catalog, uint32_t member
 
 // A new table must not pass for one that has kept its rows.
 bool MayStartEmpty(const TableEntry& entry, const Catalog& catalog, uint32_t member) {
-  if (!entry.restoring) return !catalog.layout.HasPartitions(member);
-  return !entry.keeps_rows ||
-         std::ranges::includes(entry.lost, catalog.layout.PartitionsOf(member));
+  if (entry.restoring && !entry.keeps_rows) return true;
+  for (uint32_t partition = 0; partition < catalog.layout.PartitionCount(); ++partition) {
+    if (catalog.Gives(member, partition) && !std::ranges::binary_search(entry.lost, partition)) return false;
+  }
+  return true;
 }
 
 // Sorts the tables of `previous` into those that stay, are refilled and go.
@@ -102,6 +104,11 @@ Fences FencesOf(const Catalog& catalog) {
   for (const TableEntry& entry : catalog.tables) add(entry);
   if (catalog.pending) add(*catalog.pending);
   return fences;
+}
+
+TableExtras ExtrasFor(const TableEntry& entry, const Catalog& catalog, uint32_t member) {
+  if (!catalog.protection) return {};
+  return {catalog.protection->BackupsOf(member), entry.id, entry.salt};
 }
 
 absl::Status NoSuchTable() {
@@ -194,7 +201,7 @@ absl::StatusOr<Transition> CarryOver(const Holdings* previous, const Catalog& ca
   Holdings& next = transition.next;
   if (previous != nullptr) {
     SortTables(*previous, transition);
-    if (!MayFollow(*previous, catalog, member, transition))
+    if (!catalog.protection && !MayFollow(*previous, catalog, member, transition))
       return absl::InvalidArgumentError("the layout differs from the cluster's");
     if (HaveSameMove(previous->catalog, catalog)) {
       next.sender = previous->sender;
@@ -211,7 +218,7 @@ absl::StatusOr<Transition> CarryOver(const Holdings* previous, const Catalog& ca
     if (entry.restoring) continue;
     EMBANK_ASSIGN_OR_RETURN(
         next.tables[entry.id],
-        StoredTable::Allocate(entry.spec, catalog.layout.partitioner(), {}, memory));
+        StoredTable::Allocate(entry.spec, catalog.layout.partitioner(), {}, memory, ExtrasFor(entry, catalog, member)));
   }
   return transition;
 }

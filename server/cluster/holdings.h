@@ -28,6 +28,9 @@ struct Fence {
 using Fences = absl::flat_hash_map<uint64_t, Fence>;
 Fences FencesOf(const Catalog& catalog);
 
+// What a new table has on `member`, beside the partitions that it owns.
+TableExtras ExtrasFor(const TableEntry& entry, const Catalog& catalog, uint32_t member);
+
 absl::Status NoSuchTable();
 absl::Status RestoreUnderWay();
 

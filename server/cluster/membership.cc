@@ -7,6 +7,10 @@ namespace {
 
 constexpr absl::Duration kClaimLife = absl::Seconds(10);
 
+absl::Status RestoredSince() {
+  return absl::AbortedError("a checkpoint has been restored since this client connected; call reconnect()");
+}
+
 // Whether a shard with `catalog` answers a call that names `generation`.
 absl::Status CheckGeneration(const Catalog& catalog, uint64_t generation) {
   const Layout& layout = catalog.layout;
@@ -19,11 +23,7 @@ absl::Status CheckGeneration(const Catalog& catalog, uint64_t generation) {
         "again");
   }
   // Even of a generation that is no ancestor: if every shard restarted, none remembered it.
-  if (!layout.ancestors.empty()) {
-    return absl::AbortedError(
-        "a checkpoint has been restored since this client connected; call reconnect()");
-  }
-  return LostRowsError();
+  return layout.ancestors.empty() ? LostRowsError() : RestoredSince();
 }
 
 }  // namespace
@@ -44,6 +44,8 @@ absl::StatusOr<std::shared_ptr<const Holdings>> Membership::HoldingsOf(uint64_t 
     EMBANK_RETURN_IF_ERROR(CheckGeneration(joined->holdings->catalog, generation));
     return joined->holdings;
   }
+  if (const auto* outside = As<Outside>())
+    return outside->layout && outside->layout->Replaces(generation) ? RestoredSince() : outside->answer;
   if (As<Unloaded>() != nullptr || As<Loading>() != nullptr)
     return absl::UnavailableError("it has not loaded its checkpoint yet");
   if (const auto* failed = As<LoadFailed>()) return absl::DataLossError(failed->reason);
@@ -60,8 +62,12 @@ bool Membership::WasRemovedSince(const Catalog& catalog) const {
 }
 
 Phase Membership::phase() const {
-  if (const auto* joined = As<Joined>())
-    return joined->holdings->catalog.restoring ? Phase::kRestoring : Phase::kReady;
+  if (const auto* joined = As<Joined>()) {
+    const Catalog& catalog = joined->holdings->catalog;
+    if (catalog.restoring) return Phase::kRestoring;
+    return catalog.protection && !catalog.protection->has_its_share ? Phase::kJoining : Phase::kReady;
+  }
+  if (const auto* outside = As<Outside>()) return outside->phase;
   if (As<Lost>() != nullptr || As<LoadFailed>() != nullptr) return Phase::kLost;
   if (As<Loading>() != nullptr) return Phase::kLoading;
   return TakenBy() != 0 ? Phase::kForming : Phase::kBlank;
@@ -73,10 +79,12 @@ void Membership::DescribeAbsence(ShardReport& report) const {
   if (failed != nullptr && report.failure.empty()) report.failure = failed->reason;
   if (const auto* lost = As<Lost>()) report.last_layout = lost->layout;
   if (const auto* removed = As<Removed>()) report.last_layout = removed->layout;
+  if (const auto* outside = As<Outside>()) report.last_layout = outside->layout;
 }
 
 absl::Status Membership::Claim(uint64_t generation) {
   if (generation == 0) return absl::InvalidArgumentError("the claim names no generation");
+  if (As<Outside>() != nullptr) return absl::FailedPreconditionError("it was started with --replicas 2, and the others were not");
   if (const uint64_t holder = TakenBy(); holder != 0 && holder != generation)
     return absl::AbortedError("another cluster has claimed it");
   claim_ = generation;

@@ -23,6 +23,7 @@ absl::Status LostRowsError();
 //
 //   a shard that trains:   Blank or Lost → Joined ⇄ Removed
 //   a shard that serves:   Unloaded → Loading ⇄ LoadFailed, and from Loading → Joined
+//   with two copies:       Outside ⇄ Joined
 class Membership {
  public:
   struct Blank {};
@@ -44,7 +45,13 @@ class Membership {
   struct LoadFailed {
     std::string reason;
   };
-  using State = std::variant<Blank, Lost, Joined, Removed, Unloaded, Loading, LoadFailed>;
+  // It is no member of its cluster with two copies, if there is one.
+  struct Outside {
+    std::optional<Layout> layout;
+    absl::Status answer;
+    Phase phase;
+  };
+  using State = std::variant<Blank, Lost, Joined, Removed, Outside, Unloaded, Loading, LoadFailed>;
 
   explicit Membership(State state) : state_(std::move(state)) {}
 

@@ -19,6 +19,8 @@ namespace {
 
 Membership::State FirstState(const ShardOptions& options) {
   if (options.checkpoint != 0) return Membership::Unloaded{};
+  if (!options.cluster_name.empty())
+    return Membership::Outside{{}, absl::UnavailableError("it has not heard from its store"), Phase::kStarting};
   if (options.lost_layout) return Membership::Lost{*options.lost_layout};
   return Membership::Blank{};
 }
@@ -37,7 +39,7 @@ uint64_t Shard::generation() const {
 }
 
 Phase Shard::phase() const {
-  if (!options_.device->failure().empty()) return Phase::kLost;
+  if (!CheckDevice().ok()) return Phase::kLost;
   MutexLock lock(mutex_);
   return membership_.phase();
 }
@@ -57,6 +59,7 @@ absl::StatusOr<std::shared_ptr<const Holdings>> Shard::HoldingsOf(uint64_t gener
 absl::StatusOr<Shard::Visit> Shard::Enter(uint64_t generation, Stay stay) {
   Visit visit{stay == Stay::kLong ? gate_.EnterForLong() : gate_.Enter(), nullptr};
   EMBANK_ASSIGN_OR_RETURN(visit.holdings, HoldingsOf(generation));
+  EMBANK_RETURN_IF_ERROR(copy_state_.CheckLeases());
   return visit;
 }
 
@@ -64,6 +67,7 @@ absl::Status Shard::WithGateClosed(uint64_t generation,
                                    absl::FunctionRef<absl::Status(const Holdings&)> work) {
   const Gate::Closed closed(gate_);
   EMBANK_ASSIGN_OR_RETURN(const std::shared_ptr<const Holdings> current, HoldingsOf(generation));
+  EMBANK_RETURN_IF_ERROR(copy_state_.CheckLeases());
   return work(*current);
 }
 
@@ -78,12 +82,14 @@ void Shard::ForgetIdleWriters(absl::Duration lifetime) {
 }
 
 absl::Status Shard::CheckDevice() const {
-  const std::string failure = options_.device->failure();
-  if (failure.empty()) return absl::OkStatus();
-  const std::string message = absl::StrCat("lost its rows when ", options_.device->name(),
-                                           " failed: ", failure, "; restart it");
+  const std::string device = options_.device->failure();
+  const std::string entry = copy_state_.failure();
+  if (device.empty() && entry.empty()) return absl::OkStatus();
+  const std::string cause = device.empty() ? "it could not apply a write: " + entry
+                                           : absl::StrCat(options_.device->name(), " failed: ", device);
+  const std::string message = absl::StrCat("lost its rows when ", cause, "; restart it");
   std::call_once(failure_logged_, [&] { spdlog::error("this shard {}", message); });
-  return absl::DataLossError(message);
+  return copy_state_.has_a_last_copy() ? absl::DataLossError(message) : absl::UnavailableError(message);
 }
 
 ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
@@ -105,6 +111,12 @@ ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
   const Gate::Pass pass = gate_.Enter();  // So that the rows are those of the layout.
   MutexLock lock(mutex_);
   const std::shared_ptr<const Holdings> current = membership_.holdings();
+  if (copy_state_.is_replicated()) {
+    Protection& protection = report.protection.emplace(current ? *current->catalog.protection : Protection());
+    protection.name = copy_state_.name();
+    protection.zone = copy_state_.zone();
+    protection.store_problem = copy_state_.store_problem();
+  }
   if (!current) {
     membership_.DescribeAbsence(report);
     return report;
@@ -154,6 +166,8 @@ void Shard::Release(uint64_t generation) {
 
 absl::Status Shard::Adopt(const Catalog& catalog) {
   const Layout& layout = catalog.layout;
+  if (catalog.protection && !copy_state_.is_replicated())
+    return absl::FailedPreconditionError("it was not started with --replicas 2, and its cluster was");
   MutexLock change(change_mutex_);
   MutexLock lock(mutex_);
   if (membership_.WasRemovedSince(catalog)) return absl::OkStatus();
@@ -188,7 +202,7 @@ absl::Status Shard::Adopt(const Catalog& catalog) {
     TableSpec spec = catalog.pending->spec;
     // A restore overwrites every row of a dense table, so random initial values would be wasted.
     if (catalog.restoring && !spec.grow) spec.init = Constant{};
-    next.builder = std::make_shared<TableBuilder>(spec, layout, *member, memory());
+    next.builder = std::make_shared<TableBuilder>(spec, layout, *member, memory(), ExtrasFor(*catalog.pending, catalog, *member));
   }
   const std::shared_ptr<Sender> sender = next.sender;
   Install(std::move(next));
@@ -217,9 +231,10 @@ absl::Status Shard::ExchangeTables(std::shared_ptr<const Holdings> previous, Tra
     return absl::UnavailableError("calls still use the tables that the restore replaces");
 
   EMBANK_RETURN_IF_ERROR(AllocateRestoredTables(next, member, memory()));
-  if (!transition.refilled.empty())
-    EMBANK_RETURN_IF_ERROR(
+  if (!transition.refilled.empty()) {
+    EMBANK_RETURN_IF_ERROR(next.catalog.protection ? copies_.EmptyLost(transition.refilled, next.catalog) :
         TakeOverLostPartitions(transition.refilled, next.catalog.layout, member, gate_));
+  }
   // The restore looks at this, and then fences them by a new generation.
   if (!same_generation) departures_.ForgetUnfencedClients();
   for (const auto& [id, table] : next.tables) {
@@ -264,7 +279,21 @@ void Shard::PrepareMove(Holdings& holdings, uint32_t member) {
 }
 
 void Shard::Install(Holdings holdings) {
-  Become(Membership::Joined{std::make_shared<const Holdings>(std::move(holdings))});
+  const auto next = std::make_shared<const Holdings>(std::move(holdings));
+  if (!next->catalog.protection) return Become(Membership::Joined{next});
+  const std::shared_ptr<const Holdings> old = this->holdings();  // It is not freed behind the gate.
+  copies_.Follow(*next, [&] { Become(Membership::Joined{next}); });
+}
+
+void Shard::StandAside(Membership::Outside outside) {
+  MutexLock change(change_mutex_);
+  const std::shared_ptr<const Holdings> previous = holdings();
+  Become(std::move(outside));
+  if (!previous) return;
+  copies_.ServeNothing();
+  cuts_.ForgetIf([](const StoredTable& /*table*/) { return true; });
+  rounds_.CancelAll(absl::FailedPreconditionError("it has left the cluster"));
+  spdlog::info("left the cluster, and freed its rows");
 }
 
 void Shard::SetLoading() { BecomeUnlessJoined(Membership::Loading{}); }

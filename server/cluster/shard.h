@@ -25,6 +25,8 @@
 #include "server/net/peers.h"
 #include "server/storage/gate.h"
 #include "server/writes/committer.h"
+#include "server/cluster/copy_state.h"
+#include "server/cluster/held_copies.h"
 
 namespace embank {
 
@@ -42,6 +44,10 @@ struct ShardOptions {
 
   uint64_t instance = 0;    // By default a new one.
   uint64_t checkpoint = 0;  // If it serves one, its fingerprint.
+
+  // The next two are for a cluster with two copies.
+  std::string cluster_name = {};
+  std::string zone = {};
 
   // The next two are for a shard with a data directory.
   std::optional<Layout> lost_layout = {};  // Of a cluster whose rows it has lost.
@@ -90,13 +96,17 @@ class Shard {
   Cuts& cuts() { return cuts_; }
   int64_t snapshot_bytes() const { return budget_.borrowed(); }
   const MoveCounts& moves() const { return move_counts_; }
+  MoveCounts& moves() { return move_counts_; }
+  const CopyState& copy_state() const { return copy_state_; }
+  CopyState& copy_state() { return copy_state_; }
+  HeldCopies& copies() { return copies_; }
   TableMemory memory() { return {*options_.device, budget_, options_.available_memory}; }
   MoveContext move_context() {
     return {gate_,        committer_,     rounds_,          cuts_,
             move_counts_, options_.peers, *options_.device, options_.move_patience};
   }
 
-  // DATA_LOSS if the device has failed. Ask after using a table, and before believing the result.
+  // DATA_LOSS if the device has failed, or UNAVAILABLE if other shards have all its rows. Ask after using a table, and before believing the result.
   absl::Status CheckDevice() const;
 
   // DATA_LOSS unless `instance` is this shard's.
@@ -115,6 +125,12 @@ class Shard {
   // Adopts `catalog` unless it has a later one: frees unlisted tables, allocates restored ones,
   // starts on its pending table or its move, and leaves the cluster if it is no longer a member.
   absl::Status Adopt(const Catalog& catalog);
+
+  // With two copies: lets go of all its tables, and answers as `outside` says.
+  void StandAside(Membership::Outside outside);
+
+  // Null if no catalog of that version or later comes soon.
+  std::shared_ptr<const Holdings> WaitForVersion(uint64_t version) ABSL_LOCKS_EXCLUDED(mutex_);
 
   // The state of the pending table, or of the partition that it is sending; done if there is none.
   Outcome WaitForWork(Deadline deadline) const;
@@ -149,9 +165,6 @@ class Shard {
       ABSL_EXCLUSIVE_LOCKS_REQUIRED(change_mutex_);
   void PrepareMove(Holdings& holdings, uint32_t member);
 
-  // Null if no catalog of that version or later comes soon.
-  std::shared_ptr<const Holdings> WaitForVersion(uint64_t version) ABSL_LOCKS_EXCLUDED(mutex_);
-
   const ShardOptions options_;
   const uint64_t instance_;
   MemoryBudget budget_;
@@ -160,6 +173,8 @@ class Shard {
   Rounds rounds_{committer_, std::max(options_.memory_limit, int64_t{1} << 30)};
   Cuts cuts_{memory(), options_.cut_life};
   MoveCounts move_counts_;
+  CopyState copy_state_{options_.cluster_name, options_.zone};
+  HeldCopies copies_{instance_, gate_, rounds_, cuts_};
   mutable std::once_flag failure_logged_;
 
   Mutex change_mutex_ ABSL_ACQUIRED_BEFORE(mutex_);  // Held for a whole Claim or Adopt.

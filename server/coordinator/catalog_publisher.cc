@@ -51,10 +51,6 @@ std::vector<absl::StatusOr<Outcome>> CatalogPublisher::Broadcast(const Catalog& 
   return outcomes;
 }
 
-Outcome CatalogPublisher::Publish(const Catalog& catalog, Deadline deadline) {
-  return Combine(Broadcast(catalog, deadline));
-}
-
 Outcome CatalogPublisher::Deliver(const Catalog& catalog, Deadline deadline) {
   Broadcast(catalog, deadline);
   return IsDelivered(catalog) ? Outcome::Done() : Unfinished();
@@ -81,11 +77,6 @@ bool CatalogPublisher::HasFormerMembers() const {
   return !former_members_.empty();
 }
 
-Outcome CatalogPublisher::Unfinished() const {
-  MutexLock lock(mutex_);
-  return Outcome::Waiting(obstacle_, progress_);
-}
-
 void CatalogPublisher::AppendFormerMembers(const Layout& layout, std::vector<Member>& recipients) {
   MutexLock lock(mutex_);
   std::erase_if(former_members_,
@@ -98,11 +89,12 @@ void CatalogPublisher::AppendFormerMembers(const Layout& layout, std::vector<Mem
 bool CatalogPublisher::RecordAnswers(const Catalog& catalog, const absl::Status& own,
                                      std::span<const absl::StatusOr<Outcome>> answers) {
   MutexLock lock(mutex_);
-  obstacle_ = IsTransient(own) ? own : absl::OkStatus();
+  absl::Status obstacle = IsTransient(own) ? own : absl::OkStatus();
   for (const absl::StatusOr<Outcome>& answer : answers) {
-    if (IsTransient(answer.status())) obstacle_.Update(answer.status());
+    if (IsTransient(answer.status())) obstacle.Update(answer.status());
   }
-  if (!obstacle_.ok()) return false;
+  SetObstacle(obstacle);
+  if (!obstacle.ok()) return false;
   // A repair may finish sending an older version after a newer one has been delivered.
   if (delivered_generation_ != catalog.layout.generation || delivered_version_ < catalog.version) {
     delivered_generation_ = catalog.layout.generation;

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <atomic>
 #include <cstdint>
 #include <functional>
 #include <span>
@@ -14,28 +13,21 @@
 #include "common/threads/mutex.h"
 #include "server/cluster/shard.h"
 #include "server/net/peers.h"
+#include "server/coordinator/publisher.h"
 
 namespace embank {
 
 // Sends the catalog to every shard, this one included, and keeps track of whether it has arrived
 // and of what holds the cluster up. It holds no lock while it calls a shard. Thread-safe.
-class CatalogPublisher {
+class CatalogPublisher final : public Publisher {
  public:
   // `request_repair` is called whenever a shard may lack the catalog, or the catalog lists work
   // that is under way. Its owner must answer by calling Repair before long.
   CatalogPublisher(Shard& shard, Peers& peers, std::function<void()> request_repair);
 
-  // Sends `catalog`, and waits until about `deadline` for the work that it lists: its pending table
-  // or its move. Returns how far each member has got, or why it did not take the catalog.
-  std::vector<absl::StatusOr<Outcome>> Broadcast(const Catalog& catalog, Deadline deadline)
+  std::vector<absl::StatusOr<Outcome>> Broadcast(const Catalog& catalog, Deadline deadline) override
       ABSL_LOCKS_EXCLUDED(mutex_);
-
-  // The same, with the members' outcomes combined.
-  Outcome Publish(const Catalog& catalog, Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
-
-  // The same, but it is done as soon as every member has the catalog, even if they are still
-  // building another client's table.
-  Outcome Deliver(const Catalog& catalog, Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
+  Outcome Deliver(const Catalog& catalog, Deadline deadline) override ABSL_LOCKS_EXCLUDED(mutex_);
 
   // Has a repair send whatever the catalog is by then.
   void PublishSoon() { request_repair_(); }
@@ -48,15 +40,6 @@ class CatalogPublisher {
   void AddFormerMember(const Member& member, Deadline give_up_at) ABSL_LOCKS_EXCLUDED(mutex_);
   void ForgetFormerMember(const Member& member) ABSL_LOCKS_EXCLUDED(mutex_);
   bool HasFormerMembers() const ABSL_LOCKS_EXCLUDED(mutex_);
-
-  // A caller gives up once the progress stands still. There is one count for all operations, so
-  // that a caller who is waiting its turn keeps waiting while the one before it advances.
-  void NoteProgress() { ++progress_; }
-  uint64_t progress() const { return progress_; }
-
-  // The answer for a caller who must ask again. It has the progress and, if the last catalog did
-  // not reach a member, the reason.
-  Outcome Unfinished() const ABSL_LOCKS_EXCLUDED(mutex_);
 
  private:
   struct FormerMember {
@@ -75,11 +58,9 @@ class CatalogPublisher {
   Shard& shard_;
   Peers& peers_;
   const std::function<void()> request_repair_;
-  std::atomic<uint64_t> progress_ = 0;
 
   mutable Mutex mutex_;
   std::vector<FormerMember> former_members_ ABSL_GUARDED_BY(mutex_);
-  absl::Status obstacle_ ABSL_GUARDED_BY(mutex_);  // Why the last catalog missed a member.
   // The latest catalog that every member has, or has refused for good.
   uint64_t delivered_generation_ ABSL_GUARDED_BY(mutex_) = 0;
   uint64_t delivered_version_ ABSL_GUARDED_BY(mutex_) = 0;

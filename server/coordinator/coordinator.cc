@@ -70,11 +70,11 @@ Outcome Coordinator::Reform(const Reformation& reformation, Deadline deadline) {
 }
 
 Outcome Coordinator::BeginRestore(const Reformation& reformation, Deadline deadline) {
-  const auto& [layout, replaced, staged, lost] = reformation;
+  const auto& [layout, replaced, keeps_tables, staged, lost] = reformation;
   const bool in_charge = TakeCharge();
   if (in_charge && catalog_.layout.generation == layout.generation) return Outcome::Done();
   Catalog next{1, layout, {}, {}, true, {}, lost};
-  if (replaced) {
+  if (keeps_tables) {
     if (in_charge) {
       if (Outcome awaited = rebalancer_.AwaitMove(deadline); !awaited.done) return awaited;
     }
@@ -82,7 +82,7 @@ Outcome Coordinator::BeginRestore(const Reformation& reformation, Deadline deadl
       return Outcome::Done(absl::FailedPreconditionError(
           "partitions moved while the checkpoint was being checked; run the restore again"));
     }
-    next.tables = tables_.KeptExcept(*replaced);
+    next.tables = TablesExcept(catalog_, replaced);
   }
   absl::StatusOr<std::vector<TableEntry>> tables = WithStaged(next, staged);
   if (!tables.ok()) return Outcome::Done(tables.status());

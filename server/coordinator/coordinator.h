@@ -21,71 +21,35 @@
 #include "server/coordinator/staging_leases.h"
 #include "server/coordinator/table_directory.h"
 #include "server/net/peers.h"
+#include "server/coordinator/control.h"
 
 namespace embank {
 
-// Owns a cluster's catalog, and runs the operations that change it, one at a time. Every shard has
-// one, but it acts only on the shard that the layout names. Thread-safe.
+// Owns the catalog of a cluster with one copy, and runs the operations that change it, one at a
+// time. Thread-safe.
 //
 // An operation changes the catalog and sends the new version to every shard, which makes itself
 // match. So messages may be lost, repeated or late, and a shard that missed some needs only the
 // latest. Each method works until about `deadline`, and is called again until it is done. If its
 // caller goes away, repairs in the background finish or undo what it began.
-class Coordinator {
+class Coordinator final : public Control {
  public:
-  struct Options {
-    // How long a pending table or a rebalancing outlives its caller's last call.
-    absl::Duration abandon_after = absl::Seconds(5);
-    absl::Duration repair_interval = absl::Milliseconds(500);
-    absl::Duration staged_life = absl::Seconds(30);  // Without being renewed, outside a restore.
-  };
-
-  using Change = MemberChange;
-
-  // How a restore that fences all clients begins.
-  struct Reformation {
-    Layout layout;  // It names this shard as its coordinator.
-    // Without these, all tables go. With them, the shards hold the same partitions as before, and
-    // only unfinished imports and the tables with these names go.
-    std::optional<std::vector<std::string>> replaced = {};
-    std::vector<TableEntry> staged = {};  // A released client creates them one by one instead.
-    std::vector<uint32_t> lost = {};      // As in Catalog.
-  };
-
   Coordinator(Shard& shard, Peers& peers, Options options);
 
   // Makes a cluster of blank shards, with this one as its coordinator. `members` include it.
   Outcome Form(std::vector<Member> members, uint32_t partitions, Deadline deadline)
       ABSL_LOCKS_EXCLUDED(mutex_);
 
-  Outcome Reform(const Reformation& reformation, Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
-
-  // Begins a restore that touches only these tables.
-  Outcome Stage(uint64_t generation, const Staging& staging, Deadline deadline)
-      ABSL_LOCKS_EXCLUDED(mutex_);
-
-  Outcome CreateTable(const TableEntry& table, IfExists if_exists, Deadline deadline)
-      ABSL_LOCKS_EXCLUDED(mutex_);
-
-  // Ends an unfinished CreateTable with CANCELLED; otherwise reports how it ended.
-  Outcome CancelCreate(uint64_t table_id, Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
-
-  Outcome DropTable(uint64_t table_id, Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
-
-  // Makes staged tables visible and ends a restore.
-  Outcome Commit(uint64_t generation, const Commitment& commitment, Deadline deadline)
-      ABSL_LOCKS_EXCLUDED(mutex_);
-
-  // Keeps staged tables for another `staged_life`. It does not wait for other operations.
-  void Renew(const std::vector<uint64_t>& table_ids) { leases_.Renew(table_ids); }
-
-  // Moves partitions until each shard has its share. If this shard is to go, it hands over on the
-  // way, and its successor must be called for the rest. OUT_OF_RANGE if another rebalancing may
-  // have ended since the layout had the version `asked_at`.
+  Outcome Reform(const Reformation& reformation, Deadline deadline) override;
+  Outcome Stage(uint64_t generation, const Staging& staging, Deadline deadline) override;
+  Outcome CreateTable(const TableEntry& table, IfExists if_exists, Deadline deadline) override;
+  Outcome CancelCreate(uint64_t table_id, Deadline deadline) override;
+  Outcome DropTable(uint64_t table_id, Deadline deadline) override;
+  Outcome Commit(uint64_t generation, const Commitment& commitment, Deadline deadline) override;
+  void Renew(const std::vector<uint64_t>& table_ids) override { leases_.Renew(table_ids); }
   Outcome Rebalance(uint64_t id, const Change& change, std::optional<uint64_t> asked_at,
-                    Deadline deadline) ABSL_LOCKS_EXCLUDED(mutex_);
-
-  bool IsInCharge() const;
+                    Deadline deadline) override;
+  bool IsInCharge() const override;
 
   // Takes up whatever the shard's catalog leaves to it, after a restart or a handover.
   void Wake() { repair_loop_.Request(); }

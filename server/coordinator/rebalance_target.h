@@ -3,6 +3,7 @@
 
 #include <cstdint>
 #include <vector>
+#include <string>
 
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
@@ -18,6 +19,7 @@ namespace embank {
 struct MemberChange {
   std::vector<Member> add;
   std::vector<uint64_t> remove;  // Instances.
+  std::vector<std::string> remove_addresses = {};  // With two copies, their seats go even if vacant.
 
   bool operator==(const MemberChange&) const = default;
 };

@@ -86,7 +86,7 @@ absl::StatusOr<std::vector<TableEntry>> WithStaged(const Catalog& catalog,
       absl::StrCat("the cluster would have over ", kMaxTables, " tables; drop some"));
 }
 
-TableDirectory::TableDirectory(Catalog& catalog, CatalogPublisher& publisher,
+TableDirectory::TableDirectory(Catalog& catalog, Publisher& publisher,
                                RecentResults& results, StagingLeases& leases,
                                absl::Duration abandon_after)
     : catalog_(catalog),
@@ -307,10 +307,10 @@ absl::Status TableDirectory::Unstage(const Commitment& commitment) {
   return absl::OkStatus();
 }
 
-std::vector<TableEntry> TableDirectory::KeptExcept(const std::vector<std::string>& names) const {
+std::vector<TableEntry> TablesExcept(const Catalog& catalog, const std::vector<std::string>& names) {
   const absl::flat_hash_set<std::string> replaced(names.begin(), names.end());
   std::vector<TableEntry> kept;
-  for (const TableEntry& entry : catalog_.tables) {
+  for (const TableEntry& entry : catalog.tables) {
     if (entry.HoldsItsName() && !replaced.contains(entry.spec.name)) kept.push_back(entry);
   }
   return kept;

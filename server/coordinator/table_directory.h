@@ -12,7 +12,7 @@
 #include "common/model/catalog.h"
 #include "common/model/outcome.h"
 #include "common/threads/deadline.h"
-#include "server/coordinator/catalog_publisher.h"
+#include "server/coordinator/publisher.h"
 #include "server/coordinator/recent_results.h"
 #include "server/coordinator/staging_leases.h"
 
@@ -41,6 +41,10 @@ struct Staging {
 absl::StatusOr<std::vector<TableEntry>> WithStaged(const Catalog& catalog,
                                                    const std::vector<TableEntry>& staged);
 
+// The tables that hold their names, except those with these. Any that a restore had yet to refill
+// must then be restored whole.
+std::vector<TableEntry> TablesExcept(const Catalog& catalog, const std::vector<std::string>& names);
+
 // Decides which tables the catalog lists, and publishes each change. Not thread-safe.
 //
 // A new table is pending while the shards build it, and only one can be pending. Once all shards
@@ -51,7 +55,7 @@ absl::StatusOr<std::vector<TableEntry>> WithStaged(const Catalog& catalog,
 class TableDirectory {
  public:
   // A pending table is abandoned when nobody has asked about it for `abandon_after`.
-  TableDirectory(Catalog& catalog, CatalogPublisher& publisher, RecentResults& results,
+  TableDirectory(Catalog& catalog, Publisher& publisher, RecentResults& results,
                  StagingLeases& leases, absl::Duration abandon_after);
 
   Outcome Create(const TableEntry& table, IfExists if_exists, Deadline deadline);
@@ -67,10 +71,6 @@ class TableDirectory {
 
   // Makes all these staged tables visible, or none, and ends a restore.
   Outcome Commit(const Commitment& commitment, Deadline deadline);
-
-  // The tables that hold their names, except those with these. Any that a restore had yet to refill
-  // must then be restored whole.
-  std::vector<TableEntry> KeptExcept(const std::vector<std::string>& names) const;
 
   // Gives the clients of the pending and the staged tables their full time again. It is for a
   // catalog that was taken over, which does not say when they were last heard from.
@@ -92,7 +92,7 @@ class TableDirectory {
   absl::Status Unstage(const Commitment& commitment);
 
   Catalog& catalog_;
-  CatalogPublisher& publisher_;
+  Publisher& publisher_;
   RecentResults& results_;
   StagingLeases& leases_;
   const absl::Duration abandon_after_;

@@ -20,20 +20,28 @@ class RoundUpdate final : public RowUpdate {
               const CompleteRound& round)
       : RowUpdate(std::move(batch), step, item.lr, item.beta1), group_(group), round_(round) {}
 
+  ChangeFacts Facts() const override {
+    ChangeFacts facts = RowUpdate::Facts();
+    for (const auto& [contribution, partitions] : round_.sources)
+      facts.marks.emplace_back(MarkOf(*contribution->part), partitions);
+    facts.marks.emplace_back(group_, round_.partitions);
+    return facts;
+  }
+
   // Each rank's join ID is marked too, which tells a repeat of this round from another client's
   // round of the same number. They come first, so that no partition has the group's mark without
   // them. The group's comes last for the partitions without IDs, which the update does not mark.
   int64_t Apply() override {
-    for (const auto& [contribution, partitions] : round_.sources) {
-      const GroupPart& part = *contribution->part;
-      table().marks().Add({part.from.join_id, group_.sequence, part.begun}, partitions);
-    }
+    for (const auto& [contribution, partitions] : round_.sources)
+      table().marks().Add(MarkOf(*contribution->part), partitions);
     RowUpdate::Apply();
     table().marks().Add(group_, round_.partitions);
     return 0;
   }
 
  private:
+  WriteId MarkOf(const GroupPart& part) const { return {part.from.join_id, group_.sequence, part.begun}; }
+
   const WriteId group_;
   const CompleteRound& round_;
 };

@@ -54,6 +54,20 @@ void ReadTables(const Holdings* holdings, Readings& out) {
   each([](Table table, Entry entry) { return std::max(table.step(), entry.first_step); });
 }
 
+void ReadProtection(const ShardReport& report, Readings& out) {
+  out.Gauge("embank_replicas", "Copies of each partition that the cluster wants.").Add(report.protection ? 2 : 1);
+  if (!report.protection) return;
+  const Protection& protection = *report.protection;
+  out.Gauge("embank_store_up", "1 while this shard can use the store.").Add(protection.store_problem.empty() ? 1 : 0);
+  if (!report.layout) return;
+  out.Gauge("embank_backups", "Partitions of which this shard holds the backup.")
+      .Add(protection.BackupsOf(report.layout->IndexOf(report.instance).value_or(0)).size());
+  out.Gauge("embank_unprotected_partitions", "Partitions of the cluster that have only one copy.")
+      .Add(protection.BackupsOf(Protection::kNoBackup).size());
+  out.Gauge("embank_lacks_room", "1 while no shard has room for a copy that is needed.").Add(protection.lacks_room ? 1 : 0);
+  out.Counter("embank_failovers_total", "Shards of the cluster whose backups have had to take over.").Add(protection.failovers);
+}
+
 void ReadShard(const Shard& shard, Readings& out) {
   const ShardReport report = shard.Report(std::nullopt);
   out.Gauge("embank_memory_used_bytes", "Memory that tables take.").Add(report.memory_used);
@@ -75,6 +89,7 @@ void ReadShard(const Shard& shard, Readings& out) {
       .Add(moves.received, {{"result", "received"}})
       .Add(moves.abandoned, {{"result", "abandoned"}});
   out.Counter("embank_moved_bytes_total", "Bytes of rows sent in moves.").Add(moves.sent_bytes);
+  ReadProtection(report, out);
   ReadTables(holdings.get(), out);
 }
 

@@ -19,6 +19,11 @@ struct MoveCounts {
   std::atomic<int64_t> received = 0;
   std::atomic<int64_t> abandoned = 0;  // Of those that it was sending.
   std::atomic<int64_t> sent_bytes = 0;
+
+  void CountSent(const Shipment& shipment) {
+    for (const Parcel& parcel : shipment.parcels)
+      sent_bytes += static_cast<int64_t>(parcel.ids.size() * parcel.record_bytes);
+  }
 };
 
 // The parts of a shard that its moves use. They all outlive the move.

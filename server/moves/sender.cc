@@ -14,21 +14,17 @@
 #include "common/threads/retry.h"
 #include "server/moves/packer.h"
 #include "server/moves/partition_transfer.h"
+#include "server/moves/catch_up.h"
 
 namespace embank {
 namespace {
 
 using std::chrono::milliseconds;
 
-// The partition is paused once what is left can be shipped in this time.
-constexpr absl::Duration kShortPause = absl::Milliseconds(20);
 // A pause that lasts this long is called off, and the next one may last twice as long.
 constexpr absl::Duration kLongestFirstPause = absl::Milliseconds(150);
 
-constexpr size_t kFewBytes = size_t{256} << 10;
-constexpr milliseconds kLongestWriteDelay{64};
 constexpr milliseconds kWhileACutLasts{5};
-constexpr int kMostPasses = 24;
 
 constexpr Pauses kShipPauses{absl::Milliseconds(2)};
 constexpr Pauses kActivatePauses{absl::Milliseconds(5)};
@@ -117,33 +113,17 @@ absl::Status Sender::Copy() {
   EMBANK_RETURN_IF_ERROR(AwaitCuts());
   SetWatched(true);
   Packer packer(tables_, move_.partition, [this](Shipment& shipment) { return Send(shipment); });
-  const Deadline started = Clock::now();
+  CatchUp catch_up(packer, context_.committer);
   EMBANK_RETURN_IF_ERROR(packer.AddAllRows());
-  size_t before = SIZE_MAX;
-  for (int pass = 1;; ++pass) {
-    EMBANK_RETURN_IF_ERROR(packer.Flush());
-    const size_t written = packer.WrittenBytes();
-    const double in_a_pause =
-        static_cast<double>(packer.sent_bytes()) *
-        absl::FDivDuration(kShortPause, absl::FromChrono(Clock::now() - started));
-    if (written <= kFewBytes || static_cast<double>(written) <= in_a_pause || pass >= kMostPasses) {
-      if (!Pause()) {
-        EMBANK_RETURN_IF_ERROR(AwaitCuts());
-        pass = 0;
-        before = SIZE_MAX;
-        continue;
-      }
-      EMBANK_RETURN_IF_ERROR(packer.AddWrittenRows());
-      EMBANK_RETURN_IF_ERROR(packer.Complete());
-      if (paused_until_) return GiveUp();
+  while (true) {
+    EMBANK_RETURN_IF_ERROR(catch_up.UntilLittleIsLeft());
+    if (!Pause()) {
+      EMBANK_RETURN_IF_ERROR(AwaitCuts());
       continue;
     }
-    if (written > before / 2) {
-      context_.committer.set_delay(
-          std::clamp(2 * context_.committer.delay(), milliseconds(2), kLongestWriteDelay));
-    }
-    before = written;
     EMBANK_RETURN_IF_ERROR(packer.AddWrittenRows());
+    EMBANK_RETURN_IF_ERROR(packer.Complete());
+    if (paused_until_) return GiveUp();
   }
 }
 
@@ -151,8 +131,7 @@ absl::Status Sender::Send(Shipment& shipment) {
   shipment.generation = generation_;
   shipment.move = move_.number;
   shipment.sequence = ++sequence_;
-  for (const Parcel& parcel : shipment.parcels)
-    context_.counts.sent_bytes += static_cast<int64_t>(parcel.ids.size() * parcel.record_bytes);
+  context_.counts.CountSent(shipment);
   Retry retry(kShipPauses, context_.patience);
   while (!stopping_) {
     if (paused_until_ && Clock::now() >= *paused_until_) {

@@ -28,6 +28,7 @@ struct ServerOptions {
   Guard::Options guard = {};
   int64_t memory_limit = 0;  // Of the tables. The memory for calls follows from it.
   Role* role = nullptr;      // By default it trains.
+  Replicator* replicator = nullptr;  // With two copies. It is the role too.
 };
 
 // Answers a shard's calls, on every transport, until it is destroyed.

@@ -24,23 +24,30 @@
 #include "server/rpc/remote_peers.h"
 #include "server/serving/served_checkpoint.h"
 #include "server/storage/host_memory.h"
+#include "server/replication/replicator.h"
 
 namespace embank {
 namespace {
+
+constexpr absl::Duration kLongestHandover = absl::Seconds(15);
 
 int64_t AvailableHostMemory() {
   const absl::StatusOr<HostMemory> memory = ReadHostMemory();
   return memory.ok() ? memory->available : std::numeric_limits<int64_t>::max();
 }
 
+std::string HostName() {
+  std::array<char, HOST_NAME_MAX + 1> host{};
+  gethostname(host.data(), HOST_NAME_MAX);
+  return host.data();
+}
+
 // The same after a restart, so that the shard is the same member. 0 if its address will differ.
 uint64_t ServingInstance(const CheckpointSource& source, const ShardProcessOptions& options) {
   if (!options.advertised_address.empty())
     return Fingerprint(absl::StrCat(source.fingerprint, " ", options.advertised_address));
-  std::array<char, HOST_NAME_MAX + 1> host{};
-  if (options.listen.port == 0 || gethostname(host.data(), HOST_NAME_MAX) != 0) return 0;
-  return Fingerprint(
-      absl::StrCat(source.fingerprint, " ", host.data(), " ", options.listen.ToString()));
+  if (options.listen.port == 0) return 0;
+  return Fingerprint(absl::StrCat(source.fingerprint, " ", HostName(), " ", options.listen.ToString()));
 }
 
 std::function<Validity()> ValidityOf(const wire::ShardIdentity& identity) {
@@ -87,9 +94,15 @@ class ShardProcess {
                        .wanted_partitions = options_.wanted_partitions,
                        .device = &storage_.device(),
                        .peers = &peers_};
+    const std::optional<ReplicationOptions>& replication = options_.replication;
+    if (replication) {
+      shard.cluster_name = replication->name;
+      shard.zone = replication->zone.empty() ? HostName() : replication->zone;
+    }
+    std::optional<SavedCopyState> copies;
     if (!options_.data_directory.empty()) {
       EMBANK_ASSIGN_OR_RETURN(directory_, DataDirectory::Open(options_.data_directory));
-      EMBANK_ASSIGN_OR_RETURN(shard_, directory_->LoadShard(std::move(shard)));
+      EMBANK_ASSIGN_OR_RETURN(shard_, directory_->LoadShard(std::move(shard), copies));
     } else if (!options_.checkpoint.empty()) {
       EMBANK_ASSIGN_OR_RETURN(CheckpointSource source,
                               CheckpointSource::Open(options_.checkpoint, options_.dtype));
@@ -101,18 +114,22 @@ class ShardProcess {
     } else {
       shard_ = std::make_unique<Shard>(std::move(shard));
     }
-    return absl::OkStatus();
+    if (!replication) return absl::OkStatus();
+    replicator_.emplace(*shard_, peers_, *replication->store,
+                        wire::MakeNetwork(options_.security.toward_peers, wire::Transports::kWithoutGrpc), replication->lease);
+    return copies ? About("cannot load the data directory", replicator_->Load(*copies)) : absl::OkStatus();
   }
 
   absl::Status Listen() {
     const ShardSecurity& security = options_.security;
-    const ServerOptions options{.address = address_,
+    ServerOptions options{.address = address_,
                                 .identity = security.identity,
                                 .guard = {.tokens = security.tokens,
                                           .read_tokens = security.read_tokens,
                                           .read_only = checkpoint_ != nullptr},
                                 .memory_limit = storage_.memory_limit,
                                 .role = checkpoint_.get()};
+    if (replicator_) options.role = options.replicator = &*replicator_;
     const auto forget_rows = [&] {
       return directory_ ? directory_->ForgetRows(*shard_) : absl::OkStatus();
     };
@@ -142,13 +159,19 @@ class ShardProcess {
 
   // After a failure it can listen again.
   absl::Status Stop() {
+    metrics_.SetStopping(true);
+    if (replicator_) replicator_->HandOver(kLongestHandover);
     const char* const fate =
         directory_ ? ", and saving the rows held here" : "; the rows held here are discarded";
-    spdlog::info("stopping{}", checkpoint_ ? "" : fate);
-    metrics_.SetStopping(true);
+    spdlog::info("stopping{}", checkpoint_ || (replicator_ && !shard_->holdings()) ? "" : fate);
     forgetting_.reset();
     server_.reset();
-    return directory_ ? directory_->Save(*shard_) : absl::OkStatus();
+    if (!directory_) return absl::OkStatus();
+    std::optional<SavedCopyState> copies;
+    if (replicator_) {
+      EMBANK_ASSIGN_OR_RETURN(copies, replicator_->Save());
+    }
+    return directory_->Save(*shard_, copies);
   }
 
   bool has_rows() const { return shard_->CheckDevice().ok(); }
@@ -161,6 +184,7 @@ class ShardProcess {
   std::optional<DataDirectory> directory_;
   std::unique_ptr<Shard> shard_;
   std::unique_ptr<ServedCheckpoint> checkpoint_;
+  std::optional<Replicator> replicator_;
   Metrics metrics_;
   std::unique_ptr<HttpServer> http_;
   HostPort metrics_address_;

@@ -14,6 +14,7 @@
 #include "common/base/address.h"
 #include "common/net/security.h"
 #include "server/kernels/device.h"
+#include "server/net/catalog_store.h"
 
 namespace embank {
 
@@ -33,6 +34,13 @@ struct ShardSecurity {
   wire::SharedSecurity toward_peers;
 };
 
+struct ReplicationOptions {
+  std::string name;  // The cluster's.
+  std::string zone;  // By default the host's name.
+  absl::Duration lease;
+  std::shared_ptr<CatalogStore> store;
+};
+
 struct ShardProcessOptions {
   std::string version;
 
@@ -46,6 +54,7 @@ struct ShardProcessOptions {
   std::function<absl::StatusOr<Storage>()> open_storage;
   uint32_t wanted_partitions = 0;
   absl::Duration mark_lifetime = absl::Hours(1);  // Of an idle writer.
+  std::optional<ReplicationOptions> replication;  // With two copies.
 
   // At most one of the next two is given.
   std::string data_directory;

@@ -24,13 +24,19 @@ namespace {
 constexpr char kRows[] = "rows";
 constexpr char kCluster[] = "cluster";
 
-wire::Message Encode(const SavedShard& saved) {
+wire::Message Encode(const SavedShard& saved, const std::string& name, const std::optional<SavedCopyState>& copies) {
   v1::SavedShard proto;
   proto.set_instance(saved.instance);
   *proto.mutable_catalog() = wire::ToProto(saved.catalog);
   proto.set_has_pending(saved.has_pending);
   proto.set_moved(saved.moved);
   proto.set_shipments(saved.shipments);
+  proto.mutable_partitions()->Add(saved.copies.begin(), saved.copies.end());
+  proto.set_name(name);
+  if (copies) {
+    proto.set_copies(copies->state);
+    proto.set_entries(copies->entries.size());
+  }
   return wire::Encode(proto);
 }
 
@@ -39,16 +45,36 @@ absl::Status ReadHeader(FrameReader& file, google::protobuf::MessageLite& proto)
   return message ? wire::Decode(*message, proto).status() : absl::DataLossError("it is empty");
 }
 
-absl::StatusOr<std::unique_ptr<Shard>> ReadRows(const io::Path& path, ShardOptions options) {
+absl::StatusOr<SavedCopyState> ReadCopyState(FrameReader& file, const v1::SavedShard& proto) {
+  SavedCopyState saved{proto.copies()};
+  while (saved.entries.size() < proto.entries()) {
+    EMBANK_ASSIGN_OR_RETURN(std::optional<wire::Message> entry, file.Next());
+    if (!entry) return absl::DataLossError("it lacks an entry");
+    saved.entries.push_back(*std::move(entry));
+  }
+  return saved;
+}
+
+absl::StatusOr<std::unique_ptr<Shard>> ReadRows(const io::Path& path, ShardOptions options, std::optional<SavedCopyState>& copies) {
   EMBANK_ASSIGN_OR_RETURN(FrameReader file, FrameReader::Open(path));
   v1::SavedShard proto;
   EMBANK_RETURN_IF_ERROR(ReadHeader(file, proto));
   EMBANK_ASSIGN_OR_RETURN(Catalog catalog, wire::FromProto(proto.catalog()));
+  if (proto.name() != options.cluster_name) {
+    return absl::FailedPreconditionError(
+        proto.name().empty() ? "it was saved by a shard with --replicas 1"
+                             : "it was saved by a shard with --replicas 2 and --name " + Quote(proto.name()));
+  }
+  if (catalog.protection.has_value() == proto.name().empty()) return absl::DataLossError("its state contradicts itself");
+  EMBANK_ASSIGN_OR_RETURN(std::vector<uint32_t> partitions, wire::PartitionsFromProto(proto.partitions(), catalog.layout.PartitionCount()));
+  if (catalog.protection) {
+    EMBANK_ASSIGN_OR_RETURN(copies, ReadCopyState(file, proto));
+  }
   options.instance = proto.instance();
   auto shard = std::make_unique<Shard>(std::move(options));
   std::optional<wire::Message> message;  // The latest shipment points into it.
   EMBANK_RETURN_IF_ERROR(LoadSavedShard(
-      {proto.instance(), std::move(catalog), proto.has_pending(), proto.moved(), proto.shipments()},
+      {proto.instance(), std::move(catalog), proto.has_pending(), proto.moved(), proto.shipments(), std::move(partitions)},
       [&]() -> absl::StatusOr<std::optional<Shipment>> {
         EMBANK_ASSIGN_OR_RETURN(message, file.Next());
         if (!message) return std::nullopt;
@@ -115,15 +141,16 @@ absl::StatusOr<DataDirectory> DataDirectory::Open(const std::filesystem::path& p
   return DataDirectory(path, std::move(folder));
 }
 
-absl::StatusOr<std::unique_ptr<Shard>> DataDirectory::LoadShard(ShardOptions options) const {
-  options.on_membership = [path = path_ / kCluster](const Layout* layout) {
-    NoteCluster(path, layout);
-  };
+// With two copies the store says which cluster there is, and a shard that lost its rows is blank.
+absl::StatusOr<std::unique_ptr<Shard>> DataDirectory::LoadShard(ShardOptions options, std::optional<SavedCopyState>& copies) const {
+  const bool has_one_copy = options.cluster_name.empty();
+  if (has_one_copy)
+    options.on_membership = [path = path_ / kCluster](const Layout* layout) { NoteCluster(path, layout); };
   if (Exists(path_ / kRows)) {
-    auto shard = ReadRows(path_ / kRows, std::move(options));
+    auto shard = ReadRows(path_ / kRows, std::move(options), copies);
     return shard.ok() ? std::move(shard) : CannotLoad(path_ / kRows, shard.status());
   }
-  if (Exists(path_ / kCluster)) {
+  if (has_one_copy && Exists(path_ / kCluster)) {
     absl::StatusOr<Layout> layout = ReadLayout(path_ / kCluster);
     if (!layout.ok()) return CannotLoad(path_ / kCluster, layout.status());
     options.lost_layout = *std::move(layout);
@@ -137,20 +164,23 @@ absl::StatusOr<std::unique_ptr<Shard>> DataDirectory::LoadShard(ShardOptions opt
 absl::Status DataDirectory::ForgetRows(const Shard& shard) const {
   if (!Exists(path_ / kRows)) return absl::OkStatus();
   // From now on only that file says that there were rows, and it may be missing or out of date.
-  if (const auto holdings = shard.holdings())
+  if (const auto holdings = shard.holdings(); holdings && !holdings->catalog.protection)
     NoteCluster(path_ / kCluster, &holdings->catalog.layout);
   return Remove(path_ / kRows);
 }
 
-absl::Status DataDirectory::Save(const Shard& shard) const {
-  const std::optional<SavedShard> saved = SavedStateOf(shard);
+absl::Status DataDirectory::Save(const Shard& shard, const std::optional<SavedCopyState>& copies) const {
+  std::optional<SavedShard> saved = SavedStateOf(shard);
   if (!saved) return absl::OkStatus();
-  return WriteFrames(path_ / kRows, [&](FrameSink write) {
-    EMBANK_RETURN_IF_ERROR(write(Encode(*saved)));
+  if (copies) saved->copies = copies->partitions;
+  const auto fill = [&](FrameSink write) {
+    EMBANK_RETURN_IF_ERROR(write(Encode(*saved, shard.copy_state().name(), copies)));
+    for (size_t i = 0; copies && i < copies->entries.size(); ++i) EMBANK_RETURN_IF_ERROR(write(copies->entries[i]));
     return SavePartitions(shard, *saved, [&](const Shipment& shipment) {
       return write(wire::EncodeShipment(shipment, saved->instance));
     });
-  });
+  };
+  return WriteFrames(path_ / kRows, fill, copies ? kFormatOfTwoCopies : kFormatOfOneCopy);
 }
 
 }  // namespace embank

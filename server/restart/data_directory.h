@@ -3,11 +3,13 @@
 
 #include <filesystem>
 #include <memory>
+#include <optional>
 
 #include <absl/status/statusor.h>
 
 #include "common/base/descriptor.h"
 #include "server/cluster/shard.h"
+#include "server/restart/saved_copy_state.h"
 
 namespace embank {
 
@@ -18,14 +20,15 @@ class DataDirectory {
   // Creates it if need be, and keeps other shards out of it.
   static absl::StatusOr<DataDirectory> Open(const std::filesystem::path& path);
 
-  // The shard that was saved here, or else a blank one. It changes no file.
-  absl::StatusOr<std::unique_ptr<Shard>> LoadShard(ShardOptions options) const;
+  // The shard that was saved here, or else a blank one. It changes no file. With two copies, it also
+  // gives what was saved beside the rows.
+  absl::StatusOr<std::unique_ptr<Shard>> LoadShard(ShardOptions options, std::optional<SavedCopyState>& copies) const;
 
   // Durably removes the saved rows, so that a crash cannot bring them back once they are old.
   absl::Status ForgetRows(const Shard& shard) const;
 
   // The shard has halted.
-  absl::Status Save(const Shard& shard) const;
+  absl::Status Save(const Shard& shard, const std::optional<SavedCopyState>& copies) const;
 
  private:
   DataDirectory(std::filesystem::path path, Descriptor lock)

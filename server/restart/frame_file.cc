@@ -19,7 +19,7 @@ namespace {
 
 struct FileHeader {
   std::array<char, 12> magic = {'e', 'm', 'b', 'a', 'n', 'k', '-', 's', 'h', 'a', 'r', 'd'};
-  uint32_t format = 2;  // Format 1 is the same, but none of its marks has expired or ever will.
+  uint32_t format = kFormatOfTwoCopies;
 };
 
 struct FrameHeader {
@@ -35,7 +35,7 @@ FrameHeader HeaderOf(const wire::Message& message) {
   return header;
 }
 
-absl::Status WriteTo(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill) {
+absl::Status WriteTo(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill, uint32_t format) {
   EMBANK_ASSIGN_OR_RETURN(const Descriptor file, io::Open(path, O_WRONLY | O_CREAT | O_TRUNC));
   const auto write = [&](const wire::Message& message) {
     const FrameHeader header = HeaderOf(message);
@@ -45,7 +45,7 @@ absl::Status WriteTo(const io::Path& path, absl::FunctionRef<absl::Status(FrameS
     sync_file_range(file.get(), 0, 0, SYNC_FILE_RANGE_WRITE);  // The disk works meanwhile.
     return absl::OkStatus();
   };
-  const FileHeader header;
+  const FileHeader header{.format = format};
   EMBANK_RETURN_IF_ERROR(io::WriteAll(file, path, std::as_bytes(std::span(&header, 1))));
   EMBANK_RETURN_IF_ERROR(fill(write));
   EMBANK_RETURN_IF_ERROR(write({}));
@@ -54,9 +54,9 @@ absl::Status WriteTo(const io::Path& path, absl::FunctionRef<absl::Status(FrameS
 
 }  // namespace
 
-absl::Status WriteFrames(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill) {
+absl::Status WriteFrames(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill, uint32_t format) {
   const io::Path partial = PartialOf(path);
-  absl::Status status = CatchExhaustion("the shard", [&] { return WriteTo(partial, fill); });
+  absl::Status status = CatchExhaustion("the shard", [&] { return WriteTo(partial, fill, format); });
   if (status.ok()) status = io::Replace(partial, path);
   if (!status.ok()) unlink(partial.c_str());
   return status;

@@ -12,13 +12,17 @@
 
 namespace embank {
 
+// Format 1 is the same as 2, but none of its marks has expired or ever will.
+inline constexpr uint32_t kFormatOfOneCopy = 2;
+inline constexpr uint32_t kFormatOfTwoCopies = 3;
+
 using FrameSink = absl::FunctionRef<absl::Status(const wire::Message&)>;
 
 // The file's name until it is whole.
 inline io::Path PartialOf(const io::Path& path) { return path.native() + ".partial"; }
 
 // Writes the messages that `fill` gives to its sink, none of them empty, and makes that durable.
-absl::Status WriteFrames(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill);
+absl::Status WriteFrames(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill, uint32_t format = kFormatOfOneCopy);
 
 class FrameReader {
  public:

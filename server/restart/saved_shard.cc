@@ -12,7 +12,8 @@
 namespace embank {
 namespace {
 
-std::vector<uint32_t> ServedPartitions(const SavedShard& saved) {
+std::vector<uint32_t> OwnPartitions(const SavedShard& saved) {
+  if (saved.catalog.protection) return saved.copies;
   const Layout& layout = saved.catalog.layout;
   const std::optional<Move>& move = saved.catalog.move;
   const uint32_t member = *layout.IndexOf(saved.instance);
@@ -27,11 +28,11 @@ std::vector<TableEntry> SavedTables(const SavedShard& saved) {
 
 absl::StatusOr<Tables> LoadTables(const SavedShard& saved, ShipmentSource read, Shard& shard) {
   const Layout& layout = saved.catalog.layout;
-  const std::vector<uint32_t> partitions = ServedPartitions(saved);
+  const std::vector<uint32_t> partitions = OwnPartitions(saved);
   Tables tables;
   for (const TableEntry& entry : SavedTables(saved)) {
     auto table =
-        StoredTable::Allocate(entry.spec, layout.partitioner(), partitions, shard.memory());
+        StoredTable::Allocate(entry.spec, layout.partitioner(), partitions, shard.memory(), {{}, entry.id, entry.salt});
     EMBANK_RETURN_IF_ERROR(AboutTable(entry.spec.name, table.status()));
     for (const uint32_t partition : partitions) (*table)->SetCounted(partition, false);
     (*table)->marks().SetCounted(false);
@@ -85,7 +86,7 @@ absl::Status SavePartitions(const Shard& shard, const SavedShard& saved,
   Tables tables;
   for (const TableEntry& entry : SavedTables(saved))
     tables[entry.id] = shard.holdings()->Find(entry.id);
-  std::vector<uint32_t> partitions = ServedPartitions(saved);
+  std::vector<uint32_t> partitions = OwnPartitions(saved);
   const PartitionSet served(saved.catalog.layout.placement.PartitionCount(), partitions);
   if (saved.shipments != 0) partitions.push_back(saved.catalog.move->partition);
   for (const uint32_t partition : partitions) {
@@ -110,7 +111,7 @@ absl::Status LoadSavedShard(const SavedShard& saved, ShipmentSource read, Shard&
         holdings.tables.extract(catalog.pending->id).mapped(), shard.memory());
   } else if (catalog.pending) {
     holdings.builder = std::make_shared<TableBuilder>(catalog.pending->spec, catalog.layout,
-                                                      *member, shard.memory());
+                                                      *member, shard.memory(), ExtrasFor(*catalog.pending, catalog, *member));
   }
   ResumeMove(saved, *member, shard, holdings);
   shard.Install(std::move(holdings));

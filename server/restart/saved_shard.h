@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <functional>
 #include <optional>
+#include <vector>
 
 #include <absl/functional/function_ref.h>
 #include <absl/status/statusor.h>
@@ -21,6 +22,7 @@ struct SavedShard {
   bool has_pending = false;  // The pending table is whole, and is saved too.
   bool moved = false;        // The catalog's move has taken effect here.
   uint64_t shipments = 0;    // If not 0, the move's partition is staged whole, and is saved too.
+  std::vector<uint32_t> copies = {};  // With two copies, the partitions that it has whole.
 };
 
 // These two are for a shard that has halted. There is nothing to save unless it is in a cluster.

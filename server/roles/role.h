@@ -11,7 +11,7 @@
 
 namespace embank {
 
-// All that differs between a shard that trains and one that serves a checkpoint. Thread-safe.
+// All that differs between shards that train, with one copy or two, and those that serve a checkpoint. Thread-safe.
 class Role {
  public:
   virtual ~Role() = default;
@@ -26,6 +26,9 @@ class Role {
 
   // Takes up unfinished work, before the first call is answered.
   virtual void Resume() = 0;
+
+  // Ends its own work, and answers the calls that wait for that. Resume may follow.
+  virtual void Halt() {}
 
   // PERMISSION_DENIED if it holds only weights, without the optimizers' state.
   virtual absl::Status CheckHasRecords() const = 0;

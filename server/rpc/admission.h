@@ -29,6 +29,7 @@ class Admission {
     kProven,  // Its connection has finished a call that had to be admitted.
     kNew,
     kAnonymous,  // The call needs no token.
+    kFellow,     // Another shard. Admitted writes may be waiting for its call.
   };
 
   // Exactly one of Admit and Shed is called, unless it is withdrawn. All three are called under the
@@ -96,7 +97,7 @@ class Admission {
   AdmissionCounts& counts_;
 
   Mutex mutex_;
-  std::array<Quota, 3> quotas_ ABSL_GUARDED_BY(mutex_);  // One for each kind of caller.
+  std::array<Quota, 4> quotas_ ABSL_GUARDED_BY(mutex_);  // One for each kind of caller.
   bool stopping_ ABSL_GUARDED_BY(mutex_) = false;
   CondVar changed_;
   std::thread watcher_;

@@ -78,6 +78,7 @@ void IncomingCall::AskForMemory(std::optional<int64_t> declared_bytes) {
     const bool is_proven = dispatcher_.IsProven(connection);
     if (!is_proven) unproven_connection_ = std::move(connection);
     caller = is_proven ? Admission::Caller::kProven : Admission::Caller::kNew;
+    if (method_->KeepsCopies()) caller = Admission::Caller::kFellow;
   }
   asked_for_memory_ = true;
   dispatcher_.admission_.Request(*this, caller, bytes);

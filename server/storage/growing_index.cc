@@ -8,7 +8,6 @@
 #include <absl/strings/str_cat.h>
 
 #include "common/base/buffer.h"
-#include "common/base/random_id.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "common/rows/dedup.h"
@@ -86,7 +85,7 @@ class GrowingIndex::SpareRecords final : public NewRows {
   std::vector<uint32_t> places_;  // The partition of each.
 };
 
-GrowingIndex::GrowingIndex(uint32_t partitions, RowShares shares, const RecordFormat& format,
+GrowingIndex::GrowingIndex(uint32_t partitions, uint64_t salt, RowShares shares, const RecordFormat& format,
                            const TableMemory& memory, Reservation& reservation)
     : format_(format),
       memory_(memory),
@@ -95,9 +94,8 @@ GrowingIndex::GrowingIndex(uint32_t partitions, RowShares shares, const RecordFo
       promised_(partitions),
       counted_(partitions, 1) {
   maps_.reserve(partitions);
-  const uint64_t salt = RandomId();
   for (uint32_t partition = 0; partition < partitions; ++partition)
-    maps_.emplace_back(SplitMix64(salt + partition));
+    maps_.emplace_back(SaltOf(partition, salt));
   if (shares.is_bounded()) bound_.emplace(shares, maps_, reservation);
 }
 

@@ -21,8 +21,11 @@ namespace embank {
 // ID has a record only once it has been written.
 class GrowingIndex final : public RowIndex {
  public:
-  GrowingIndex(uint32_t partitions, RowShares shares, const RecordFormat& format,
+  // Two indexes with the same `salt` list a partition's keys in the same order.
+  GrowingIndex(uint32_t partitions, uint64_t salt, RowShares shares, const RecordFormat& format,
                const TableMemory& memory, Reservation& reservation);
+
+  static uint64_t SaltOf(uint32_t partition, uint64_t salt) { return SplitMix64(salt + partition); }
 
   int64_t size() const override { return size_; }
   void SetCounted(uint32_t partition, bool counted) override;

@@ -100,9 +100,13 @@ const std::vector<uint32_t>* Marks::FindRemoved(WriteId id) const {
 
 PartitionSet Marks::BeginRemoval(WriteId id) {
   PartitionSet seen = Begin(id);
+  AddRemoval(id);
+  return seen;
+}
+
+void Marks::AddRemoval(WriteId id) {
   MutexLock lock(mutex_);
   if (heads_[Advance(id)].sequence == id.sequence) RemovedBy(id.writer);
-  return seen;
 }
 
 void Marks::AddRemoved(WriteId id, uint32_t partition, size_t rows) {
@@ -152,6 +156,13 @@ void Marks::Import(uint32_t partition, std::span<const Mark> marks, uint32_t for
     words_[index * words_each_ + partition / 64] |= uint64_t{1} << partition % 64;
     if (mark.removed != 0) RemovedBy(mark.writer)[partition] = mark.removed;
   }
+}
+
+void Marks::Erase(uint32_t partition) {
+  MutexLock lock(mutex_);
+  for (size_t word = partition / 64; word < words_.size(); word += words_each_)
+    words_[word] &= ~(uint64_t{1} << partition % 64);
+  for (auto& [writer, counts] : removed_) counts[partition] = 0;
 }
 
 // The marks that stay go into new arrays, so that the memory of the others is freed.

@@ -62,6 +62,7 @@ class Marks {
   // A removal also leaves how many rows it took from each partition, so that a repeat gives the
   // same answer. They go with the writer's next write.
   PartitionSet BeginRemoval(WriteId id);
+  void AddRemoval(WriteId id);  // The same, whatever the table has seen or forgotten.
   void AddRemoved(WriteId id, uint32_t partition, size_t rows);
   int64_t Removed(WriteId id, const PartitionSet& partitions) const;
 
@@ -73,6 +74,7 @@ class Marks {
   // `along`: the partitions, if any, whose marks the same owner imports.
   std::vector<Mark> Export(uint32_t partition, const PartitionSet& along = {}) const;
   void Import(uint32_t partition, std::span<const Mark> marks, uint32_t forgotten);
+  void Erase(uint32_t partition);  // For a copy that is dropped.
 
   // Forgets the writers whose last write began before `time`, and that have not written since the
   // previous call.

@@ -37,6 +37,21 @@ class MemoryBudget {
   std::atomic<int64_t> held_writes_ = 0;
 };
 
+// While one lasts, its thread's reservations may go past the limit. An entry cannot be refused.
+class Overdraft {
+ public:
+  explicit Overdraft(bool allowed) : before_(std::exchange(is_allowed_, allowed)) {}
+  ~Overdraft() { is_allowed_ = before_; }
+  Overdraft(const Overdraft&) = delete;
+  Overdraft& operator=(const Overdraft&) = delete;
+
+  static bool IsAllowed() { return is_allowed_; }
+
+ private:
+  static inline thread_local bool is_allowed_ = false;
+  const bool before_;
+};
+
 // A share of a budget, given back on destruction. Thread-safe.
 //
 // The tables that a restore replaces leave their memory to a reservation, its credit, from which
@@ -72,7 +87,7 @@ class Reservation {
     const int64_t limit = budget_.limit_ + (credit ? budget_.borrowed() : 0);
     int64_t used = budget_.used_;
     do {
-      if (bytes > drawn && bytes - drawn > limit - used) {
+      if (bytes > drawn && bytes - drawn > limit - used && !Overdraft::IsAllowed()) {
         if (credit) credit->bytes_ += drawn;
         return false;
       }

@@ -7,6 +7,7 @@
 #include <utility>
 
 #include <absl/strings/str_cat.h>
+#include <embank/limits.h>
 
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
@@ -24,9 +25,10 @@ RecordPool::RecordPool(size_t record_bytes, TableMemory memory, Reservation& res
       record_bytes_(record_bytes),
       shape_(SlabFor(record_bytes, memory_.budget.limit())),
       shift_(static_cast<int>(std::bit_width(shape_.records - 1))) {
+  const size_t overdraft = 2 * kMaxRequestBytes / shape_.bytes + 1;
   most_slabs_ =
       std::min({(size_t{1} << (32 - shift_)) - 1,
-                memory_.budget.limit() / shape_.bytes + shape_.FirstPieces(), size_t{1} << 17});
+                2 * (memory_.budget.limit() / shape_.bytes) + shape_.FirstPieces() + overdraft, size_t{1} << 17});
   absl::StatusOr<Pages> pages = MapPages(most_slabs_ * sizeof(std::byte*));
   if (!pages.ok()) throw std::bad_alloc();
   starts_memory_ = *std::move(pages);
@@ -73,7 +75,7 @@ absl::Status RecordPool::AddSlabs(std::span<const size_t> indexes) {
       return refuse("the shard's machine or cgroup has only ", FormatSize(left), " left");
     }
   }
-  if (bytes > memory_.budget.limit())
+  if (bytes > memory_.budget.limit() && !Overdraft::IsAllowed())
     return refuse("the shard's limit is ", FormatSize(memory_.budget.limit()));
   std::vector<Slab> added(indexes.size());
   for (size_t i = 0; i < added.size(); ++i) {

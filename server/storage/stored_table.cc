@@ -11,13 +11,16 @@
 #include "common/rows/prefetch.h"
 #include "server/storage/dense_index.h"
 #include "server/storage/growing_index.h"
+#include "common/base/random_id.h"
 
 namespace embank {
 
 // On a GPU there is one stripe, so that a small request is one launch. OnThreads cuts up a
 // large one.
-StoredTable::StoredTable(const TableSpec& spec, Partitioner partitioner, const TableMemory& memory)
+StoredTable::StoredTable(const TableSpec& spec, Partitioner partitioner, const TableMemory& memory, const TableExtras& extras)
     : spec_(spec),
+      id_(extras.id),
+      salt_(extras.salt),
       format_(MakeRecordFormat(spec)),
       init_(MakeInitRule(spec.init)),
       initial_state_(InitialState(spec.optimizer)),
@@ -26,21 +29,25 @@ StoredTable::StoredTable(const TableSpec& spec, Partitioner partitioner, const T
       reservation_(memory.budget, memory.credit),
       stripes_(device_.is_host() ? Selection::kMostStripes : 1, partitioner),
       marks_(partitioner.partitions(), reservation_),
-      is_served_(partitioner.partitions()) {}
+      is_served_(partitioner.partitions()),
+      is_counted_(partitioner.partitions()) {}
 
 absl::StatusOr<std::unique_ptr<StoredTable>> StoredTable::Allocate(
     const TableSpec& spec, Partitioner partitioner, std::span<const uint32_t> partitions,
-    const TableMemory& memory) {
-  std::unique_ptr<StoredTable> table(new StoredTable(spec, partitioner, memory));
-  for (uint32_t partition : partitions) table->SetServed(partition, true);
+    const TableMemory& memory, const TableExtras& extras) {
+  std::unique_ptr<StoredTable> table(new StoredTable(spec, partitioner, memory, extras));
+  for (uint32_t partition : partitions) table->is_served_[partition] = table->is_counted_[partition] = 1;
   if (spec.grow) {
-    table->index_ = std::make_unique<GrowingIndex>(partitioner.partitions(), table->shares(),
+    table->index_ = std::make_unique<GrowingIndex>(partitioner.partitions(), extras.salt != 0 ? extras.salt : RandomId(), table->shares(),
                                                    table->format_, memory, table->reservation_);
   } else {
+    std::vector<uint32_t> held(partitions.begin(), partitions.end());
+    held.insert(held.end(), extras.backups.begin(), extras.backups.end());
     EMBANK_ASSIGN_OR_RETURN(table->index_,
-                            DenseIndex::Allocate(partitioner, spec.rows, partitions, table->format_,
+                            DenseIndex::Allocate(partitioner, spec.rows, held, table->format_,
                                                  memory, table->reservation_));
   }
+  for (const uint32_t partition : extras.backups) table->index_->SetCounted(partition, false);
   return table;
 }
 
@@ -70,6 +77,7 @@ void StoredTable::InitializeRecords(std::span<const uint64_t> keys, Records reco
 void StoredTable::SetCounted(uint32_t partition, bool counted) {
   MutexLock lock(stripes_.Of(partition).mutex);
   index_->SetCounted(partition, counted);
+  is_counted_[partition] = counted ? 1 : 0;
   ++tenure_;
 }
 
@@ -226,6 +234,7 @@ std::optional<ScanPlace> StoredTable::Scan(ScanPlace from, size_t most, std::vec
 
 absl::Status StoredTable::MakeRoom(std::span<const uint32_t> partitions,
                                    std::span<const int64_t> rows, bool tight) {
+  tight = tight && salt_ == 0;  // It would change the order of one copy's keys.
   size_t records = 0;
   for (const uint32_t partition : partitions) {
     MutexLock lock(stripes_.Of(partition).mutex);

@@ -33,6 +33,13 @@ struct ScanPlace {
 // A row's weights in float32, or what WholeRecordBytes describes.
 enum class RowForm { kFloats, kWholeRecord, kNothing };
 
+// What a table has in a cluster with two copies.
+struct TableExtras {
+  std::vector<uint32_t> backups = {};  // It holds them, but neither serves nor counts them.
+  uint64_t id = 0;                     // These two are as in the catalog.
+  uint64_t salt = 0;
+};
+
 struct TableTraffic {
   std::atomic<int64_t> rows_read = 0;
   std::atomic<int64_t> rows_written = 0;
@@ -51,12 +58,14 @@ class StoredTable {
   static absl::StatusOr<std::unique_ptr<StoredTable>> Allocate(const TableSpec& spec,
                                                                Partitioner partitioner,
                                                                std::span<const uint32_t> partitions,
-                                                               const TableMemory& memory);
+                                                               const TableMemory& memory, const TableExtras& extras = {});
 
   // Gives the slots [begin, end) of a dense partition their initial values.
   void Initialize(uint32_t partition, int64_t begin, int64_t end);
 
   const TableSpec& spec() const { return spec_; }
+  uint64_t id() const { return id_; }  // These two are 0 without extras.
+  uint64_t salt() const { return salt_; }
   Partitioner partitioner() const { return partitioner_; }
   RowShares shares() const { return {spec_, partitioner_.partitions()}; }
   int64_t stored_rows() const { return index_->size(); }
@@ -68,6 +77,7 @@ class StoredTable {
   void SetServed(uint32_t partition, bool served) { is_served_[partition] = served ? 1 : 0; }
   // Says whether the partition's rows count as stored here.
   void SetCounted(uint32_t partition, bool counted);
+  bool Counts(uint32_t partition) const { return is_counted_[partition] != 0; }  // For its caller.
   int64_t tenure() const { return tenure_; }  // Rises whenever a partition comes or goes.
 
   // These three need a pass, or the gate closed.
@@ -133,13 +143,15 @@ class StoredTable {
   void CopyWholeRecords(const RowList& rows, std::byte* out) const;
 
  private:
-  StoredTable(const TableSpec& spec, Partitioner partitioner, const TableMemory& memory);
+  StoredTable(const TableSpec& spec, Partitioner partitioner, const TableMemory& memory, const TableExtras& extras);
 
   // Runs `kernel` on a slice's records, under its stripe's lock.
   void Read(const Stripe& stripe, Keys keys,
             absl::FunctionRef<void(Records, const InitialValues&)> kernel) const;
 
   const TableSpec spec_;
+  const uint64_t id_;
+  const uint64_t salt_;
   const RecordFormat format_;
   const InitRule init_;
   const StateValues initial_state_;
@@ -149,7 +161,8 @@ class StoredTable {
   std::unique_ptr<RowIndex> index_;
   Stripes stripes_;
   Marks marks_;
-  std::vector<uint8_t> is_served_;  // By partition.
+  std::vector<uint8_t> is_served_;  // By partition, as is the next.
+  std::vector<uint8_t> is_counted_;
   std::atomic<int64_t> step_ = 0;
   std::atomic<int64_t> tenure_ = 0;
   std::atomic<bool> has_unfenced_clients_ = false;

@@ -24,9 +24,9 @@ std::string Format(int64_t bytes) { return FormatBytes(static_cast<double>(bytes
 
 // The ways to make a table fit, of which each of `shards` shards has `rows` rows and `free` bytes.
 std::string Advice(const TableSpec& spec, size_t shards, uint32_t partitions, int64_t rows,
-                   int64_t free) {
+                   int64_t free, int copies) {
   std::string advice = "raise --memory-limit";
-  const std::optional<int64_t> needed = ShardsFor(spec, partitions, free);
+  const std::optional<int64_t> needed = ShardsFor(spec, partitions, free / copies);
   if (needed) absl::StrAppend(&advice, ", use ", std::max<size_t>(*needed, shards + 1), " shards");
   TableSpec smaller = spec;
   smaller.dtype = DType::kBFloat16;
@@ -41,9 +41,9 @@ std::string Advice(const TableSpec& spec, size_t shards, uint32_t partitions, in
 }  // namespace
 
 TableBuilder::TableBuilder(const TableSpec& spec, const Layout& layout, uint32_t member,
-                           TableMemory memory)
+                           TableMemory memory, const TableExtras& extras)
     : memory_(std::move(memory)) {
-  const absl::Status started = Start(spec, layout, member);
+  const absl::Status started = Start(spec, layout, member, extras);
   if (!started.ok() || chunks_.empty()) {
     outcome_ = Outcome::Done(started);
     return;
@@ -61,11 +61,13 @@ TableBuilder::~TableBuilder() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-absl::Status TableBuilder::Start(const TableSpec& spec, const Layout& layout, uint32_t member) {
+absl::Status TableBuilder::Start(const TableSpec& spec, const Layout& layout, uint32_t member, const TableExtras& extras) {
   const Partitioner partitioner = layout.partitioner();
-  const std::vector<uint32_t> partitions = layout.PartitionsOf(member);
+  const std::vector<uint32_t> served = layout.PartitionsOf(member);
+  std::vector<uint32_t> partitions = served;
+  partitions.insert(partitions.end(), extras.backups.begin(), extras.backups.end());
   const int64_t dense_rows = spec.grow ? 0 : spec.rows;
-  const int64_t rows = partitioner.RowsIn(partitions, dense_rows);
+  const int64_t rows = rows_ = partitioner.RowsIn(partitions, dense_rows);
   const int64_t record_bytes = RecordBytes(spec);
   const double bytes = static_cast<double>(rows) * static_cast<double>(record_bytes);
   need_ = absl::StrCat("table ", Quote(spec.name), " needs ", FormatBytes(bytes), " on shard ",
@@ -75,10 +77,10 @@ absl::Status TableBuilder::Start(const TableSpec& spec, const Layout& layout, ui
   if (bytes > static_cast<double>(free)) {
     return absl::ResourceExhaustedError(absl::StrCat(
         need_, ", which has ", Format(free), " of ", Format(memory_.budget.limit()), " free; ",
-        Advice(spec, layout.members.size(), partitioner.partitions(), rows, free)));
+        Advice(spec, layout.members.size(), partitioner.partitions(), rows, free, extras.backups.empty() ? 1 : 2)));
   }
   EMBANK_RETURN_IF_ERROR(CheckAvailable(rows * record_bytes));
-  auto table = StoredTable::Allocate(spec, partitioner, partitions, memory_);
+  auto table = StoredTable::Allocate(spec, partitioner, served, memory_, extras);
   if (!table.ok()) {
     return {table.status().code(),
             absl::StrCat(need_, ": ", table.status().message(),
@@ -123,7 +125,7 @@ void TableBuilder::Work() {
     if (outcome_.done) return;
     outcome_.status = status;
     outcome_.progress += chunk.end - chunk.begin;
-    outcome_.done = !status.ok() || std::cmp_equal(outcome_.progress, table_->stored_rows());
+    outcome_.done = !status.ok() || std::cmp_equal(outcome_.progress, rows_);
     if (outcome_.done) {
       done_.NotifyAll();
       return;

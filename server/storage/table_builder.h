@@ -23,7 +23,7 @@ namespace embank {
 class TableBuilder {
  public:
   // `member` is this shard's index in `layout`.
-  TableBuilder(const TableSpec& spec, const Layout& layout, uint32_t member, TableMemory memory);
+  TableBuilder(const TableSpec& spec, const Layout& layout, uint32_t member, TableMemory memory, const TableExtras& extras = {});
   // For a table that is whole already.
   TableBuilder(std::shared_ptr<StoredTable> table, TableMemory memory)
       : memory_(std::move(memory)), table_(std::move(table)), outcome_(Outcome::Done()) {}
@@ -34,6 +34,8 @@ class TableBuilder {
 
   // Null until the table is whole.
   std::shared_ptr<StoredTable> table();
+  // Null if it got no memory. Its rows must be left alone until the work is done.
+  StoredTable* allocated() const { return table_.get(); }
 
  private:
   struct Chunk {
@@ -42,13 +44,14 @@ class TableBuilder {
     int64_t end;
   };
 
-  absl::Status Start(const TableSpec& spec, const Layout& layout, uint32_t member);
+  absl::Status Start(const TableSpec& spec, const Layout& layout, uint32_t member, const TableExtras& extras);
   absl::Status CheckAvailable(int64_t bytes) const;
   void Work();
 
   const TableMemory memory_;
   std::string need_;  // How each error starts.
   std::shared_ptr<StoredTable> table_;
+  int64_t rows_ = 0;  // To be initialized.
   std::vector<Chunk> chunks_;
   std::atomic<size_t> next_chunk_ = 0;
 

@@ -31,7 +31,15 @@ struct Write {
   std::shared_ptr<const void> request = {};           // Keeps the changes' rows alive.
   std::vector<std::unique_ptr<Change>> changes = {};  // Each for another table.
   size_t row_bytes = 0;  // Of all changes. If that is a lot, several cores apply them.
+  std::vector<uint32_t> partitions = {};  // They learn its steps, even if it has no rows for them.
 };
+
+// Marks an approver's RESOURCE_EXHAUSTED as one before which nothing has changed.
+inline absl::Status AsRefusal(absl::Status status) {
+  status.SetPayload("embank/refusal", {});
+  return status;
+}
+inline bool IsARefusal(const absl::Status& status) { return status.GetPayload("embank/refusal").has_value(); }
 
 // The one point that every write on a shard passes: updates, assignments, restored records,
 // deletions, evictions and the rounds of groups. Thread-safe.
@@ -39,15 +47,16 @@ class Committer {
  public:
   // Sees each write before it is applied, and decides when that happens. It calls `proceed` once,
   // now or later and from any thread: with OK to apply the write, or with the error to answer in
-  // its place. `write` is valid until then. It must neither wait nor throw.
+  // its place. `write` is valid until then, and it may replace its changes. It must neither wait nor throw.
   //
   // A held write keeps its pass, so a move waits for it, and every new call waits for that move. So
   // `proceed` must come soon, and must not depend on a call to this shard.
   using Approver =
-      std::function<void(const Write& write, std::function<void(const absl::Status&)> proceed)>;
+      std::function<void(Write& write, std::function<void(const absl::Status&)> proceed)>;
 
   // Without an approver, a write is applied at once, on the caller's thread.
   explicit Committer(Approver approver = nullptr) : approver_(std::move(approver)) {}
+  void set_approver(Approver approver) { approver_ = std::move(approver); }  // Before any write.
 
   // Calls `done` exactly once, which must not throw. By then the write has been destroyed, so
   // whoever hears the answer finds its pass and its unused memory given back.
@@ -59,7 +68,7 @@ class Committer {
   void set_delay(std::chrono::milliseconds delay) { delay_ = delay; }
 
  private:
-  const Approver approver_;
+  Approver approver_;
   std::atomic<std::chrono::milliseconds> delay_ = std::chrono::milliseconds(0);
 };
 

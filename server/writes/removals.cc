@@ -37,14 +37,14 @@ int64_t Deletion::ApplyToStripe(Stripe& stripe, Keys keys) {
 
   Marks& marks = table().marks();
   MutexLock lock(stripe.mutex);
-  const PartitionSet seen = marks.BeginRemoval(id_);
+  const PartitionSet seen = BeginRemoval(id_);
   for (size_t i = 0; i < keys.ids.size(); ++i) {
     if (seen.Has(keys.partitions[i])) continue;
     ids.push_back(keys.ids[i]);
     partitions.push_back(keys.partitions[i]);
   }
   removed.resize(ids.size());
-  stripe.NoteRemoved({ids, partitions});
+  if (!is_on_backup()) stripe.NoteRemoved({ids, partitions});
   table().index().Remove({ids, partitions}, removed);
   for (size_t i = 0; i < ids.size(); ++i) {
     if (removed[i] != 0) marks.AddRemoved(id_, partitions[i], 1);
@@ -81,11 +81,11 @@ void Eviction::ApplyToPartition(uint32_t partition) {
   const PartitionSet whole(table().partitioner().partitions(), {&partition, 1});
   for (std::optional<uint64_t> cursor = 0; cursor;) {
     MutexLock lock(stripe.mutex);
-    if (marks.BeginRemoval(id_).Has(partition)) return;
+    if (BeginRemoval(id_).Has(partition)) return;
     const auto ids = table().index().FindIdle(partition, step_, idle_steps_, cursor);
     const std::vector<uint32_t> partitions(ids.size(), partition);
     std::vector<uint8_t> removed(ids.size());
-    stripe.NoteRemoved({ids, partitions});
+    if (!is_on_backup()) stripe.NoteRemoved({ids, partitions});
     table().index().Remove({ids, partitions}, removed);
     marks.AddRemoved(id_, partition, ids.size());
     if (!cursor) marks.Finish(id_, whole);

@@ -17,6 +17,7 @@ class Deletion final : public Change {
   Deletion(std::shared_ptr<StoredTable> table, WriteId id, Selection selection)
       : Change(std::move(table)), id_(id), selection_(std::move(selection)) {}
 
+  ChangeFacts Facts() const override { return {ChangeKind::kDeletion, id_, &selection_}; }
   absl::Status Reserve() override;
   int64_t Apply() override;
 
@@ -38,6 +39,9 @@ class Eviction final : public Change {
         step_(step),
         idle_steps_(idle_steps) {}
 
+  ChangeFacts Facts() const override {
+    return {.kind = ChangeKind::kEviction, .id = id_, .partitions = partitions_, .step = step_, .idle_steps = idle_steps_};
+  }
   absl::Status Reserve() override;
   int64_t Apply() override;
 
@@ -57,6 +61,7 @@ class Compaction final : public Change {
   Compaction(std::shared_ptr<StoredTable> table, std::vector<uint32_t> partitions)
       : Change(std::move(table)), partitions_(std::move(partitions)) {}
 
+  ChangeFacts Facts() const override { return {.kind = ChangeKind::kCompaction, .partitions = partitions_}; }
   int64_t Apply() override {
     table().Compact(partitions_);
     return 0;

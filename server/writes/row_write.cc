@@ -37,10 +37,17 @@ RowWrite::RowWrite(RowBatch batch, int64_t step, Admit admit)
       rows_(std::move(batch.rows)),
       starts_(std::move(batch.starts)),
       scales_(std::move(batch.scales)),
+      has_bags_(batch.has_bags),
       step_(step),
       admit_probability_(admit == Admit::kByChance ? table().spec().admit_probability : 1),
       is_bounded_(table().shares().is_bounded()),
       brings_ages_(admit == Admit::kByAge) {}
+
+ChangeFacts RowWrite::FactsOf(ChangeKind kind) const {
+  return {.kind = kind, .id = id_, .selection = &selection_, .rows = sums(), .shares_rows = has_bags_,
+          .adds_rows = std::ranges::any_of(new_rows_, [](const auto& rows) { return rows != nullptr; }),
+          .step = step_};
+}
 
 RowWrite::StripeRows RowWrite::Unseen(const Selection::Slice& slice, const PartitionSet& seen) {
   StripeRows unseen{{slice.keys.ids.begin(), slice.keys.ids.end()},
@@ -127,13 +134,15 @@ int64_t RowWrite::Apply() {
 void RowWrite::ApplyToStripe(size_t index, const Selection::Slice& slice) {
   Stripe& stripe = table().stripes()[index];
   const PartitionSet touched(table().partitioner().partitions(), slice.keys.partitions);
+  const Overdraft overdraft(replay().has_value());
   MutexLock lock(stripe.mutex);
-  const PartitionSet seen = table().marks().Begin(id_);
+  const PartitionSet seen = BeginWrite(id_);
   StripeRows unseen = Unseen(slice, seen);
   if (unseen.ids.size() < slice.size())
     table().traffic().skipped_retries += (touched & seen).size();
-  stripe.NoteWritten(unseen.keys());
-  const int64_t latest = std::max(step_, table().step());  // The writer may have been idle.
+  if (!is_on_backup()) stripe.NoteWritten(unseen.keys());
+  // The writer may have been idle.
+  const int64_t latest = replay() ? replay()->age : std::max(step_, table().step());
   if (table().index().FindForWrite(unseen.keys(), latest, unseen.records) > 0)
     AddNewRows(index, latest, unseen);
   RunKernel(unseen);
@@ -141,7 +150,7 @@ void RowWrite::ApplyToStripe(size_t index, const Selection::Slice& slice) {
     std::ranges::sort(unseen.partitions);
     Displace(stripe, {.partitions = unseen.partitions, .are_stored = true});
   }
-  table().traffic().rows_written += std::ssize(unseen.ids);
+  if (!is_on_backup()) table().traffic().rows_written += std::ssize(unseen.ids);
   table().marks().Finish(id_, touched);
 }
 
@@ -184,16 +193,26 @@ void RowWrite::AddNewRows(size_t index, int64_t step, StripeRows& rows) {
 void RowWrite::Displace(Stripe& stripe, const Arrivals& arrivals) {
   const size_t removed = table().index().Displace(arrivals, [&](Keys oldest) {
     stripe.mutex.AssumeHeld();
+    if (is_on_backup()) return true;
     if (!stripe.Preserve(oldest).ok()) throw std::bad_alloc();
     stripe.NoteRemoved(oldest);
     return true;
   });
-  table().traffic().rows_removed += static_cast<int64_t>(removed);
+  if (!is_on_backup()) table().traffic().rows_removed += static_cast<int64_t>(removed);
 }
 
 RowUpdate::RowUpdate(RowBatch batch, int64_t step, double lr, std::optional<double> beta1)
     : RowWrite(std::move(batch), step, Admit::kByChance),
+      lr_(lr),
+      beta1_(beta1),
       rule_(MakeUpdateRule(table().spec().optimizer, lr, step, beta1)) {}
+
+ChangeFacts RowUpdate::Facts() const {
+  ChangeFacts facts = FactsOf(ChangeKind::kUpdate);
+  facts.lr = lr_;
+  facts.beta1 = beta1_;
+  return facts;
+}
 
 int64_t RowUpdate::Apply() {
   RowWrite::Apply();

@@ -28,6 +28,7 @@ struct RowBatch {
   // In an update an ID's row may be a sum. Then these two and `rows` are as in RowGroups.
   std::vector<uint32_t> starts = {};
   std::vector<float> scales = {};
+  bool has_bags = false;  // So that several IDs may have the same row.
 };
 
 // What the kinds share: skipping repeats, finding or adding the records, and marking the
@@ -61,6 +62,7 @@ class RowWrite : public Change {
   RowWrite(RowBatch batch, int64_t step, Admit admit);
 
   int64_t step() const { return step_; }
+  ChangeFacts FactsOf(ChangeKind kind) const;
 
   // The first is for a batch without sums, and the second for one with them.
   PerRow<const std::byte*> RowsOf(const StripeRows& rows) const;
@@ -86,6 +88,7 @@ class RowWrite : public Change {
   const std::vector<const std::byte*> rows_;
   const std::vector<uint32_t> starts_;
   const std::vector<float> scales_;
+  const bool has_bags_;
   const int64_t step_;
   const double admit_probability_;
   const bool is_bounded_;
@@ -98,12 +101,15 @@ class RowUpdate : public RowWrite {
  public:
   RowUpdate(RowBatch batch, int64_t step, double lr, std::optional<double> beta1 = {});
 
+  ChangeFacts Facts() const override;
   int64_t Apply() override;
 
  private:
   void RunKernel(const StripeRows& rows) override;
   void SumAndSendToDevice(const StripeRows& rows, std::span<const uint64_t> keys);
 
+  const double lr_;
+  const std::optional<double> beta1_;
   const UpdateRule rule_;
 };
 
@@ -111,6 +117,8 @@ class RowUpdate : public RowWrite {
 class RowAssignment final : public RowWrite {
  public:
   RowAssignment(RowBatch batch, int64_t step);
+
+  ChangeFacts Facts() const override { return FactsOf(ChangeKind::kAssignment); }
 
  private:
   void RunKernel(const StripeRows& rows) override;
@@ -121,6 +129,8 @@ class RecordWrite final : public RowWrite {
  public:
   explicit RecordWrite(RowBatch batch);
 
+  ChangeFacts Facts() const override { return FactsOf(ChangeKind::kRecords); }
+
  private:
   void InitializeNewRecords(std::span<const uint64_t> /*keys*/, Records /*records*/) override {}
   void RunKernel(const StripeRows& rows) override;
@@ -130,6 +140,8 @@ class RecordWrite final : public RowWrite {
 class RowInitialization final : public RowWrite {
  public:
   explicit RowInitialization(RowBatch batch);
+
+  ChangeFacts Facts() const override { return FactsOf(ChangeKind::kInitialization); }
 
  private:
   void RunKernel(const StripeRows& rows) override;

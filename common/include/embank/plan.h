@@ -23,12 +23,15 @@ struct PlanOptions {
   std::optional<int64_t> shard_memory = {};  // Each shard's --memory-limit.
   int64_t partitions = 256;
   std::optional<TrainerSpec> trainer = {};
+  int64_t replicas = 1;  // Or 2.
 };
 
 struct TableSize {
-  double table_bytes = 0;  // Weights and optimizer state, and for a growing table its index.
+  double table_bytes = 0;  // Weights and optimizer state, and for a growing table its index; of all copies.
   // The fewest shards that hold it. Nothing without shard_memory, or if one partition is too large.
   std::optional<int64_t> shards = {};
+  // With two copies: the fewest that still hold both once one of them has gone.
+  std::optional<int64_t> shards_with_a_spare = {};
 };
 
 struct Plan {

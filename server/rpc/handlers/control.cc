@@ -7,6 +7,8 @@
 #include "common/wire/shipments.h"
 #include "server/rpc/handlers/handlers.h"
 #include "server/rpc/handlers/request_parts.h"
+#include "server/replication/follower.h"
+#include "server/replication/replicator.h"
 
 namespace embank {
 namespace {
@@ -89,13 +91,13 @@ Reply HandleDropTable(const Services& services, const wire::Message& message) {
 
 Reply HandleReform(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::ReformRequest>(message));
-  Coordinator::Reformation reformation;
-  auto& [layout, replaced, staged, lost] = reformation;
+  Control::Reformation reformation;
+  auto& [layout, replaced, keeps_tables, staged, lost] = reformation;
   EMBANK_ASSIGN_OR_RETURN(layout, wire::FromProto(request.layout()));
   EMBANK_ASSIGN_OR_RETURN(staged, wire::FromProto(request.staged()));
   EMBANK_ASSIGN_OR_RETURN(lost, wire::PartitionsFromProto(request.lost(), layout.PartitionCount()));
-  if (request.keep_tables())
-    replaced.emplace(request.replaced_tables().begin(), request.replaced_tables().end());
+  keeps_tables = request.keep_tables();
+  replaced.assign(request.replaced_tables().begin(), request.replaced_tables().end());
   return Encode(services.coordinator.Reform(reformation, DeadlineOf(request)));
 }
 
@@ -136,8 +138,8 @@ Reply HandleRebalance(const Services& services, const wire::Message& message) {
   EMBANK_RETURN_IF_ERROR(services.shard.HoldingsOf(request.generation()).status());
   if (request.id() == 0) return absl::InvalidArgumentError("the rebalancing has no ID");
   EMBANK_RETURN_IF_ERROR(
-      CheckLimit("shards", request.add_size() + request.remove_size(), kMaxPartitions));
-  Coordinator::Change change{{}, {request.remove().begin(), request.remove().end()}};
+      CheckLimit("shards", request.add_size() + std::max(request.remove_size(), request.remove_addresses_size()), kMaxPartitions));
+  Control::Change change{{}, {request.remove().begin(), request.remove().end()}, {request.remove_addresses().begin(), request.remove_addresses().end()}};
   if (request.add_size() > 0) {
     EMBANK_ASSIGN_OR_RETURN(change.add, wire::FromProto(request.add()));
   }
@@ -150,7 +152,7 @@ Reply HandleRebalance(const Services& services, const wire::Message& message) {
 Reply HandleShip(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const wire::AddressedShipment request, wire::DecodeShipment(message));
   EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance));
-  EMBANK_RETURN_IF_ERROR(services.shard.Receive(request.shipment));
+  EMBANK_RETURN_IF_ERROR(services.replicator != nullptr ? TakeJoinShipment(services.replicator->node(), request.shipment) : services.shard.Receive(request.shipment));
   return wire::Encode(v1::ShipReply());
 }
 

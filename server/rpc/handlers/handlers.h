@@ -12,7 +12,7 @@
 
 #include "common/wire/message.h"
 #include "server/cluster/shard.h"
-#include "server/coordinator/coordinator.h"
+#include "server/coordinator/control.h"
 #include "server/roles/role.h"
 
 namespace google::protobuf {
@@ -21,10 +21,13 @@ class ServiceDescriptor;
 
 namespace embank {
 
+class Replicator;
+
 struct Services {
   Shard& shard;
-  Coordinator& coordinator;
+  Control& coordinator;
   Role& role;
+  Replicator* replicator = nullptr;  // With two copies.
   std::shared_ptr<wire::Arena> reply_memory = {};  // Where the reply should go, if anywhere.
   std::span<std::byte> outputs = {};  // The client's output file, if it has shared one.
 };
@@ -52,6 +55,8 @@ Reply HandleSync(const Services& services, const wire::Message& message);
 Reply HandleRebalance(const Services& services, const wire::Message& message);
 Reply HandleShip(const Services& services, const wire::Message& message);
 Reply HandleActivate(const Services& services, const wire::Message& message);
+Reply HandleBeat(const Services& services, const wire::Message& message);
+Reply HandleReplicate(const Services& services, const wire::Message& message);
 
 Reply HandleHealthCheck(const Services& services, const wire::Message& message);
 Reply HandleHealthWatch(const Services& services, const wire::Message& message);

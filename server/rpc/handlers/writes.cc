@@ -90,7 +90,8 @@ absl::StatusOr<Write> PrepareRowWrite(Shard& shard, const wire::Message& message
   return Write{std::move(visit.pass),
                std::move(memory),
                {std::make_move_iterator(changes.begin()), std::make_move_iterator(changes.end())},
-               NamedBytes(parts)};
+               NamedBytes(parts),
+ parts.empty() ? std::vector<uint32_t>() : std::vector(request.partitions().begin(), request.partitions().end())};
 }
 
 wire::Message ReplyWithSteps(wire::MessageWriter writer, std::span<const Effect> effects) {
