@@ -8,6 +8,7 @@
 #include "cli/commands/commands.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/model/catalog.h"
 #include "server/replication/messages.h"
 
 namespace embank::cli {
