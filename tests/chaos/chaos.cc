@@ -1,30 +1,32 @@
-// Trains on real shards through faults, moves and restarts, and checks every row against the
-// acknowledged updates. docs/testing.md says how to run it.
+// Trains on real shards through faults, moves, restarts and failovers, and checks every row against
+// the acknowledged updates. docs/testing.md says how to run it.
 #include <algorithm>
 #include <array>
-#include <csignal>
 #include <deque>
 #include <iostream>
 #include <map>
-#include <random>
 #include <set>
 #include <stdexcept>
+#include <thread>
 
 #include <absl/strings/match.h>
-#include <absl/strings/numbers.h>
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
-#include <absl/strings/str_split.h>
 #include <absl/time/clock.h>
 #include <embank/group.h>
 
 #include "client/routing/cluster.h"
 #include "client/routing/join.h"
-#include "common/base/random_id.h"
-#include "common/base/text.h"
 #include "common/model/outcome.h"
 #include "common/threads/mutex.h"
+#include "server/store/local_store.h"
+#include "tests/chaos/dice.h"
+#include "tests/chaos/flags.h"
 #include "tests/chaos/ledger.h"
+#include "tests/chaos/node.h"
+#include "tests/chaos/outages.h"
+#include "tests/chaos/require.h"
+#include "tests/chaos/saved_copies.h"
 #include "tests/chaos/snapshot_saves.h"
 #include "tests/support/lossy_proxy.h"
 #include "tests/support/reference_table.h"
@@ -33,144 +35,22 @@
 namespace embank::test {
 namespace {
 
-constexpr char kUsage[] = R"(usage: chaos [--FLAG VALUE]...
-  --seconds 10      how long, at least
-  --seed N          by default a random one; it fixes each thread's choices, but not their timing
-  --rows 4096       of each shared table
-  --partitions 16
-  --rest-ms 2       between a trainer's steps
-  --shard PROGRAM   by default the embank beside this program
-  --hosts LIST      NAMESPACE=IP,...: a shard in each of these network namespaces, without proxies
-  --verbose 1       logs each event, and lets the shards log
-)";
-
-// No fault lasts nearly as long, so a client with this timeout must never see an error.
-constexpr absl::Duration kPatience = absl::Seconds(60);
-
-struct Flags {
-  int64_t seconds = 10;
-  int64_t seed = static_cast<int64_t>(RandomId() % 1'000'000);
-  int64_t rows = 4096;
-  int64_t partitions = 16;
-  int64_t rest_ms = 2;
-  int64_t verbose = 0;
-  std::string shard = Program("embank");
-  Words hosts = Words(5);  // An empty one is on loopback.
-};
-
-std::optional<Flags> ParseFlags(const Words& words) {
-  Flags flags;
-  const std::map<std::string, int64_t*> numbers = {
-      {"--seconds", &flags.seconds}, {"--seed", &flags.seed},
-      {"--rows", &flags.rows},       {"--partitions", &flags.partitions},
-      {"--rest-ms", &flags.rest_ms}, {"--verbose", &flags.verbose}};
-  if (words.size() % 2 != 0) return std::nullopt;
-  for (size_t i = 0; i < words.size(); i += 2) {
-    if (words[i] == "--shard") {
-      flags.shard = words[i + 1];
-    } else if (words[i] == "--hosts") {
-      flags.hosts = absl::StrSplit(words[i + 1], ',');
-    } else if (!numbers.contains(words[i]) ||
-               !absl::SimpleAtoi(words[i + 1], numbers.at(words[i]))) {
-      return std::nullopt;
-    }
-  }
-  return flags.rows > 0 && flags.hosts.size() >= 3 ? std::optional(flags) : std::nullopt;
-}
-
-void Require(const absl::Status& status) {
-  if (!status.ok()) throw std::runtime_error(status.ToString());
-}
-
-class Dice {
- public:
-  explicit Dice(uint64_t seed) : engine_(seed) {}
-
-  int64_t Below(int64_t limit) { return static_cast<int64_t>(engine_() % limit); }
-  bool OneIn(int64_t times) { return Below(times) == 0; }
-  absl::Duration UpTo(int64_t milliseconds) { return absl::Milliseconds(1 + Below(milliseconds)); }
-
-  Ids Batch(int64_t rows) {
-    Ids ids(OneIn(8) ? Below(3) : Below(rows / 32 + 64));  // A small one leaves shards out.
-    for (int64_t& id : ids) id = Below(rows);
-    return ids;
-  }
-
-  template <typename T>
-  std::vector<T> Shuffled(std::vector<T> items) {
-    std::shuffle(items.begin(), items.end(), engine_);
-    return items;
-  }
-
- private:
-  std::mt19937_64 engine_;
-};
-
-// A shard with a data directory. Only the main thread starts one, because it dies with that thread.
-class Node {
- public:
-  Node(const Flags& flags, const std::string& host, bool proxied) {
-    const std::pair<std::string, std::string> place = absl::StrSplit(host, '=');
-    const std::string listen = host.empty() ? port_.address() : place.second + ":7070";
-    if (proxied) proxy_.emplace(port_.port());
-    address_ = proxy_ ? proxy_->address() : listen;
-    if (!host.empty()) command_ = {"ip", "netns", "exec", place.first};
-    command_.insert(command_.end(), {flags.shard, "serve", "--listen", listen, "--insecure",
-                                     "--data-dir", data_.path(), "--memory-limit", "2GB",
-                                     "--partitions", absl::StrCat(flags.partitions)});
-    if (flags.verbose == 0) command_.emplace_back("--quiet");
-    Start();
-  }
-
-  const std::string& address() const { return address_; }
-  std::optional<LossyProxy>& proxy() { return proxy_; }
-
-  void Freeze() { process_->Signal(SIGSTOP); }
-
-  void Stop() {
-    process_->Signal(SIGTERM);
-    const std::optional<int> status = process_->Wait(kPatience / 2);
-    if (status != 0) {
-      throw std::runtime_error(absl::StrCat(
-          "shard ", address_, status ? absl::StrCat(" exited with ", *status) : " did not stop"));
-    }
-    process_.reset();
-  }
-
-  void Heal() {
-    if (!process_) Start();
-    if (const std::optional<int> status = process_->Wait(absl::ZeroDuration()))
-      throw std::runtime_error(absl::StrCat("shard ", address_, " died with ", *status));
-    process_->Signal(SIGCONT);
-    if (proxy_) proxy_->Lose(0, LossyProxy::Loss::kReset);
-  }
-
- private:
-  void Start() {
-    process_ = Must(Process::Start(command_, {.pipe_stdout = true}));
-    Require(About("starting shard " + address_, process_->ReadLine(kPatience).status()));
-  }
-
-  const ScratchDirectory data_;
-  const ReservedPort port_;
-  std::optional<LossyProxy> proxy_;
-  std::string address_;
-  Words command_;
-  std::optional<Process> process_;
-};
-
 // The columns of a ledger.
 enum Writer { kFirstRank = 4, kImpatient = 6 };
 
 class Chaos {
  public:
   explicit Chaos(Flags flags) : flags_(std::move(flags)) {
+    if (has_two_copies()) store_ = Must(LocalStore::Start());
     for (const std::string& host : flags_.hosts) {
       // One has no proxy, so that shared memory takes part.
       const bool proxied = host.empty() && nodes_.size() != 1;
-      addresses_.push_back(nodes_.emplace_back(flags_, host, proxied).address());
+      addresses_.push_back(
+          nodes_.emplace_back(flags_, host, proxied, FlagsOfCopies(nodes_.size())).address());
     }
-    const Client founder = Must(Client::Connect({addresses_[0], addresses_[1]}, {kPatience}));
+    const Words founders(addresses_.begin(), addresses_.begin() + flags_.replicas + 1);
+    wanted_ = {founders.begin(), founders.end()};
+    const Client founder = Must(Client::Connect(founders, {kPatience}));
     for (const Ledger& ledger : ledgers_) Require(founder.CreateTable(ledger.spec()).status());
     Require(founder.CreateTable(modelled_).status());
   }
@@ -204,6 +84,15 @@ class Chaos {
   // Optimizer state and the rows' ages must travel too.
   const TableSpec modelled_ = {
       .name = "modelled", .rows = 2000, .dim = 5, .optimizer = SparseAdam{}, .grow = true};
+
+  bool has_two_copies() const { return flags_.replicas == 2; }
+
+  Words FlagsOfCopies(size_t shard) const {
+    if (!has_two_copies()) return {};
+    return {"--replicas=2", "--name=chaos", "--etcd=" + store_->endpoint(),
+            "--lease=" + absl::FormatDuration(flags_.lease),
+            absl::StrCat("--zone=zone-", shard % flags_.zones)};
+  }
 
   void Play(const std::string& name, uint64_t number, const std::function<void(Dice&)>& part) {
     const InterruptScope scope([this] { return failed_.load(); });
@@ -317,7 +206,7 @@ class Chaos {
     const Table table = Must(client.OpenTable(modelled_.name));
     Node calm(flags_, "", false);
     SnapshotSaves saves(client, Must(Client::Connect({calm.address()}, {kPatience})),
-                        modelled_.name, ledgers_[0]);
+                        modelled_.name, ledgers_[0], flags_.replicas);
     const auto read = [&](const Ids& ids) {
       Floats rows(ids.size() * table.dim());
       Require(table.Lookup(ids, absl::MakeSpan(rows)));
@@ -363,24 +252,27 @@ class Chaos {
 
   void Reshard(Dice& dice) {
     const Client client = Connect();
-    std::set<std::string> members = {addresses_[0], addresses_[1]};
     for (int turn = 0; Rest(25); ++turn) {
-      const bool adds = members.size() == 1 || (members.size() < addresses_.size() &&
-                                                (turn < 2 ? turn == 0 : dice.OneIn(2)));
+      const int64_t spare = std::ssize(wanted_) - flags_.replicas;
+      const bool adds = spare == 0 || (wanted_.size() < addresses_.size() &&
+                                       (turn < 2 ? turn == 0 : dice.OneIn(2)));
       Words chosen = dice.Shuffled(addresses_);
-      std::erase_if(chosen, [&](const std::string& one) { return members.contains(one) == adds; });
+      std::erase_if(chosen, [&](const std::string& one) { return wanted_.contains(one) == adds; });
       if (!adds && (turn < 2 || dice.OneIn(2))) {
-        const Layout layout = Must(internal::JoinCluster(chosen, PlainNetwork(), kPatience)).layout;
+        const Layout layout =
+            Must(internal::JoinCluster(addresses_, PlainNetwork(), kPatience)).layout;
         const std::string& coordinator = layout.members[layout.coordinator].address;
         std::partition(chosen.begin(), chosen.end(), [&](auto& one) { return one == coordinator; });
         Count("coordinators removed");
       }
-      chosen.resize(1 + dice.Below(std::min<int64_t>(std::ssize(chosen) - (adds ? 0 : 1), 2)));
+      chosen.resize(1 + dice.Below(std::min<int64_t>(adds ? std::ssize(chosen) : spare, 2)));
       Change(client, adds, chosen, dice.OneIn(3) ? dice.UpTo(150) : kLongestWait);
       const Words found = client.addresses();
-      members = {found.begin(), found.end()};
       for (const std::string& address : chosen) {
-        if (members.contains(address) != adds)
+        if (adds) wanted_.insert(address);
+        if (!adds) wanted_.erase(address);
+        // With two copies a fault may have dropped it again. The last check sees that it returns.
+        if ((std::ranges::count(found, address) > 0) != adds && !(adds && has_two_copies()))
           throw std::runtime_error(absl::StrCat(address, " was not ", adds ? "added" : "removed"));
       }
       Count(adds ? "additions" : "removals");
@@ -396,10 +288,14 @@ class Chaos {
           adds ? client.AddShards(shards) : client.RemoveShards(shards);
       Log(moved.status().ToString());
       if (moved.ok()) return Count("partitions moved", *moved);
-      // A blank shard saves nothing, so it comes back as another.
-      if (!absl::IsCancelled(moved.status()) &&
-          !(adds && absl::StrContains(moved.status().message(), "add it again")))
-        Require(moved.status());
+      const auto says = [&](const char* words) {
+        return absl::StrContains(moved.status().message(), words);
+      };
+      if (has_two_copies() && !adds && says("two copies need two shards")) {
+        absl::SleepFor(flags_.lease / 4);  // One that is to stay has been dropped, and will return.
+      } else if (!absl::IsCancelled(moved.status()) && !(adds && says("add it again"))) {
+        Require(moved.status());  // A blank shard saves nothing, so it comes back as another.
+      }
       Count("reshards run again");
     }
   }
@@ -450,9 +346,11 @@ class Chaos {
   // On a slow machine a short run goes on until everything has happened once.
   bool HasDoneEnough() {
     MutexLock lock(mutex_);
-    const Words needed = {"steps",    "group steps",      "modelled steps", "additions",
-                          "removals", "tables created",   "saves",          "restarts",
-                          "freezes",  "incremental saves"};
+    Words needed = {"steps",    "group steps",      "modelled steps", "additions",
+                    "removals", "tables created",   "saves",          "restarts",
+                    "freezes",  "incremental saves"};
+    if (has_two_copies())
+      needed.insert(needed.end(), Outages::kKinds.begin(), Outages::kKinds.end());
     for (const std::string& what : needed) {
       if (counts_[what] == 0) return false;
     }
@@ -489,9 +387,18 @@ class Chaos {
 
   void InflictFaults(Dice& dice) {
     std::vector<Deadline> heal_at(nodes_.size());
+    Outages outages(flags_, nodes_, [this](const std::string& what) { Log(what); });
+    Deadline outage_at = has_two_copies() ? After(2 * flags_.lease) : Deadline::max();
     for (Words deck; !failed_ && !HasDoneEnough(); absl::SleepFor(dice.UpTo(30))) {
+      const Deadline now = Clock::now();
       for (size_t i = 0; i < nodes_.size(); ++i) {
-        if (heal_at[i] < Clock::now()) nodes_[i].Heal();
+        if (heal_at[i] < now) nodes_[i].Heal();
+      }
+      if (outage_at < now) {  // It waits for the other faults to end.
+        if (std::ranges::max(heal_at) >= now) continue;
+        Count(outages.InflictOne(dice));
+        outage_at = After(flags_.lease + dice.UpTo(2 * flags_.lease));
+        continue;
       }
       const size_t victim = dice.Below(std::ssize(nodes_));
       if (!dice.OneIn(5) || Clock::now() < heal_at[victim]) continue;
@@ -507,6 +414,7 @@ class Chaos {
       node.Heal();
       if (node.proxy()) Count("replies lost", node.proxy()->lost_replies());
     }
+    last_heal_ = std::ranges::max(heal_at);
   }
 
   // Nothing is in flight, so only the impatient trainer's counts have any leeway.
@@ -516,13 +424,31 @@ class Chaos {
       Require(ledgers_[i].CheckLookup(tables[i], Range(flags_.rows)));
       ledgers_[i].CheckScan(tables[i]);
     }
+    if (has_two_copies()) return StopAndCompareCopies();
     for (Node& node : nodes_) node.Stop();
+  }
+
+  // Without the store no shard can give its copies away, so each saves all that it has.
+  void StopAndCompareCopies() {
+    std::this_thread::sleep_until(last_heal_);  // A write that was given up may be on its way.
+    Count("failovers", AwaitProtection(addresses_, flags_.lease, wanted_).failovers);
+    store_.reset();
+    for (Node& node : nodes_) node.AskToStop();
+    std::vector<std::filesystem::path> directories;
+    for (Node& node : nodes_) {
+      node.AwaitStop();
+      directories.push_back(node.data_directory());
+    }
+    Count("rows compared", CompareSavedCopies(directories));
   }
 
   const Flags flags_;
   const absl::Time start_ = absl::Now();
+  std::unique_ptr<LocalStore> store_;  // With two copies.
   std::deque<Node> nodes_;
   Words addresses_;
+  std::set<std::string> wanted_;  // The members by now. Only resharding uses it while that runs.
+  Deadline last_heal_;
   std::array<Ledger, 2> ledgers_ = {Ledger("dense", flags_.rows, false),
                                     Ledger("growing", flags_.rows, true)};
   std::atomic<bool> stopping_ = false;
@@ -542,7 +468,9 @@ int main(int argc, char** argv) try {
     std::cerr << embank::test::kUsage;
     return 2;
   }
-  std::cout << "seed " << flags->seed << std::endl;
+  std::cout << "seed " << flags->seed;
+  if (flags->replicas == 2) std::cout << ", zones " << flags->zones;
+  std::cout << std::endl;
   const std::string failure = embank::test::Chaos(*flags).Run();
   std::cout << (failure.empty() ? "PASSED" : "FAILED: " + failure) << std::endl;
   return failure.empty() ? 0 : 1;

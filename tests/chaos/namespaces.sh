@@ -4,6 +4,8 @@
 #   tests/chaos/namespaces.sh [SECONDS [SEED [FLAG VALUE]...]]
 #
 # The trainers are in one namespace, on a bridge, and each shard in another. Nothing leads outside.
+# With `--replicas 2` the test also kills shards, but never while packets are being dropped: the two
+# together could take both copies. Its store is on a unix socket, which every namespace reaches.
 set -euo pipefail
 # shellcheck source=scripts/common.sh
 source "$(dirname "$0")/../../scripts/common.sh"
@@ -18,8 +20,10 @@ net=10.77.0
 trainers=100
 made=()
 pid=
+fault_lock=$(mktemp)
 
 clean_up() {
+  rm -f "$fault_lock"
   if [[ -n $pid ]]; then kill "$pid" 2>/dev/null || true; fi
   for name in "${made[@]}"; do ip netns delete "$name"; done
 }
@@ -53,13 +57,16 @@ for i in "${shards[@]}"; do
   hosts+=${hosts:+,}$prefix-$i=$net.$i
 done
 
-ip netns exec "$prefix-$trainers" "$chaos" --seconds "$seconds" --seed "$seed" --hosts "$hosts" "${@:3}" &
+ip netns exec "$prefix-$trainers" "$chaos" --seconds "$seconds" --seed "$seed" --hosts "$hosts" \
+  --fault-lock "$fault_lock" "${@:3}" &
 pid=$!
+exec {lock}<"$fault_lock"
 
 RANDOM=$seed
 partitions=0
 lossy_spells=0
 while sleep $((1 + RANDOM % 3)) && kill -0 $pid 2>/dev/null; do
+  flock "$lock"
   victim=$((1 + RANDOM % ${#shards[@]}))
   kind=$((RANDOM % 6))
   case $kind in
@@ -75,6 +82,7 @@ while sleep $((1 + RANDOM % 3)) && kill -0 $pid 2>/dev/null; do
   if ((kind < 4)); then partitions=$((partitions + 1)); else lossy_spells=$((lossy_spells + 1)); fi
   sleep $((1 + RANDOM % 6))
   heal
+  flock --unlock "$lock"
 done
 
 dropped=0

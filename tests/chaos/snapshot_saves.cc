@@ -27,10 +27,10 @@ std::vector<std::string> SnapshotSaves::CheckIfEnded() {
 
 std::string SnapshotSaves::Check(Started& save) const {
   const absl::Status status = save.pending.Wait();
-  // A shard's restart ends its snapshots.
+  const auto says = [&](const char* words) { return absl::StrContains(status.message(), words); };
   // A restart loses a shard's snapshot, which shows there or on the shard that takes over its rows.
-  if (absl::IsDeadlineExceeded(status) && absl::StrContains(status.message(), "save's snapshot"))
-    return "saves lost";
+  if (absl::IsDeadlineExceeded(status) && says("save's snapshot")) return "saves lost";
+  if (can_fail_over_ && (says("save again") || says("lost its rows"))) return "saves lost";
   if (!status.ok()) throw std::runtime_error(status.ToString());
 
   Must(restorer_.Restore(save.path));

@@ -19,11 +19,13 @@ class SnapshotSaves {
  public:
   static constexpr int kMostAtOnce = 3;
 
-  SnapshotSaves(Client client, Client restorer, std::string modelled, const Ledger& shared)
+  SnapshotSaves(Client client, Client restorer, std::string modelled, const Ledger& shared,
+                int64_t replicas)
       : client_(std::move(client)),
         restorer_(std::move(restorer)),
         modelled_(std::move(modelled)),
-        shared_(shared) {}
+        shared_(shared),
+        can_fail_over_(replicas == 2) {}
 
   bool is_idle() const { return started_.empty(); }
 
@@ -50,6 +52,7 @@ class SnapshotSaves {
   const Client restorer_;
   const std::string modelled_;
   const Ledger& shared_;
+  const bool can_fail_over_;
   const ScratchDirectory folder_;
   int64_t count_ = 0;
   std::vector<Started> started_;
