@@ -9,6 +9,7 @@
 #   growth          the time for an ID as rows, batch, dim, shards and clients grow; idling; memory
 #   growing_tables  tables that grow, beside dense ones
 #   moves           training while shards are added, removed and restarted
+#   failover        two copies beside one; the pause at a kill; heavy load
 #   overlap         how much of a slow link's wait hides behind compute
 #   checkpoints     a save and a restore beside a plain write, and their memory
 #   saves           what background and incremental saves cost; restoring many tables
@@ -27,6 +28,7 @@ if [[ ${1:--} != -* ]]; then
 fi
 case $name in
   compare | latency) install_packages redis-server ;;
+  failover) install_packages etcd-server ;;
   dlrm) install_packages iproute2 ;;
   checkpoints | crowds | features | groups | growth | growing_tables | mirrors | moves) ;;
   overlap | saves | search) ;;

@@ -56,6 +56,7 @@ Json ToJson(const ClusterStatus& status) {
                                 {"device", if_known(shard.device)},
                                 {"partitions", shard.partitions},
 {"backups", shard.backups},
+{"coordinator", shard.coordinator},
                                 {"memory_used", if_known(shard.memory_used)},
                                 {"memory_limit", if_known(shard.memory_limit)},
                                 {"waiting_bytes", if_known(shard.waiting_bytes)},

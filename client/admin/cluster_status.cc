@@ -110,6 +110,7 @@ void AddMembers(const Layout& layout, std::vector<Answer>& answers, ClusterStatu
     const Answer& found = *FindAnswer(answers, member);
     ShardStatus& shard = status.shards.emplace_back(Judge(found, &member));
     shard.partitions = std::ssize(layout.PartitionsOf(index));
+    shard.coordinator = index == layout.coordinator;
     for (Answer& answer : answers) {
       answer.shown = answer.shown || IsFrom(answer, member) || answer.address == found.address;
     }

@@ -147,15 +147,19 @@ TEST(Status, ShowsTheWholeClusterFromOneMember) {
   const Table table = Must(cluster.Connect().CreateTable(Counter(name, 512, 3)));
   ASSERT_OK(table.Update({}, {}));
   const json status = Status(cluster[1].address());
+  EXPECT_EQ(status["replicas"], 1);
+  EXPECT_NE(status["shards"][0]["coordinator"], status["shards"][1]["coordinator"]);
   for (size_t i = 0; i < 2; ++i) {
     json shard = status["shards"][i];
     shard.erase("simd");
+    shard.erase("coordinator");
     EXPECT_EQ(
         shard,
         json({{"address", cluster[i].address()},
               {"state", "ready"},
               {"device", "cpu"},
               {"partitions", 128},
+              {"backups", 0},
               {"memory_used", 256 * 3 * 4},
               {"memory_limit", 3 << 29},
               {"waiting_bytes", 0},

@@ -42,6 +42,18 @@ TEST(Marks, SavedTogetherKnowAWriterWhoseLatestWriteWentToNoneOfThem) {
   for (const uint32_t partition : served) EXPECT_TRUE(loaded.Write({1, 6}, partition));
 }
 
+TEST(Marks, OfADroppedCopyAreErasedAndThoseOfOtherPartitionsStay) {
+  MarkedShard shard(256);
+  for (const uint64_t writer : {1, 2}) {
+    for (const uint32_t partition : {6, 70}) ASSERT_TRUE(shard.Write({writer, 5}, partition));
+  }
+  shard.marks.Erase(70);
+  for (const uint64_t writer : {1, 2}) {
+    EXPECT_FALSE(shard.Write({writer, 5}, 6));
+    EXPECT_TRUE(shard.Write({writer, 5}, 70));
+  }
+}
+
 TEST(Marks, TakeUnderAHundredBytesEachAndAreCounted) {
   MarkedShard shard(256);
   for (int64_t writers = 1; writers <= 5000; ++writers) {

@@ -46,6 +46,7 @@ struct ShardStatus {
   std::vector<TableShare> tables;  // In order of name.
   int64_t waiting_bytes = 0;       // Of gradients that wait for their group's other ranks.
   int64_t backups = 0;  // Partitions of which the cluster gives it the second copy.
+  bool coordinator = false;
 };
 
 struct TableStatus {

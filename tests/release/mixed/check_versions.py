@@ -1,11 +1,13 @@
 """Clients and shards of two builds, together. Its name keeps pytest from collecting it unasked."""
 
 import os
+import signal
 import subprocess
 import sys
 import time
 from contextlib import ExitStack
 from pathlib import Path
+from types import SimpleNamespace
 
 import grpc
 import numpy as np
@@ -14,6 +16,7 @@ from google.protobuf.empty_pb2 import Empty
 from google.protobuf.unknown_fields import UnknownFieldSet
 
 import embank
+from polling import eventually
 
 from ..shard import Shard
 from . import jobs
@@ -62,6 +65,27 @@ def test_a_client_gets_the_released_bits(client, builds, transport, start_shard,
     run(jobs.check_samples, description=SAMPLES)
     used = run(jobs.use_data_path, folder=tmp_path)
     assert used == ["shm" if transport == "auto" else "grpc"] * 2
+
+
+@pytest.mark.parametrize("how", [signal.SIGKILL, signal.SIGSTOP])
+@pytest.mark.parametrize("transport", ["auto", "grpc"])
+def test_old_clients_ride_through_a_failover(transport, how):
+    with embank.LocalCluster(3, replicas=2) as cluster, ExitStack() as stack:
+        shards = [SimpleNamespace(address=address) for address in cluster.addresses]
+        client = stack.enter_context(embank.connect(cluster.addresses))
+        for name, rows in jobs.COUNTERS.items():
+            table = client.create_table(name, rows, 2, init=embank.Constant(0), optimizer=embank.SGD(1))
+        trainers = [
+            stack.enter_context(OLD.start(jobs.count, shards, transport, column=column, rank=rank))
+            for column, rank in [(0, None), (1, 0), (1, 1)]
+        ]
+        eventually(lambda: table[0].min() >= 5)
+        victim = next(one for one in embank.status(cluster.addresses)["shards"] if one["coordinator"])
+        os.kill(cluster.pids[cluster.addresses.index(victim["address"])], how)
+        goal = table[0].max() + 5
+        eventually(lambda: table[0].min() >= goal)
+        steps = [result_of(trainer)["steps"] for trainer in trainers]
+        assert (table[jobs.COUNTED_IDS] == steps[:2]).all()
 
 
 def test_an_old_client_works_beside_a_frozen_table(start_shard):
