@@ -3,7 +3,7 @@
 #
 #   scripts/fuzz.sh [SECONDS [PARSER...]]
 #
-# By default it runs 60 s each of words, npy, safetensors, manifest, requests and tcp.
+# By default it runs 60 s each of words, npy, safetensors, manifest, requests, tcp, roster and entries.
 #
 # What it learns stays in build/fuzz/corpus/ for the next run. It stops at the first finding, and
 # writes that input to build/fuzz/; give the file to the program in build/fuzz/bin/ to see it again.
@@ -14,9 +14,9 @@ cd "$root"
 
 seconds=${1:-60}
 parsers=("${@:2}")
-((${#parsers[@]} > 0)) || parsers=(words npy safetensors manifest requests tcp)
-if [[ ! "$seconds ${parsers[*]}" =~ ^[1-9][0-9]*(\ (words|npy|safetensors|manifest|requests|tcp))+$ ]]; then
-  echo "usage: $0 [SECONDS [words] [npy] [safetensors] [manifest] [requests] [tcp]]" >&2
+((${#parsers[@]} > 0)) || parsers=(words npy safetensors manifest requests tcp roster entries)
+if [[ ! "$seconds ${parsers[*]}" =~ ^[1-9][0-9]*(\ (words|npy|safetensors|manifest|requests|tcp|roster|entries))+$ ]]; then
+  echo "usage: $0 [SECONDS [words] [npy] [safetensors] [manifest] [requests] [tcp] [roster] [entries]]" >&2
   exit 2
 fi
 

@@ -62,10 +62,65 @@ def incremental(manifest):
     return json.dumps(manifest | {"version": 2, "keep_last": True, "parent": parent})
 
 
+def rosters():
+    """Valid messages, each after the byte that picks its parser in roster_fuzzer.cc."""
+    seats = [{"address": f"s{i}:1", "instance": i, "zone": "z", "weight": 1} for i in range(4)]
+    copies = {"primary": 2, "backup": 3, "epoch": 2, "born": 1}
+    partitions = [
+        copies,
+        {**copies, "change": 5},
+        {**copies, "joiner": 4, "change": 5},
+        {"primary": 3, "deposed": 9, "epoch": 4},
+    ]
+    spec = {"name": "a", "rows": 20, "dim": 2, "normal": {"std": 1}, "adagrad": {"lr": 1, "eps": 1}}
+    table = {"id": 1, "spec": spec, "salt": 7}
+    calm = {"format": 1, "cluster": 2, "version": 5, "coordinator": 1, "generation": 2}
+    calm |= {"seats": seats, "partitions": partitions, "tables": [table]}
+    refilled = {**table, "staged": True, "epoch": 5, "restoring": True, "keeps_rows": True}
+    restoring = {"generation": 3, "ancestors": [2], "restoring": True, "lost": [0]}
+    restoring["tables"] = [{**refilled, "lost": [0]}]
+    pending = {"pending": {**table, "id": 2, "spec": {**spec, "name": "b"}}}
+    beat = {"name": "c", "instance": 1, "cluster": 2, "version": 5, "lease_ms": 2000}
+    results = [{"partition": 1, "change": 5, "succeeded": True}]
+    yield 1, pb.BeatMessage(**beat, memory_free=9, results=results, unreachable=[2])
+    for roster in (calm, calm | restoring, calm | pending):
+        yield 0, pb.Roster(**roster)
+        yield 1, pb.BeatMessage(**beat, roster=roster)
+        entry = {"partitions": [0, 2], "numbers": [4, 1]}
+        yield 2, pb.SavedCopies(roster=roster, copies=[{"applied": 3}], entries=[entry])
+
+
+def entry(table, kind, count=3, row_bytes=0, sums=False, **fields):
+    """One for all partitions of a table in entries_fuzzer.cc, with the IDs from 0 to `count`."""
+    mark = {"writer": 1, "sequence": 1, "begun": 5, "partitions": [15]}
+    item = {"table_id": table, "salt": 7, "kind": kind, "write": mark, "step": 1, "age": 1, "lr": 1}
+    item |= {"id_count": count, "row_count": count if row_bytes else 0, "row_bytes": row_bytes}
+    places = b"".join(struct.pack("<IIQQ", partition, 0, 1, 1) for partition in range(4))
+    arrays = {"ids": places + np.arange(count, dtype="<i8").tobytes()}
+    arrays["values"] = np.ones(count * row_bytes // 4, "<f4").tobytes()
+    if sums:  # Of two terms each, as a group's bags give.
+        item |= {"term_count": 2 * count, "scaled": True, "marks": [{**mark, "writer": 2}]}
+        offsets = [*range(2, 2 * count + 1, 2), *[0, 1] * count]
+        arrays["offsets"] = np.array(offsets, "<u4").tobytes()
+        arrays["weights"] = np.ones(2 * count, "<f4").tobytes()
+    return pb.Entry(place_count=4, items=[item | fields], **arrays)
+
+
+def entries():
+    """Series of entries, of every kind for every table."""
+    for table, record_bytes in enumerate((16, 28, 8, 8), 1):
+        filled = entry(table, "ASSIGNMENT", 16, 8)
+        yield [entry(table, "UPDATE", row_bytes=8)] * 2
+        yield [entry(table, "UPDATE", row_bytes=8, sums=True)]
+        yield [entry(table, "UPDATE", row_bytes=8, beta1=0.5)]
+        yield [entry(table, "RECORDS", row_bytes=record_bytes)]
+        yield [filled, entry(table, "INITIALIZATION")]
+        yield [filled, entry(table, "DELETION"), entry(table, "COMPACTION", 0)]
+        yield [filled, entry(table, "EVICTION", 0, step=5, idle_steps=1)]
+
+
 def requests():
     """Series of valid calls to the shard that requests_fuzzer.cc makes."""
-    sys.path.append(str(SOURCE / "proto/embank/v1"))
-    pb = grpc.protos("shard.proto")
     ours, ids, values = {"generation": 2}, bytes(8), struct.pack("<2f", 1, 2)
     write = {**ours, "writer": 1, "sequence": 1}
     members = [{"address": "a:1", "instance": 1}, {"address": "b:1", "instance": 9}]
@@ -142,6 +197,8 @@ def requests():
         pb.ShipRequest(**move, **shipment, sequence=1, partition=0),
         pb.ActivateRequest(**move),
     ]
+    # It has one copy, so it must refuse these.
+    yield [pb.BeatMessage(name="c", instance=9), entry(1, "UPDATE", row_bytes=8)]
 
 
 def frames(request):
@@ -167,8 +224,10 @@ def tcp_frames(request):
             )
 
 
+sys.path.append(str(SOURCE / "proto/embank/v1"))
+pb = grpc.protos("shard.proto")
 root = Path(sys.argv[1])
-for parser in [*SEEDS, "manifest", "requests", "tcp"]:
+for parser in [*SEEDS, "manifest", "requests", "tcp", "roster", "entries"]:
     (root / parser).mkdir(parents=True, exist_ok=True)
 for parser, seeds in SEEDS.items():
     for number, seed in enumerate(seeds):
@@ -183,6 +242,11 @@ for number, series in enumerate(requests()):
         (root / "requests" / f"seed-{number}-{variant}").write_bytes(b"".join(calls))
     for variant, calls in enumerate(itertools.product(*map(tcp_frames, series))):
         (root / "tcp" / f"seed-{number}-{variant}").write_bytes(b"\0" + GREETING + b"".join(calls))
+for number, (parser, message) in enumerate(rosters()):
+    (root / "roster" / f"seed-{number}").write_bytes(bytes([parser]) + message.SerializeToString())
+for number, series in enumerate(entries()):
+    framed = [struct.pack("<BH", 7, one.ByteSize()) + one.SerializeToString() for one in series]
+    (root / "entries" / f"seed-{number}").write_bytes(b"".join(framed))
 for code in (0, 3):
     (root / "tcp" / f"reply-{code}").write_bytes(
         b"\1" + GREETING + struct.pack("<II", 2, code) + b"hi"
