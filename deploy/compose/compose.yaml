@@ -4,6 +4,8 @@
 #   chmod a+r secrets/*    # For the containers' user. The folder stays closed to other users.
 #   docker compose up --detach
 #   docker compose run --rm trainer
+#
+# two-copies.yaml adds a second copy of each row.
 name: embank
 
 x-container: &container

@@ -198,3 +198,55 @@ tests:
             exp_annotations: {summary: "The mirror of table behind is over five minutes behind, or has stopped. Read its log."}
           - exp_labels: {severity: warning, job: e, table: stopped}
             exp_annotations: {summary: "The mirror of table stopped is over five minutes behind, or has stopped. Read its log."}
+
+  - name: a failover that stays unprotected for lack of room, and one that is made good
+    interval: 1m
+    input_series:
+      - {series: 'embank_failovers_total{job="full", instance="a"}', values: 0 0 1x30}
+      - {series: 'embank_failovers_total{job="full", instance="b"}', values: 0 0 1x30}
+      - {series: 'embank_unprotected_partitions{job="full", instance="a"}', values: 0 0 40x30}
+      - {series: 'embank_unprotected_partitions{job="full", instance="b"}', values: 0 0 40x30}
+      - {series: 'embank_lacks_room{job="full", instance="a"}', values: 0 0 1x30}
+      - {series: 'embank_lacks_room{job="full", instance="b"}', values: 0 0 1x30}
+      - {series: 'embank_unprotected_partitions{job="healed", instance="a"}', values: 0 0 170 90 0x28}
+      - {series: 'embank_lacks_room{job="healed", instance="a"}', values: 0 0 1 0x29}
+    alert_rule_test:
+      - eval_time: 3m
+        alertname: EmbankFailedOver
+        exp_alerts:
+          - exp_labels: {severity: warning, job: full}
+            exp_annotations: {summary: "Backups have taken over from a shard of full. Find out why it went down."}
+      - {eval_time: 20m, alertname: EmbankFailedOver}
+      - eval_time: 8m
+        alertname: EmbankLacksRoom
+        exp_alerts:
+          - exp_labels: {severity: warning, job: full}
+            exp_annotations: {summary: "full has no room for a copy that it needs. Add shards, or evict rows."}
+      - {eval_time: 11m, alertname: EmbankPartitionsUnprotected}
+      - eval_time: 13m
+        alertname: EmbankPartitionsUnprotected
+        exp_alerts:
+          - exp_labels: {severity: warning, job: full}
+            exp_annotations: {summary: "full has only one copy of 40 of its partitions. Run `embank status`."}
+
+  - name: a shard that rejoins repeats old failovers, which are no news
+    interval: 1m
+    input_series:
+      - {series: 'embank_failovers_total{job="e", instance="a"}', values: 3x10}
+      - {series: 'embank_failovers_total{job="e", instance="b"}', values: 3 3 stale _ 3x6}
+      - {series: 'embank_failovers_total{job="e", instance="c"}', values: _x4 3x6}
+    alert_rule_test:
+      - {eval_time: 8m, alertname: EmbankFailedOver}
+
+  - name: a store that stays down, but not one that elects a leader
+    interval: 1m
+    input_series:
+      - {series: 'embank_store_up{job="down", instance="a"}', values: 1 0x10}
+      - {series: 'embank_store_up{job="down", instance="b"}', values: 1 0x10}
+      - {series: 'embank_store_up{job="elects", instance="a"}', values: 1x3 0 1x6}
+    alert_rule_test:
+      - eval_time: 4m
+        alertname: EmbankStoreDown
+        exp_alerts:
+          - exp_labels: {severity: critical, job: down}
+            exp_annotations: {summary: "etcd does not serve 2 of the shards of down, and failover needs it."}

@@ -36,11 +36,39 @@ groups:
           summary: "Shard {{ $labels.instance }} cannot be scraped."
 
       - alert: EmbankShardStuck
-        expr: embank_state{state=~"starting|forming|loading|restoring|stopping"} == 1
+        expr: embank_state{state=~"starting|forming|joining|loading|restoring|stopping"} == 1
         for: 30m
         labels: {severity: warning}
         annotations:
           summary: "Shard {{ $labels.instance }} has been {{ $labels.state }} for half an hour. Read its log."
+
+      # Every member repeats the cluster's values, hence the maximum. Allow for the time to copy a shard.
+      - alert: EmbankPartitionsUnprotected
+        expr: max by (job) (embank_unprotected_partitions) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has only one copy of {{ $value }} of its partitions. Run `embank status`."
+
+      - alert: EmbankFailedOver
+        expr: max by (job) (increase(embank_failovers_total[15m])) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: "Backups have taken over from a shard of {{ $labels.job }}. Find out why it went down."
+
+      - alert: EmbankLacksRoom
+        expr: max by (job) (embank_lacks_room) == 1
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: "{{ $labels.job }} has no room for a copy that it needs. Add shards, or evict rows."
+
+      - alert: EmbankStoreDown
+        expr: count by (job) (embank_store_up == 0)
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: "etcd does not serve {{ $value }} of the shards of {{ $labels.job }}, and failover needs it."
 
       - alert: EmbankMemoryNearlyFull
         expr: embank_memory_used_bytes / embank_memory_limit_bytes > 0.9

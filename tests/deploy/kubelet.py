@@ -33,7 +33,7 @@ class Pod:
         values = {}
         for source in self.settings.get("envFrom", []):
             values |= self.namespace.get("ConfigMap", source["configMapRef"]["name"])["data"]
-        fields = {"metadata.name": self.name}
+        fields = {"metadata.name": self.name, "spec.nodeName": self.namespace.name}
         for entry in self.settings.get("env", []):
             value = entry.get("value") or fields[entry["valueFrom"]["fieldRef"]["fieldPath"]]
             values[entry["name"]] = value

@@ -8,7 +8,7 @@ import ssl
 import subprocess
 
 from polling import eventually
-from support import DEPLOY, TOOLS, attempt, free_port, run, running
+from support import DEPLOY, TOOLS, attempt, free_port, run, running, start_etcd
 
 CHART = DEPLOY / "helm/embank"
 CONTROLLERS = "statefulset,deployment,replicaset,job,endpointslice,garbagecollector,serviceaccount"
@@ -29,14 +29,7 @@ class Kubernetes:
             return stack.enter_context(running(TOOLS / program, *flags, stdout=log, stderr=log))
 
         etcd = f"http://127.0.0.1:{free_port()}"
-        start(
-            "etcd",
-            f"--data-dir={folder}/etcd",
-            f"--listen-client-urls={etcd}",
-            f"--advertise-client-urls={etcd}",
-            f"--listen-peer-urls=http://127.0.0.1:{free_port()}",
-            "--unsafe-no-fsync",
-        )
+        start_etcd(stack, folder, etcd)
         self.server = start(
             "kube-apiserver",
             f"--etcd-servers={etcd}",

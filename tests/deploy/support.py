@@ -40,6 +40,15 @@ def free_port():
         return listener.getsockname()[1]
 
 
+def start_etcd(stack, folder, url, *flags):
+    """One member, which serves clients at `url`."""
+    log = stack.enter_context((folder / "etcd.log").open("w"))
+    flags += (f"--data-dir={folder}/etcd", "--unsafe-no-fsync")
+    flags += (f"--listen-client-urls={url}", f"--advertise-client-urls={url}")
+    flags += (f"--listen-peer-urls=http://127.0.0.1:{free_port()}",)
+    return stack.enter_context(running(TOOLS / "etcd", *flags, stdout=log, stderr=log))
+
+
 def assert_example_learned(output):
     """`output` is that of one or more copies of deploy/train.py."""
     losses = [float(loss) for loss in re.findall(r"loss (\S+)", output)]

@@ -40,6 +40,8 @@ EVERY_OPTION = {
     "extraEnv": [{"name": "LD_LIBRARY_PATH", "value": "/opt/a: b"}],
 }
 
+TWO_COPIES = {"copies": 2, "etcd__endpoints": ["etcd-0:2379", "etcd-1:2379"]}
+
 
 def render(namespace, **values):
     """Each kind's objects, hooks too, after a strict dry run."""
@@ -52,6 +54,11 @@ def render(namespace, **values):
 
 def shard_pod(objects):
     return objects["StatefulSet"][0]["spec"]["template"]["spec"]
+
+
+def zone_field(shard):
+    (zone,) = [entry for entry in shard["env"] if entry["name"] == "ZONE"]
+    return zone["valueFrom"]["fieldRef"]["fieldPath"]
 
 
 def test_helm_lint_has_no_complaint():
@@ -84,12 +91,13 @@ def test_every_option_reaches_the_pod(namespace):
         assert pod[name] == EVERY_OPTION[name]
 
 
-def test_the_autoscaler_may_evict_only_shards_that_serve_a_checkpoint(namespace):
+def test_the_autoscaler_may_evict_only_shards_whose_rows_are_elsewhere_too(namespace):
     key = "cluster-autoscaler.kubernetes.io/safe-to-evict"
     for values, expected in [
         ({}, "false"),
         ({"podAnnotations": {key: "true"}}, "true"),
         ({"checkpoint__existingClaim": "saved"}, None),
+        (TWO_COPIES, None),
     ]:
         template = render(namespace, **values)["StatefulSet"][0]["spec"]["template"]
         assert template["metadata"]["annotations"].get(key) == expected
@@ -119,6 +127,37 @@ def test_shards_without_a_volume_are_neither_restarted_nor_evicted(namespace):
     assert "--insecure" in shard_pod(objects)["containers"][0]["args"]
 
 
+def test_two_copies_go_to_different_nodes(namespace):
+    pod = shard_pod(render(namespace, **TWO_COPIES))
+    (shard,) = pod["containers"]
+    flags = f"--replicas=2 --etcd=etcd-0:2379,etcd-1:2379 --name={namespace.name}.embank"
+    assert f"{flags} --zone $(ZONE) --data-dir" in " ".join(shard["args"])
+    assert zone_field(shard) == "spec.nodeName"
+    spread = [constraint["topologyKey"] for constraint in pod["topologySpreadConstraints"]]
+    assert spread == ["kubernetes.io/hostname", "topology.kubernetes.io/zone"]
+
+
+def test_every_option_of_two_copies_reaches_the_pod(namespace):
+    values = {
+        "etcd__name": "ads",
+        "etcd__existingSecret": "store",
+        "etcd__clientCertificate": False,
+    }
+    values |= {"lease": "5s", "zoneLabel": "example.com/rack"}
+    values |= {"insecure": True, "persistence__enabled": False}
+    spread = EVERY_OPTION["topologySpreadConstraints"]
+    pod = shard_pod(render(namespace, **TWO_COPIES, **values, topologySpreadConstraints=spread))
+    (shard,) = pod["containers"]
+    assert {"--name=ads", "--lease=5s"} <= set(shard["args"])
+    assert [flag for flag in shard["args"] if flag.startswith("--etcd-")] == [
+        f"--etcd-ca={shard['volumeMounts'][0]['mountPath']}/ca.crt"
+    ]
+    (source,) = pod["volumes"][0]["projected"]["sources"]
+    assert source["secret"] == {"name": "store", "items": [{"key": "ca.crt", "path": "ca.crt"}]}
+    assert zone_field(shard) == "metadata.labels['example.com/rack']"
+    assert pod["topologySpreadConstraints"] == spread
+
+
 @pytest.mark.parametrize(
     ("values", "cause"),
     [
@@ -134,6 +173,13 @@ def test_shards_without_a_volume_are_neither_restarted_nor_evicted(namespace):
         ({"checkpoint__dtype": "int8"}, "needs checkpoint.existingClaim"),
         ({"mirror__tables": ["t"]}, "needs mirror.source.cluster"),
         ({"mirror__dtype": "int4"}, "dtype"),
+        ({"copies": 3}, "copies"),
+        ({"copies": 2}, "needs etcd.endpoints"),
+        ({"etcd__endpoints": ["etcd:2379"]}, "set copies=2"),
+        (TWO_COPIES | {"replicas": 1}, "at least 2 shards"),
+        (TWO_COPIES | {"checkpoint__existingClaim": "saved"}, "keep one copy"),
+        (TWO_COPIES | {"etcd__endpoints": ["https://etcd:2379"]}, "write each as HOST:PORT"),
+        (TWO_COPIES | {"lease": "6m"}, "from 100ms to 5m"),
     ],
 )
 def test_values_that_cannot_work_are_refused(namespace, values, cause):

@@ -24,44 +24,77 @@ def named_host(stack, network, name):
     return host
 
 
-def test_compose_trains_and_keeps_the_rows_through_down_and_up(stack, network, tmp_path):
-    shutil.copy(DEPLOY / "make-secrets.sh", tmp_path)
-    folder = shutil.copytree(
-        DEPLOY / "compose", tmp_path / "compose", ignore=shutil.ignore_patterns("secrets")
-    )
-    steps = re.findall(r"^#   (?!docker)(.*)", (folder / "compose.yaml").read_text(), re.MULTILINE)
-    run("bash", "-ec", "\n".join(steps), cwd=folder)
-    config = [TOOLS / "docker-compose", "--profile=trainer", "config", "--format=json"]
-    project = json.loads(run(*config, cwd=folder))
-    shards = project["services"]["trainer"]["depends_on"]
+class Compose:
+    """The project that these files make, after the first steps of compose.yaml's comment."""
 
-    def start(name, command=None, host=None):
-        service = project["services"][name]
+    def __init__(self, stack, network, folder, *files):
+        self.stack, self.network, self.folder = stack, network, folder
+        shutil.copy(DEPLOY / "make-secrets.sh", folder)
+        copy = shutil.copytree(
+            DEPLOY / "compose", folder / "compose", ignore=shutil.ignore_patterns("secrets")
+        )
+        steps = re.findall(
+            r"^#   (?!docker)(.*)", (copy / "compose.yaml").read_text(), re.MULTILINE
+        )
+        run("bash", "-ec", "\n".join(steps), cwd=copy)
+        config = [TOOLS / "docker-compose", "--profile=trainer", "config", "--format=json"]
+        environment = os.environ | {"COMPOSE_FILE": ":".join(files)}
+        project = json.loads(run(*config, cwd=copy, env=environment))
+        self.services, self.secrets = project["services"], project["secrets"]
+
+    def start(self, name, command=None, host=None):
+        service = self.services[name]
         own = (service["entrypoint"] or ENTRYPOINT) + (service["command"] or [])
-        files = {s["target"]: project["secrets"][s["source"]]["file"] for s in service["secrets"]}
-        volumes = {v["target"]: volume(tmp_path / v["source"]) for v in service.get("volumes", [])}
-        host = host or named_host(stack, network, name)
-        return host.start(command or own, service["environment"], files=files, volumes=volumes)
+        files = {s["target"]: self.secrets[s["source"]]["file"] for s in service.get("secrets", [])}
+        volumes = {
+            v["target"]: volume(self.folder / v["source"]) for v in service.get("volumes", [])
+        }
+        host = host or named_host(self.stack, self.network, name)
+        return host.start(command or own, service.get("environment"), files=files, volumes=volumes)
 
-    def is_healthy(name, host):
-        _, *check = project["services"][name]["healthcheck"]["test"]
-        return start(name, check, host).process.wait() == 0
+    def is_healthy(self, name, host):
+        _, *check = self.services[name]["healthcheck"]["test"]
+        return self.start(name, check, host).process.wait() == 0
 
-    def up():
-        hosts = {name: named_host(stack, network, name) for name in shards}
-        assert not is_healthy("shard-0", hosts["shard-0"])
-        containers = [start(name, host=host) for name, host in hosts.items()]
-        eventually(lambda: all(is_healthy(name, host) for name, host in hosts.items()))
+    def start_shards(self):
+        shards = self.services["trainer"]["depends_on"]
+        hosts = {name: named_host(self.stack, self.network, name) for name in shards}
+        assert not self.is_healthy("shard-0", hosts["shard-0"])
+        containers = [self.start(name, host=host) for name, host in hosts.items()]
+        eventually(lambda: all(self.is_healthy(name, host) for name, host in hosts.items()))
         return containers
 
-    containers = up()
-    assert_example_learned(start("trainer").output())
-    counter = Counter(start("trainer", Counter.COMMAND))
+
+def stop_together(containers):
     for container in containers:
         container.signal(signal.SIGTERM)
     for container in containers:
         container.output()
-    up()
+
+
+def test_compose_trains_and_keeps_the_rows_through_down_and_up(stack, network, tmp_path):
+    compose = Compose(stack, network, tmp_path, "compose.yaml")
+    shards = compose.start_shards()
+    assert_example_learned(compose.start("trainer").output())
+    counter = Counter(compose.start("trainer", Counter.COMMAND))
+    stop_together(shards)
+    compose.start_shards()
+    counter.finish()
+
+
+def test_compose_with_two_copies_keeps_the_rows_through_down_up_and_a_kill(
+    stack, network, tmp_path
+):
+    compose = Compose(stack, network, tmp_path, "compose.yaml", "two-copies.yaml")
+    one_copy = re.findall(r"^    - (--\S+)", (DEPLOY / "compose/compose.yaml").read_text(), re.M)
+    assert set(one_copy) < set(compose.services["shard-0"]["command"])
+    compose.start("etcd", [TOOLS / "etcd", *compose.services["etcd"]["command"]])
+    shards = compose.start_shards()
+    counter = Counter(compose.start("trainer", Counter.COMMAND))
+    stop_together(shards)
+    shards = compose.start_shards()
+    compose.start("trainer", ["embank", "status", "--wait"]).output()
+    shards[0].kill()
     counter.finish()
 
 

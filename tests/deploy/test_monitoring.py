@@ -14,7 +14,7 @@ import pytest
 
 import embank
 from polling import eventually, page_at
-from support import BINARY, DEPLOY, ROOT, TOOLS, attempt, free_port, run, running
+from support import BINARY, DEPLOY, ROOT, TOOLS, attempt, free_port, run, running, start_etcd
 
 DASHBOARD = (DEPLOY / "grafana/dashboard.json").read_text()
 ALERTS = DEPLOY / "prometheus/alerts.yml"
@@ -22,8 +22,8 @@ STEPS, IDS = 50, np.arange(1000)
 
 
 class Shard:
-    def __init__(self, stack, keys, listen="127.0.0.1:0", metrics="127.0.0.1:0"):
-        flags = [f"--listen={listen}", f"--metrics-listen={metrics}", "--partitions=16"]
+    def __init__(self, stack, keys, listen="127.0.0.1:0", metrics="127.0.0.1:0", more=()):
+        flags = [f"--listen={listen}", f"--metrics-listen={metrics}", "--partitions=16", *more]
         flags += [f"--tls-cert={keys}/tls.crt", f"--tls-key={keys}/tls.key"]
         flags += [f"--token-file={keys}/token", f"--read-token-file={keys}/read-token"]
         serve = running(BINARY, "serve", *flags, stdout=subprocess.PIPE, text=True)
@@ -111,6 +111,27 @@ def watched(tmp_path_factory):
         yield Watched(stack, tmp_path_factory.mktemp("prometheus"))
 
 
+class WatchedCopies:
+    """Three shards with two copies, and their etcd."""
+
+    def __init__(self, stack, folder):
+        keys, store = folder / "keys", f"127.0.0.1:{free_port()}"
+        run(DEPLOY / "make-secrets.sh", keys, "127.0.0.1")
+        self.etcd = start_etcd(stack, folder, f"http://{store}")
+        flags = ["--replicas=2", f"--etcd={store}", "--name=watched"]
+        self.shards = [Shard(stack, keys, more=flags) for _ in range(3)]
+        addresses = [shard.address for shard in self.shards]
+        embank.connect(addresses, tls_ca=keys / "tls.crt", token_file=keys / "token").close()
+        self.prometheus = Prometheus(stack, folder, self.shards)
+        eventually(lambda: self.prometheus.values("sum(embank_backups)") == [16])
+
+
+@pytest.fixture(scope="module")
+def copies(tmp_path_factory):
+    with ExitStack() as stack:
+        yield WatchedCopies(stack, tmp_path_factory.mktemp("copies"))
+
+
 def test_the_alert_rules_pass_their_tests():
     tests = DEPLOY / "prometheus/alerts-test.yml"
     run(TOOLS / "promtool", "test", "rules", tests)
@@ -119,15 +140,17 @@ def test_the_alert_rules_pass_their_tests():
     assert set(re.findall(r"`(Embank\w+)`", (ROOT / "docs/monitoring.md").read_text())) == alerts
 
 
-def test_promtool_accepts_the_metrics_and_the_manual_lists_them(watched):
+def test_promtool_accepts_the_metrics_and_the_manual_lists_them(watched, copies):
     nowhere = f"127.0.0.1:{free_port()}"
     flags = ["--table=t", f"--cluster={nowhere}", f"--to={nowhere}", "--every=1s"]
     flags.append("--metrics-listen=127.0.0.1:0")
     with running(BINARY, "mirror", *flags, stdout=subprocess.PIPE, text=True) as mirror:
         text = page_at(mirror.stdout.readline().split()[-1], "/metrics")
     text += page_at(watched.shards[0].metrics, "/metrics")
-    run(TOOLS / "promtool", "check", "metrics", input=text)
-    served = set(re.findall(r"^# TYPE (embank_\w+)", text, re.MULTILINE))
+    pages = [text, page_at(copies.shards[0].metrics, "/metrics")]
+    for page in pages:
+        run(TOOLS / "promtool", "check", "metrics", input=page)
+    served = set(re.findall(r"^# TYPE (embank_\w+)", "".join(pages), re.MULTILINE))
     assert set(re.findall(r"`(embank_\w+)", (ROOT / "docs/monitoring.md").read_text())) == served
     watched_by_alerts = re.findall(r"(?<!:)(embank_\w+?)(?:_bucket)?\b", ALERTS.read_text())
     assert set(watched_by_alerts) <= served
@@ -147,7 +170,7 @@ def test_prometheus_counts_what_was_done(watched):
     assert {query: watched.prometheus.values(query)[0] for query in expected} == expected
 
 
-def test_every_query_of_the_dashboard_returns_data(watched):
+def test_every_query_of_the_dashboard_returns_data(watched, copies):
     text = DASHBOARD
     for name, value in ("$job", "embank"), ("$instance", ".+"), ("$__rate_interval", "5m"):
         text = text.replace(name, value)
@@ -158,9 +181,11 @@ def test_every_query_of_the_dashboard_returns_data(watched):
         assert watched.prometheus.get(f"label/{label}/values", **{"match[]": series})
 
     faults = []
-    for panel in [panel for panel in dashboard["panels"] if panel["type"] != "row"]:
-        for target in panel["targets"]:
-            found = watched.prometheus.query(target["expr"])
+    for panel in dashboard["panels"]:
+        if panel["type"] == "row":
+            cluster = copies if panel["title"] == "Two copies" else watched
+        for target in panel.get("targets", []):
+            found = cluster.prometheus.query(target["expr"])
             legend = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
             if not any(
                 math.isfinite(float(s["value"][1])) and legend <= s["metric"].keys() for s in found
@@ -193,3 +218,19 @@ def test_the_alerts_notice_a_killed_shard(watched):
     with pytest.raises(embank.DataLossError):
         watched.table[IDS]
     eventually(lambda: {down, lost, missing} & prometheus.alerts() == {lost, missing})
+
+
+def test_the_alerts_notice_failovers_and_a_store_that_is_down(copies):
+    prometheus = copies.prometheus
+    failed_over, store_down = ("EmbankFailedOver", None), ("EmbankStoreDown", None)
+    unprotected = ("EmbankPartitionsUnprotected", None)
+    eventually(lambda: not {failed_over, store_down, unprotected} & prometheus.alerts())
+    copies.shards[2].process.kill()
+    eventually(lambda: failed_over in prometheus.alerts())
+    eventually(lambda: prometheus.values("sum(embank_backups)") == [16])
+
+    copies.shards[1].process.kill()  # The last shard has nowhere to put a second copy.
+    eventually(lambda: prometheus.values("embank_unprotected_partitions") == [16])
+    eventually(lambda: unprotected in prometheus.alerts())
+    copies.etcd.kill()
+    eventually(lambda: store_down in prometheus.alerts())

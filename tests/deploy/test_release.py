@@ -13,7 +13,7 @@ import embank
 from containers import GATEWAY, USER, Counter, Host, volume
 from kubelet import MISSING_IMAGE, Kubelet
 from polling import eventually
-from support import BINARY, DEPLOY, assert_example_learned, run, running
+from support import BINARY, DEPLOY, assert_example_learned, free_port, run, running, start_etcd
 
 EXAMPLE_JOB = (DEPLOY / "kubernetes/training-job.yaml").read_text()
 
@@ -46,6 +46,10 @@ class Release:
 
     def status(self):
         return json.loads(self.client("embank", "status", "--json").output())["shards"]
+
+    def protected(self):
+        """The status, once every partition has two copies."""
+        return json.loads(self.client("embank", "status", "--json", "--wait").output())
 
     def partitions(self):
         return {s["address"].split(".")[0]: s["partitions"] for s in self.status()}
@@ -98,6 +102,44 @@ def test_growing_rolling_back_restarting_and_shrinking_lose_no_update(release):
     release.await_shards(1)
     assert release.partitions() == {"embank-0": 16}
     trainer.finish()
+
+
+def test_two_copies_lose_no_update_to_a_kill_restarts_or_resharding(release, stack, tmp_path):
+    keys, etcd = tmp_path / "keys", f"{GATEWAY}:{free_port()}"
+    run(DEPLOY / "make-secrets.sh", keys, GATEWAY)
+    shutil.copy(keys / "tls.crt", keys / "ca.crt")
+    data = {file.name: file.read_text() for file in keys.glob("*.*")}
+    release.namespace.create("Secret", {"metadata": {"name": "store"}, "stringData": data})
+    tls = [f"--cert-file={keys}/tls.crt", f"--key-file={keys}/tls.key"]
+    tls += ["--client-cert-auth", f"--trusted-ca-file={keys}/ca.crt"]
+    start_etcd(stack, tmp_path, f"https://{etcd}", *tls)
+
+    release.install(replicas=2, copies=2, etcd={"endpoints": [etcd], "existingSecret": "store"})
+    trainer = Counter(release.client(*Counter.COMMAND))
+    release.upgrade(replicas=3)
+    assert sorted(release.partitions().values()) == [5, 5, 6]
+
+    victim = release.kubelet.pod("embank-0")
+    victim.container.signal(signal.SIGKILL)
+    eventually(lambda: victim.restarts == 1 and victim.passes("readinessProbe"))
+    assert release.protected()["failovers"] == 1
+    trainer.await_a_step()
+
+    release.upgrade(memory="2Gi")
+    release.await_shards(3)
+    assert len(release.starts()) == 3 + 1 + 3
+    trainer.await_a_step()
+
+    release.upgrade(replicas=2)
+    release.await_shards(2)
+    status = release.protected()
+    assert [(shard["partitions"], shard["backups"]) for shard in status["shards"]] == [(8, 8)] * 2
+    assert status["failovers"] == 1  # A planned stop is none.
+    trainer.finish()
+
+    assert "copies cannot change" in release.try_helm("upgrade", "--reset-values").stdout
+    renamed = release.try_helm("upgrade", "--reuse-values", etcd__name="other")
+    assert "etcd.name cannot change" in renamed.stdout
 
 
 def test_a_drain_that_fails_stops_the_shrink(release):

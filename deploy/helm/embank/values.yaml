@@ -1,6 +1,23 @@
 # How many shards. Change it with `helm upgrade`, which moves the rows; `kubectl scale` does not.
 replicas: 3
 
+# Of each row, 1 or 2. With 2, any one shard may die. That needs etcd, and twice the memory.
+# It is fixed for the life of a release.
+copies: 1
+
+# For two copies. The chart does not install etcd.
+etcd:
+  endpoints: [] # HOST:PORT of each member.
+  name: "" # The cluster's name there. By default NAMESPACE.RELEASE.
+  existingSecret: "" # A Secret with etcd's ca.crt. Without one, there is no TLS to etcd.
+  clientCertificate: true # Whether that Secret also has tls.crt and tls.key, to show to etcd.
+
+# With two copies, how long a shard may be silent before its backups take over. By default 2s.
+lease: ""
+# A row's two copies go to different nodes, or with this to pods that differ in this label, such as
+# topology.kubernetes.io/zone. The label must be on the pod: a pod cannot read its node's.
+zoneLabel: ""
+
 # Built from deploy/Dockerfile. None is published, so push it where the nodes can pull it.
 image:
   repository: embank
@@ -77,7 +94,7 @@ tolerations: []
 
 # For the shards only.
 affinity: {}
-topologySpreadConstraints: []
+topologySpreadConstraints: [] # With two copies, by default over nodes and zones.
 priorityClassName: ""
 runtimeClassName: ""
 podAnnotations: {}

@@ -44,6 +44,43 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- with lookup "apps/v1" "StatefulSet" .Release.Namespace (include "embank.name" .) }}{{ .spec.replicas }}{{ end -}}
 {{- end -}}
 
+{{/* Not empty with two copies. */}}
+{{- define "embank.twoCopies" -}}
+{{- if eq (int .Values.copies) 2 }}true{{ end -}}
+{{- end -}}
+
+{{- define "embank.nameInEtcd" -}}
+{{ (.Values.etcd).name | default (printf "%s.%s" .Release.Namespace .Release.Name) }}
+{{- end -}}
+
+{{/* A list of the flags that `embank serve` and `embank reset` share. */}}
+{{- define "embank.etcdFlags" -}}
+- {{ printf "--etcd=%s" (join "," (.Values.etcd).endpoints) | quote }}
+- --name={{ include "embank.nameInEtcd" . }}
+{{- if (.Values.etcd).existingSecret }}
+- --etcd-ca=/etc/embank-etcd/ca.crt
+{{- if .Values.etcd.clientCertificate }}
+- --etcd-cert=/etc/embank-etcd/tls.crt
+- --etcd-key=/etc/embank-etcd/tls.key
+{{- end }}
+{{- end }}
+{{- end -}}
+
+{{/* Zones are only preferred, because a pod must be able to leave one that is down. */}}
+{{- define "embank.spread" -}}
+- topologyKey: kubernetes.io/hostname
+  maxSkew: 1
+  whenUnsatisfiable: DoNotSchedule
+  nodeTaintsPolicy: Honor
+  labelSelector:
+    matchLabels: {{- include "embank.shardLabels" . | nindent 6 }}
+- topologyKey: {{ .Values.zoneLabel | default "topology.kubernetes.io/zone" | quote }}
+  maxSkew: 1
+  whenUnsatisfiable: ScheduleAnyway
+  labelSelector:
+    matchLabels: {{- include "embank.shardLabels" . | nindent 6 }}
+{{- end -}}
+
 {{- define "embank.mebibytes" -}}
 {{- mul (regexFind "^[0-9]+" .) (get (dict "Mi" 1 "Gi" 1024 "Ti" 1048576) (regexFind "[A-Z]i$" .)) -}}
 {{- end -}}
@@ -67,9 +104,10 @@ imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- div (mul (include "embank.tableMebibytes" .) 3) 2 -}}
 {{- end -}}
 
+{{/* With two copies, a shard first tries for up to 15 s to hand its partitions over. */}}
 {{- define "embank.graceSeconds" -}}
 {{- if include "embank.persistent" . -}}
-{{- add 30 (div (include "embank.savedMebibytes" .) .Values.persistence.mebibytesPerSecond) -}}
+{{- add (ternary 30 45 (empty (include "embank.twoCopies" .))) (div (include "embank.savedMebibytes" .) .Values.persistence.mebibytesPerSecond) -}}
 {{- else -}}
 30
 {{- end -}}

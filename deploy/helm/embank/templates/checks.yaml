@@ -26,6 +26,33 @@
 {{- fail "shards that serve a checkpoint are read-only, so they cannot take a mirror" }}
 {{- end }}
 
+{{- $twoCopies := include "embank.twoCopies" . }}
+{{- $etcd := .Values.etcd | default dict }}
+{{- if $twoCopies }}
+{{- if .Values.checkpoint.existingClaim }}
+{{- fail "shards that serve a checkpoint keep one copy, and load it again after a restart; unset copies" }}
+{{- end }}
+{{- if lt (int .Values.replicas) 2 }}
+{{- fail "copies=2 needs at least 2 shards; raise replicas" }}
+{{- end }}
+{{- if not $etcd.endpoints }}
+{{- fail "copies=2 needs etcd.endpoints: the HOST:PORT of each member of an etcd" }}
+{{- end }}
+{{- range $etcd.endpoints }}
+{{- if not (regexMatch "^[^/, ]+:[0-9]+$" .) }}
+{{- fail (printf "etcd.endpoints has %q; write each as HOST:PORT, and set etcd.existingSecret for TLS" .) }}
+{{- end }}
+{{- end }}
+{{- with .Values.lease }}
+{{- $milliseconds := mul (regexFind "^[0-9]+" .) (get (dict "ms" 1 "s" 1000 "m" 60000) (regexFind "[a-z]+$" .)) }}
+{{- if or (lt $milliseconds 100) (gt $milliseconds 300000) }}
+{{- fail (printf "lease is %s; give a time from 100ms to 5m" .) }}
+{{- end }}
+{{- end }}
+{{- else if or $etcd.endpoints $etcd.name $etcd.existingSecret .Values.lease .Values.zoneLabel }}
+{{- fail "etcd, lease and zoneLabel are for two copies; set copies=2, or unset them" }}
+{{- end }}
+
 {{- $present := include "embank.presentReplicas" . }}
 {{- if and .Values.checkpoint.existingClaim $present (ne (int $present) (int .Values.replicas)) }}
 {{- fail "shards that serve a checkpoint do not reshard; install another release of the size you want" }}
@@ -38,5 +65,15 @@
 {{- $dtype := regexFind "--dtype=[a-z0-9]+" (join " " $args) | trimPrefix "--dtype=" }}
 {{- if not (and (has $flag $args) (eq $dtype (.Values.checkpoint.dtype | default ""))) }}
 {{- fail "pods that restarted would serve another checkpoint than the rest; install another release for it" }}
+{{- end }}
+{{- end }}
+
+{{- if $set }}
+{{- $args := (first $set.spec.template.spec.containers).args }}
+{{- if ne (has "--replicas=2" $args) (not (empty $twoCopies)) }}
+{{- fail "copies cannot change on a live release; save a checkpoint, and restore it into another release" }}
+{{- end }}
+{{- if and $twoCopies (not (has (printf "--name=%s" (include "embank.nameInEtcd" .)) $args)) }}
+{{- fail "etcd.name cannot change on a live release, because pods that restarted would leave the cluster" }}
 {{- end }}
 {{- end }}

@@ -55,6 +55,12 @@ that do not start.
 {{- $events := ternary "pre-rollback" "pre-upgrade,pre-rollback" (and (ne $present "") (le (int $present) (int .Values.replicas))) }}
 {{- $next := include "embank.address" (list . (int .Values.replicas)) }}
 {{- $drain := list "python3" "-u" "-c" (.Files.Get "files/drain.py") $next $timeout }}
+{{- if include "embank.twoCopies" . }}
+{{- $drain = list "python3" "-u" "-c" (.Files.Get "files/drain_two_copies.py") $next $timeout }}
+{{- range untilStep (int .Values.replicas) (int $present) 1 }}
+{{- $drain = append $drain (include "embank.address" (list $ .)) }}
+{{- end }}
+{{- end }}
 ---
 {{ include "embank.hook" (dict "root" . "events" $events "retries" 0 "command" $drain) }}
 

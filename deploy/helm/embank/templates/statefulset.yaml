@@ -1,6 +1,8 @@
 {{- $name := include "embank.name" . }}
 {{- $persistent := include "embank.persistent" . }}
 {{- $secure := not .Values.insecure }}
+{{- $twoCopies := include "embank.twoCopies" . }}
+{{- $etcdSecret := and $twoCopies (.Values.etcd).existingSecret }}
 {{- $checkpoint := .Values.checkpoint.existingClaim -}}
 apiVersion: apps/v1
 kind: StatefulSet
@@ -11,6 +13,10 @@ spec:
   replicas: {{ int .Values.replicas }}
   serviceName: {{ $name }}
   podManagementPolicy: Parallel
+  {{- if $twoCopies }}
+  {{- /* A shard that restarts is blank, and so ready, for as long as it cannot reach its own name. */}}
+  minReadySeconds: 10
+  {{- end }}
   {{- /* Without a volume a restart loses the rows, and restarts in turn would mix two checkpoints. */}}
   updateStrategy:
     type: {{ if $persistent }}RollingUpdate{{ else }}OnDelete{{ end }}
@@ -21,8 +27,8 @@ spec:
     metadata:
       labels: {{- merge (include "embank.shardLabels" . | fromYaml) .Values.podLabels | toYaml | nindent 8 }}
       {{- $scrape := dict "prometheus.io/scrape" "true" "prometheus.io/port" "7071" }}
-      {{- /* The cluster autoscaler cuts a grace period to 600 s, and a shard that is killed loses its rows. */}}
-      {{- $pinned := ternary (dict) (dict "cluster-autoscaler.kubernetes.io/safe-to-evict" "false") (not (empty $checkpoint)) }}
+      {{- /* The cluster autoscaler cuts a grace period to 600 s, and a shard that is killed may have the only copy. */}}
+      {{- $pinned := ternary (dict) (dict "cluster-autoscaler.kubernetes.io/safe-to-evict" "false") (not (empty (or $checkpoint $twoCopies))) }}
       annotations: {{- merge (dict) .Values.podAnnotations $scrape $pinned | toYaml | nindent 8 }}
     spec:
       {{- include "embank.pod" . | nindent 6 }}
@@ -31,6 +37,9 @@ spec:
       {{- with get $.Values $key }}
       {{ $key }}: {{ toJson . }}
       {{- end }}
+      {{- end }}
+      {{- if and $twoCopies (not .Values.topologySpreadConstraints) }}
+      topologySpreadConstraints: {{- include "embank.spread" . | nindent 8 }}
       {{- end }}
       containers:
         - name: shard
@@ -42,6 +51,16 @@ spec:
             - --metrics-listen=0.0.0.0:7071
             - --memory-limit={{ include "embank.tableMebibytes" . }}MiB
             - --partitions={{ int .Values.partitions }}
+            {{- if $twoCopies }}
+            - --replicas=2
+            {{- include "embank.etcdFlags" . | nindent 12 }}
+            {{- /* Two words, because it is empty if the pod lacks the label. */}}
+            - --zone
+            - $(ZONE)
+            {{- with .Values.lease }}
+            - --lease={{ . }}
+            {{- end }}
+            {{- end }}
             {{- if .Values.gpu.enabled }}
             - --device=cuda:0
             {{- end }}
@@ -72,6 +91,11 @@ spec:
           env:
             - name: POD_NAME
               valueFrom: {fieldRef: {fieldPath: metadata.name}}
+            {{- if $twoCopies }}
+            {{- $field := ternary "spec.nodeName" (printf "metadata.labels['%s']" .Values.zoneLabel) (empty .Values.zoneLabel) }}
+            - name: ZONE
+              valueFrom: {fieldRef: {fieldPath: {{ quote $field }}}}
+            {{- end }}
             {{- if $secure }}
             # For `kubectl exec POD -- embank status`.
             - {name: EMBANK_TLS_CA, value: /etc/embank/ca.crt}
@@ -107,10 +131,13 @@ spec:
               {{- if .Values.gpu.enabled }}
               {{ .Values.gpu.resource }}: 1
               {{- end }}
-          {{- if or $secure $persistent $checkpoint }}
+          {{- if or $secure $persistent $checkpoint $etcdSecret }}
           volumeMounts:
             {{- if $secure }}
             - {name: secrets, mountPath: /etc/embank, readOnly: true}
+            {{- end }}
+            {{- if $etcdSecret }}
+            - {name: etcd, mountPath: /etc/embank-etcd, readOnly: true}
             {{- end }}
             {{- if $persistent }}
             - {name: data, mountPath: /var/lib/embank}
@@ -119,11 +146,25 @@ spec:
             - {name: checkpoints, mountPath: /checkpoints, readOnly: true}
             {{- end }}
           {{- end }}
-      {{- if or $secure $checkpoint }}
+      {{- if or $secure $checkpoint $etcdSecret }}
       volumes:
         {{- if $secure }}
         {{- $tokens := ternary (list "token" "read-token") (list "token") .Values.tokens.readToken }}
         {{- include "embank.secretsVolume" (list . (list "tls.crt" "tls.key" "ca.crt") $tokens) | nindent 8 }}
+        {{- end }}
+        {{- if $etcdSecret }}
+        - name: etcd
+          projected:
+            defaultMode: 0440
+            sources:
+              - secret:
+                  name: {{ quote $etcdSecret }}
+                  items:
+                    - {key: ca.crt, path: ca.crt}
+                    {{- if .Values.etcd.clientCertificate }}
+                    - {key: tls.crt, path: tls.crt}
+                    - {key: tls.key, path: tls.key}
+                    {{- end }}
         {{- end }}
         {{- if $checkpoint }}
         - name: checkpoints
