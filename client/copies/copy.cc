@@ -39,6 +39,11 @@ absl::StatusOr<TableSpec> SpecOfCopy(const TableSpec& source, const std::string&
                                        absl::StrCat("it has rows=", RowsToString(source.rows),
                                                     ", so a copy cannot have rows=", spec.rows)));
   }
+  if (spec.max_rows != 0 && !spec.grow && spec.rows != kAnyKey) {
+    return AboutTable(source.name,
+                      absl::InvalidArgumentError("it is dense, and max_rows needs a table that "
+                                                 "grows; give the copy rows=None, for any key"));
+  }
   return ResolveSpec(spec);
 }
 
@@ -48,7 +53,10 @@ absl::StatusOr<int64_t> CopySnapshot(Router& from, const TableEntry& source, Rec
   EMBANK_ASSIGN_OR_RETURN(const auto cut, ClusterCut::Take(from, {&source, 1}, {}));
   const bool keeps = spec.optimizer.index() == source.spec.optimizer.index();
   const int64_t step = keeps ? cut->tables()[0].step : 0;
-  RecordConverter converter(source.spec, spec, {.state = keeps, .ages = keeps, .step = step});
+  using Kept = RecordConverter::Kept;
+  RecordConverter converter(source.spec, spec,
+                            keeps ? Kept{.state = true, .ages = true, .step = step}
+                                  : Kept::Afresh(spec, cut->tables()[0].step));
   ProgressMeter meter(progress, cut->tables()[0].stored_rows * RecordBytes(source.spec));
   ShareReader reader(from, source, {.at = {cut->id()}}, meter);
   const io::RecordSource records = reader.Source();

@@ -158,7 +158,8 @@ class Restoration {
 
   absl::Status LoadTable(Router& router, const RestoredTable& table, const TableEntry& entry) {
     RecordWriter writer(router, entry, entry.lost, connection_.writers());
-    RecordConverter fresh(table.saved->spec, table.spec, {});
+    RecordConverter fresh(table.saved->spec, table.spec,
+                          RecordConverter::Kept::Afresh(table.spec, table.saved->step));
     const auto write_weights = [&](std::span<const int64_t> ids, InRows saved) {
       EMBANK_ASSIGN_OR_RETURN(const InRows records, fresh.Convert(ids, saved));
       return writer.Write(ids, records);

@@ -33,8 +33,10 @@ absl::StatusOr<InRows> RecordConverter::Convert(std::span<const int64_t> ids, In
     std::byte* const rest = out_[i] + new_weights;
     std::ranges::copy(rest_, rest);
     if (kept_.state) std::copy_n(in[i] + old_weights, state_bytes, rest);
-    if (kept_.ages && from_.grow && to_.grow)
-      std::copy_n(in[i] + old_record, sizeof(uint32_t), rest + state_bytes);
+    if (kept_.ages && from_.grow && to_.grow) {
+      const auto step = Load<uint32_t>(in[i] + old_record, 0);
+      Store(rest + state_bytes, 0, step - static_cast<uint32_t>(kept_.steps_back));
+    }
   }
   EMBANK_RETURN_IF_ERROR(ConvertRows(from_.dtype, to_.dtype, to_.dim, in, out_, ids));
   return InRows(out_.data(), in.size());

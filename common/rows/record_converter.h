@@ -20,6 +20,13 @@ class RecordConverter {
     bool state = false;  // The optimizers are then of one kind. Otherwise it starts afresh.
     bool ages = false;   // Where the rows have any. Otherwise they count as written in `step`.
     int64_t step = 0;
+    int64_t steps_back = 0;  // How far the ages' steps move back. They may go below 0.
+
+    // For a table that starts at step 0, from one at `old_step`. With max_rows its rows stay as old
+    // as they were, since that decides which of them go.
+    static Kept Afresh(const TableSpec& to, int64_t old_step) {
+      return {.ages = to.max_rows != 0, .steps_back = old_step};
+    }
   };
 
   RecordConverter(const TableSpec& from, const TableSpec& to, Kept kept);

@@ -4,6 +4,8 @@
 #include <array>
 #include <charconv>
 #include <cmath>
+#include <functional>
+#include <set>
 
 #include <absl/strings/ascii.h>
 #include <absl/strings/numbers.h>
@@ -50,6 +52,19 @@ bool CountUpAsFloats(Names names) {
     if (ParseNumber(name) != static_cast<float>(next++)) return false;
   }
   return names.size() > 1;
+}
+
+// Those of the names that can be the number of a column.
+std::vector<uint64_t> NumbersAmong(Names names) {
+  std::vector<uint64_t> numbers;
+  for (const std::string& name : names) {
+    if (uint64_t number = 0; absl::SimpleAtoi(name, &number)) numbers.push_back(number);
+  }
+  return numbers;
+}
+
+bool Increase(std::span<const uint64_t> numbers) {
+  return std::ranges::adjacent_find(numbers, std::greater_equal()) == numbers.end();
 }
 
 bool IsSeries(Names names) {
@@ -124,7 +139,25 @@ std::optional<bool> ColumnNames::AreNumberedHeader(const RowKinds& rows) const {
   if (unnamed && CountUpAsFloats(values)) return kAmbiguous;
   if (CountUp(values, 1) && (unnamed || named)) return fractions ? true : kAmbiguous;
   const bool counts = CountUp(values, 1) || CountUp(names_, 1);
-  return counts && fractions && values.size() > 2 ? kAmbiguous : false;
+  return counts && fractions && values.size() > 2 ? kAmbiguous : ArePickedColumns(rows);
+}
+
+// Columns keep their numbers when some are picked, added or moved: ",2,3,5" or "0,1,2,id".
+std::optional<bool> ColumnNames::ArePickedColumns(const RowKinds& rows) const {
+  const Names values = from(is_full() ? 1 : 0);
+  const std::vector<uint64_t> numbers = NumbersAmong(values);
+  const std::vector<uint64_t> with_first = NumbersAmong(names_);
+  const bool several_increase = with_first.size() > 1 && Increase(with_first);
+  if (numbers.size() < values.size()) {
+    const bool all_fit =
+        std::ssize(numbers) + std::ranges::count_if(values, IsColumnName) == std::ssize(values);
+    return all_fit && several_increase && rows.others.text == 0 ? kAmbiguous : false;
+  }
+  if (numbers.empty() || !rows.AreFractions()) return false;
+  if (!is_short() && !NamesWords(names_[0]))
+    return several_increase || (numbers.size() > 1 && Increase(numbers)) ? kAmbiguous : false;
+  if (Increase(numbers)) return true;
+  return std::set(numbers.begin(), numbers.end()).size() == numbers.size() ? kAmbiguous : false;
 }
 
 std::optional<bool> ColumnNames::SayWords() const {
@@ -138,6 +171,26 @@ std::optional<bool> ColumnNames::SayWords() const {
 bool ColumnNames::SayIndex(bool second_is_text) const {
   return is_full() && width_ > 2 && IsUnnamed(names_[0]) && IsColumnName(names_[1]) &&
          (second_is_text || NamesWords(names_[1]));
+}
+
+// Unlike "d0" beside "d1".
+bool ColumnNames::StandsAlone(size_t column) const {
+  const auto stem = [](const std::string& name) { return WithoutLast(name, "0123456789"); };
+  return IsColumnName(names_[column]) &&
+         std::ranges::count(names_, stem(names_[column]), stem) == 1;
+}
+
+bool ColumnNames::SayIdsAreSecond(const RowKinds& rows) const {
+  return SayIndex(true) && StandsAlone(1) && rows.second.whole > 0 && rows.second.fractions == 0 &&
+         rows.others.fractions > rows.others.whole - rows.second.whole;
+}
+
+std::optional<std::string> ColumnNames::OtherIds(const RowKinds& rows) const {
+  if (!is_full() || width_ < 3 || !IsUnnamed(names_[0]) || !rows.first_counts) return std::nullopt;
+  for (size_t i = 1; i < names_.size() && i <= rows.integral.size(); ++i) {
+    if (rows.integral[i - 1] && StandsAlone(i)) return names_[i];
+  }
+  return std::nullopt;
 }
 
 std::optional<std::string> ColumnNames::OddOne(int64_t dim) const {

@@ -30,6 +30,10 @@ struct RowKinds {
   FieldKinds first;            // Of the first column.
   FieldKinds others;           // Of the other columns, in the first rows.
   bool first_repeats = false;  // Whether half of those rows start like an earlier one.
+  bool first_counts = true;    // Whether they start with 0, 1, 2 and so on.
+  FieldKinds second;           // Of the second column, in those rows.
+  std::vector<bool>
+      integral;  // For each of the other columns, whether it has only such as 7 or 7.0.
 
   bool AreFractions() const;
 };
@@ -51,6 +55,12 @@ class ColumnNames {
   // Whether the first column is the row numbers that pandas adds, before a column of words.
   bool SayIndex(bool second_is_text) const;
 
+  // Whether the second column is named on its own, and is whole numbers before fractions.
+  bool SayIdsAreSecond(const RowKinds& rows) const;
+
+  // After unnamed row numbers, the name of a column that is as likely to be the IDs.
+  std::optional<std::string> OtherIds(const RowKinds& rows) const;
+
   // Among the last `dim`, the one name that breaks a series such as "d0", "d1", "d2".
   std::optional<std::string> OddOne(int64_t dim) const;
 
@@ -61,7 +71,9 @@ class ColumnNames {
   bool is_short() const { return std::ssize(names_) == width_ - 1; }
   bool is_full() const { return std::ssize(names_) == width_; }
   std::span<const std::string> from(size_t first) const { return std::span(names_).subspan(first); }
+  bool StandsAlone(size_t column) const;
   std::optional<bool> AreNumberedHeader(const RowKinds& rows) const;
+  std::optional<bool> ArePickedColumns(const RowKinds& rows) const;
 
   const int64_t width_;
   std::vector<std::string> names_;

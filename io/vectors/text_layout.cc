@@ -1,6 +1,7 @@
 #include "io/vectors/text_layout.h"
 
 #include <algorithm>
+#include <cmath>
 #include <map>
 #include <optional>
 #include <set>
@@ -178,7 +179,15 @@ class RowCensus {
     sampled_bytes_ += record.size();
     starts_.emplace(first.text);
     kinds_.first_repeats = 2 * std::ssize(starts_) <= kinds_.first.all;
-    while (const std::optional<Field> field = fields.Next()) kinds_.others.Add(field->text);
+    kinds_.first_counts = kinds_.first_counts && first.text == std::to_string(kinds_.first.all - 1);
+    for (size_t column = 0; const std::optional<Field> field = fields.Next(); ++column) {
+      kinds_.others.Add(field->text);
+      if (column == 0) kinds_.second.Add(field->text);
+      if (column == kinds_.integral.size()) kinds_.integral.push_back(true);
+      if (!kinds_.integral[column]) continue;
+      const std::optional<float> number = ParseNumber(field->text);
+      kinds_.integral[column] = number && std::trunc(*number) == *number;
+    }
   }
 
   const RowKinds& kinds() const { return kinds_; }
@@ -214,9 +223,13 @@ class Survey {
     if (has_header_) layout_.lines_before = first_line_;
     if (!has_header_ && !first_.empty()) census_.Add(first_);
     const FieldKinds& first_column = census_.kinds().first;
+    if (row_like_comment_ && !options_.header && !has_header_ && first_column.text > 0)
+      return RefuseAsAmbiguous(row_like_comment_->line, row_like_comment_->text);
     layout_.has_index = has_header_ && options_.has_words != false &&
                         first_column.whole == first_column.all &&
-                        names.SayIndex(delimiting_.width.numbers == width() - 2);
+                        (names.SayIndex(delimiting_.width.numbers == width() - 2) ||
+                         names.SayIdsAreSecond(census_.kinds()));
+    EMBANK_RETURN_IF_ERROR(CheckIdsAreFirst(names));
     EMBANK_ASSIGN_OR_RETURN(const bool has_words, HasWords(names));
     ChooseShape(has_words);
     const MatrixShape& shape = layout_.shape;
@@ -235,7 +248,31 @@ class Survey {
   }
 
  private:
+  struct Comment {
+    int64_t line = 0;
+    std::string text;
+  };
+
   int64_t width() const { return delimiting_.width.fields; }
+
+  absl::Status RefuseAsAmbiguous(int64_t line, std::string_view record) const {
+    return input_.Refuse("line ", line, " is ambiguous: ", ShowText(record),
+                         " may be a header or a row; give --header or --no-header, or "
+                         "header=True or False");
+  }
+
+  absl::Status CheckIdsAreFirst(const ColumnNames& names) const {
+    if (!options_.words_are_ids || !has_header_ || layout_.has_index) return absl::OkStatus();
+    const std::optional<std::string> other = names.OtherIds(census_.kinds());
+    if (!other) return absl::OkStatus();
+    return input_.Refuse("its IDs are ambiguous: they may be the row numbers, or column ",
+                         ShowText(*other), "; put the IDs first, and give their column a name");
+  }
+
+  bool IsLikeRow(std::string_view record) const {
+    const int64_t numbers = WidthOf(record, delimiting_.dialect).numbers;
+    return IsRemark(record) && numbers > 0 && numbers == delimiting_.width.numbers;
+  }
 
   // Whether `record`, which no row comes before, is a comment. Words too may start with a #.
   bool IsPreamble(std::string_view record) const {
@@ -244,7 +281,8 @@ class Survey {
     const Width own = WidthOf(record, delimiting_.dialect);
     if (!IsRemark(record)) return own.numbers == 0 && own.fields != width();
     const bool is_word = Fields(record, delimiting_.dialect).Next()->text == "#";
-    if (own.numbers == 0 || own.numbers != delimiting_.width.numbers) return true;
+    if (!IsLikeRow(record)) return true;
+    if (options_.header == false) return false;  // Without words, it is skipped all the same.
     return (!is_word || own.fields != width()) && record.find('.') == std::string_view::npos;
   }
 
@@ -255,6 +293,7 @@ class Survey {
     EMBANK_ASSIGN_OR_RETURN(std::string_view record, records.Next());
     while (IsPreamble(record)) {
       layout_.lines_before = lines.number();
+      if (IsLikeRow(record)) row_like_comment_ = Comment{lines.number(), std::string(record)};
       EMBANK_ASSIGN_OR_RETURN(record, records.Next());
     }
     first_ = record;
@@ -274,7 +313,7 @@ class Survey {
     if (options_.header) {
       // A comment that comes before a row was the header.
       const bool was_comment =
-          layout_.lines_before > 0 && answer == false &&
+          layout_.lines_before > 0 && (answer == false || (!answer && row_like_comment_)) &&
           WidthOf(first_, delimiting_.dialect).numbers == delimiting_.width.numbers;
       return *options_.header && !was_comment;
     }
@@ -289,11 +328,7 @@ class Survey {
       if (fit && counts->dim == 2)
         answer = rows.AreFractions() ? std::optional(true) : std::nullopt;
     }
-    if (!answer) {
-      return input_.Refuse("line ", first_line_, " is ambiguous: ", ShowText(first_),
-                           " may be a header or a row; give --header or --no-header, or "
-                           "header=True or False");
-    }
+    if (!answer) return RefuseAsAmbiguous(first_line_, first_);
     if (!*answer && !first_.empty() && names.HaveNoNumber()) {
       return input_.Refuse("line ", first_line_, ": ", ShowText(first_),
                            " is neither a row nor the names of ", Plural(width(), "column"),
@@ -338,6 +373,7 @@ class Survey {
   RowCensus census_;
   std::string first_;  // The first record after any comments.
   int64_t first_line_ = 0;
+  std::optional<Comment> row_like_comment_;  // Among those comments, such as "# b,1,4".
   bool has_joined_lines_ = false;
   bool has_header_ = false;
   std::optional<MatrixShape> counts_;

@@ -108,6 +108,37 @@ def test_a_copy_under_a_lower_bound_keeps_the_newest(client):
     assert copy.copy("free", max_rows=None).spec.max_rows is None
 
 
+@pytest.mark.parametrize("how", ["float16", "optimizer", "weights_only"])
+def test_rows_stay_as_old_when_the_step_starts_afresh(client, tmp_path, how):
+    table = client.create_table("t", None, 1, max_rows=2560, **COUNTER)
+    for step in range(10):
+        count(table, np.arange(256) + 256 * (9 - step))
+    if how == "weights_only":
+        client.save(tmp_path / "old")
+        client.restore(tmp_path / "old", weights_only=True)
+    else:
+        other = {"dtype": "float16"} if how == "float16" else {"optimizer": embank.Adagrad()}
+        table = table.copy("c", max_rows=1024, **other)
+        assert table.keys().tolist() == list(range(1024))
+    assert table.step == 0
+    client.save(tmp_path / "new")  # With steps before 0.
+    client.restore(tmp_path / "new")
+    kept = table.stored_rows
+    if how != "float16":
+        count(table, np.arange(5120, 5376))
+        assert table.keys().tolist() == [*range(kept - 256), *range(5120, 5376)]
+        table.evict(idle_steps=2)
+        assert table.keys().tolist() == [*range(256), *range(5120, 5376)]
+    assert table.copy("last", max_rows=256).keys()[0] == (0 if how == "float16" else 5120)
+
+
+def test_a_bounded_copy_of_a_dense_table_needs_any_key(client):
+    dense = client.create_table("t", 1000, 1)
+    with pytest.raises(ValueError, match=r"max_rows.*rows=None"):
+        dense.copy("e", max_rows=512)
+    assert dense.copy("e", max_rows=512, rows=None).stored_rows == 512
+
+
 def test_a_restore_onto_other_partitions_says_what_it_leaves_out(client, tmp_path):
     with embank.LocalCluster(1, partitions=4) as cluster:
         source = embank.connect(cluster.addresses)

@@ -268,6 +268,23 @@ def test_an_l2_regularizer_matches_a_local_layers(client, on_shards):
     assert_allclose(*rows, atol=1e-5)
 
 
+def test_layers_over_one_table_decay_it_once(client):
+    table = client.create_table("k", ROWS, DIM, init=embank.Constant(1), optimizer=embank.SGD(RATE))
+
+    def step(*factors):
+        regularizers = map(keras.regularizers.L2, factors)
+        layers = [embank.keras.Embedding(table, embeddings_regularizer=r) for r in regularizers]
+        with tf.GradientTape() as tape:
+            loss = sum(tf.reduce_sum(layer(tf.range(ROWS))) for layer in layers)
+        variables = [layer.trainable_variables[0] for layer in layers]
+        keras.optimizers.SGD().apply(tape.gradient(loss, variables), variables)
+
+    with pytest.raises(ValueError, match=r"l2=0\.1 and l2=0\.3"):
+        step(0.1, 0.3)
+    step(0.1, 0.1, 0)
+    assert_allclose(table[:], 1 - RATE * (3 + 0.2), atol=1e-6)
+
+
 def test_a_regularizer_is_kept_in_the_config_and_says_that_it_leaves_rows_out(client):
     table = client.create_table("k", ROWS, DIM)
     layer = embank.keras.Embedding(table, embeddings_regularizer="l2")
@@ -281,6 +298,8 @@ def test_a_regularizer_is_kept_in_the_config_and_says_that_it_leaves_rows_out(cl
     ("regularizer", "optimizer", "advice"),
     [
         ("l1", embank.SGD(), r"FTRL\(l1="),
+        ("l1", embank.FTRL(l1=0.5), "its own penalties, l1=0.5"),
+        ("l2", embank.SGD(max_grad_norm=1), "max_grad_norm.*weight_decay=0.02"),
         ("l2", embank.SparseAdam(), r"SparseAdam\(weight_decay="),
         ("l2", embank.FTRL(), r"FTRL\(l2="),
         ("l2", embank.SGD(weight_decay=0.01), "means weight_decay=0.02"),

@@ -142,6 +142,37 @@ def test_parquet_npz_and_pt_come_through_their_libraries(load, tmp_path):
     assert_array_equal(load(torch.load(tmp_path / "pt"))[0][:], ROWS)
 
 
+def test_row_numbers_are_not_taken_for_a_column_of_ids(load):
+    frame = FRAME.assign(id=[70.0, 5, 9])[["id", "x", "y"]]
+    for given in (frame, frame[["x", "y", "id"]], frame.set_axis([4, 2, 8])):
+        with pytest.raises(ValueError, match="column 'id' is ambiguous"):
+            load(given, words_are_ids=True)
+    assert_array_equal(load(frame.astype({"id": int}), words_are_ids=True)[0][[70, 5, 9]], ROWS)
+    assert load(frame.rename_axis("row"), words_are_ids=True)[0][0].tolist() == [70, 0, 0.25]
+
+
+def test_a_missing_id_is_named(load):
+    frame = FRAME.assign(id=pd.array([70, None, 9], "Int64"))[["id", "x", "y"]]
+    for given in (frame, frame.set_index("id"), pa.table(frame)):
+        with pytest.raises(ValueError, match="the ID of row 1 is missing"):
+            load(given, words_are_ids=True)
+    with pytest.raises(ValueError, match="the word of row 1"):
+        load(frame)
+
+
+@pytest.mark.parametrize("name", ["id", None])
+def test_arrow_keeps_the_ids_of_a_range_index(load, name):
+    arrow = pa.table(FRAME.set_axis(pd.RangeIndex(70, 100, 10, name=name)))
+    assert arrow.column_names == ["x", "y"]
+    for given in (arrow, arrow.to_batches(2), arrow.to_reader(1)):
+        assert_array_equal(load(given, words_are_ids=True)[0][[70, 80, 90]], ROWS)
+    assert load(arrow)[1] == ["70", "80", "90"]
+    for given in (arrow.slice(1), pa.concat_tables([arrow, arrow])):
+        with pytest.raises(ValueError, match="another number of rows"):
+            load(given, words_are_ids=True)
+    assert_array_equal(load(arrow.slice(1), has_words=False)[0][:], ROWS[1:])
+
+
 def test_an_option_settles_a_column_of_integers(load):
     frame = pd.DataFrame({"id": [7, 9], "d0": [1, 2], "d1": [3, 4]})
     with pytest.raises(ValueError, match="column 'id' is ambiguous"):

@@ -153,6 +153,51 @@ def test_integer_vectors_lose_no_column(load, path):
     assert load("2 3\n4 5 6\n7 8 9\n") == ([[4, 5, 6], [7, 8, 9]], None)
 
 
+@pytest.mark.parametrize("columns", [[2, 3, 4, 5], [0, 1, 3, 4], [1, 3, 6, 47], [9, 2, 5, 0]])
+def test_picked_columns_do_not_become_a_row(load, columns):
+    frame = FRAME.set_axis(columns, axis=1)
+    in_order = columns == sorted(columns)
+    clear = [{}, {"index_label": "word"}, {"index_label": "userId"}]
+    for how in clear if in_order else []:
+        assert load(frame.to_csv(**how)) == (ROWS.tolist(), WORDS)
+    for how in [{"index": False}, {"index_label": "vocab"}] if in_order else clear:
+        with pytest.raises(ValueError, match=r"line 1 is ambiguous.*header=True"):
+            load(frame.to_csv(**how))
+        assert load(header=True)[0] == ROWS.tolist()
+
+
+@pytest.mark.parametrize("text", ["0,1,2,id\n0.5,1.5,2.5,7\n", "user,item,0,1\n3,7,0.5,1.5\n"])
+def test_a_header_of_names_and_numbers_names_the_option(load, text):
+    with pytest.raises(ValueError, match=r"line 1 is ambiguous.*header=True"):
+        load(text)
+    with pytest.warns(match="named unlike the others"):
+        assert len(load(header=True)[0]) == 1
+
+
+@pytest.mark.parametrize("sep", ", \t")
+def test_a_first_row_that_looks_like_a_comment_is_not_dropped(load, sep):
+    with pytest.raises(ValueError, match=r"line 1 is ambiguous.*header=True"):
+        load("# b,1,4\nc,5,6\nd e,7,9\n".replace(",", sep))
+    assert load(header=False) == ([[1, 4], [5, 6], [7, 9]], ["# b", "c", "d e"])
+    assert load("# b,1,4\nc,5,6\n".replace(",", sep), header=True) == ([[5, 6]], ["c"])
+    assert load("# 0,1\n0.5,1.5\n2.5,3.5\n".replace(",", sep), header=False) == (TWO, None)
+
+
+def test_row_numbers_are_not_taken_for_a_column_of_ids(client, path):
+    def load(frame, **how):
+        frame.to_csv(path, **how)
+        return client.import_table("v", path, words_are_ids=True, replace=True)[0]
+
+    frame = pd.DataFrame({"uid": [70, 5], "x": [0.5, 2.5], "y": [1.5, 3.5]})
+    for given in (frame, frame.set_axis([8, 3])):
+        assert load(given)[[70, 5]].tolist() == TWO
+    for given in (frame[["x", "y", "uid"]], frame.astype(float)):
+        with pytest.raises(ValueError, match=r'IDs are ambiguous.*column "uid"'):
+            load(given)
+    assert load(frame.astype(float), index=False)[[70, 5]].tolist() == TWO
+    assert load(frame[["x", "y"]])[[0, 1]].tolist() == TWO
+
+
 def test_an_option_settles_a_first_line_that_may_be_a_row(load):
     with pytest.raises(ValueError, match=r"line 1 is ambiguous.*header=True or False"):
         load("a 0 1 2\nb 3 4 5\n")

@@ -113,6 +113,8 @@ class Import:
             return as_ids(words, any_key)
         ids = []
         for row, word in enumerate(words, first_row):
+            if word is None:
+                raise self._refuse(f"the ID of row {row} is missing")
             try:
                 ids.append(int(word if isinstance(word, bytes) else str(word)))
             except ValueError:

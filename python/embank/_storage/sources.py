@@ -15,7 +15,7 @@ from numpy.typing import NDArray
 from embank._arrays import Floats, as_array, as_floats
 from embank._errors import InvalidArgumentError, InvalidTypeError
 from embank._specs import TableSpec, about
-from embank._storage.columns import Column, Frame, Roles, roles_in
+from embank._storage.columns import Column, Frame, Roles, range_index_of, roles_in
 
 _BLOCK_WEIGHTS = 1 << 20
 
@@ -59,6 +59,7 @@ class Source:
         self._roles: Roles | None = None
         self._dim: int | None = None
         self._done = 0
+        self._labels = range(0)  # Of a RangeIndex, for the Arrow batches that are still to come.
         self._parts: Iterable[Any] = [source]
         self.rows: int | None = None
         if isinstance(source, list | tuple) and source and _is_matrix(source[0]):
@@ -81,6 +82,8 @@ class Source:
             for block in self._blocks_of(part):
                 yield block
                 self._done += len(block.values)
+        if self._labels and self._roles is not None and self._roles.words == "index":
+            raise self._index_does_not_fit()
 
     def _blocks_of(self, part: Any) -> Iterator[Block]:
         if _is_pandas(part):
@@ -88,9 +91,8 @@ class Source:
             keep_index = bool(self._has_words) or self._words_are_ids
             yield from self._blocks_of_frame(Frame.of_pandas(whole, keep_index))
         elif _is_arrow(part):
-            for batch in part.to_batches() if hasattr(part, "to_batches") else [part]:
-                for first in range(0, len(batch), 1 << 16):  # Converting a column may copy it.
-                    yield from self._blocks_of_frame(Frame.of_arrow(batch.slice(first, 1 << 16)))
+            for frame in self._frames_of_arrow(part):
+                yield from self._blocks_of_frame(frame)
         elif _is_array(part):
             if self._has_words or self._words_are_ids or self._roles is not None:
                 raise self._refuse("an array has no words; give a DataFrame or an Arrow table")
@@ -102,6 +104,16 @@ class Source:
                 yield self._block(self._stack(matrix[rows]) if is_nested else matrix[rows], None)
         else:
             raise self._wrong_type(part)
+
+    def _frames_of_arrow(self, part: Any) -> Iterator[Frame]:
+        name, labels = range_index_of(part)
+        if len(part) and not self._labels:
+            self._labels = labels
+        for batch in part.to_batches() if hasattr(part, "to_batches") else [part]:
+            for first in range(0, len(batch), 1 << 16):  # Converting a column may copy it.
+                rows = batch.slice(first, 1 << 16)
+                labels, self._labels = self._labels[: len(rows)], self._labels[len(rows) :]
+                yield Frame.of_arrow(rows, name, labels)
 
     def _blocks_of_frame(self, frame: Frame) -> Iterator[Block]:
         if frame.rows == 0:
@@ -125,6 +137,8 @@ class Source:
         if roles.words is None:
             return None
         if roles.words == "index":
+            if frame.index and len(frame.index[0].values) != frame.rows:
+                raise self._index_does_not_fit()
             return frame.index[0].values if frame.index else np.arange(frame.rows)
         return frame.columns[roles.words].values
 
@@ -171,6 +185,12 @@ class Source:
 
     def _refuse(self, problem: str) -> InvalidArgumentError:
         return InvalidArgumentError(about(self._spec.name, problem))
+
+    def _index_does_not_fit(self) -> InvalidArgumentError:
+        return self._refuse(
+            "the pandas RangeIndex in its metadata is for another number of rows; convert the "
+            "DataFrame with preserve_index=True, or give has_words=False"
+        )
 
     def _wrong_type(self, value: object) -> InvalidTypeError:
         kind = type(value).__name__

@@ -19,7 +19,7 @@ from embank._specs import SGD, STATE_IS_KEPT, Frozen, about
 from embank._table import Table
 from embank.keras._optimizers import cautions_about, check_optimizer
 from embank.keras._outbox import outbox_of
-from embank.keras._regularizers import caution_about_rows, decay_to_add
+from embank.keras._regularizers import caution_about_rows, decay_to_add, shared_decay
 from embank.keras._trigger import TOKEN, Trigger
 
 _IDENTITY, _WEIGHTS_FORMAT = "table", 2  # Beside the trigger, in a file of weights.
@@ -232,8 +232,9 @@ class Embedding(keras.layers.Layer):  # type: ignore[misc]
                 "the optimizer's rate has changed, and the table's has not; set the layer's "
                 "learning_rate to a schedule or a variable, or to a number to keep it as it is"
             )
-        decay = self._outbox.decay
+        decays = self._outbox.decays
         terms = self._outbox.take()
+        decay = shared_decay(decays, self.table)
         items = [(self.table, term.batch, term.values) for term in terms]
         if items and decay:
             ids = np.unique(np.concatenate([np.ravel(term.ids) for term in terms]))

@@ -36,10 +36,10 @@ class Outbox:
         self._decays: dict[object, float] = {}  # Of those owners' regularizers.
 
     @property
-    def decay(self) -> float:
-        """The factor of each row that the update must add to its gradient."""
+    def decays(self) -> list[float]:
+        """For each owner, the factor of a row that it wants added to the row's gradient."""
         with self._lock:
-            return sum(self._decays.values())
+            return list(self._decays.values())
 
     def plan_for(self, ids: Ids) -> IdPlan:
         """A plan for a lookup of `ids`, which must not change. It is kept for the gradient."""
