@@ -101,7 +101,7 @@ absl::StatusOr<Table> Table::Copy(const std::string& name, const CopyOptions& op
     return staging.Commit(options.replace, copy.step);
   }));
   copy.stored_rows = copy.entry.spec.grow ? stored_rows() : copy.entry.spec.rows;
-  const Table made = target.Adopt(*to, copy);
+  Table made = target.Adopt(*to, copy);
   if (made.spec().max_rows != 0) EMBANK_RETURN_IF_ERROR(made.Refresh());
   return made;
 }
