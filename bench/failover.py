@@ -25,7 +25,9 @@ Shards = dict[str, "subprocess.Popen[str]"]  # By address.
 
 @contextmanager
 def running(words: list[str]) -> Iterator["subprocess.Popen[str]"]:
-    with subprocess.Popen(words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True) as process:
+    with subprocess.Popen(
+        words, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True
+    ) as process:
         try:
             yield process
         finally:
@@ -38,7 +40,9 @@ def start_etcd() -> Iterator[str]:
     with tempfile.TemporaryDirectory() as folder:
         words = ["etcd", f"--data-dir={folder}", f"--initial-cluster=default={peer}"]
         words += [f"--listen-client-urls={client}", f"--advertise-client-urls={client}"]
-        with running([*words, f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"]):
+        with running(
+            [*words, f"--listen-peer-urls={peer}", f"--initial-advertise-peer-urls={peer}"]
+        ):
             yield client.removeprefix("http://")
 
 
@@ -68,7 +72,9 @@ def make_step(args: argparse.Namespace, table: embank.Table) -> Callable[[worklo
     return step
 
 
-def create(args: argparse.Namespace, shards: Shards, transport: Transport, rows: int) -> embank.Table:
+def create(
+    args: argparse.Namespace, shards: Shards, transport: Transport, rows: int
+) -> embank.Table:
     client = embank.connect(list(shards), transport=transport)
     return client.create_table("t", rows, args.dim, exist_ok=True)
 
@@ -76,20 +82,33 @@ def create(args: argparse.Namespace, shards: Shards, transport: Transport, rows:
 def time_one_table(args: argparse.Namespace, etcd: str, transport: Transport) -> list[list[object]]:
     """The two clusters take turns."""
     ms: dict[tuple[str, int], list[float]] = defaultdict(list)
-    with start_shards(args.shards, None, transport) as one, start_shards(args.shards, etcd, transport) as two:
+    with (
+        start_shards(args.shards, None, transport) as one,
+        start_shards(args.shards, etcd, transport) as two,
+    ):
         tables = [create(args, shards, transport, args.rows) for shards in (one, two)]
         for turn in range(args.rounds):
             for copies, table in enumerate(tables, 1):
-                for seed, (name, work) in enumerate({"step": make_step(args, table), "lookup": table.lookup}.items()):
-                    batches = workload.id_batches("uniform", args.rows, args.batch[0], args.steps, 2 * turn + seed)
+                for seed, (name, work) in enumerate(
+                    {"step": make_step(args, table), "lookup": table.lookup}.items()
+                ):
+                    batches = workload.id_batches(
+                        "uniform", args.rows, args.batch[0], args.steps, 2 * turn + seed
+                    )
                     ms[name, copies] += workload.time_each(work, batches)
     where = "same host" if transport == "auto" else "TCP"
-    return [row_of(f"one table, {where}: {name}", ms[name, 1], ms[name, 2]) for name in ("step", "lookup")]
+    return [
+        row_of(f"one table, {where}: {name}", ms[name, 1], ms[name, 2])
+        for name in ("step", "lookup")
+    ]
 
 
 def time_dlrm(args: argparse.Namespace, etcd: str) -> list[object]:
     ms: list[list[float]] = [[], []]
-    with start_shards(args.shards, None, "tcp") as one, start_shards(args.shards, etcd, "tcp") as two:
+    with (
+        start_shards(args.shards, None, "tcp") as one,
+        start_shards(args.shards, etcd, "tcp") as two,
+    ):
         for _ in range(args.dlrm_rounds):
             for samples, shards in zip(ms, (one, two), strict=True):
                 words = [sys.executable, "-m", "peers.dlrm_embank", "--ways=tcp"]
@@ -103,13 +122,19 @@ def row_of(title: str, one: list[float], two: list[float]) -> list[object]:
     return [title, *medians, medians[1] / medians[0]]
 
 
-def time_failure(args: argparse.Namespace, etcd: str, how: signal.Signals, coordinator: bool) -> list[object]:
+def time_failure(
+    args: argparse.Namespace, etcd: str, how: signal.Signals, coordinator: bool
+) -> list[object]:
     """One of three shards fails with 2 GB of copies, under a trainer that never pauses."""
     rows = 3 * 10**9 // (8 * args.dim)
     with start_shards(3, etcd, "tcp") as shards:
         step = make_step(args, create(args, shards, "tcp", rows))
         addresses = list(shards)
-        victim = find_coordinator(addresses) if coordinator else next(a for a in addresses if a != find_coordinator(addresses))
+        victim = (
+            find_coordinator(addresses)
+            if coordinator
+            else next(a for a in addresses if a != find_coordinator(addresses))
+        )
         others = [address for address in addresses if address != victim]
         rng, ms = np.random.default_rng(0), []
 
@@ -117,14 +142,18 @@ def time_failure(args: argparse.Namespace, etcd: str, how: signal.Signals, coord
             time.sleep(1)
             shards[victim].send_signal(how)
             began = time.perf_counter()
-            while (now := embank.status(others, 0.2))["unprotected_partitions"] or not now["failovers"]:
+            while (now := embank.status(others, 0.2))["unprotected_partitions"] or not now[
+                "failovers"
+            ]:
                 time.sleep(0.1)
             return time.perf_counter() - began
 
         with ThreadPoolExecutor(1) as pool:
             protected = pool.submit(fail)
             while not protected.done():
-                ms += workload.time_each(step, [rng.integers(0, rows, args.batch[0])], warm_up=False)
+                ms += workload.time_each(
+                    step, [rng.integers(0, rows, args.batch[0])], warm_up=False
+                )
     who = "the coordinator" if coordinator else "another shard"
     return [f"{how.name} to {who}", max(ms) / 1e3, protected.result()]
 

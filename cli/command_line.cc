@@ -10,11 +10,11 @@
 
 #include "cli/commands/commands.h"
 #include "cli/main.h"
+#include "cli/options/copies.h"
 #include "cli/options/serving.h"
 #include "cli/options/shared.h"
 #include "common/base/text.h"
 #include "common/model/declarations.h"
-#include "cli/options/copies.h"
 
 namespace embank::cli {
 namespace {
@@ -39,8 +39,10 @@ void AddShardFlags(CLI::App& app, ShardFlags& flags, const std::string& device_h
   app.add_option("--dtype", flags.dtype,
                  "Serve the checkpoint's tables frozen, as " + StoredTypeNames())
       ->needs("--checkpoint");
-  AddCount(app, "--replicas", flags.replicas, "Copies of each row: with 2, any one shard may fail", 2);
-  app.add_option("--lease", flags.lease, "With two copies, how long a shard may be silent (default: 2s)")
+  AddCount(app, "--replicas", flags.replicas, "Copies of each row: with 2, any one shard may fail",
+           2);
+  app.add_option("--lease", flags.lease,
+                 "With two copies, how long a shard may be silent (default: 2s)")
       ->type_name("TIME");
 }
 
@@ -82,7 +84,9 @@ CLI::App* AddServe(CLI::App& app, ServeFlags& flags) {
                    "Serve /metrics, /healthz and /readyz here, over plain HTTP")
       ->type_name("HOST:PORT");
   AddStoreFlags(*serve, flags.store);
-  serve->add_option("--zone", flags.zone, "A row's two copies go to different zones (default: the host's name)")
+  serve
+      ->add_option("--zone", flags.zone,
+                   "A row's two copies go to different zones (default: the host's name)")
       ->type_name("NAME");
   serve->add_flag("--quiet", flags.quiet, "Log only errors");
   return serve->footer(
@@ -108,8 +112,8 @@ CLI::App* AddLocal(CLI::App& app, LocalFlags& flags) {
 CLI::App* AddStatus(CLI::App& app, StatusFlags& flags) {
   CLI::App* status = app.add_subcommand("status", "Show a cluster's shards and tables");
   AddCluster(*status, flags);
-  CLI::Option* wait = status->add_flag("--wait", flags.wait,
-                                       "Wait for every shard, and fail unless all are usable and protected");
+  CLI::Option* wait = status->add_flag(
+      "--wait", flags.wait, "Wait for every shard, and fail unless all are usable and protected");
   CLI::Option* watch =
       status->add_flag("--watch", flags.watch, "Keep showing it, until Ctrl-C")->excludes(wait);
   status->add_option("--interval", flags.interval_seconds, "Between looks")

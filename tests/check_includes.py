@@ -89,7 +89,8 @@ ARROWS = {
 # The start of a library's include path, and the only folders that may include it.
 LIBRARIES = {
     "grpc": "common/net server/rpc/transports server/rpc/handlers server/store",
-    "google/protobuf/ embank/v1/": "common/wire client/batch client/read server/rpc/* server/replication",
+    "google/protobuf/ embank/v1/": "common/wire client/batch client/read server/rpc/* "
+    "server/replication",
     "hwy/": "common/rows server/kernels/cpu",
     "cuda": "*/cuda examples/cuda_trainer",
 }

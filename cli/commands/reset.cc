@@ -23,8 +23,9 @@ absl::Status CheckNoMemberAnswers(const failover::Roster& roster, const ResetFla
                           GetClusterStatus(addresses, absl::Seconds(2), flags.credentials));
   for (const ShardStatus& shard : status.shards) {
     if (shard.state != ShardState::kReady && shard.state != ShardState::kRestoring) continue;
-    return absl::FailedPreconditionError(absl::StrCat(
-        "shard ", shard.address, " is a member, and still answers; stop it, or restore a checkpoint"));
+    return absl::FailedPreconditionError(
+        absl::StrCat("shard ", shard.address,
+                     " is a member, and still answers; stop it, or restore a checkpoint"));
   }
   return absl::OkStatus();
 }
@@ -47,10 +48,11 @@ absl::StatusOr<int> Reset(const ResetFlags& flags) {
         "this would forget the cluster ", Quote(flags.store.name), " and its ",
         Plural(std::ssize(roster->contents->tables), "table"), " for good; add --yes"));
   }
-  const absl::StatusOr<CatalogStore::Answer> erased =
-      store->Call({TagOf(roster->cluster, roster->version), CatalogStore::Action::kErase}, kForTheStore);
+  const absl::StatusOr<CatalogStore::Answer> erased = store->Call(
+      {TagOf(roster->cluster, roster->version), CatalogStore::Action::kErase}, kForTheStore);
   EMBANK_RETURN_IF_ERROR(About(subject, erased.status()));
-  if (!erased->matched) return absl::FailedPreconditionError("the cluster has just changed, so it is in use");
+  if (!erased->matched)
+    return absl::FailedPreconditionError("the cluster has just changed, so it is in use");
   std::cout << "forgot the cluster " << Quote(flags.store.name) << '\n';
   return kDone;
 }

@@ -1,12 +1,12 @@
+#include <algorithm>
 #include <csignal>
 #include <cstdint>
 #include <optional>
 #include <string>
 #include <utility>
-#include <algorithm>
 
-#include <absl/strings/str_cat.h>
 #include <absl/strings/ascii.h>
+#include <absl/strings/str_cat.h>
 
 #include "cli/commands/commands.h"
 #include "cli/flags/shard_security.h"
@@ -25,10 +25,12 @@ namespace {
 
 absl::Status CheckServeFlags(const ServeFlags& flags) {
   EMBANK_RETURN_IF_ERROR(CheckShardFlags(flags.shard));
-  if (flags.shard.replicas == 1 && !(flags.store.etcd + flags.store.name + flags.store.ca + flags.zone).empty())
+  if (flags.shard.replicas == 1 &&
+      !(flags.store.etcd + flags.store.name + flags.store.ca + flags.zone).empty())
     return absl::InvalidArgumentError("--etcd, --name and --zone need --replicas 2");
   if (!std::ranges::all_of(flags.zone, absl::ascii_isgraph) || flags.zone.size() > 253)
-    return absl::InvalidArgumentError("--zone: " + Quote(flags.zone) + " is not a word of up to 253 ASCII characters");
+    return absl::InvalidArgumentError("--zone: " + Quote(flags.zone) +
+                                      " is not a word of up to 253 ASCII characters");
   if (!flags.advertise.empty())
     EMBANK_RETURN_IF_ERROR(About("--advertise", ValidateShardAddress(flags.advertise)));
   for (const std::string& address : SplitAddresses(flags.cluster))
@@ -76,7 +78,8 @@ absl::StatusOr<ShardProcessOptions> ReadServeFlags(const ServeFlags& flags) {
   options.dtype = FindStoredType(flags.shard.dtype);
   options.cluster = SplitAddresses(flags.cluster);
   if (flags.shard.replicas == 2) {
-    ReplicationOptions& replication = options.replication.emplace(ReplicationOptions{flags.store.name, flags.zone, {}, {}});
+    ReplicationOptions& replication =
+        options.replication.emplace(ReplicationOptions{flags.store.name, flags.zone, {}, {}});
     EMBANK_ASSIGN_OR_RETURN(replication.lease, ReadLease(flags.shard));
     EMBANK_ASSIGN_OR_RETURN(replication.store, OpenStore(flags.store));
   }

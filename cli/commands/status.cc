@@ -41,8 +41,13 @@ bool IsDoneWithout(const ShardStatus& shard, const ClusterStatus& status) {
 }
 
 Json ToJson(const ClusterStatus& status) {
-  Json report = {
-      {"shards", Json::array()}, {"tables", Json::array()}, {"unfinished", Json::array()}, {"replicas", status.replicas}, {"unprotected_partitions", status.unprotected_partitions}, {"failovers", status.failovers}, {"problems", status.problems}};
+  Json report = {{"shards", Json::array()},
+                 {"tables", Json::array()},
+                 {"unfinished", Json::array()},
+                 {"replicas", status.replicas},
+                 {"unprotected_partitions", status.unprotected_partitions},
+                 {"failovers", status.failovers},
+                 {"problems", status.problems}};
   for (const ShardStatus& shard : status.shards) {
     const auto if_known = [&](const auto& value) { return Answered(shard) ? Json(value) : Json(); };
     Json tables = Json::array();
@@ -55,8 +60,8 @@ Json ToJson(const ClusterStatus& status) {
                                 {"state", ToString(shard.state)},
                                 {"device", if_known(shard.device)},
                                 {"partitions", shard.partitions},
-{"backups", shard.backups},
-{"coordinator", shard.coordinator},
+                                {"backups", shard.backups},
+                                {"coordinator", shard.coordinator},
                                 {"memory_used", if_known(shard.memory_used)},
                                 {"memory_limit", if_known(shard.memory_limit)},
                                 {"waiting_bytes", if_known(shard.waiting_bytes)},
@@ -91,8 +96,11 @@ void PrintText(const ClusterStatus& status) {
   for (const ShardStatus& shard : status.shards) {
     const std::string memory =
         absl::StrCat(Bytes(shard.memory_used), " of ", Bytes(shard.memory_limit));
-    shards.push_back({shard.address, ToString(shard.state), Answered(shard) ? shard.device : "-",
-                      absl::StrCat(shard.partitions, status.replicas == 2 ? " + " + Plural(shard.backups, "backup") : ""), Answered(shard) ? memory : "-"});
+    shards.push_back(
+        {shard.address, ToString(shard.state), Answered(shard) ? shard.device : "-",
+         absl::StrCat(shard.partitions,
+                      status.replicas == 2 ? " + " + Plural(shard.backups, "backup") : ""),
+         Answered(shard) ? memory : "-"});
     for (const TableShare& table : shard.tables)
       shards.push_back({"  " + table.name, "", "", "", Bytes(table.memory_used)});
     if (shard.waiting_bytes > 0)
@@ -101,8 +109,8 @@ void PrintText(const ClusterStatus& status) {
   }
   Print(shards, std::cout);
   if (status.replicas == 2) {
-    std::cout << "\nTwo copies: " << Plural(status.unprotected_partitions, "unprotected partition") << ", "
-              << Plural(status.failovers, "failover") << " so far.\n";
+    std::cout << "\nTwo copies: " << Plural(status.unprotected_partitions, "unprotected partition")
+              << ", " << Plural(status.failovers, "failover") << " so far.\n";
   }
   notes.insert(notes.end(), status.problems.begin(), status.problems.end());
 
@@ -170,22 +178,29 @@ absl::StatusOr<int> Status(const StatusFlags& flags) {
   if (flags.watch) return Watch(addresses, absl::Seconds(seconds), flags);
   ClusterStatus status;
   const auto all = [&](auto test) {
-    return std::ranges::all_of(status.shards, [&](const ShardStatus& shard) { return test(shard) || IsDoneWithout(shard, status); });
+    return std::ranges::all_of(status.shards, [&](const ShardStatus& shard) {
+      return test(shard) || IsDoneWithout(shard, status);
+    });
   };
   constexpr absl::Duration kPause = absl::Milliseconds(100);
   // One frozen shard must not take all the time in which its backups take over.
   absl::Duration look = flags.wait ? absl::Seconds(2) : absl::InfiniteDuration();
   for (Retry retry({kPause}, absl::Seconds(seconds));; retry.Pause()) {
-    EMBANK_ASSIGN_OR_RETURN(status, GetClusterStatus(addresses, std::min(look, retry.time_left()), flags.credentials));
+    EMBANK_ASSIGN_OR_RETURN(
+        status, GetClusterStatus(addresses, std::min(look, retry.time_left()), flags.credentials));
     if (status.replicas == 1) look *= 2;
     // A last look with hardly any time left would find even healthy shards silent.
-    if (!flags.wait || (all(Settled) && status.unprotected_partitions == 0) || retry.time_left() < 4 * kPause) break;
+    if (!flags.wait || (all(Settled) && status.unprotected_partitions == 0) ||
+        retry.time_left() < 4 * kPause)
+      break;
   }
   flags.json ? PrintJson(ToJson(status)) : PrintText(status);
 
   if (flags.wait && !all(Usable)) return absl::UnavailableError("not every shard is ready");
-  if (flags.wait && status.unprotected_partitions > 0) return absl::UnavailableError("not every partition has two copies");
-  if (std::ranges::none_of(status.shards, Answered)) return absl::UnavailableError("no shard answered");
+  if (flags.wait && status.unprotected_partitions > 0)
+    return absl::UnavailableError("not every partition has two copies");
+  if (std::ranges::none_of(status.shards, Answered))
+    return absl::UnavailableError("no shard answered");
   return kDone;
 }
 

@@ -37,16 +37,20 @@ absl::StatusOr<ListenAddress> ReadListenAddress(const char* flag, const std::str
 
 absl::StatusOr<absl::Duration> ReadLease(const ShardFlags& flags) {
   absl::Duration lease = absl::Seconds(2);
-  if (flags.lease.empty() || (absl::ParseDuration(flags.lease, &lease) && lease >= absl::Milliseconds(100) && lease <= absl::Minutes(5)))
+  if (flags.lease.empty() || (absl::ParseDuration(flags.lease, &lease) &&
+                              lease >= absl::Milliseconds(100) && lease <= absl::Minutes(5)))
     return lease;
-  return absl::InvalidArgumentError("--lease: " + Quote(flags.lease) + " is not a time from 100ms to 5m, such as 2s");
+  return absl::InvalidArgumentError("--lease: " + Quote(flags.lease) +
+                                    " is not a time from 100ms to 5m, such as 2s");
 }
 
 absl::Status CheckShardFlags(const ShardFlags& flags) {
   EMBANK_RETURN_IF_ERROR(ReadLease(flags).status());
-  if (flags.replicas == 1 && !flags.lease.empty()) return absl::InvalidArgumentError("--lease needs --replicas 2");
+  if (flags.replicas == 1 && !flags.lease.empty())
+    return absl::InvalidArgumentError("--lease needs --replicas 2");
   if (flags.replicas == 2 && !flags.checkpoint.empty())
-    return absl::InvalidArgumentError("shards that serve a checkpoint keep one copy, so leave out --replicas");
+    return absl::InvalidArgumentError(
+        "shards that serve a checkpoint keep one copy, so leave out --replicas");
   if (flags.partitions != 0)
     EMBANK_RETURN_IF_ERROR(About("--partitions", ValidatePartitionCount(flags.partitions)));
   if (!flags.simd.empty()) EMBANK_RETURN_IF_ERROR(About("--simd", UseSimdTarget(flags.simd)));

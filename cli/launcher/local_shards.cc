@@ -68,7 +68,8 @@ absl::StatusOr<LocalShards> LocalShards::Start(int count, const ShardFlags& flag
   if (flags.replicas == 2) {
     if (count < 2) return absl::InvalidArgumentError("two copies need at least two shards");
     EMBANK_ASSIGN_OR_RETURN(shards.store_, LocalStore::Start());
-    command.insert(command.end(), {"--replicas=2", "--name=local", "--etcd=" + shards.store_->endpoint()});
+    command.insert(command.end(),
+                   {"--replicas=2", "--name=local", "--etcd=" + shards.store_->endpoint()});
     if (!flags.lease.empty()) command.push_back("--lease=" + flags.lease);
   }
   shards.credentials_ = {.tls_ca = "", .token_file = flags.token_file};

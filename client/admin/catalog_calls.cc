@@ -223,7 +223,8 @@ absl::Status RequireFeatures(Router& router, const Features& needed) {
     for (const wire::Call& call : calls) {
       v1::DescribeReply reply;
       EMBANK_RETURN_IF_ERROR(wire::DecodeReply(call, reply).status());
-      EMBANK_RETURN_IF_ERROR(CheckFeatures(call.endpoint->address(), {reply.features().begin(), reply.features().end()}, needed));
+      EMBANK_RETURN_IF_ERROR(CheckFeatures(
+          call.endpoint->address(), {reply.features().begin(), reply.features().end()}, needed));
     }
     return absl::OkStatus();
   }

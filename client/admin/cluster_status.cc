@@ -131,7 +131,8 @@ void AddMembers(const Layout& layout, std::vector<Answer>& answers, ClusterStatu
 }
 
 // The status has the layout's members, and no other shards yet.
-void AddProtection(const Layout& layout, const std::vector<Answer>& answers, ClusterStatus& status) {
+void AddProtection(const Layout& layout, const std::vector<Answer>& answers,
+                   ClusterStatus& status) {
   const ShardReport* latest = nullptr;
   for (const Answer& answer : answers) {
     if (!answer.report.ok() || !answer.report->protection) continue;
@@ -139,7 +140,8 @@ void AddProtection(const Layout& layout, const std::vector<Answer>& answers, Clu
     status.replicas = 2;
     if (!report.protection->store_problem.empty() && status.problems.empty())
       status.problems.push_back(report.protection->store_problem + "; nothing can fail over");
-    if (report.layout == layout && (latest == nullptr || report.protection->version > latest->protection->version))
+    if (report.layout == layout &&
+        (latest == nullptr || report.protection->version > latest->protection->version))
       latest = &report;
   }
   if (status.replicas == 2) status.unprotected_partitions = layout.PartitionCount();
@@ -147,9 +149,11 @@ void AddProtection(const Layout& layout, const std::vector<Answer>& answers, Clu
   const Protection& protection = *latest->protection;
   status.failovers = protection.failovers;
   if (protection.lacks_room)
-    status.problems.emplace_back("no shard has room for a copy that is needed; add a shard, or free some memory");
+    status.problems.emplace_back(
+        "no shard has room for a copy that is needed; add a shard, or free some memory");
   const auto has_rows = [&](uint32_t member) {
-    return status.shards[member].state == ShardState::kReady || status.shards[member].state == ShardState::kRestoring;
+    return status.shards[member].state == ShardState::kReady ||
+           status.shards[member].state == ShardState::kRestoring;
   };
   for (uint32_t partition = 0; partition < layout.PartitionCount(); ++partition) {
     const uint32_t backup = protection.backups[partition];

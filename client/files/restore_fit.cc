@@ -7,6 +7,7 @@
 #include <absl/strings/str_cat.h>
 #include <embank/limits.h>
 
+#include "client/files/survivors.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "common/model/features.h"
@@ -14,7 +15,6 @@
 #include "common/model/spec.h"
 #include "common/sizing/growth.h"
 #include "common/sizing/sizing.h"
-#include "client/files/survivors.h"
 
 namespace embank::internal {
 namespace {
@@ -30,7 +30,8 @@ double IndexBytes(int64_t rows, Packing packing) {
 
 bool HoldsNow(const ShardReport& shard, uint32_t partition) {
   return shard.layout && partition < shard.layout->PartitionCount() &&
-         (shard.layout->MemberWith(partition).instance == shard.instance || BackupOf(shard, partition) == shard.instance);
+         (shard.layout->MemberWith(partition).instance == shard.instance ||
+          BackupOf(shard, partition) == shard.instance);
 }
 
 // The new members that get a partition. A new cluster spreads its backups about evenly.
@@ -54,15 +55,15 @@ void AddNeeds(const RestorePlan& plan, const RestoredTable& table, Packing packi
   std::vector<int64_t> rows(needs.size());
   for (uint32_t partition = 0; partition < layout.PartitionCount(); ++partition) {
     const bool is_lost = std::ranges::binary_search(lost, partition);
-    for (const uint32_t member : HoldersOf(plan, partition, plan.keeps_other_tables || (keeps_rows && !is_lost))) {
-    // A dense partition has its memory even while it waits to be filled.
-    if (keeps_rows && HoldsNow(plan.shards[member], partition) &&
-        !(table.spec.grow && is_lost))
-      continue;
-    const int64_t count = table.RowsIn(partition, layout.PartitionCount());
-    rows[member] += count;
-    if (table.spec.grow && is_exact && count > 0) needs[member] += IndexBytes(count, packing);
-}
+    for (const uint32_t member :
+         HoldersOf(plan, partition, plan.keeps_other_tables || (keeps_rows && !is_lost))) {
+      // A dense partition has its memory even while it waits to be filled.
+      if (keeps_rows && HoldsNow(plan.shards[member], partition) && !(table.spec.grow && is_lost))
+        continue;
+      const int64_t count = table.RowsIn(partition, layout.PartitionCount());
+      rows[member] += count;
+      if (table.spec.grow && is_exact && count > 0) needs[member] += IndexBytes(count, packing);
+    }
   }
   for (size_t member = 0; member < needs.size(); ++member) {
     const int64_t limit = plan.shards[member].memory_limit;

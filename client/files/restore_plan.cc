@@ -94,7 +94,8 @@ Endpoints WithoutTheSilent(const Endpoints& listed, const Cluster& cluster) {
 absl::StatusOr<Survey> SurveyShards(const RestoreGoal& goal) {
   const absl::Duration timeout = goal.own.timeout;
   Reports first;
-  EMBANK_ASSIGN_OR_RETURN(Cluster joined, JoinCluster(goal.addresses, goal.own.network(), timeout, &first));
+  EMBANK_ASSIGN_OR_RETURN(Cluster joined,
+                          JoinCluster(goal.addresses, goal.own.network(), timeout, &first));
   Endpoints listed = joined.listed;
   Router router(std::move(joined));
   const auto has_copies = [](const auto& report) { return report.ok() && report->protection; };
@@ -103,7 +104,8 @@ absl::StatusOr<Survey> SurveyShards(const RestoreGoal& goal) {
   absl::StatusOr<Reports> given = ProbeAll(listed, timeout);
   EMBANK_RETURN_IF_ERROR(WithAdvice(given.status()));
   for (size_t i = 1; i < listed.size(); ++i)
-    EMBANK_RETURN_IF_ERROR(CheckSameReplicas(*listed[0], *given->front(), *listed[i], *(*given)[i]));
+    EMBANK_RETURN_IF_ERROR(
+        CheckSameReplicas(*listed[0], *given->front(), *listed[i], *(*given)[i]));
   Survey survey{*router.Refresh(), {}, listed, *std::move(given)};
   survey.members = Probe(survey.old.endpoints, timeout);
   // One lost reply from a shard that has just answered must not cost the cluster its other tables.

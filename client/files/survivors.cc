@@ -1,8 +1,9 @@
 #include "client/files/survivors.h"
-#include "common/threads/retry.h"
 
 #include <algorithm>
 #include <optional>
+
+#include "common/threads/retry.h"
 
 namespace embank::internal {
 namespace {
@@ -27,7 +28,8 @@ std::vector<std::optional<uint32_t>> FindHolders(const std::vector<ShardReport>&
   for (uint32_t member = 0; member < survivors; ++member) {
     const ShardReport& shard = shards[member];
     for (uint32_t partition = 0; partition < partitions; ++partition) {
-      if (!holders[partition] && BackupOf(shard, partition) == shard.instance) holders[partition] = member;
+      if (!holders[partition] && BackupOf(shard, partition) == shard.instance)
+        holders[partition] = member;
     }
   }
   return holders;
@@ -48,12 +50,14 @@ bool AwaitFailover(Router& router) {
     std::vector<ShardReport> living;
     for (size_t i = 0; i < reports.size(); ++i) {
       const absl::StatusOr<ShardReport>& report = reports[i];
-      if (report.ok() && report->instance == cluster->layout.members[i].instance && report->layout && report->failure.empty())
+      if (report.ok() && report->instance == cluster->layout.members[i].instance &&
+          report->layout && report->failure.empty())
         living.push_back(*report);
     }
     if (living.size() == reports.size()) return true;
     const auto holders = FindHolders(living, living.size(), cluster->layout.PartitionCount());
-    if (std::ranges::any_of(holders, [](const auto& holder) { return !holder; }) || !retry.Pause()) return false;
+    if (std::ranges::any_of(holders, [](const auto& holder) { return !holder; }) || !retry.Pause())
+      return false;
   }
 }
 

@@ -4,16 +4,16 @@
 #include <cstdint>
 #include <vector>
 
-#include "common/model/catalog.h"
 #include "client/routing/router.h"
+#include "common/model/catalog.h"
 
 namespace embank::internal {
 
 // The instance that has a partition's backup, as far as `shard` knows; or 0.
 uint64_t BackupOf(const ShardReport& shard, uint32_t partition);
 
-// Waits for a cluster with two copies to get over the loss of a shard, if it can. Returns whether all
-// its members have their rows.
+// Waits for a cluster with two copies to get over the loss of a shard, if it can. Returns whether
+// all its members have their rows.
 bool AwaitFailover(Router& router);
 
 // Places the partitions of `layout`, whose members have reported `shards`, after the cluster `old`

@@ -85,9 +85,13 @@ absl::Status FailureOf(const wire::Endpoint& endpoint, const ShardReport& report
       absl::StrCat("shard ", endpoint.address(), " ", report.failure)};
 }
 
-absl::Status CheckSameReplicas(const wire::Endpoint& one, const ShardReport& its, const wire::Endpoint& other, const ShardReport& others) {
-  if (its.protection.value_or(Protection()).name == others.protection.value_or(Protection()).name) return absl::OkStatus();
-  return absl::FailedPreconditionError(absl::StrCat("shards ", one.address(), " and ", other.address(), " were not started with the same --replicas and --name"));
+absl::Status CheckSameReplicas(const wire::Endpoint& one, const ShardReport& its,
+                               const wire::Endpoint& other, const ShardReport& others) {
+  if (its.protection.value_or(Protection()).name == others.protection.value_or(Protection()).name)
+    return absl::OkStatus();
+  return absl::FailedPreconditionError(
+      absl::StrCat("shards ", one.address(), " and ", other.address(),
+                   " were not started with the same --replicas and --name"));
 }
 
 Reports Probe(const Endpoints& endpoints, absl::Duration timeout) {

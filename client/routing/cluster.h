@@ -49,6 +49,7 @@ Reports Probe(const Endpoints& endpoints, absl::Duration timeout);
 absl::StatusOr<Reports> ProbeAll(const Endpoints& endpoints, absl::Duration timeout);
 
 // Fails unless the two shards could be in one cluster.
-absl::Status CheckSameReplicas(const wire::Endpoint& one, const ShardReport& its, const wire::Endpoint& other, const ShardReport& others);
+absl::Status CheckSameReplicas(const wire::Endpoint& one, const ShardReport& its,
+                               const wire::Endpoint& other, const ShardReport& others);
 
 }  // namespace embank::internal

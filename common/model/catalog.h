@@ -79,7 +79,8 @@ struct Catalog {
 
   // Whether the member has the partition, as its owner or its backup.
   bool Gives(uint32_t member, uint32_t partition) const {
-    return layout.OwnerOf(partition) == member || (protection && protection->backups[partition] == member);
+    return layout.OwnerOf(partition) == member ||
+           (protection && protection->backups[partition] == member);
   }
 };
 
@@ -115,7 +116,7 @@ struct ShardReport {
   uint32_t time = 0;          // Its clock, in seconds since 1970. 0 from a shard of release 0.1.0.
   int64_t waiting_bytes = 0;  // Of groups' parts that wait for other ranks.
   bool has_cuts = false;
-  std::vector<uint32_t> lost = {};  // As in its catalog.
+  std::vector<uint32_t> lost = {};            // As in its catalog.
   std::optional<Protection> protection = {};  // If it was started with --replicas 2.
 };
 

@@ -37,7 +37,8 @@ class PartitionSet {
     std::vector<uint32_t> members;
     members.reserve(size());
     for (uint32_t i = 0; i < words_.size(); ++i) {
-      for (uint64_t word = words_[i]; word != 0; word &= word - 1) members.push_back(i * 64 + std::countr_zero(word));
+      for (uint64_t word = words_[i]; word != 0; word &= word - 1)
+        members.push_back(i * 64 + std::countr_zero(word));
     }
     return members;
   }

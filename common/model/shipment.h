@@ -42,7 +42,7 @@ struct Shipment {
   uint64_t sequence = 0;  // From 1.
   uint32_t partition = 0;
   std::vector<Parcel> parcels = {};
-  bool completes = false;  // With this the receiver has all, unless more follows.
+  bool completes = false;   // With this the receiver has all, unless more follows.
   uint64_t last_entry = 0;  // In a join, the number of the last entry that it then has.
 };
 

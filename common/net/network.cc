@@ -20,13 +20,16 @@ class RealNetwork : public Network {
 
   std::shared_ptr<Transport> Dial(const std::string& address) const override {
     std::shared_ptr<Transport> grpc =
-        transports_ == Transports::kTcp || transports_ == Transports::kWithoutGrpc ? nullptr : MakeGrpcTransport(address, security_);
+        transports_ == Transports::kTcp || transports_ == Transports::kWithoutGrpc
+            ? nullptr
+            : MakeGrpcTransport(address, security_);
     return transports_ == Transports::kGrpc ? grpc : MakeTcpTransport(address, security_, grpc);
   }
 
   std::shared_ptr<Transport> DialShortcut(const std::string& address,
                                           uint64_t instance) const override {
-    if (transports_ != Transports::kFastest && transports_ != Transports::kWithoutGrpc) return nullptr;
+    if (transports_ != Transports::kFastest && transports_ != Transports::kWithoutGrpc)
+      return nullptr;
     return MakeShmTransport(shm::SocketName(instance, ParseHostPort(address)->port), security_);
   }
 

@@ -6,8 +6,8 @@
 namespace embank::wire {
 
 enum class Transports {
-  kFastest,  // Shared memory if it can, then TCP, then gRPC.
-  kSockets,  // TCP, then gRPC.
+  kFastest,      // Shared memory if it can, then TCP, then gRPC.
+  kSockets,      // TCP, then gRPC.
   kWithoutGrpc,  // Shared memory if it can, then TCP.
   kTcp,
   kGrpc,

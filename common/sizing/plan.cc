@@ -28,7 +28,8 @@ TableSize SizeOf(const TableSpec& spec, const PlanOptions& options) {
   if (spec.grow && unused > size.table_bytes / 20) size.table_bytes += unused;
   size.table_bytes *= static_cast<double>(options.replicas);
   if (!options.shard_memory) return size;
-  size.shards = ShardsFor(spec, static_cast<uint32_t>(options.partitions), *options.shard_memory / options.replicas);
+  size.shards = ShardsFor(spec, static_cast<uint32_t>(options.partitions),
+                          *options.shard_memory / options.replicas);
   if (size.shards && options.replicas == 2) {
     size.shards = std::max<int64_t>(*size.shards, 2);
     size.shards_with_a_spare = *size.shards + 1;
@@ -102,7 +103,8 @@ absl::StatusOr<Plan> PlanTable(TableSpec spec, const PlanOptions& options) {
   EMBANK_RETURN_IF_ERROR(ValidatePartitionCount(options.partitions));
   EMBANK_RETURN_IF_ERROR(AtLeast(1, "shard_memory", options.shard_memory.value_or(1)));
   if (options.replicas != 1 && options.replicas != 2)
-    return absl::InvalidArgumentError(absl::StrCat("replicas must be 1 or 2, not ", options.replicas));
+    return absl::InvalidArgumentError(
+        absl::StrCat("replicas must be 1 or 2, not ", options.replicas));
   if (options.stored_rows) {
     if (!spec.grow)
       return absl::InvalidArgumentError(
@@ -138,10 +140,13 @@ absl::StatusOr<Plan> PlanTable(TableSpec spec, const PlanOptions& options) {
         " partitions is more than a shard holds; raise the partitions or the memory."));
   }
   if (options.replicas == 2) {
-    plan.notes.push_back(absl::StrCat(
-        "Two copies take twice the memory. To protect itself again without the shard that has gone, a "
-        "cluster of N needs room for both on N - 1",
-        plan.size.shards_with_a_spare ? absl::StrCat(", so start ", *plan.size.shards_with_a_spare, " shards.") : "."));
+    plan.notes.push_back(
+        absl::StrCat("Two copies take twice the memory. To protect itself again without the shard "
+                     "that has gone, a "
+                     "cluster of N needs room for both on N - 1",
+                     plan.size.shards_with_a_spare
+                         ? absl::StrCat(", so start ", *plan.size.shards_with_a_spare, " shards.")
+                         : "."));
   }
   if (spec.grow)
     plan.notes.emplace_back(

@@ -20,7 +20,8 @@ namespace {
 
 constexpr Pauses kAfterAFailedConnection = {absl::Milliseconds(5), absl::Milliseconds(250)};
 
-// When CallOptions::is_outdated is asked: before a repeat or after this much silence, and this often.
+// When CallOptions::is_outdated is asked: before a repeat or after this much silence, and this
+// often.
 constexpr absl::Duration kLongSilence = absl::Seconds(1);
 constexpr absl::Duration kOutdatedCheckInterval = absl::Milliseconds(200);
 

@@ -68,13 +68,16 @@ v1::Protection ProtectionToProto(const Protection& protection) {
 
 // `layout` is null for a shard that is blank.
 absl::StatusOr<Protection> ProtectionFromProto(const v1::Protection& proto, const Layout* layout) {
-  const auto is_sound = [&](uint32_t backup) { return backup == Protection::kNoBackup || backup < layout->members.size(); };
+  const auto is_sound = [&](uint32_t backup) {
+    return backup == Protection::kNoBackup || backup < layout->members.size();
+  };
   if (std::cmp_not_equal(proto.backups_size(), layout != nullptr ? layout->PartitionCount() : 0) ||
       !std::ranges::all_of(proto.backups(), is_sound))
     return absl::InvalidArgumentError("the backups do not fit the layout");
-  return Protection{proto.version(), proto.tables_version(), proto.failovers(), proto.lacks_room(),
-                    proto.has_its_share(), {proto.backups().begin(), proto.backups().end()},
-                    proto.name(), proto.zone(), proto.store_problem()};
+  return Protection{
+      proto.version(),    proto.tables_version(), proto.failovers(),
+      proto.lacks_room(), proto.has_its_share(),  {proto.backups().begin(), proto.backups().end()},
+      proto.name(),       proto.zone(),           proto.store_problem()};
 }
 
 }  // namespace
@@ -146,9 +149,9 @@ absl::StatusOr<TableEntry> FromProto(const v1::TableEntry& proto) {
   EMBANK_ASSIGN_OR_RETURN(
       std::vector<uint32_t> lost,
       PartitionsFromProto(proto.lost(), proto.keeps_rows() ? kMaxPartitions : 0));
-  return TableEntry{proto.id(),         std::move(spec), proto.staged(),
-                    proto.first_step(), proto.epoch(),   proto.restoring(),
-                    proto.keeps_rows(), std::move(lost), proto.mirror(), proto.salt()};
+  return TableEntry{proto.id(),     std::move(spec),   proto.staged(),     proto.first_step(),
+                    proto.epoch(),  proto.restoring(), proto.keeps_rows(), std::move(lost),
+                    proto.mirror(), proto.salt()};
 }
 
 absl::StatusOr<std::vector<TableEntry>> FromProto(
@@ -249,7 +252,8 @@ absl::StatusOr<Catalog> FromProto(const v1::Catalog& proto) {
     EMBANK_ASSIGN_OR_RETURN(catalog.pending, FromProto(proto.pending()));
   }
   if (proto.has_protection()) {
-    EMBANK_ASSIGN_OR_RETURN(catalog.protection, ProtectionFromProto(proto.protection(), &catalog.layout));
+    EMBANK_ASSIGN_OR_RETURN(catalog.protection,
+                            ProtectionFromProto(proto.protection(), &catalog.layout));
   }
   if (const v1::Move& move = proto.move(); proto.has_move()) {
     const Layout& layout = catalog.layout;
@@ -316,7 +320,9 @@ absl::StatusOr<ShardReport> FromProto(const v1::DescribeReply& proto) {
                             PartitionsFromProto(proto.lost(), report.layout->PartitionCount()));
   }
   if (proto.has_protection()) {
-    EMBANK_ASSIGN_OR_RETURN(report.protection, ProtectionFromProto(proto.protection(), report.layout ? &*report.layout : nullptr));
+    EMBANK_ASSIGN_OR_RETURN(
+        report.protection,
+        ProtectionFromProto(proto.protection(), report.layout ? &*report.layout : nullptr));
   }
   if (proto.has_last_layout()) {
     EMBANK_ASSIGN_OR_RETURN(report.last_layout, FromProto(proto.last_layout()));

@@ -56,8 +56,9 @@ absl::StatusOr<AddressedShipment> DecodeShipment(const Message& message) {
   v1::ShipRequest header;
   EMBANK_ASSIGN_OR_RETURN(Arrays decoded, Decode(message, header));
   const auto arrays = std::make_shared<Arrays>(std::move(decoded));
-  Shipment shipment{header.generation(), header.move(), header.sequence(), header.partition(), {},
-                    header.completes(), header.last_entry()};
+  Shipment shipment{
+      header.generation(), header.move(),      header.sequence(), header.partition(), {},
+      header.completes(),  header.last_entry()};
   for (const v1::Parcel& proto : header.parcels()) {
     const size_t count = proto.id_count();
     if (count * sizeof(int64_t) > arrays->ids.remaining() ||

@@ -23,7 +23,9 @@ class CopyState {
   const std::string& name() const { return name_; }
   const std::string& zone() const { return zone_; }
 
-  void SetReadableUntil(std::chrono::nanoseconds until) { readable_until_ = until; }  // In BootTime.
+  void SetReadableUntil(std::chrono::nanoseconds until) {
+    readable_until_ = until;
+  }  // In BootTime.
   absl::Status CheckLeases() const {
     if (!is_replicated() || BootTime() < readable_until_.load()) return absl::OkStatus();
     return absl::UnavailableError("it does not hear from its backups, and waits for a failover");
@@ -45,6 +47,9 @@ class CopyState {
   bool has_a_last_copy() const { return has_a_last_copy_; }
   void SetHasALastCopy(bool has) { has_a_last_copy_ = has; }
 
+  bool machine_is_full() const { return machine_is_full_; }  // A moment ago.
+  void SetMachineIsFull(bool full) { machine_is_full_ = full; }
+
   // Empty while the store works.
   std::string store_problem() const {
     MutexLock lock(mutex_);
@@ -60,6 +65,7 @@ class CopyState {
   const std::string zone_;
   std::atomic<std::chrono::nanoseconds> readable_until_ = std::chrono::nanoseconds::max();
   std::atomic<bool> has_failed_ = false;
+  std::atomic<bool> machine_is_full_ = false;
   std::atomic<bool> has_a_last_copy_ = !is_replicated();
 
   mutable Mutex mutex_;

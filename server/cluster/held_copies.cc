@@ -14,7 +14,8 @@ std::vector<StoredTable*> AllTablesOf(const Holdings& holdings) {
   std::vector<StoredTable*> all;
   all.reserve(holdings.tables.size() + 1);
   for (const auto& [id, table] : holdings.tables) all.push_back(table.get());
-  if (holdings.builder && holdings.builder->allocated() != nullptr) all.push_back(holdings.builder->allocated());
+  if (holdings.builder && holdings.builder->allocated() != nullptr)
+    all.push_back(holdings.builder->allocated());
   return all;
 }
 
@@ -33,20 +34,25 @@ absl::Status HeldCopies::Fill(const Holdings& holdings, const Shipment& shipment
 
 bool HeldCopies::MatchRoles(const Holdings& holdings, std::span<const uint32_t> serve, bool set) {
   const Layout& layout = holdings.catalog.layout;
-  const PartitionSet primaries(layout.PartitionCount(), layout.PartitionsOf(*layout.IndexOf(instance_)));
+  const PartitionSet primaries(layout.PartitionCount(),
+                               layout.PartitionsOf(*layout.IndexOf(instance_)));
   const PartitionSet served = PartitionSet(layout.PartitionCount(), serve) & primaries;
   std::vector<uint32_t> listed = served.Members();
   bool differs = listed != served_;
   for (StoredTable* table : AllTablesOf(holdings)) {
     for (uint32_t partition = 0; partition < layout.PartitionCount(); ++partition) {
       const bool counts = primaries.Has(partition);
-      differs = differs || table->Counts(partition) != counts || table->Serves(partition) != served.Has(partition);
+      differs = differs || table->Counts(partition) != counts ||
+                table->Serves(partition) != served.Has(partition);
       if (!set) continue;
       if (table->Counts(partition) != counts) table->SetCounted(partition, counts);
+      // What it is written as a backup is not tracked.
+      if (table->Serves(partition) != served.Has(partition)) table->BeginTenure();
       table->SetServed(partition, served.Has(partition));
     }
   }
   if (!set) return differs;
+  serves_any_ = !listed.empty();
   for (const uint32_t partition : std::exchange(served_, std::move(listed))) {
     if (!served.Has(partition)) rounds_.Cancel(partition);
   }
@@ -60,13 +66,19 @@ void HeldCopies::Follow(const Holdings& next, absl::FunctionRef<void()> install)
   install();
 }
 
-void HeldCopies::Serve(const Holdings& holdings, std::span<const uint32_t> serve, std::span<const uint32_t> swap) {
+void HeldCopies::Serve(const Holdings& holdings, std::span<const uint32_t> serve,
+                       std::span<const uint32_t> swap) {
   std::vector<uint32_t> both(serve.begin(), serve.end());
   both.insert(both.end(), swap.begin(), swap.end());
   const auto wanted = [&] { return cuts_.empty() ? serve : std::span<const uint32_t>(both); };
   if (!MatchRoles(holdings, wanted(), false)) return;
   const Gate::Closed closed(gate_);
   MatchRoles(holdings, wanted(), true);
+}
+
+void HeldCopies::ServeNothing() {
+  served_.clear();
+  serves_any_ = false;
 }
 
 bool HeldCopies::Discard(const Holdings& holdings, std::span<const uint32_t> partitions) {
@@ -94,7 +106,8 @@ absl::Status HeldCopies::EmptyLost(const std::vector<Refill>& tables, const Cata
       DiscardCopy(*table, partition);
       if (!catalog.Gives(member, partition)) continue;
       const Parcel empty{.opens = true, .salt = GrowingIndex::SaltOf(partition, table->salt())};
-      EMBANK_RETURN_IF_ERROR(AboutTable(table->spec().name, PartitionTransfer(*table, partition).Unpack(empty)));
+      EMBANK_RETURN_IF_ERROR(
+          AboutTable(table->spec().name, PartitionTransfer(*table, partition).Unpack(empty)));
     }
   }
   return absl::OkStatus();

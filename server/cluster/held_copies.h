@@ -16,10 +16,11 @@
 
 namespace embank {
 
-// In a cluster with two copies, a shard's tables have its backups too. They count only the partitions
-// of which it is the primary, and serve only some of those. This gives each partition its role.
+// In a cluster with two copies, a shard's tables have its backups too. They count only the
+// partitions of which it is the primary, and serve only some of those. This gives each partition
+// its role.
 //
-// Any thread may call the first four. One thread at a time calls the rest.
+// Any thread may call the first six. One thread at a time calls the rest.
 class HeldCopies {
  public:
   HeldCopies(uint64_t instance, Gate& gate, Rounds& rounds, const Cuts& cuts)
@@ -34,15 +35,18 @@ class HeldCopies {
 
   absl::Status Fill(const Holdings& holdings, const Shipment& shipment);
 
+  bool serves_any() const { return serves_any_; }
+  int64_t discards() const { return discards_; }  // Of partitions, so far.
+
   const std::vector<uint32_t>& served() const { return served_; }
-  int64_t discards() const { return discards_; }  // Of partitions, so far. Any thread may ask.
 
   // Calls `install`, so that no call sees the new holdings with the old roles.
   void Follow(const Holdings& next, absl::FunctionRef<void()> install);
 
   // It goes on serving `swap` too while the shard has a cut.
-  void Serve(const Holdings& holdings, std::span<const uint32_t> serve, std::span<const uint32_t> swap);
-  void ServeNothing() { served_.clear(); }  // The shard has let go of its tables.
+  void Serve(const Holdings& holdings, std::span<const uint32_t> serve,
+             std::span<const uint32_t> swap);
+  void ServeNothing();  // The shard has let go of its tables.
 
   // Frees partitions that it does not serve, with their marks. False if it must be called again.
   bool Discard(const Holdings& holdings, std::span<const uint32_t> partitions);
@@ -62,6 +66,7 @@ class HeldCopies {
   const Cuts& cuts_;
 
   std::vector<uint32_t> served_;
+  std::atomic<bool> serves_any_ = false;
   std::atomic<uint32_t> sending_ = kNone;
   std::atomic<int64_t> discards_ = 0;
   FairSharedMutex replays_;  // It comes after the gate.

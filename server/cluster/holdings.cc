@@ -55,7 +55,8 @@ bool MayFollow(const Holdings& previous, const Catalog& catalog, uint32_t member
 bool MayStartEmpty(const TableEntry& entry, const Catalog& catalog, uint32_t member) {
   if (entry.restoring && !entry.keeps_rows) return true;
   for (uint32_t partition = 0; partition < catalog.layout.PartitionCount(); ++partition) {
-    if (catalog.Gives(member, partition) && !std::ranges::binary_search(entry.lost, partition)) return false;
+    if (catalog.Gives(member, partition) && !std::ranges::binary_search(entry.lost, partition))
+      return false;
   }
   return true;
 }
@@ -216,9 +217,9 @@ absl::StatusOr<Transition> CarryOver(const Holdings* previous, const Catalog& ca
     if (!MayStartEmpty(entry, catalog, member))
       return absl::DataLossError(absl::StrCat("it has no rows for table ", Quote(entry.spec.name)));
     if (entry.restoring) continue;
-    EMBANK_ASSIGN_OR_RETURN(
-        next.tables[entry.id],
-        StoredTable::Allocate(entry.spec, catalog.layout.partitioner(), {}, memory, ExtrasFor(entry, catalog, member)));
+    EMBANK_ASSIGN_OR_RETURN(next.tables[entry.id],
+                            StoredTable::Allocate(entry.spec, catalog.layout.partitioner(), {},
+                                                  memory, ExtrasFor(entry, catalog, member)));
   }
   return transition;
 }

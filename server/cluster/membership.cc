@@ -8,7 +8,8 @@ namespace {
 constexpr absl::Duration kClaimLife = absl::Seconds(10);
 
 absl::Status RestoredSince() {
-  return absl::AbortedError("a checkpoint has been restored since this client connected; call reconnect()");
+  return absl::AbortedError(
+      "a checkpoint has been restored since this client connected; call reconnect()");
 }
 
 // Whether a shard with `catalog` answers a call that names `generation`.
@@ -45,7 +46,8 @@ absl::StatusOr<std::shared_ptr<const Holdings>> Membership::HoldingsOf(uint64_t 
     return joined->holdings;
   }
   if (const auto* outside = As<Outside>())
-    return outside->layout && outside->layout->Replaces(generation) ? RestoredSince() : outside->answer;
+    return outside->layout && outside->layout->Replaces(generation) ? RestoredSince()
+                                                                    : outside->answer;
   if (As<Unloaded>() != nullptr || As<Loading>() != nullptr)
     return absl::UnavailableError("it has not loaded its checkpoint yet");
   if (const auto* failed = As<LoadFailed>()) return absl::DataLossError(failed->reason);
@@ -65,7 +67,8 @@ Phase Membership::phase() const {
   if (const auto* joined = As<Joined>()) {
     const Catalog& catalog = joined->holdings->catalog;
     if (catalog.restoring) return Phase::kRestoring;
-    return catalog.protection && !catalog.protection->has_its_share ? Phase::kJoining : Phase::kReady;
+    return catalog.protection && !catalog.protection->has_its_share ? Phase::kJoining
+                                                                    : Phase::kReady;
   }
   if (const auto* outside = As<Outside>()) return outside->phase;
   if (As<Lost>() != nullptr || As<LoadFailed>() != nullptr) return Phase::kLost;
@@ -84,7 +87,9 @@ void Membership::DescribeAbsence(ShardReport& report) const {
 
 absl::Status Membership::Claim(uint64_t generation) {
   if (generation == 0) return absl::InvalidArgumentError("the claim names no generation");
-  if (As<Outside>() != nullptr) return absl::FailedPreconditionError("it was started with --replicas 2, and the others were not");
+  if (As<Outside>() != nullptr)
+    return absl::FailedPreconditionError(
+        "it was started with --replicas 2, and the others were not");
   if (const uint64_t holder = TakenBy(); holder != 0 && holder != generation)
     return absl::AbortedError("another cluster has claimed it");
   claim_ = generation;

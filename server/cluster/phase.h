@@ -6,10 +6,20 @@
 namespace embank {
 
 // What a shard is doing, as it tells probes and metrics.
-enum class Phase { kStarting, kBlank, kForming, kLoading, kReady, kRestoring, kLost, kStopping, kJoining };
+enum class Phase {
+  kStarting,
+  kBlank,
+  kForming,
+  kLoading,
+  kReady,
+  kRestoring,
+  kLost,
+  kStopping,
+  kJoining
+};
 
-inline constexpr std::array kPhaseNames = {"starting", "blank",     "forming", "loading",
-                                           "ready",    "restoring", "lost",    "stopping", "joining"};
+inline constexpr std::array kPhaseNames = {"starting",  "blank", "forming",  "loading", "ready",
+                                           "restoring", "lost",  "stopping", "joining"};
 
 inline const char* NameOf(Phase phase) { return kPhaseNames[static_cast<size_t>(phase)]; }
 

@@ -27,7 +27,8 @@ absl::Status AllocateRestoredTables(Holdings& holdings, uint32_t member, TableMe
   memory.credit = holdings.credit;
   for (const TableEntry& entry : holdings.catalog.tables) {
     if (holdings.tables.contains(entry.id)) continue;
-    auto table = StoredTable::Allocate(entry.spec, layout.partitioner(), partitions, memory, ExtrasFor(entry, holdings.catalog, member));
+    auto table = StoredTable::Allocate(entry.spec, layout.partitioner(), partitions, memory,
+                                       ExtrasFor(entry, holdings.catalog, member));
     EMBANK_RETURN_IF_ERROR(AboutTable(entry.spec.name, table.status()));
     holdings.tables[entry.id] = *std::move(table);
   }

@@ -20,7 +20,8 @@ namespace {
 Membership::State FirstState(const ShardOptions& options) {
   if (options.checkpoint != 0) return Membership::Unloaded{};
   if (!options.cluster_name.empty())
-    return Membership::Outside{{}, absl::UnavailableError("it has not heard from its store"), Phase::kStarting};
+    return Membership::Outside{
+        {}, absl::UnavailableError("it has not heard from its store"), Phase::kStarting};
   if (options.lost_layout) return Membership::Lost{*options.lost_layout};
   return Membership::Blank{};
 }
@@ -56,18 +57,29 @@ absl::StatusOr<std::shared_ptr<const Holdings>> Shard::HoldingsOf(uint64_t gener
   return membership_.HoldingsOf(generation);
 }
 
+// The leases come first, because a shard that has let go of its tables needs none. One that serves
+// nothing may have left without knowing it, and so cannot say which tables there are.
+absl::StatusOr<std::shared_ptr<const Holdings>> Shard::HoldingsForRows(uint64_t generation) const {
+  const absl::Status leases = copy_state_.CheckLeases();
+  EMBANK_ASSIGN_OR_RETURN(std::shared_ptr<const Holdings> current, HoldingsOf(generation));
+  EMBANK_RETURN_IF_ERROR(leases);
+  if (copy_state_.is_replicated() && !copies_.serves_any())
+    return absl::FailedPreconditionError("it serves no partition");
+  return current;
+}
+
 absl::StatusOr<Shard::Visit> Shard::Enter(uint64_t generation, Stay stay) {
   Visit visit{stay == Stay::kLong ? gate_.EnterForLong() : gate_.Enter(), nullptr};
-  EMBANK_ASSIGN_OR_RETURN(visit.holdings, HoldingsOf(generation));
-  EMBANK_RETURN_IF_ERROR(copy_state_.CheckLeases());
+  EMBANK_ASSIGN_OR_RETURN(visit.holdings, HoldingsForRows(generation));
   return visit;
 }
 
 absl::Status Shard::WithGateClosed(uint64_t generation,
                                    absl::FunctionRef<absl::Status(const Holdings&)> work) {
+  EMBANK_RETURN_IF_ERROR(copy_state_.CheckLeases());  // Writes may be waiting for a backup.
   const Gate::Closed closed(gate_);
-  EMBANK_ASSIGN_OR_RETURN(const std::shared_ptr<const Holdings> current, HoldingsOf(generation));
-  EMBANK_RETURN_IF_ERROR(copy_state_.CheckLeases());
+  EMBANK_ASSIGN_OR_RETURN(const std::shared_ptr<const Holdings> current,
+                          HoldingsForRows(generation));
   return work(*current);
 }
 
@@ -85,11 +97,13 @@ absl::Status Shard::CheckDevice() const {
   const std::string device = options_.device->failure();
   const std::string entry = copy_state_.failure();
   if (device.empty() && entry.empty()) return absl::OkStatus();
-  const std::string cause = device.empty() ? "it could not apply a write: " + entry
-                                           : absl::StrCat(options_.device->name(), " failed: ", device);
+  const std::string cause = device.empty()
+                                ? "it could not apply a write: " + entry
+                                : absl::StrCat(options_.device->name(), " failed: ", device);
   const std::string message = absl::StrCat("lost its rows when ", cause, "; restart it");
   std::call_once(failure_logged_, [&] { spdlog::error("this shard {}", message); });
-  return copy_state_.has_a_last_copy() ? absl::DataLossError(message) : absl::UnavailableError(message);
+  return copy_state_.has_a_last_copy() ? absl::DataLossError(message)
+                                       : absl::UnavailableError(message);
 }
 
 ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
@@ -108,11 +122,14 @@ ShardReport Shard::Report(const std::optional<std::string>& table_name) const {
                      .time = WallSeconds(),
                      .waiting_bytes = rounds_.waiting_bytes(),
                      .has_cuts = !cuts_.empty()};
-  const Gate::Pass pass = gate_.Enter();  // So that the rows are those of the layout.
+  // So that the rows are those of the layout. But the gate may be waiting for a failover.
+  const Gate::Pass pass =
+      copy_state_.is_replicated() ? gate_.EnterBy(After(absl::Milliseconds(100))) : gate_.Enter();
   MutexLock lock(mutex_);
   const std::shared_ptr<const Holdings> current = membership_.holdings();
   if (copy_state_.is_replicated()) {
-    Protection& protection = report.protection.emplace(current ? *current->catalog.protection : Protection());
+    Protection& protection =
+        report.protection.emplace(current ? *current->catalog.protection : Protection());
     protection.name = copy_state_.name();
     protection.zone = copy_state_.zone();
     protection.store_problem = copy_state_.store_problem();
@@ -167,7 +184,8 @@ void Shard::Release(uint64_t generation) {
 absl::Status Shard::Adopt(const Catalog& catalog) {
   const Layout& layout = catalog.layout;
   if (catalog.protection && !copy_state_.is_replicated())
-    return absl::FailedPreconditionError("it was not started with --replicas 2, and its cluster was");
+    return absl::FailedPreconditionError(
+        "it was not started with --replicas 2, and its cluster was");
   MutexLock change(change_mutex_);
   MutexLock lock(mutex_);
   if (membership_.WasRemovedSince(catalog)) return absl::OkStatus();
@@ -202,7 +220,8 @@ absl::Status Shard::Adopt(const Catalog& catalog) {
     TableSpec spec = catalog.pending->spec;
     // A restore overwrites every row of a dense table, so random initial values would be wasted.
     if (catalog.restoring && !spec.grow) spec.init = Constant{};
-    next.builder = std::make_shared<TableBuilder>(spec, layout, *member, memory(), ExtrasFor(*catalog.pending, catalog, *member));
+    next.builder = std::make_shared<TableBuilder>(spec, layout, *member, memory(),
+                                                  ExtrasFor(*catalog.pending, catalog, *member));
   }
   const std::shared_ptr<Sender> sender = next.sender;
   Install(std::move(next));
@@ -232,8 +251,10 @@ absl::Status Shard::ExchangeTables(std::shared_ptr<const Holdings> previous, Tra
 
   EMBANK_RETURN_IF_ERROR(AllocateRestoredTables(next, member, memory()));
   if (!transition.refilled.empty()) {
-    EMBANK_RETURN_IF_ERROR(next.catalog.protection ? copies_.EmptyLost(transition.refilled, next.catalog) :
-        TakeOverLostPartitions(transition.refilled, next.catalog.layout, member, gate_));
+    EMBANK_RETURN_IF_ERROR(
+        next.catalog.protection
+            ? copies_.EmptyLost(transition.refilled, next.catalog)
+            : TakeOverLostPartitions(transition.refilled, next.catalog.layout, member, gate_));
   }
   // The restore looks at this, and then fences them by a new generation.
   if (!same_generation) departures_.ForgetUnfencedClients();

@@ -15,7 +15,9 @@
 #include "common/model/outcome.h"
 #include "common/threads/deadline.h"
 #include "common/threads/mutex.h"
+#include "server/cluster/copy_state.h"
 #include "server/cluster/departures.h"
+#include "server/cluster/held_copies.h"
 #include "server/cluster/holdings.h"
 #include "server/cluster/membership.h"
 #include "server/cluster/phase.h"
@@ -25,8 +27,6 @@
 #include "server/net/peers.h"
 #include "server/storage/gate.h"
 #include "server/writes/committer.h"
-#include "server/cluster/copy_state.h"
-#include "server/cluster/held_copies.h"
 
 namespace embank {
 
@@ -106,7 +106,8 @@ class Shard {
             move_counts_, options_.peers, *options_.device, options_.move_patience};
   }
 
-  // DATA_LOSS if the device has failed, or UNAVAILABLE if other shards have all its rows. Ask after using a table, and before believing the result.
+  // DATA_LOSS if the device has failed, or UNAVAILABLE if other shards have all its rows. Ask after
+  // using a table, and before believing the result.
   absl::Status CheckDevice() const;
 
   // DATA_LOSS unless `instance` is this shard's.
@@ -153,6 +154,7 @@ class Shard {
   void SetLoadFailed(const absl::Status& failure);
 
  private:
+  absl::StatusOr<std::shared_ptr<const Holdings>> HoldingsForRows(uint64_t generation) const;
   void Become(Membership::State state) ABSL_LOCKS_EXCLUDED(mutex_);
   void BecomeUnlessJoined(Membership::State state) ABSL_LOCKS_EXCLUDED(mutex_);
 

@@ -12,8 +12,8 @@
 #include "common/threads/deadline.h"
 #include "common/threads/mutex.h"
 #include "server/cluster/shard.h"
-#include "server/net/peers.h"
 #include "server/coordinator/publisher.h"
+#include "server/net/peers.h"
 
 namespace embank {
 

@@ -15,9 +15,9 @@
 
 namespace embank {
 
-// The operations that change a cluster's catalog. Every shard has them, but they act only on the one
-// that the layout names. Each works until about `deadline`, and is called again until it is done.
-// Thread-safe.
+// The operations that change a cluster's catalog. Every shard has them, but they act only on the
+// one that the layout names. Each works until about `deadline`, and is called again until it is
+// done. Thread-safe.
 class Control {
  public:
   struct Options {

@@ -14,6 +14,7 @@
 #include "common/threads/mutex.h"
 #include "server/cluster/shard.h"
 #include "server/coordinator/catalog_publisher.h"
+#include "server/coordinator/control.h"
 #include "server/coordinator/rebalance_target.h"
 #include "server/coordinator/rebalancer.h"
 #include "server/coordinator/recent_results.h"
@@ -21,7 +22,6 @@
 #include "server/coordinator/staging_leases.h"
 #include "server/coordinator/table_directory.h"
 #include "server/net/peers.h"
-#include "server/coordinator/control.h"
 
 namespace embank {
 

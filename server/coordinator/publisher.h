@@ -23,10 +23,13 @@ class Publisher {
 
   // Sends `catalog`, and waits until about `deadline` for the work that it lists: its pending table
   // or its move. Returns how far each member has got, or why it did not take the catalog.
-  virtual std::vector<absl::StatusOr<Outcome>> Broadcast(const Catalog& catalog, Deadline deadline) = 0;
+  virtual std::vector<absl::StatusOr<Outcome>> Broadcast(const Catalog& catalog,
+                                                         Deadline deadline) = 0;
 
   // The same, with the members' outcomes combined.
-  Outcome Publish(const Catalog& catalog, Deadline deadline) { return Combine(Broadcast(catalog, deadline)); }
+  Outcome Publish(const Catalog& catalog, Deadline deadline) {
+    return Combine(Broadcast(catalog, deadline));
+  }
 
   // The same, but it is done as soon as every member has the catalog, even if they are still
   // building another client's table.

@@ -24,7 +24,8 @@ absl::Status CheckCanTakePart(const Member& shard, const ShardReport& report,
   if (report.instance != shard.instance)
     return absl::FailedPreconditionError(name + " has restarted meanwhile; add it again");
   if (report.protection)
-    return absl::FailedPreconditionError(name + " was started with --replicas 2, and the cluster was not");
+    return absl::FailedPreconditionError(name +
+                                         " was started with --replicas 2, and the cluster was not");
   if (report.layout && report.layout->generation != layout.generation)
     return absl::FailedPreconditionError(
         name + " is in another cluster; restart it blank first, with any --data-dir emptied");

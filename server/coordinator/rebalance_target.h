@@ -2,8 +2,8 @@
 #pragma once
 
 #include <cstdint>
-#include <vector>
 #include <string>
+#include <vector>
 
 #include <absl/status/statusor.h>
 #include <absl/time/time.h>
@@ -19,7 +19,8 @@ namespace embank {
 struct MemberChange {
   std::vector<Member> add;
   std::vector<uint64_t> remove;  // Instances.
-  std::vector<std::string> remove_addresses = {};  // With two copies, their seats go even if vacant.
+  std::vector<std::string> remove_addresses =
+      {};  // With two copies, their seats go even if vacant.
 
   bool operator==(const MemberChange&) const = default;
 };

@@ -86,9 +86,8 @@ absl::StatusOr<std::vector<TableEntry>> WithStaged(const Catalog& catalog,
       absl::StrCat("the cluster would have over ", kMaxTables, " tables; drop some"));
 }
 
-TableDirectory::TableDirectory(Catalog& catalog, Publisher& publisher,
-                               RecentResults& results, StagingLeases& leases,
-                               absl::Duration abandon_after)
+TableDirectory::TableDirectory(Catalog& catalog, Publisher& publisher, RecentResults& results,
+                               StagingLeases& leases, absl::Duration abandon_after)
     : catalog_(catalog),
       publisher_(publisher),
       results_(results),
@@ -307,7 +306,8 @@ absl::Status TableDirectory::Unstage(const Commitment& commitment) {
   return absl::OkStatus();
 }
 
-std::vector<TableEntry> TablesExcept(const Catalog& catalog, const std::vector<std::string>& names) {
+std::vector<TableEntry> TablesExcept(const Catalog& catalog,
+                                     const std::vector<std::string>& names) {
   const absl::flat_hash_set<std::string> replaced(names.begin(), names.end());
   std::vector<TableEntry> kept;
   for (const TableEntry& entry : catalog.tables) {
@@ -325,6 +325,15 @@ void TableDirectory::RestartTimers() {
 
 void TableDirectory::DropExpiredPending() {
   if (catalog_.pending && Clock::now() > pending_expiry_) AbandonPending();
+}
+
+void TableDirectory::DropRestoredIfRefused() {
+  if (catalog_.restoring || catalog_.tables.empty() || !catalog_.tables.back().restoring) return;
+  Staging latest{catalog_.tables};
+  std::erase_if(latest.tables, [&](const TableEntry& entry) {
+    return entry.epoch != catalog_.tables.back().epoch;
+  });
+  if (!std::ranges::all_of(latest.tables, &TableEntry::keeps_rows)) Stage(latest, Clock::now());
 }
 
 void TableDirectory::DropExpiredStaged() {

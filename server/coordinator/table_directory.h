@@ -80,6 +80,9 @@ class TableDirectory {
   void DropExpiredPending();
   void DropExpiredStaged();
 
+  // Does for the latest Stage what its client's next call would, in case that has gone.
+  void DropRestoredIfRefused();
+
  private:
   // The result of creating `table`, if that needs nothing to be built.
   std::optional<absl::Status> ResultWithoutBuilding(const TableEntry& table,

@@ -86,7 +86,8 @@ absl::Status Snapshot::Preserve(Keys keys) {
   PerRow<int64_t> ids;
   PerRow<uint32_t> partitions;
   for (size_t i = 0; i < positions.size(); ++i) {
-    if (!had_[keys.partitions[i]] || buckets[i]->released || buckets[i]->rows.contains(keys.ids[i])) continue;
+    if (!had_[keys.partitions[i]] || buckets[i]->released || buckets[i]->rows.contains(keys.ids[i]))
+      continue;
     buckets[ids.size()] = buckets[i];
     ids.push_back(keys.ids[i]);
     partitions.push_back(keys.partitions[i]);

@@ -14,7 +14,8 @@ bool EntryLog::IsIdle(uint32_t partition) const {
 
 void EntryLog::Restart(uint32_t partition, uint64_t applied) {
   for (const SharedEntry& entry : entries_) {
-    if (std::erase_if(entry->places, [&](const Place& one) { return one.partition == partition; }) > 0)
+    if (std::erase_if(entry->places, [&](const Place& one) { return one.partition == partition; }) >
+        0)
       entry->is_whole = false;
   }
   const bool is_busy = IsBusy(partition);
@@ -22,11 +23,13 @@ void EntryLog::Restart(uint32_t partition, uint64_t applied) {
       .applied = applied, .numbered = applied, .is_busy = is_busy, .was_restarted = is_busy};
 }
 
-void EntryLog::SetFollowers(uint32_t partition, std::array<Instance, 2> followers, uint64_t version) {
+void EntryLog::SetFollowers(uint32_t partition, std::array<Instance, 2> followers,
+                            uint64_t version) {
   const std::array<Follower, 2> old = streams_[partition].followers;
   for (size_t i = 0; i < followers.size(); ++i) {
     const auto* const known = std::ranges::find(old, followers[i], &Follower::instance);
-    streams_[partition].followers[i] = known != old.end() ? *known : Follower{followers[i], version};
+    streams_[partition].followers[i] =
+        known != old.end() ? *known : Follower{followers[i], version};
   }
 }
 

@@ -213,7 +213,8 @@ LocalCopies::Shipping LocalCopies::BeginShipment(uint32_t partition, uint64_t ch
   const Copies& copies = roster_->partitions[partition];
   Copy& copy = copies_[partition];
   if (copies.joiner != self_ || copies.change != change) return Shipping::kOver;
-  if (!matched_ || matched_->version < change || copy.rows == Rows::kStale || log_.IsBusy(partition))
+  if (!matched_ || matched_->version < change || copy.rows == Rows::kStale ||
+      log_.IsBusy(partition))
     return Shipping::kNotYet;
   if (copy.rows == Rows::kNone) copy = {.rows = Rows::kFilling, .filled_by = change};
   if (sequence <= copy.shipments) return Shipping::kHad;

@@ -104,7 +104,8 @@ class LocalCopies {
 
   bool IsPrimaryOf(uint32_t partition) const {
     return roster_ && partition < roster_->partitions.size() &&
-           roster_->partitions[partition].primary == self_ && copies_[partition].rows == Rows::kWhole;
+           roster_->partitions[partition].primary == self_ &&
+           copies_[partition].rows == Rows::kWhole;
   }
   void FollowPartition(uint32_t partition, const Copies& old, const Copies& next);
   void UpdateFollowers(uint32_t partition);

@@ -24,9 +24,6 @@ class Mender {
 
  private:
   const Sight& SightOf(Instance member) const { return sights_[*roster_.SeatOf(member)]; }
-  bool Willing(Instance member) const {
-    return IsWilling(roster_.seats[*roster_.SeatOf(member)], SightOf(member));
-  }
   bool IsUp(Instance member) const { return SightOf(member).is_fresh && !SightOf(member).is_down; }
 
   void Take(Instance primary, const Result& result) {
@@ -49,7 +46,8 @@ class Mender {
 
   // Whether the primary, which has just answered, should go on without a follower.
   bool IsInTheWay(Instance follower, const Sight& primary) const {
-    return SightOf(follower).is_down || std::ranges::count(primary.beat->unreachable, follower) > 0 ||
+    return SightOf(follower).is_down ||
+           std::ranges::count(primary.beat->unreachable, follower) > 0 ||
            (IsStopping(SightOf(follower)) && !IsStopping(primary));
   }
 
@@ -74,7 +72,8 @@ class Mender {
       if (copies.is_swapping()) copies.EndChange();
       copies.backup = 0;
     }
-    if (IsStopping(primary) && copies.backup != 0 && Willing(copies.backup) && !copies.is_swapping()) {
+    if (IsStopping(primary) && copies.backup != 0 && IsUp(copies.backup) &&
+        !IsStopping(SightOf(copies.backup)) && !copies.is_swapping()) {
       copies.joiner = 0;
       copies.change = roster_.version;
     }
@@ -115,7 +114,8 @@ void MendSeats(Roster& roster, std::span<const Sight> sights) {
         seat = {.address = seat.address, .leaving = seat.leaving};
     } else if (!seat.leaving && sights[i].is_fresh && beat->blank && !beat->health.stopping &&
                !beat->health.failed && !roster.SeatOf(beat->instance)) {
-      seat = {seat.address, beat->instance, beat->zone, std::max<int64_t>(beat->health.memory_limit, 1)};
+      seat = {seat.address, beat->instance, beat->zone,
+              std::max<int64_t>(beat->health.memory_limit, 1)};
     }
   }
   std::erase_if(seats, [](const Seat& seat) { return seat.leaving && seat.instance == 0; });

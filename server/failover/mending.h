@@ -16,8 +16,8 @@ using Pair = std::pair<Instance, Instance>;  // A primary and a joiner.
 // that are down or stopping. It appends the pairs whose join has failed. `sights` go by seat.
 void MendCopies(Roster& roster, std::span<const Sight> sights, std::vector<Pair>& failed);
 
-// Takes blank shards into vacant seats, lets members go that have no copies and are down or on their
-// way out, and hands over from a coordinator that is. Afterwards `sights` may no longer fit.
+// Takes blank shards into vacant seats, lets members go that have no copies and are down or on
+// their way out, and hands over from a coordinator that is. Afterwards `sights` may no longer fit.
 void MendSeats(Roster& roster, std::span<const Sight> sights);
 
 // Whether the member may be given copies.

@@ -51,8 +51,12 @@ std::vector<Sight> Node::Sights(Time now) {
 bool Node::HasLostAPartition(Time now) const {
   if (!roster_) return false;
   const std::vector<Sight> sights = watch_.Sights(own_, now);
-  const auto is_gone = [&](Instance one) { return one == 0 || sights[*roster_->SeatOf(one)].is_gone; };
-  const auto is_lost = [&](const Copies& one) { return is_gone(one.primary) && is_gone(one.backup); };
+  const auto is_gone = [&](Instance one) {
+    return one == 0 || sights[*roster_->SeatOf(one)].is_gone;
+  };
+  const auto is_lost = [&](const Copies& one) {
+    return is_gone(one.primary) && is_gone(one.backup);
+  };
   return std::ranges::any_of(roster_->partitions, is_lost);
 }
 
@@ -66,7 +70,12 @@ Node::Standing Node::StandingAt(Time now) const {
       return sight.is_gone ? Standing::kReplacing : Standing::kAwaited;
     has_tried_all = has_tried_all && (sight.beat != nullptr || sight.silence >= options_.lease / 2);
   }
-  return has_tried_all ? Standing::kOutside : Standing::kReplacing;
+  // Its name may not resolve yet.
+  const auto is_its = [&](const Seat& seat) {
+    return seat.address == options_.address && !seat.leaving;
+  };
+  return has_tried_all && std::ranges::none_of(roster_->seats, is_its) ? Standing::kOutside
+                                                                       : Standing::kReplacing;
 }
 
 std::vector<std::string> Node::Addresses() const {

@@ -45,6 +45,7 @@ class Node {
     Instance instance = 0;
     std::string zone = {};
     Time lease = std::chrono::seconds(2);
+    std::string address = {};  // If it knows where the others reach it.
   };
 
   enum class StoreState { kUnknown, kUp, kDown, kBehind };

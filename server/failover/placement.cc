@@ -19,7 +19,8 @@ constexpr int64_t kListedBytes = int64_t{64} << 20;
 // The roster's shape, by seat, with the moves that it calls for.
 class Target {
  public:
-  Target(const Roster& roster, std::vector<bool> willing) : roster_(roster), willing_(std::move(willing)) {
+  Target(const Roster& roster, std::vector<bool> willing)
+      : roster_(roster), willing_(std::move(willing)) {
     // Each zone's members are spread evenly round the ring.
     std::vector<std::tuple<double, std::string, size_t>> places;
     for (size_t seat = 0; seat < willing_.size(); ++seat) {
@@ -86,7 +87,8 @@ class Target {
     owners.reserve(partitions.size());
     for (const uint32_t partition : partitions) {
       const Copies& copies = roster_.partitions[partition];
-      owners.push_back(roster_.SeatOf(copies.joiner != 0 ? copies.joiner : copies.backup).value_or(seat));
+      owners.push_back(
+          roster_.SeatOf(copies.joiner != 0 ? copies.joiner : copies.backup).value_or(seat));
     }
     std::vector<PlannedMove> moves = PlanMoves(owners, weights);
     for (PlannedMove& move : moves) move.partition = partitions[move.partition];
@@ -189,7 +191,8 @@ class Arranger {
       const std::vector<size_t> partners = target_.Partners(seat);
       for (const PlannedMove& move : target_.BackupMoves(seat)) {
         Copies& copies = roster_.partitions[move.partition];
-        if (copies.change != 0 || (only_missing && copies.backup != 0) || Join(copies, move.to)) continue;
+        if (copies.change != 0 || (only_missing && copies.backup != 0) || Join(copies, move.to))
+          continue;
         // A backup that may stay does so. In the place of any other, any partner will do.
         if (std::ranges::count(partners, move.from) > 0 ||
             std::ranges::any_of(partners, [&](size_t to) { return Join(copies, to); }))
@@ -200,8 +203,8 @@ class Arranger {
     }
   }
 
-  // A primary moves by a swap with its backup, so the seat that is to get it may first have to join.
-  // Returns whether any such move is under way.
+  // A primary moves by a swap with its backup, so the seat that is to get it may first have to
+  // join. Returns whether any such move is under way.
   bool MovePrimaries() {
     std::vector<int64_t> surplus(sights_.size());  // Below 0 for one that is to get some.
     for (const PlannedMove& move : target_.PrimaryMoves()) {
@@ -234,7 +237,8 @@ class Arranger {
     return is_moving;
   }
 
-  std::optional<size_t> FindTaker(Copies& copies, size_t from, const std::vector<int64_t>& surplus) {
+  std::optional<size_t> FindTaker(Copies& copies, size_t from,
+                                  const std::vector<int64_t>& surplus) {
     const std::vector<size_t> partners = target_.Partners(from);
     const size_t backup = target_.SeatOf(copies.backup);
     const auto is_partner = [&](size_t seat) { return std::ranges::count(partners, seat) > 0; };
@@ -248,7 +252,8 @@ class Arranger {
       }
     }
     // One that is leaving gives way to its backup in any case.
-    if (!target_.IsWilling(backup) || (!in_own_zone && target_.IsWilling(from))) return std::nullopt;
+    if (!target_.IsWilling(backup) || (!in_own_zone && target_.IsWilling(from)))
+      return std::nullopt;
     copies.change = roster_.version;
     return in_own_zone.value_or(backup);
   }

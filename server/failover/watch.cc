@@ -12,8 +12,9 @@ void Watch::Follow(SharedRoster roster, Time now) {
   if (!roster_) return;
   for (const Seat& seat : roster_->seats) {
     const auto known = std::ranges::find(old, seat.address, &Peer::address);
-    const bool is_new = known == old.end() || (seat.instance != 0 && seat.instance != known->member &&
-                                               seat.instance != known->beat.instance);
+    const bool is_new =
+        known == old.end() || (seat.instance != 0 && seat.instance != known->member &&
+                               seat.instance != known->beat.instance);
     Peer& peer = peers_.emplace_back(is_new ? Peer{seat.address} : std::move(*known));
     if (std::exchange(peer.member, seat.instance) == seat.instance) continue;
     peer.since = now;
@@ -76,8 +77,8 @@ std::vector<Sight> Watch::Sights(const Beat& own, Time now) const {
   return sights;
 }
 
-// Any answer from a member's address shows that the way there is open. Between two members the store
-// has the third vote.
+// Any answer from a member's address shows that the way there is open. Between two members the
+// store has the third vote.
 bool Watch::HearsMajority(Time now) const {
   size_t members = 0;
   size_t heard = 0;
@@ -109,18 +110,9 @@ const Watch::Peer* Watch::PeerOf(Instance member) const {
   return peer == peers_.end() || peer->beat.instance != member ? nullptr : &*peer;
 }
 
-const Beat* Watch::BeatOf(Instance member) const {
-  const Peer* const peer = PeerOf(member);
-  return peer == nullptr ? nullptr : &peer->beat;
-}
-
 bool Watch::IsBehind(const std::string& address) const {
   const auto peer = std::ranges::find(peers_, address, &Peer::address);
   return peer != peers_.end() && peer->beat.version < roster_->version;
-}
-
-bool Watch::IsInASeat() const {
-  return std::ranges::any_of(peers_, [&](const Peer& peer) { return peer.beat.instance == self_; });
 }
 
 Time Watch::LeaseFrom(Instance grantor) const {

@@ -40,9 +40,7 @@ class Watch {
   bool HearsMajority(Time now) const;
   bool MissesAnyone() const;
   std::vector<Instance> Silent() const;
-  const Beat* BeatOf(Instance member) const;
   bool IsBehind(const std::string& address) const;  // Whether the shard there lacks the roster.
-  bool IsInASeat() const;                           // Whether it has answered one of its own beats.
 
   Time LeaseFrom(Instance grantor) const;  // When it ends.
   void Grant(Instance holder, Time now);

@@ -40,7 +40,9 @@ class RoundUpdate final : public RowUpdate {
   }
 
  private:
-  WriteId MarkOf(const GroupPart& part) const { return {part.from.join_id, group_.sequence, part.begun}; }
+  WriteId MarkOf(const GroupPart& part) const {
+    return {part.from.join_id, group_.sequence, part.begun};
+  }
 
   const WriteId group_;
   const CompleteRound& round_;

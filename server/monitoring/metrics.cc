@@ -55,17 +55,22 @@ void ReadTables(const Holdings* holdings, Readings& out) {
 }
 
 void ReadProtection(const ShardReport& report, Readings& out) {
-  out.Gauge("embank_replicas", "Copies of each partition that the cluster wants.").Add(report.protection ? 2 : 1);
+  out.Gauge("embank_replicas", "Copies of each partition that the cluster wants.")
+      .Add(report.protection ? 2 : 1);
   if (!report.protection) return;
   const Protection& protection = *report.protection;
-  out.Gauge("embank_store_up", "1 while this shard can use the store.").Add(protection.store_problem.empty() ? 1 : 0);
+  out.Gauge("embank_store_up", "1 while this shard can use the store.")
+      .Add(protection.store_problem.empty() ? 1 : 0);
   if (!report.layout) return;
   out.Gauge("embank_backups", "Partitions of which this shard holds the backup.")
       .Add(protection.BackupsOf(report.layout->IndexOf(report.instance).value_or(0)).size());
   out.Gauge("embank_unprotected_partitions", "Partitions of the cluster that have only one copy.")
       .Add(protection.BackupsOf(Protection::kNoBackup).size());
-  out.Gauge("embank_lacks_room", "1 while no shard has room for a copy that is needed.").Add(protection.lacks_room ? 1 : 0);
-  out.Counter("embank_failovers_total", "Shards of the cluster whose backups have had to take over.").Add(protection.failovers);
+  out.Gauge("embank_lacks_room", "1 while no shard has room for a copy that is needed.")
+      .Add(protection.lacks_room ? 1 : 0);
+  out.Counter("embank_failovers_total",
+              "Shards of the cluster whose backups have had to take over.")
+      .Add(protection.failovers);
 }
 
 void ReadShard(const Shard& shard, Readings& out) {

@@ -17,8 +17,9 @@ absl::Status CatchUp::UntilLittleIsLeft() {
   for (int pass = 1;; ++pass) {
     EMBANK_RETURN_IF_ERROR(packer_.Flush());
     const size_t written = packer_.WrittenBytes();
-    const double in_a_pause = static_cast<double>(packer_.sent_bytes()) *
-                              absl::FDivDuration(kShortPause, absl::FromChrono(Clock::now() - started_));
+    const double in_a_pause =
+        static_cast<double>(packer_.sent_bytes()) *
+        absl::FDivDuration(kShortPause, absl::FromChrono(Clock::now() - started_));
     if (written <= kFewBytes || static_cast<double>(written) <= in_a_pause || pass >= kMostPasses)
       return absl::OkStatus();
     if (written > before / 2)

@@ -12,9 +12,9 @@
 #include "common/base/status_macros.h"
 #include "common/model/features.h"
 #include "common/threads/retry.h"
+#include "server/moves/catch_up.h"
 #include "server/moves/packer.h"
 #include "server/moves/partition_transfer.h"
-#include "server/moves/catch_up.h"
 
 namespace embank {
 namespace {

@@ -23,8 +23,12 @@ Server::Server(const ServerOptions& options, Shard& shard, Peers& peers, Metrics
       coordinator_(std::in_place, shard, peers, Coordinator::Options()),
       training_(shard, *coordinator_),
       role_(options.role != nullptr ? *options.role : training_),
-      dispatcher_(std::in_place, Services{shard, options.replicator != nullptr ? options.replicator->control() : *coordinator_, role_, options.replicator}, Guard(options.guard),
-                  metrics, MemoryForCalls(options.memory_limit)) {}
+      dispatcher_(
+          std::in_place,
+          Services{shard,
+                   options.replicator != nullptr ? options.replicator->control() : *coordinator_,
+                   role_, options.replicator},
+          Guard(options.guard), metrics, MemoryForCalls(options.memory_limit)) {}
 
 // Whatever gives work to a part stops before that part does.
 Server::~Server() {

@@ -26,8 +26,8 @@ struct ServerOptions {
   HostPort address;  // From ResolveListenAddress. Port 0 picks a free one.
   wire::ShardIdentity identity = {};
   Guard::Options guard = {};
-  int64_t memory_limit = 0;  // Of the tables. The memory for calls follows from it.
-  Role* role = nullptr;      // By default it trains.
+  int64_t memory_limit = 0;          // Of the tables. The memory for calls follows from it.
+  Role* role = nullptr;              // By default it trains.
   Replicator* replicator = nullptr;  // With two copies. It is the role too.
 };
 

@@ -20,11 +20,11 @@
 #include "server/monitoring/http_server.h"
 #include "server/process/process_setup.h"
 #include "server/process/server.h"
+#include "server/replication/replicator.h"
 #include "server/restart/data_directory.h"
 #include "server/rpc/remote_peers.h"
 #include "server/serving/served_checkpoint.h"
 #include "server/storage/host_memory.h"
-#include "server/replication/replicator.h"
 
 namespace embank {
 namespace {
@@ -47,7 +47,8 @@ uint64_t ServingInstance(const CheckpointSource& source, const ShardProcessOptio
   if (!options.advertised_address.empty())
     return Fingerprint(absl::StrCat(source.fingerprint, " ", options.advertised_address));
   if (options.listen.port == 0) return 0;
-  return Fingerprint(absl::StrCat(source.fingerprint, " ", HostName(), " ", options.listen.ToString()));
+  return Fingerprint(
+      absl::StrCat(source.fingerprint, " ", HostName(), " ", options.listen.ToString()));
 }
 
 std::function<Validity()> ValidityOf(const wire::ShardIdentity& identity) {
@@ -115,20 +116,23 @@ class ShardProcess {
       shard_ = std::make_unique<Shard>(std::move(shard));
     }
     if (!replication) return absl::OkStatus();
-    replicator_.emplace(*shard_, peers_, *replication->store,
-                        wire::MakeNetwork(options_.security.toward_peers, wire::Transports::kWithoutGrpc), replication->lease);
-    return copies ? About("cannot load the data directory", replicator_->Load(*copies)) : absl::OkStatus();
+    replicator_.emplace(
+        *shard_, peers_, *replication->store,
+        wire::MakeNetwork(options_.security.toward_peers, wire::Transports::kWithoutGrpc),
+        replication->lease);
+    return copies ? About("cannot load the data directory", replicator_->Load(*copies))
+                  : absl::OkStatus();
   }
 
   absl::Status Listen() {
     const ShardSecurity& security = options_.security;
     ServerOptions options{.address = address_,
-                                .identity = security.identity,
-                                .guard = {.tokens = security.tokens,
-                                          .read_tokens = security.read_tokens,
-                                          .read_only = checkpoint_ != nullptr},
-                                .memory_limit = storage_.memory_limit,
-                                .role = checkpoint_.get()};
+                          .identity = security.identity,
+                          .guard = {.tokens = security.tokens,
+                                    .read_tokens = security.read_tokens,
+                                    .read_only = checkpoint_ != nullptr},
+                          .memory_limit = storage_.memory_limit,
+                          .role = checkpoint_.get()};
     if (replicator_) options.role = options.replicator = &*replicator_;
     const auto forget_rows = [&] {
       return directory_ ? directory_->ForgetRows(*shard_) : absl::OkStatus();
@@ -160,10 +164,10 @@ class ShardProcess {
   // After a failure it can listen again.
   absl::Status Stop() {
     metrics_.SetStopping(true);
-    if (replicator_) replicator_->HandOver(kLongestHandover);
+    const bool has_left = replicator_ && replicator_->HandOver(kLongestHandover);
     const char* const fate =
         directory_ ? ", and saving the rows held here" : "; the rows held here are discarded";
-    spdlog::info("stopping{}", checkpoint_ || (replicator_ && !shard_->holdings()) ? "" : fate);
+    spdlog::info("stopping{}", checkpoint_ || has_left ? "" : fate);
     forgetting_.reset();
     server_.reset();
     if (!directory_) return absl::OkStatus();

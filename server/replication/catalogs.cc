@@ -24,7 +24,8 @@ absl::Status PlanIsOutdated() {
 absl::Status KeepOn(failover::Instance owner, const Roster& roster, Copies& copies) {
   if (!copies.Has(owner)) return PlanIsOutdated();
   if (copies.primary != owner)
-    copies = {.primary = owner, .deposed = copies.primary, .epoch = roster.version, .born = copies.born};
+    copies = {
+        .primary = owner, .deposed = copies.primary, .epoch = roster.version, .born = copies.born};
   if (!roster.SeatOf(copies.backup)) copies.backup = 0;
   return absl::OkStatus();
 }
@@ -60,13 +61,17 @@ Catalog CatalogOf(const Roster& roster, failover::Instance self) {
 
 void SetContents(Roster& roster, const Catalog& catalog) {
   const Layout& layout = catalog.layout;
-  if (!roster.contents || roster.contents->layout.ancestors != layout.ancestors) ++roster.layout_version;
-  roster.contents = std::make_shared<const Catalog>(
-      Catalog{.layout = {.generation = layout.generation, .members = {}, .placement = {}, .ancestors = layout.ancestors},
-              .tables = catalog.tables,
-              .pending = catalog.pending,
-              .restoring = catalog.restoring,
-              .lost = catalog.lost});
+  if (!roster.contents || roster.contents->layout.ancestors != layout.ancestors)
+    ++roster.layout_version;
+  roster.contents =
+      std::make_shared<const Catalog>(Catalog{.layout = {.generation = layout.generation,
+                                                         .members = {},
+                                                         .placement = {},
+                                                         .ancestors = layout.ancestors},
+                                              .tables = catalog.tables,
+                                              .pending = catalog.pending,
+                                              .restoring = catalog.restoring,
+                                              .lost = catalog.lost});
   roster.contents_version = roster.version;
   roster.holds_still = catalog.pending || catalog.restoring;
 }
@@ -86,8 +91,9 @@ void Found(Roster& roster, const Layout& layout, std::vector<failover::Seat> sea
   roster.seats = std::move(seats);
   roster.SetCoordinator(layout.members[layout.coordinator].instance);
   for (uint32_t partition = 0; partition < layout.PartitionCount(); ++partition) {
-    roster.partitions.push_back(
-        {.primary = layout.MemberWith(partition).instance, .epoch = roster.version, .born = roster.version});
+    roster.partitions.push_back({.primary = layout.MemberWith(partition).instance,
+                                 .epoch = roster.version,
+                                 .born = roster.version});
   }
   failover::DealAll(roster);
   SetContents(roster, {.layout = layout, .tables = {}, .pending = {}});

@@ -19,7 +19,8 @@ void SetContents(failover::Roster& roster, const Catalog& catalog);
 // Gives a salt to each table that lacks one. A table that keeps its rows keeps that of `before`.
 void AddSalts(Catalog& catalog, const Catalog& before);
 
-// These two change a roster that has its next version already. `seats` are for the layout's members.
+// These two change a roster that has its next version already. `seats` are for the layout's
+// members.
 void Found(failover::Roster& roster, const Layout& layout, std::vector<failover::Seat> seats);
 
 // For a restore that fences all clients. `catalog` is the first of its generation. With

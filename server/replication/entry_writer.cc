@@ -17,6 +17,8 @@
 namespace embank {
 namespace {
 
+constexpr size_t kForTheArraysTags = 64;
+
 // What one entry has of one item.
 struct ItemRows {
   std::vector<int64_t> ids;
@@ -27,7 +29,9 @@ struct ItemRows {
   std::vector<const std::byte*> shared_rows;
 };
 
-size_t BytesOfARow(const EntryItem& item) { return EntryRowBytes(item.facts.kind, item.table->spec()); }
+size_t BytesOfARow(const EntryItem& item) {
+  return EntryRowBytes(item.facts.kind, item.table->spec());
+}
 
 // Bags' gradients stay as they are if that is fewer bytes than a sum for each ID.
 void ShareRowsIfSmaller(const EntryItem& item, ItemRows& rows) {
@@ -44,7 +48,8 @@ void ShareRowsIfSmaller(const EntryItem& item, ItemRows& rows) {
     offsets.push_back(addresses.size());
   }
   const Deduped deduped = Dedup(addresses);
-  const size_t bytes = deduped.ids.size() * BytesOfARow(item) + 4 * (offsets.size() + 2 * addresses.size());
+  const size_t bytes =
+      deduped.ids.size() * BytesOfARow(item) + 4 * (offsets.size() + 2 * addresses.size());
   if (bytes >= rows.ids.size() * BytesOfARow(item)) return;
   offsets.insert(offsets.end(), deduped.inverse.begin(), deduped.inverse.end());
   rows.offsets = std::move(offsets);
@@ -83,7 +88,8 @@ void CopyRows(const EntryItem& item, ItemRows& rows, std::byte* out) {
     if (!item.facts.rows.starts.empty())
       return SumGroups(item.facts.rows, rows.positions, item.table->spec().dim, out);
     rows.shared_rows.reserve(rows.positions.size());
-    for (const uint32_t position : rows.positions) rows.shared_rows.push_back(item.facts.rows.rows[position]);
+    for (const uint32_t position : rows.positions)
+      rows.shared_rows.push_back(item.facts.rows.rows[position]);
   }
   const RowPrefetcher prefetcher(bytes);
   for (size_t i = 0; i < rows.shared_rows.size(); ++i) {
@@ -92,22 +98,27 @@ void CopyRows(const EntryItem& item, ItemRows& rows, std::byte* out) {
   }
 }
 
-void AddMark(WriteId id, const PartitionSet& partitions, v1::Entry::Mark& out) {
+void AddMark(WriteId id, const PartitionSet& partitions, const PartitionSet& all,
+             v1::Entry::Mark& out) {
   out.set_writer(id.writer);
   out.set_sequence(id.sequence);
   out.set_begun(id.begun);
+  if (partitions.Includes(all)) return;
   out.mutable_partitions()->Add(partitions.words().begin(), partitions.words().end());
 }
 
 void DescribeItem(const Holdings& holdings, const EntryItem& item, const ItemRows& rows,
-                  const PartitionSet& partitions, v1::Entry::Item& out) {
+                  const PartitionSet& all, v1::Entry::Item& out) {
+  const PartitionSet partitions = item.partitions & all;
   const ChangeFacts& facts = item.facts;
   out.set_table_id(item.table->id());
   out.set_salt(item.table->salt());
-  if (const Fence fence = holdings.FenceOf(item.table->id()); fence.restoring) out.set_restore(~fence.epoch);
+  if (const Fence fence = holdings.FenceOf(item.table->id()); fence.restoring)
+    out.set_restore(~fence.epoch);
   out.set_kind(static_cast<v1::Entry::Kind>(facts.kind));
-  AddMark(facts.id, partitions, *out.mutable_write());
-  for (const auto& [id, marked] : facts.marks) AddMark(id, marked & partitions, *out.add_marks());
+  AddMark(facts.id, partitions, all, *out.mutable_write());
+  for (const auto& [id, marked] : facts.marks)
+    AddMark(id, marked & partitions, all, *out.add_marks());
   out.set_step(facts.step);
   out.set_age(std::max(facts.step, item.table->step()));
   out.set_lr(facts.lr);
@@ -122,14 +133,17 @@ void DescribeItem(const Holdings& holdings, const EntryItem& item, const ItemRow
 
 }  // namespace
 
-absl::StatusOr<std::vector<std::vector<uint32_t>>> CutIntoEntries(std::span<const EntryItem> items,
-                                                                  std::vector<uint32_t> partitions) {
+absl::StatusOr<std::vector<std::vector<uint32_t>>> CutIntoEntries(
+    std::span<const EntryItem> items, std::vector<uint32_t> partitions) {
   constexpr size_t kUsualBytes = size_t{24} << 20;
   constexpr size_t kMostBytes = kMaxRequestBytes - kMaxRequestHeaderBytes;
-  const auto bytes_per_id = [](const EntryItem& item) { return BytesOfARow(item) + sizeof(int64_t); };
+  const auto bytes_per_id = [](const EntryItem& item) {
+    return BytesOfARow(item) + sizeof(int64_t);
+  };
   size_t total = 0;
   for (const EntryItem& item : items)
-    total += item.facts.selection == nullptr ? 0 : item.facts.selection->size() * bytes_per_id(item);
+    total +=
+        item.facts.selection == nullptr ? 0 : item.facts.selection->size() * bytes_per_id(item);
   std::vector<std::vector<uint32_t>> runs(1);
   if (total <= kUsualBytes) {
     runs[0] = std::move(partitions);
@@ -144,8 +158,9 @@ absl::StatusOr<std::vector<std::vector<uint32_t>>> CutIntoEntries(std::span<cons
   size_t filled = 0;
   for (const uint32_t partition : partitions) {
     if (bytes[partition] > kMostBytes) {
-      return absl::InvalidArgumentError(absl::StrCat(
-          "with two copies, a step has at most ", kMostBytes >> 20, " MiB of rows for one partition"));
+      return absl::InvalidArgumentError(absl::StrCat("with two copies, a step has at most ",
+                                                     kMostBytes >> 20,
+                                                     " MiB of rows for one partition"));
     }
     if (filled > 0 && filled + bytes[partition] > kUsualBytes) {
       runs.emplace_back();
@@ -157,8 +172,9 @@ absl::StatusOr<std::vector<std::vector<uint32_t>>> CutIntoEntries(std::span<cons
   return runs;
 }
 
-WrittenEntry WriteEntry(const Holdings& holdings, std::span<const EntryItem> items,
-                        std::span<const uint32_t> partitions, const wire::Endpoint* to) {
+absl::StatusOr<WrittenEntry> WriteEntry(const Holdings& holdings, std::span<const EntryItem> items,
+                                        std::span<const uint32_t> partitions,
+                                        const wire::Endpoint* to) {
   const PartitionSet all(holdings.catalog.layout.PartitionCount(), partitions);
   v1::Entry header;
   header.set_tables_version(holdings.catalog.protection->tables_version);
@@ -170,21 +186,28 @@ WrittenEntry WriteEntry(const Holdings& holdings, std::span<const EntryItem> ite
   size_t scales = 0;
   size_t bytes = 0;
   for (const EntryItem& item : items) {
-    const PartitionSet own = item.partitions & all;
-    const ItemRows& rows = chosen.emplace_back(ChooseRows(item, own));
-    DescribeItem(holdings, item, rows, own, *header.add_items());
+    if (item.facts.step < 0 || item.facts.step > kMostEntryStep)
+      return absl::InvalidArgumentError("the step is out of range");
+    const ItemRows& rows = chosen.emplace_back(ChooseRows(item, item.partitions & all));
+    DescribeItem(holdings, item, rows, all, *header.add_items());
     ids += rows.ids.size();
     offsets += rows.offsets.size();
     scales += rows.scales.size();
     bytes += RowCount(item, rows) * BytesOfARow(item);
   }
+  if (header.ByteSizeLong() > kMaxRequestHeaderBytes - kForTheArraysTags)
+    return absl::InvalidArgumentError(
+        "with two copies, a group's ranks times its tables in a step must stay below 80,000");
 
   WrittenEntry entry{{}, to != nullptr ? to->OpenShortcut() : nullptr};
   wire::MessageWriter writer(
-      entry.shortcut ? std::shared_ptr<wire::Arena>(entry.shortcut, entry.shortcut->shared_memory()) : nullptr);
+      entry.shortcut ? std::shared_ptr<wire::Arena>(entry.shortcut, entry.shortcut->shared_memory())
+                     : nullptr);
   const size_t place_bytes = partitions.size() * sizeof(failover::Place);
-  wire::ArrayWriter id_array = writer.AddArray(wire::Field::kIds, place_bytes + ids * sizeof(int64_t));
-  wire::ArrayWriter offset_array = writer.AddArray(wire::Field::kOffsets, offsets * sizeof(uint32_t));
+  wire::ArrayWriter id_array =
+      writer.AddArray(wire::Field::kIds, place_bytes + ids * sizeof(int64_t));
+  wire::ArrayWriter offset_array =
+      writer.AddArray(wire::Field::kOffsets, offsets * sizeof(uint32_t));
   wire::ArrayWriter scale_array = writer.AddArray(wire::Field::kWeights, scales * sizeof(float));
   wire::ArrayWriter row_array = writer.AddArray(wire::Field::kValues, bytes);
   entry.places = id_array.Reserve(place_bytes);
@@ -192,7 +215,8 @@ WrittenEntry WriteEntry(const Holdings& holdings, std::span<const EntryItem> ite
     id_array.Append(chosen[i].ids);
     offset_array.Append(chosen[i].offsets);
     scale_array.Append(chosen[i].scales);
-    CopyRows(items[i], chosen[i], row_array.Reserve(RowCount(items[i], chosen[i]) * BytesOfARow(items[i])));
+    CopyRows(items[i], chosen[i],
+             row_array.Reserve(RowCount(items[i], chosen[i]) * BytesOfARow(items[i])));
   }
   entry.message = std::move(writer).Finish(header);
   return entry;

@@ -31,11 +31,13 @@ struct WrittenEntry {
 };
 
 // Cuts `partitions`, which are ascending, into runs whose rows fit in one entry each.
-absl::StatusOr<std::vector<std::vector<uint32_t>>> CutIntoEntries(
-    std::span<const EntryItem> items, std::vector<uint32_t> partitions);
+absl::StatusOr<std::vector<std::vector<uint32_t>>> CutIntoEntries(std::span<const EntryItem> items,
+                                                                  std::vector<uint32_t> partitions);
 
-// The entry for `partitions`. It is in shared memory if `to`, which may be null, has that.
-WrittenEntry WriteEntry(const Holdings& holdings, std::span<const EntryItem> items,
-                        std::span<const uint32_t> partitions, const wire::Endpoint* to);
+// The entry for `partitions`. It is in shared memory if `to`, which may be null, has that. It
+// fails if its reader would refuse it, because that would hold up all later entries.
+absl::StatusOr<WrittenEntry> WriteEntry(const Holdings& holdings, std::span<const EntryItem> items,
+                                        std::span<const uint32_t> partitions,
+                                        const wire::Endpoint* to);
 
 }  // namespace embank

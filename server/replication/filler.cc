@@ -23,7 +23,8 @@ void Filler::Run() {
     {
       SharedNode::Access node(node_);
       if ((fill = node->copies().NextFill())) {
-        joiner = {node->roster()->seats[*node->roster()->SeatOf(fill->joiner)].address, fill->joiner};
+        joiner = {node->roster()->seats[*node->roster()->SeatOf(fill->joiner)].address,
+                  fill->joiner};
         shard.copies().BeginSending(fill->partition);
       } else if (node.Wait(SharedNode::kRoster, After(node_.lease() / 2))) {
         continue;
@@ -33,19 +34,23 @@ void Filler::Run() {
       if (!fill) CompactIfCalm();
       const std::shared_ptr<const Holdings> holdings = fill ? shard.holdings() : nullptr;
       if (!holdings) return absl::CancelledError();
-      const absl::Status copied = CatchExhaustion("the shard", [&] { return Copy(*fill, holdings->tables, joiner); });
-      for (const auto& [id, table] : holdings->tables) PartitionTransfer(*table, fill->partition).SetWatched(false);
+      const absl::Status copied =
+          CatchExhaustion("the shard", [&] { return Copy(*fill, holdings->tables, joiner); });
+      for (const auto& [id, table] : holdings->tables)
+        PartitionTransfer(*table, fill->partition).SetWatched(false);
       return copied;
     });
     if (!fill) continue;
     shard.copies().EndSending();
     shard.committer().set_delay({});
     if (!status.ok() && !absl::IsCancelled(status))
-      spdlog::warn("gave up copying partition {}: {}", fill->partition, std::string(status.message()));
+      spdlog::warn("gave up copying partition {}: {}", fill->partition,
+                   std::string(status.message()));
     {
       const SharedNode::Access node(node_);
       node->copies().EndFill(*fill, status.ok() && shard.CheckDevice().ok());
-      for (const auto signal : {SharedNode::kBeats, SharedNode::kStore, SharedNode::kEntries}) node.Wake(signal);
+      for (const auto signal : {SharedNode::kBeats, SharedNode::kStore, SharedNode::kEntries})
+        node.Wake(signal);
     }
     primary_.Advance();
   }
@@ -54,7 +59,8 @@ void Filler::Run() {
 absl::StatusOr<uint64_t> Filler::Pause(const failover::Fill& fill) {
   for (Retry retry({absl::Microseconds(50), absl::Milliseconds(2)}, kLongestWait);; retry.Pause()) {
     if (InterruptScope::Interrupted()) return absl::CancelledError();
-    if (const std::optional<uint64_t> last = SharedNode::Access(node_)->copies().Pause(fill)) return *last;
+    if (const std::optional<uint64_t> last = SharedNode::Access(node_)->copies().Pause(fill))
+      return *last;
   }
 }
 

@@ -8,8 +8,8 @@
 
 namespace embank {
 
-// A primary's side of its joins, one after another on a thread of its own, until the node halts. When
-// the shard has given copies away and all is calm, it also frees the memory between its rows.
+// A primary's side of its joins, one after another on a thread of its own, until the node halts.
+// When the shard has given copies away and all is calm, it also frees the memory between its rows.
 class Filler {
  public:
   Filler(SharedNode& node, Primary& primary, Peers& peers)

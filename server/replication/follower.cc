@@ -38,7 +38,8 @@ absl::StatusOr<wire::Message> AcceptEntry(SharedNode& node, const wire::Message&
     const failover::LocalCopies::Accepting accepting =
         SharedNode::Access(node)->copies().BeginAccept(reader->places());
     for (const failover::Place& place : accepting.places) {
-      if (place.partition < holdings->catalog.layout.PartitionCount()) partitions.push_back(place.partition);
+      if (place.partition < holdings->catalog.layout.PartitionCount())
+        partitions.push_back(place.partition);
     }
     const absl::Status status = CatchExhaustion("it", [&] {
       reader->Apply(partitions, /*is_primary=*/false);
@@ -49,10 +50,12 @@ absl::StatusOr<wire::Message> AcceptEntry(SharedNode& node, const wire::Message&
     reply.set_instance(accepting.answer.instance);
     reply.set_version(accepting.answer.version);
     if (shard.CheckDevice().ok())
-      reply.mutable_partitions()->Add(accepting.answer.partitions.begin(), accepting.answer.partitions.end());
+      reply.mutable_partitions()->Add(accepting.answer.partitions.begin(),
+                                      accepting.answer.partitions.end());
   }
   const MemoryBudget& budget = shard.memory().budget;
-  reply.set_full(budget.used() - budget.borrowed() > budget.limit());
+  reply.set_full(budget.used() - budget.borrowed() > budget.limit() ||
+                 shard.copy_state().machine_is_full());
   return wire::MessageWriter(std::move(reply_memory)).Finish(reply);
 }
 
@@ -63,7 +66,8 @@ absl::Status TakeJoinShipment(SharedNode& node, const Shipment& shipment) {
     const Deadline deadline = After(kForALaterRoster);
     Shipping verdict = Shipping::kNotYet;
     do {
-      verdict = access->copies().BeginShipment(shipment.partition, shipment.move, shipment.sequence);
+      verdict =
+          access->copies().BeginShipment(shipment.partition, shipment.move, shipment.sequence);
     } while (verdict == Shipping::kNotYet && access.Wait(SharedNode::kRoster, deadline));
     if (verdict == Shipping::kNotYet) return absl::UnavailableError("it is not ready for the join");
     if (verdict == Shipping::kOver) return absl::AbortedError("the join is over");
@@ -76,8 +80,9 @@ absl::Status TakeJoinShipment(SharedNode& node, const Shipment& shipment) {
     return node.shard().CheckDevice();
   });
   const SharedNode::Access access(node);
-  access->copies().EndShipment(shipment.partition, status.ok(),
-                               shipment.completes ? std::optional(shipment.last_entry) : std::nullopt);
+  access->copies().EndShipment(
+      shipment.partition, status.ok(),
+      shipment.completes ? std::optional(shipment.last_entry) : std::nullopt);
   if (!status.ok()) access.Wake(SharedNode::kDuties);
   return status;
 }

@@ -28,7 +28,8 @@ std::pair<absl::Status, Phase> AnswerFor(Standing standing) {
     case Standing::kAwaited:
       return {absl::FailedPreconditionError("it is about to join the cluster"), Phase::kJoining};
     case Standing::kReplacing:
-      return {absl::UnavailableError("it has restarted, and the cluster is failing over"), Phase::kJoining};
+      return {absl::UnavailableError("it has restarted, and the cluster is failing over"),
+              Phase::kJoining};
     case Standing::kNoCluster:
       return {absl::UnavailableError("its store has no cluster of its name"), Phase::kBlank};
     case Standing::kUnknown:
@@ -55,7 +56,8 @@ void Keeper::Start() {
 }
 
 absl::Status Keeper::DoDuty() {
-  const std::optional<failover::Duty> duty = SharedNode::Access(node_)->copies().BeginDuty(BootTime());
+  const std::optional<failover::Duty> duty =
+      SharedNode::Access(node_)->copies().BeginDuty(BootTime());
   if (!duty) {
     if (!node_.shard().holdings()) StandAside(aside_ ? aside_->first : nullptr);
     return absl::OkStatus();
@@ -72,7 +74,8 @@ absl::Status Keeper::DoDuty() {
   node->copies().EndDuty(*duty, served, has_discarded);
   tried_version_ = duty->roster ? duty->roster->version : 0;
   tried_ = status;
-  for (const auto signal : {SharedNode::kRoster, SharedNode::kBeats, SharedNode::kStore}) node.Wake(signal);
+  for (const auto signal : {SharedNode::kRoster, SharedNode::kBeats, SharedNode::kStore})
+    node.Wake(signal);
   return status;
 }
 
@@ -87,7 +90,8 @@ absl::Status Keeper::Do(const failover::Duty& duty) {
   const bool is_stopping = SharedNode::Access(node_)->health().stopping;
   absl::Status adopted = shard.Adopt(CatalogOf(*duty.roster, shard.instance()));
   if (const std::shared_ptr<const Holdings> holdings = shard.holdings())
-    shard.copies().Serve(*holdings, duty.serve, is_stopping ? std::span<const uint32_t>() : duty.swap);
+    shard.copies().Serve(*holdings, duty.serve,
+                         is_stopping ? std::span<const uint32_t>() : duty.swap);
   return adopted;
 }
 
@@ -99,7 +103,8 @@ void Keeper::StandAside(failover::SharedRoster roster) {
   aside_ = now;
   auto [answer, phase] = AnswerFor(now.second);
   node_.shard().StandAside(
-      {now.first ? std::optional(CatalogOf(*now.first, 0).layout) : std::nullopt, std::move(answer), phase});
+      {now.first ? std::optional(CatalogOf(*now.first, 0).layout) : std::nullopt, std::move(answer),
+       phase});
 }
 
 void Keeper::LogChanges(const failover::SharedRoster& latest) {
@@ -110,11 +115,14 @@ void Keeper::LogChanges(const failover::SharedRoster& latest) {
     if (seat.instance != 0 && !roster.SeatOf(seat.instance))
       spdlog::info("shard {} has left the cluster", seat.address);
   }
-  if (roster.failovers > old->failovers) spdlog::warn("backups have taken over from a shard that is down");
+  if (roster.failovers > old->failovers)
+    spdlog::warn("backups have taken over from a shard that is down");
   if (Unprotected(roster) > Unprotected(*old))
     spdlog::warn("the cluster has {} with only one copy", Plural(Unprotected(roster), "partition"));
-  if (Unprotected(roster) == 0 && Unprotected(*old) > 0) spdlog::info("every partition has two copies again");
-  if (roster.lacks_room && !old->lacks_room) spdlog::warn("no shard has room for a copy that is needed");
+  if (Unprotected(roster) == 0 && Unprotected(*old) > 0)
+    spdlog::info("every partition has two copies again");
+  if (roster.lacks_room && !old->lacks_room)
+    spdlog::warn("no shard has room for a copy that is needed");
 }
 
 absl::Status Keeper::Await(uint64_t version, Deadline deadline) {

@@ -22,7 +22,8 @@ class Keeper {
   // Does the duty that is due, if any. One thread at a time calls it.
   absl::Status DoDuty();
 
-  // Waits until the shard has tried to adopt a roster of this version or later, and says how that went.
+  // Waits until the shard has tried to adopt a roster of this version or later, and says how that
+  // went.
   absl::Status Await(uint64_t version, Deadline deadline);
 
  private:

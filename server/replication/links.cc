@@ -89,7 +89,8 @@ void Links::SendBeats(Link& link) {
     failover::Beat beat;
     const failover::Time asked = [&] {
       SharedNode::Access node(node_);
-      while (!link.has_ended && node->NewsFor(address, BootTime()) == news && node.Wait(SharedNode::kBeats, due)) {
+      while (!link.has_ended && node->NewsFor(address, BootTime()) == news &&
+             node.Wait(SharedNode::kBeats, due)) {
       }
       news = node->NewsFor(address, BootTime());
       beat = node->BeatFor(address, BootTime());
@@ -100,7 +101,8 @@ void Links::SendBeats(Link& link) {
     wire::CallAll(wire::kBeat, {&call, 1}, {.timeout = node_.lease() / 2});
     const absl::StatusOr<failover::Beat> answer =
         call.reply.ok() ? DecodeBeat(*call.reply, node_.name()) : call.reply.status();
-    if (!answer.ok() && !IsTransient(answer.status()) && answer.status() != problem && !HasEnded(link))
+    if (!answer.ok() && !IsTransient(answer.status()) && answer.status() != problem &&
+        !HasEnded(link))
       spdlog::warn("{}", std::string(answer.status().message()));
     problem = answer.status();
     if (!answer.ok()) continue;
@@ -113,7 +115,8 @@ void Links::SendBeats(Link& link) {
 }
 
 absl::StatusOr<failover::Acceptance> Links::Send(Link& link, failover::Instance to,
-                                                 const failover::SharedEntry& entry, wire::Call call) {
+                                                 const failover::SharedEntry& entry,
+                                                 wire::Call call) {
   Deadline next_look = After(absl::Milliseconds(20));
   bool is_needless = false;
   const InterruptScope scope([&] {
@@ -127,8 +130,8 @@ absl::StatusOr<failover::Acceptance> Links::Send(Link& link, failover::Instance 
   v1::Acceptance reply;
   EMBANK_RETURN_IF_ERROR(wire::DecodeReply(call, reply).status());
   link.is_full = reply.full();
-  return failover::Acceptance{reply.instance(), reply.version(),
-                              {reply.partitions().begin(), reply.partitions().end()}};
+  return failover::Acceptance{
+      reply.instance(), reply.version(), {reply.partitions().begin(), reply.partitions().end()}};
 }
 
 void Links::SendEntries(Link& link) {

@@ -29,7 +29,8 @@ class Links {
   Links(SharedNode& node, wire::SharedNetwork network, std::function<void(bool)> on_accepted)
       : node_(node), network_(std::move(network)), on_accepted_(std::move(on_accepted)) {}
 
-  // Gives each seat of the node's roster a link, and ends the others. One thread at a time calls it.
+  // Gives each seat of the node's roster a link, and ends the others. One thread at a time calls
+  // it.
   void Follow();
   void Clear();  // The node has halted.
 

@@ -19,7 +19,9 @@ namespace {
 constexpr uint32_t kRosterFormat = 1;
 constexpr int64_t kMostBytes = int64_t{1} << 48;  // So that no sum of them overflows.
 
-absl::Status Contradiction() { return absl::InvalidArgumentError("the catalog contradicts itself"); }
+absl::Status Contradiction() {
+  return absl::InvalidArgumentError("the catalog contradicts itself");
+}
 
 absl::Status ReadSeats(const v1::Roster& proto, failover::Roster& roster) {
   absl::flat_hash_set<std::string> addresses;
@@ -28,8 +30,8 @@ absl::Status ReadSeats(const v1::Roster& proto, failover::Roster& roster) {
     if (!addresses.insert(seat.address()).second || roster.SeatOf(seat.instance()) ||
         seat.weight() < 1)
       return Contradiction();
-    roster.seats.push_back(
-        {seat.address(), seat.instance(), seat.zone(), seat.weight(), seat.leaving(), seat.settled()});
+    roster.seats.push_back({seat.address(), seat.instance(), seat.zone(), seat.weight(),
+                            seat.leaving(), seat.settled()});
   }
   return roster.SeatOf(roster.coordinator) ? absl::OkStatus() : Contradiction();
 }
@@ -62,14 +64,17 @@ absl::Status ReadContents(const v1::Roster& proto, failover::Roster& roster) {
                    .tables = {},
                    .pending = {},
                    .restoring = proto.restoring()};
-  if (proto.generation() == 0 || contents.layout.ancestors.size() > kMostAncestors) return Contradiction();
+  if (proto.generation() == 0 || contents.layout.ancestors.size() > kMostAncestors)
+    return Contradiction();
   EMBANK_ASSIGN_OR_RETURN(contents.tables, wire::FromProto(proto.tables()));
   if (proto.has_pending()) {
     EMBANK_ASSIGN_OR_RETURN(contents.pending, wire::FromProto(proto.pending()));
   }
-  EMBANK_ASSIGN_OR_RETURN(contents.lost, wire::PartitionsFromProto(proto.lost(), proto.partitions_size()));
+  EMBANK_ASSIGN_OR_RETURN(contents.lost,
+                          wire::PartitionsFromProto(proto.lost(), proto.partitions_size()));
   for (const v1::TableEntry& entry : proto.tables())
-    EMBANK_RETURN_IF_ERROR(wire::PartitionsFromProto(entry.lost(), proto.partitions_size()).status());
+    EMBANK_RETURN_IF_ERROR(
+        wire::PartitionsFromProto(entry.lost(), proto.partitions_size()).status());
   roster.holds_still = contents.pending || contents.restoring;
   roster.contents = std::make_shared<const Catalog>(std::move(contents));
   return absl::OkStatus();
@@ -112,7 +117,8 @@ v1::Roster RosterToProto(const failover::Roster& roster) {
   }
   const Catalog& contents = *roster.contents;
   proto.set_generation(contents.layout.generation);
-  proto.mutable_ancestors()->Add(contents.layout.ancestors.begin(), contents.layout.ancestors.end());
+  proto.mutable_ancestors()->Add(contents.layout.ancestors.begin(),
+                                 contents.layout.ancestors.end());
   for (const TableEntry& entry : contents.tables) *proto.add_tables() = wire::ToProto(entry);
   if (contents.pending) *proto.mutable_pending() = wire::ToProto(*contents.pending);
   proto.set_restoring(contents.restoring);
@@ -122,8 +128,8 @@ v1::Roster RosterToProto(const failover::Roster& roster) {
 
 absl::StatusOr<failover::SharedRoster> RosterFromProto(const v1::Roster& proto) {
   if (proto.format() > kRosterFormat) {
-    return absl::FailedPreconditionError(
-        absl::StrCat("the catalog has format version ", proto.format(), ", which takes a newer embank"));
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the catalog has format version ", proto.format(), ", which takes a newer embank"));
   }
   failover::Roster roster{.cluster = proto.cluster(),
                           .version = proto.version(),
@@ -186,15 +192,16 @@ absl::StatusOr<failover::Beat> DecodeBeat(const wire::Message& message, const st
   }
   if (proto.instance() == 0) return absl::InvalidArgumentError("a beat needs an instance");
   const auto bytes = [](int64_t value) { return std::clamp<int64_t>(value, 0, kMostBytes); };
-  failover::Beat beat{.instance = proto.instance(),
-                      .cluster = proto.cluster(),
-                      .version = proto.version(),
-                      .lease = std::chrono::milliseconds(proto.lease_ms()),
-                      .zone = proto.zone(),
-                      .health = {bytes(proto.memory_limit()), bytes(proto.memory_free()),
-                                 bytes(proto.copy_bytes()), proto.full(), proto.stopping(), proto.failed()},
-                      .blank = proto.blank(),
-                      .unreachable = {proto.unreachable().begin(), proto.unreachable().end()}};
+  failover::Beat beat{
+      .instance = proto.instance(),
+      .cluster = proto.cluster(),
+      .version = proto.version(),
+      .lease = std::chrono::milliseconds(proto.lease_ms()),
+      .zone = proto.zone(),
+      .health = {bytes(proto.memory_limit()), bytes(proto.memory_free()), bytes(proto.copy_bytes()),
+                 proto.full(), proto.stopping(), proto.failed()},
+      .blank = proto.blank(),
+      .unreachable = {proto.unreachable().begin(), proto.unreachable().end()}};
   for (const v1::BeatMessage::Result& result : proto.results())
     beat.results.push_back({result.partition(), result.change(), result.succeeded()});
   if (proto.has_roster()) {

@@ -45,8 +45,9 @@ class Applied final : public Change {
 };
 
 PartitionSet PartitionsOfChange(const ChangeFacts& facts, uint32_t count) {
-  PartitionSet all(count, facts.selection != nullptr ? facts.selection->SliceOf(0, 1).keys.partitions
-                                                     : facts.partitions);
+  PartitionSet all(count, facts.selection != nullptr
+                              ? facts.selection->SliceOf(0, 1).keys.partitions
+                              : facts.partitions);
   for (const auto& [id, marked] : facts.marks) all |= marked;
   return all;
 }
@@ -61,7 +62,8 @@ struct Primary::PendingWrite {
   };
 
   Write* write;
-  Proceed proceed;  // Empty once it has been called. The primary's lock guards it, and the next two.
+  Proceed
+      proceed;  // Empty once it has been called. The primary's lock guards it, and the next two.
   size_t entries_left = 0;
   bool is_whole = true;
   std::vector<Claim> claims = {};
@@ -104,15 +106,18 @@ absl::StatusOr<std::vector<Primary::Route>> Primary::ChooseRoutes(const failover
   std::map<failover::Instance, std::vector<uint32_t>> by_backup;
   for (const uint32_t partition : partitions.Members())
     by_backup[roster.partitions[partition].backup].push_back(partition);
-  const auto adds = std::ranges::find_if(items, [](const EntryItem& item) { return item.facts.adds_rows; });
+  const auto adds =
+      std::ranges::find_if(items, [](const EntryItem& item) { return item.facts.adds_rows; });
   std::vector<Route> routes;
   for (auto& [backup, own] : by_backup) {
-    const failover::Seat* const seat = backup == 0 ? nullptr : &roster.seats[*roster.SeatOf(backup)];
+    const failover::Seat* const seat =
+        backup == 0 ? nullptr : &roster.seats[*roster.SeatOf(backup)];
     if (seat != nullptr && adds != items.end() && links_.IsFull(seat->address)) {
-      return AsRefusal(AboutTable(adds->table->spec().name,
-                        absl::ResourceExhaustedError(absl::StrCat(
-                            "its backup on shard ", seat->address, " has no room for new rows; ",
-                            "evict or delete rows, or give the shards more memory"))));
+      return AsRefusal(
+          AboutTable(adds->table->spec().name,
+                     absl::ResourceExhaustedError(absl::StrCat(
+                         "its backup on shard ", seat->address, " has no room for new rows; ",
+                         "evict or delete rows, or give the shards more memory"))));
     }
     EMBANK_ASSIGN_OR_RETURN(auto runs, CutIntoEntries(items, std::move(own)));
     for (std::vector<uint32_t>& run : runs) routes.push_back({std::move(run), seat});
@@ -124,7 +129,8 @@ absl::Status Primary::Begin(const std::shared_ptr<PendingWrite>& pending) {
   Write& write = *pending->write;
   const failover::SharedRoster roster = node_.roster();
   const std::shared_ptr<const Holdings> holdings = node_.shard().holdings();
-  if (!roster || !holdings || roster->partitions.size() != holdings->catalog.layout.PartitionCount())
+  if (!roster || !holdings ||
+      roster->partitions.size() != holdings->catalog.layout.PartitionCount())
     return AskForARepeat("it has left its cluster");
   const uint32_t count = roster->partitions.size();
   std::vector<EntryItem> items;
@@ -143,20 +149,23 @@ absl::Status Primary::Begin(const std::shared_ptr<PendingWrite>& pending) {
     auto applied = std::make_unique<Applied>(*write.changes[i], item.facts, item.partitions);
     pending->reserved.push_back(std::exchange(write.changes[i], std::move(applied)));
     const PartitionSet skipped = item.partitions & item.table->marks().Seen(item.facts.id);
-    if (!item.table->marks().CheckRemembers(item.facts.id).ok()) return AskForARepeat("its mark has expired");
+    if (!item.table->marks().CheckRemembers(item.facts.id).ok())
+      return AskForARepeat("its mark has expired");
     item.table->traffic().skipped_retries += skipped.size();
     all |= item.partitions -= skipped;
   }
   EMBANK_ASSIGN_OR_RETURN(const std::vector<Route> routes, ChooseRoutes(*roster, items, all));
   std::vector<std::shared_ptr<EntryBody>> bodies(routes.size());
   std::vector<std::byte*> places(routes.size());
-  EMBANK_RETURN_IF_ERROR(ParallelTry(routes.size(), write.row_bytes, [&](size_t i) {
+  EMBANK_RETURN_IF_ERROR(ParallelTry(routes.size(), write.row_bytes, [&](size_t i) -> absl::Status {
     const failover::Seat* const backup = routes[i].backup;
-    WrittenEntry entry = WriteEntry(*holdings, items, routes[i].partitions,
-                                    backup != nullptr ? links_.Nearby(*backup).get() : nullptr);
+    EMBANK_ASSIGN_OR_RETURN(WrittenEntry entry,
+                            WriteEntry(*holdings, items, routes[i].partitions,
+                                       backup != nullptr ? links_.Nearby(*backup).get() : nullptr));
     places[i] = entry.places;
-    bodies[i] = std::make_shared<EntryBody>(EntryBody{std::move(entry.message), std::move(entry.shortcut),
-                                                      backup != nullptr ? backup->instance : 0, pending});
+    bodies[i] =
+        std::make_shared<EntryBody>(EntryBody{std::move(entry.message), std::move(entry.shortcut),
+                                              backup != nullptr ? backup->instance : 0, pending});
     return absl::OkStatus();
   }));
 
@@ -174,27 +183,28 @@ absl::Status Primary::Begin(const std::shared_ptr<PendingWrite>& pending) {
     node.Wake(SharedNode::kEntries);
     if (pending->entries_left > 0) return absl::OkStatus();
   }
-  Finish(pending, pending->is_whole ? absl::OkStatus() : AskForARepeat("it is no longer the primary"));
+  Finish(pending,
+         pending->is_whole ? absl::OkStatus() : AskForARepeat("it is no longer the primary"));
   return absl::OkStatus();
 }
 
 void Primary::Advance(bool may_stay) {
   std::function<void()> own;
-    {
-      const SharedNode::Access node(node_);
-      failover::EntryLog& log = node->copies().log();
-      while (const failover::SharedEntry entry = node_.is_halted() ? nullptr : log.NextToApply()) {
-        const std::vector<uint32_t> partitions = log.BeginApply(*entry);
-        MutexLock lock(mutex_);
-        ++applying_;
-        if (may_stay && !own) {
-          own = [=, this] { Apply(entry, partitions); };
-        } else {
-          appliers_.Add([=, this] { Apply(entry, partitions); });
-        }
+  {
+    const SharedNode::Access node(node_);
+    failover::EntryLog& log = node->copies().log();
+    while (const failover::SharedEntry entry = node_.is_halted() ? nullptr : log.NextToApply()) {
+      const std::vector<uint32_t> partitions = log.BeginApply(*entry);
+      MutexLock lock(mutex_);
+      ++applying_;
+      if (may_stay && !own) {
+        own = [=, this] { Apply(entry, partitions); };
+      } else {
+        appliers_.Add([=, this] { Apply(entry, partitions); });
       }
     }
-    if (own) own();
+  }
+  if (own) own();
 }
 
 void Primary::Apply(const failover::SharedEntry& entry, std::span<const uint32_t> partitions) {
@@ -228,7 +238,8 @@ void Primary::Apply(const failover::SharedEntry& entry, std::span<const uint32_t
   }
   Advance();
   if (is_last)
-    Finish(pending, pending->is_whole ? absl::OkStatus() : AskForARepeat("it is no longer the primary"));
+    Finish(pending,
+           pending->is_whole ? absl::OkStatus() : AskForARepeat("it is no longer the primary"));
   MutexLock lock(mutex_);
   --applying_;
   changed_.NotifyAll();
@@ -250,7 +261,8 @@ void Primary::Halt() {
   MutexLock lock(mutex_);
   const auto is_unanswered = [](const auto& one) { return one->proceed != nullptr; };
   while (applying_ > 0 || std::ranges::any_of(pending_, is_unanswered)) {
-    const auto waiting = std::ranges::find_if(pending_, [&](const auto& one) { return is_unanswered(one) && one->entries_left > 0; });
+    const auto waiting = std::ranges::find_if(
+        pending_, [&](const auto& one) { return is_unanswered(one) && one->entries_left > 0; });
     if (applying_ > 0 || waiting == pending_.end()) {
       changed_.Wait(mutex_);
       continue;

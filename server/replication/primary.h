@@ -22,14 +22,15 @@ class Primary {
 
   Primary(SharedNode& node, Links& links) : node_(node), links_(links) {}
 
-  // As Committer::Approver. By the time of `proceed`, the write has been applied through its entries.
+  // As Committer::Approver. By the time of `proceed`, the write has been applied through its
+  // entries.
   void Approve(Write& write, Proceed proceed);
 
   // Applies the entries that are ready. With `may_stay`, this thread takes one of them.
   void Advance(bool may_stay = false);
 
-  // The node has halted. Fails the writes that wait, whose entries stay, and waits for those that are
-  // being applied.
+  // The node has halted. Fails the writes that wait, whose entries stay, and waits for those that
+  // are being applied.
   void Halt();
 
  private:

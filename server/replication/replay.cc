@@ -19,17 +19,20 @@ absl::Status Malformed() { return absl::InvalidArgumentError("the entry is malfo
 
 ChangeKind KindOf(const v1::Entry::Item& item) { return static_cast<ChangeKind>(item.kind()); }
 
-WriteId IdOfMark(const v1::Entry::Mark& mark) { return {mark.writer(), mark.sequence(), mark.begun()}; }
+WriteId IdOfMark(const v1::Entry::Mark& mark) {
+  return {mark.writer(), mark.sequence(), mark.begun()};
+}
 
 PartitionSet PartitionsOfMark(const v1::Entry::Mark& mark, const PartitionSet& within) {
   PartitionSet set = within;
+  if (mark.partitions().empty()) return set;
   for (int i = 0; i < std::ssize(set.words()); ++i)
     set.words()[i] &= i < mark.partitions_size() ? mark.partitions(i) : 0;
   return set;
 }
 
 absl::Status CheckItem(const v1::Entry::Item& item, const TableSpec& spec) {
-  if (item.step() < 0 || item.age() < 0 || std::max(item.step(), item.age()) > int64_t{1} << 62)
+  if (item.step() < 0 || item.age() < 0 || std::max(item.step(), item.age()) > kMostEntryStep)
     return Malformed();
   if (item.has_beta1()) EMBANK_RETURN_IF_ERROR(ValidateBeta1(item.beta1(), spec.optimizer));
   return KindOf(item) == ChangeKind::kUpdate ? CheckTrains(spec) : absl::OkStatus();
@@ -37,7 +40,11 @@ absl::Status CheckItem(const v1::Entry::Item& item, const TableSpec& spec) {
 
 // Leaves the rows of the partitions whose flags are set.
 void KeepRows(std::span<const uint8_t> flags, std::vector<int64_t>& ids, RowBatch& batch) {
-  const RowBatch all{nullptr, {}, {}, std::exchange(batch.rows, {}), std::exchange(batch.starts, {}),
+  const RowBatch all{nullptr,
+                     {},
+                     {},
+                     std::exchange(batch.rows, {}),
+                     std::exchange(batch.starts, {}),
                      std::exchange(batch.scales, {})};
   if (!all.starts.empty()) batch.starts.push_back(0);
   size_t kept = 0;
@@ -58,8 +65,9 @@ std::unique_ptr<Change> MakeChange(const v1::Entry::Item& item, RowBatch batch,
                                    std::vector<uint32_t> partitions) {
   switch (KindOf(item)) {
     case ChangeKind::kUpdate:
-      return std::make_unique<RowUpdate>(std::move(batch), item.step(), item.lr(),
-                                         item.has_beta1() ? std::optional(item.beta1()) : std::nullopt);
+      return std::make_unique<RowUpdate>(
+          std::move(batch), item.step(), item.lr(),
+          item.has_beta1() ? std::optional(item.beta1()) : std::nullopt);
     case ChangeKind::kAssignment:
       return std::make_unique<RowAssignment>(std::move(batch), item.step());
     case ChangeKind::kRecords:
@@ -81,7 +89,8 @@ std::unique_ptr<Change> MakeChange(const v1::Entry::Item& item, RowBatch batch,
 
 size_t EntryRowBytes(ChangeKind kind, const TableSpec& spec) {
   if (kind == ChangeKind::kRecords) return WholeRecordBytes(spec);
-  return kind == ChangeKind::kUpdate || kind == ChangeKind::kAssignment ? spec.dim * sizeof(float) : 0;
+  return kind == ChangeKind::kUpdate || kind == ChangeKind::kAssignment ? spec.dim * sizeof(float)
+                                                                        : 0;
 }
 
 absl::StatusOr<std::unique_ptr<EntryReader>> EntryReader::Open(const wire::Message& message) {
@@ -92,8 +101,8 @@ absl::StatusOr<std::unique_ptr<EntryReader>> EntryReader::Open(const wire::Messa
       reader->header_.items_size() > kMaxRequestParts)
     return Malformed();
   reader->places_ = reader->arrays_.ids.Read<failover::Place>(count);
-  if (std::ranges::adjacent_find(reader->places_, std::greater_equal(), &failover::Place::partition) !=
-      reader->places_.end())
+  if (std::ranges::adjacent_find(reader->places_, std::greater_equal(),
+                                 &failover::Place::partition) != reader->places_.end())
     return Malformed();
   return reader;
 }
@@ -112,7 +121,8 @@ absl::Status EntryReader::ReadItems(const Holdings& holdings) {
     Item item{&proto, holdings.Find(proto.table_id()), arrays_.ids.Read<int64_t>(ids)};
     item.starts = arrays_.offsets.Read<uint32_t>(offsets);
     item.scales = arrays_.weights.Read<float>(scales);
-    if (proto.row_bytes() > 0) item.rows = arrays_.values.Rows(proto.row_count(), proto.row_bytes());
+    if (proto.row_bytes() > 0)
+      item.rows = arrays_.values.Rows(proto.row_count(), proto.row_bytes());
     const Fence fence = holdings.FenceOf(proto.table_id());
     if (!item.table || item.table->salt() != proto.salt() ||
         (proto.restore() != 0 && proto.restore() != (fence.restoring ? ~fence.epoch : fence.epoch)))
@@ -132,7 +142,8 @@ absl::Status EntryReader::ReadRows(Item& item) {
   EMBANK_RETURN_IF_ERROR(CheckIds(item.ids, spec.rows));
   if (proto.row_bytes() != EntryRowBytes(KindOf(proto), spec)) return Malformed();
   if (item.starts.empty())
-    return proto.row_bytes() == 0 || item.rows.size() == item.ids.size() ? absl::OkStatus() : Malformed();
+    return proto.row_bytes() == 0 || item.rows.size() == item.ids.size() ? absl::OkStatus()
+                                                                         : Malformed();
 
   const std::vector<const std::byte*> shared = std::exchange(item.rows, {});
   item.rows.reserve(proto.term_count());
@@ -142,7 +153,8 @@ absl::Status EntryReader::ReadRows(Item& item) {
   }
   item.starts.resize(item.ids.size());
   item.starts.insert(item.starts.begin(), 0);
-  const bool is_sound = KindOf(proto) == ChangeKind::kUpdate && std::ranges::is_sorted(item.starts) &&
+  const bool is_sound = KindOf(proto) == ChangeKind::kUpdate &&
+                        std::ranges::is_sorted(item.starts) &&
                         item.starts.back() == item.rows.size();
   return is_sound ? absl::OkStatus() : Malformed();
 }
@@ -164,8 +176,8 @@ void EntryReader::ApplyItem(Item& item, const PartitionSet& partitions, bool is_
   std::vector<uint8_t> flags(partitioner.partitions());
   for (const uint32_t partition : listed) flags[partition] = 1;
 
-  RowBatch batch{item.table, IdOfMark(proto.write()), {}, std::move(item.rows), std::move(item.starts),
-                 std::move(item.scales)};
+  RowBatch batch{item.table,           IdOfMark(proto.write()), {},
+                 std::move(item.rows), std::move(item.starts),  std::move(item.scales)};
   absl::StatusOr<Selection> selection = Selection::Sort(item.ids, partitioner, flags);
   if (!selection.ok()) {
     KeepRows(flags, item.ids, batch);

@@ -17,6 +17,8 @@
 
 namespace embank {
 
+inline constexpr int64_t kMostEntryStep = int64_t{1} << 62;
+
 // Of each row that a change of this kind brings.
 size_t EntryRowBytes(ChangeKind kind, const TableSpec& spec);
 

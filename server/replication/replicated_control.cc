@@ -44,12 +44,14 @@ ReplicatedControl::ReplicatedControl(SharedNode& node, Peers& peers, Role& own)
       tables_(catalog_, publisher_, results_, leases_, Options().abandon_after),
       reseating_(node, peers, publisher_, results_) {}
 
-absl::StatusOr<std::vector<failover::Seat>> ReplicatedControl::SeatsFor(const std::vector<Member>& members,
-                                                                        Deadline deadline) {
-  EMBANK_ASSIGN_OR_RETURN(const std::vector<ShardReport> reports, DescribeFellows(node_, peers_, members, deadline));
+absl::StatusOr<std::vector<failover::Seat>> ReplicatedControl::SeatsFor(
+    const std::vector<Member>& members, Deadline deadline) {
+  EMBANK_ASSIGN_OR_RETURN(const std::vector<ShardReport> reports,
+                          DescribeFellows(node_, peers_, members, deadline));
   std::vector<failover::Seat> seats;
   for (size_t i = 0; i < members.size(); ++i) {
-    if (reports[i].instance != members[i].instance) return absl::AbortedError("a shard has restarted");
+    if (reports[i].instance != members[i].instance)
+      return absl::AbortedError("a shard has restarted");
     if (std::ranges::count(seats, members[i].address, &failover::Seat::address) > 0)
       return absl::InvalidArgumentError("two shards have the address " + members[i].address);
     seats.push_back({members[i].address, members[i].instance, reports[i].protection->zone,
@@ -59,10 +61,12 @@ absl::StatusOr<std::vector<failover::Seat>> ReplicatedControl::SeatsFor(const st
 }
 
 // The store decides between two clients that form the cluster at once, so no shard is claimed.
-Outcome ReplicatedControl::Form(const std::vector<Member>& members, uint32_t partitions, Deadline deadline) {
+Outcome ReplicatedControl::Form(const std::vector<Member>& members, uint32_t partitions,
+                                Deadline deadline) {
   const auto self = std::ranges::find(members, node_.shard().instance(), &Member::instance);
   if (self == members.end()) return Outcome::Done(absl::AbortedError("a shard has restarted"));
-  if (absl::Status count = ValidateMemberCount(members.size(), partitions); !count.ok()) return Outcome::Done(count);
+  if (absl::Status count = ValidateMemberCount(members.size(), partitions); !count.ok())
+    return Outcome::Done(count);
   MutexLock lock(mutex_);
   if (!node_.roster()) {
     const absl::StatusOr<std::vector<failover::Seat>> seats = SeatsFor(members, deadline);
@@ -73,13 +77,14 @@ Outcome ReplicatedControl::Form(const std::vector<Member>& members, uint32_t par
       Found(next, layout, seats);
       return true;
     };
-    if (!node_.Change({edit, [](const failover::Roster&) { return true; }, false}, StepDeadline(deadline))) {
+    if (!node_.Change({edit, [](const failover::Roster&) { return true; }, false},
+                      StepDeadline(deadline))) {
       publisher_.NoteWaitForStore();
       return publisher_.Unfinished();
     }
     if (const auto roster = node_.roster(); roster && roster->cluster == layout.generation) {
-    spdlog::warn("formed a new, empty cluster of {} partitions with two copies, on {}", partitions,
-                 Plural(std::ssize(members), "shard"));
+      spdlog::warn("formed a new, empty cluster of {} partitions with two copies, on {}",
+                   partitions, Plural(std::ssize(members), "shard"));
     }
   }
   publisher_.AskMembers(deadline);
@@ -101,7 +106,8 @@ absl::Status ReplicatedControl::CheckNothingIsGivenUp(const Reformation& reforma
            !std::ranges::binary_search(roster.contents->lost, partition);
   };
   if (std::ranges::none_of(reformation.lost, is_needless) &&
-      (!std::ranges::all_of(roster.partitions, lives) || TablesExcept(*roster.contents, reformation.replaced).empty()))
+      (!std::ranges::all_of(roster.partitions, lives) ||
+       TablesExcept(*roster.contents, reformation.replaced).empty()))
     return absl::OkStatus();
   return absl::FailedPreconditionError(
       "this restore would give up rows that still have a copy; run it again once `embank status "
@@ -109,7 +115,8 @@ absl::Status ReplicatedControl::CheckNothingIsGivenUp(const Reformation& reforma
 }
 
 Outcome ReplicatedControl::BeginRestore(const Reformation& reformation, Deadline deadline) {
-  const auto has_begun = [generation = reformation.layout.generation](const failover::SharedRoster& roster) {
+  const auto has_begun = [generation =
+                              reformation.layout.generation](const failover::SharedRoster& roster) {
     return roster && roster->contents->layout.generation == generation;
   };
   const failover::SharedRoster roster = node_.roster();
@@ -135,7 +142,8 @@ Outcome ReplicatedControl::BeginRestore(const Reformation& reformation, Deadline
     publisher_.NoteWaitForStore();
     return publisher_.Unfinished();
   }
-  spdlog::warn("restoring a checkpoint onto {}", Plural(std::ssize(reformation.layout.members), "shard"));
+  spdlog::warn("restoring a checkpoint onto {}",
+               Plural(std::ssize(reformation.layout.members), "shard"));
   return Outcome::Done();
 }
 
@@ -151,13 +159,16 @@ Outcome ReplicatedControl::Reform(const Reformation& reformation, Deadline deadl
 }
 
 Outcome ReplicatedControl::Stage(uint64_t generation, const Staging& staging, Deadline deadline) {
-  return Exclusively(generation, deadline, [&] {
-    return tables_.Stage({Unsalted(staging.tables), staging.counted, staging.spare_bytes}, deadline);
+  return Destructively(generation, deadline, [&] {
+    return tables_.Stage({Unsalted(staging.tables), staging.counted, staging.spare_bytes},
+                         deadline);
   });
 }
 
-Outcome ReplicatedControl::CreateTable(const TableEntry& table, IfExists if_exists, Deadline deadline) {
-  return Exclusively(0, deadline, [&] { return tables_.Create(Unsalted({table})[0], if_exists, deadline); });
+Outcome ReplicatedControl::CreateTable(const TableEntry& table, IfExists if_exists,
+                                       Deadline deadline) {
+  return Exclusively(0, deadline,
+                     [&] { return tables_.Create(Unsalted({table})[0], if_exists, deadline); });
 }
 
 Outcome ReplicatedControl::CancelCreate(uint64_t table_id, Deadline deadline) {
@@ -165,16 +176,18 @@ Outcome ReplicatedControl::CancelCreate(uint64_t table_id, Deadline deadline) {
 }
 
 Outcome ReplicatedControl::DropTable(uint64_t table_id, Deadline deadline) {
-  return Exclusively(0, deadline, [&] { return tables_.Drop(table_id, deadline); });
+  return Destructively(0, deadline, [&] { return tables_.Drop(table_id, deadline); });
 }
 
-Outcome ReplicatedControl::Commit(uint64_t generation, const Commitment& commitment, Deadline deadline) {
-  return Exclusively(generation, deadline, [&] { return tables_.Commit(commitment, deadline); });
+Outcome ReplicatedControl::Commit(uint64_t generation, const Commitment& commitment,
+                                  Deadline deadline) {
+  return Destructively(generation, deadline, [&] { return tables_.Commit(commitment, deadline); });
 }
 
-Outcome ReplicatedControl::Rebalance(uint64_t id, const Change& change, std::optional<uint64_t> asked_at,
-                                     Deadline deadline) {
-  return Exclusively(0, deadline, [&] { return reseating_.Rebalance(id, change, asked_at, deadline); });
+Outcome ReplicatedControl::Rebalance(uint64_t id, const Change& change,
+                                     std::optional<uint64_t> asked_at, Deadline deadline) {
+  return Exclusively(0, deadline,
+                     [&] { return reseating_.Rebalance(id, change, asked_at, deadline); });
 }
 
 bool ReplicatedControl::IsInCharge() const {
@@ -186,11 +199,22 @@ void ReplicatedControl::Repair() {
   Exclusively(0, Clock::now(), [&] {
     tables_.DropExpiredPending();
     tables_.DropExpiredStaged();
+    tables_.DropRestoredIfRefused();
     return Outcome::Done();
   });
 }
 
-// What an operation has decided before its commit is forgotten if another coordinator comes between.
+Outcome ReplicatedControl::Destructively(uint64_t generation, Deadline deadline,
+                                         absl::FunctionRef<Outcome()> operation) {
+  return Exclusively(generation, deadline, [&] {
+    if (node_.shard().copy_state().store_problem().empty()) return operation();
+    publisher_.NoteWaitForStore();
+    return publisher_.Unfinished();
+  });
+}
+
+// What an operation has decided before its commit is forgotten if another coordinator comes
+// between.
 Outcome ReplicatedControl::Exclusively(uint64_t generation, Deadline deadline,
                                        absl::FunctionRef<Outcome()> operation) {
   if (!mutex_.TryLockUntil(deadline)) return publisher_.Unfinished();

@@ -38,11 +38,16 @@ class ReplicatedControl final : public Control {
 
  private:
   // A `generation` of 0 is any.
-  Outcome Exclusively(uint64_t generation, Deadline deadline, absl::FunctionRef<Outcome()> operation)
-      ABSL_LOCKS_EXCLUDED(mutex_);
-  absl::StatusOr<std::vector<failover::Seat>> SeatsFor(const std::vector<Member>& members, Deadline deadline);
+  Outcome Exclusively(uint64_t generation, Deadline deadline,
+                      absl::FunctionRef<Outcome()> operation) ABSL_LOCKS_EXCLUDED(mutex_);
+  // It does not begin while the store is down, so that no rows go long after its client has.
+  Outcome Destructively(uint64_t generation, Deadline deadline,
+                        absl::FunctionRef<Outcome()> operation);
+  absl::StatusOr<std::vector<failover::Seat>> SeatsFor(const std::vector<Member>& members,
+                                                       Deadline deadline);
   absl::Status CheckNothingIsGivenUp(const Reformation& reformation);
-  Outcome BeginRestore(const Reformation& reformation, Deadline deadline) ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
+  Outcome BeginRestore(const Reformation& reformation, Deadline deadline)
+      ABSL_EXCLUSIVE_LOCKS_REQUIRED(mutex_);
 
   SharedNode& node_;
   Peers& peers_;

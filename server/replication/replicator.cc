@@ -33,13 +33,15 @@ bool HasAWillingPeer(failover::Node& node, failover::Instance self) {
 
 Replicator::Replicator(Shard& shard, Peers& peers, CatalogStore& store, wire::SharedNetwork network,
                        absl::Duration lease)
-    : node_(shard, {shard.instance(), shard.copy_state().zone(), absl::ToChronoNanoseconds(lease)}),
+    : node_(shard, {shard.instance(), shard.copy_state().zone(), absl::ToChronoNanoseconds(lease),
+                    shard.Report(std::nullopt).advertised_address}),
       peers_(peers),
       store_(store),
       links_(node_, std::move(network), [this](bool has_more) { primary_.Advance(!has_more); }),
       control_(node_, peers, *this) {
-  shard.committer().set_approver(
-      [this](Write& write, Primary::Proceed proceed) { primary_.Approve(write, std::move(proceed)); });
+  shard.committer().set_approver([this](Write& write, Primary::Proceed proceed) {
+    primary_.Approve(write, std::move(proceed));
+  });
 }
 
 void Replicator::Resume() {
@@ -65,7 +67,8 @@ void Replicator::Resume() {
     }
   });
   ticks_.emplace(node_.lease() / 20, [this] { IgnoringExhaustion([&] { Tick(); }); });
-  repairs_.emplace(absl::Milliseconds(500), [this] { IgnoringExhaustion([&] { control_.Repair(); }); });
+  repairs_.emplace(absl::Milliseconds(500),
+                   [this] { IgnoringExhaustion([&] { control_.Repair(); }); });
 }
 
 // The writes go first, because the keeper may be waiting for their passes.
@@ -86,6 +89,9 @@ void Replicator::Tick() {
   const MemoryBudget& budget = shard.memory().budget;
   const int64_t used = budget.used() - budget.borrowed();
   const bool has_failed = !shard.CheckDevice().ok();
+  const bool machine_is_full =
+      shard.AvailableOnMachine().value_or(INT64_MAX) < TableMemory::kSpareBytes;
+  shard.copy_state().SetMachineIsFull(machine_is_full);
   const SharedNode::Access node(node_);
   int64_t copies = 0;
   bool has_a_last_copy = false;
@@ -100,7 +106,7 @@ void Replicator::Tick() {
   node->set_health({.memory_limit = budget.limit(),
                     .memory_free = std::max<int64_t>(budget.limit() - used, 0),
                     .copy_bytes = used / std::max<int64_t>(copies, 1),
-                    .full = used > budget.limit(),
+                    .full = used > budget.limit() || machine_is_full,
                     .stopping = node->health().stopping,
                     .failed = has_failed});
   node->Tick(BootTime());
@@ -108,7 +114,8 @@ void Replicator::Tick() {
 
 absl::StatusOr<Outcome> Replicator::Sync(const Catalog& catalog, Deadline deadline) {
   if (!catalog.protection)
-    return absl::FailedPreconditionError("it was started with --replicas 2, and its cluster was not");
+    return absl::FailedPreconditionError(
+        "it was started with --replicas 2, and its cluster was not");
   EMBANK_RETURN_IF_ERROR(keeper_.Await(catalog.version, deadline));
   return node_.shard().WaitForWork(deadline);
 }
@@ -119,12 +126,13 @@ absl::StatusOr<wire::Message> Replicator::AnswerBeat(const wire::Message& messag
   {
     const SharedNode::Access node(node_);
     answer = node->Answer(beat, BootTime());
-    if (!beat.results.empty() || beat.health.stopping || beat.health.failed) node.Wake(SharedNode::kStore);
+    if (!beat.results.empty() || beat.health.stopping || beat.health.failed)
+      node.Wake(SharedNode::kStore);
   }
   return EncodeBeat(answer, node_.name());
 }
 
-void Replicator::HandOver(absl::Duration most) {
+bool Replicator::HandOver(absl::Duration most) {
   const failover::Instance self = node_.shard().instance();
   const Deadline end = After(most);
   SharedNode::Access node(node_);
@@ -138,8 +146,10 @@ void Replicator::HandOver(absl::Duration most) {
          !node->health().failed && Clock::now() < std::min(patience, end)) {
     const failover::SharedRoster before = node->roster();
     node.Wait(SharedNode::kRoster, After(node_.lease() / 40));
-    if (node->roster() != before) patience = After(2 * node_.lease());
+    if (node->roster() && node->roster()->partitions != before->partitions)
+      patience = After(2 * node_.lease());
   }
+  return !node->roster() || !node->roster()->SeatOf(self);
 }
 
 absl::StatusOr<std::optional<SavedCopyState>> Replicator::Save() {
@@ -147,7 +157,8 @@ absl::StatusOr<std::optional<SavedCopyState>> Replicator::Save() {
   if (!node_.shard().holdings()) return std::nullopt;
   const failover::SavedCopies copies = SharedNode::Access(node_)->copies().Save();
   SavedCopyState saved{SerializeCopies(copies)};
-  for (const failover::SavedCopies::Copy& copy : copies.copies) saved.partitions.push_back(copy.partition);
+  for (const failover::SavedCopies::Copy& copy : copies.copies)
+    saved.partitions.push_back(copy.partition);
   for (const failover::Entry& entry : copies.entries)
     saved.entries.push_back(static_cast<const EntryBody*>(entry.body.get())->message);
   return saved;
@@ -155,7 +166,8 @@ absl::StatusOr<std::optional<SavedCopyState>> Replicator::Save() {
 
 absl::Status Replicator::Load(const SavedCopyState& saved) {
   EMBANK_ASSIGN_OR_RETURN(failover::SavedCopies copies, ParseCopies(saved.state));
-  if (copies.entries.size() != saved.entries.size()) return absl::DataLossError("it lacks an entry");
+  if (copies.entries.size() != saved.entries.size())
+    return absl::DataLossError("it lacks an entry");
   for (size_t i = 0; i < saved.entries.size(); ++i)
     copies.entries[i].body = std::make_shared<EntryBody>(EntryBody{saved.entries[i]});
   SharedNode::Access(node_)->Load(copies, BootTime());

@@ -5,11 +5,11 @@
 #include <string>
 
 #include "common/threads/periodic.h"
-#include "server/replication/replicated_control.h"
 #include "server/replication/filler.h"
 #include "server/replication/keeper.h"
 #include "server/replication/links.h"
 #include "server/replication/primary.h"
+#include "server/replication/replicated_control.h"
 #include "server/replication/store_link.h"
 #include "server/restart/saved_copy_state.h"
 #include "server/roles/role.h"
@@ -22,10 +22,12 @@ class Replicator final : public Role {
  public:
   // `network` reaches the other shards without gRPC, whose few threads may all be waiting for
   // entries. The rest must outlive it.
-  Replicator(Shard& shard, Peers& peers, CatalogStore& store, wire::SharedNetwork network, absl::Duration lease);
+  Replicator(Shard& shard, Peers& peers, CatalogStore& store, wire::SharedNetwork network,
+             absl::Duration lease);
   ~Replicator() override { Halt(); }
 
-  Outcome Form(const std::vector<Member>& members, uint32_t partitions, Deadline deadline) override {
+  Outcome Form(const std::vector<Member>& members, uint32_t partitions,
+               Deadline deadline) override {
     return control_.Form(members, partitions, deadline);
   }
   absl::StatusOr<Outcome> Sync(const Catalog& catalog, Deadline deadline) override;
@@ -39,10 +41,11 @@ class Replicator final : public Role {
   SharedNode& node() { return node_; }
 
   // Before a stop: gives its copies away, for as long as that gets on, but at most for `most`.
-  void HandOver(absl::Duration most);
+  // Returns whether it has left its cluster.
+  bool HandOver(absl::Duration most);
 
-  // These two are for a shard that has halted, and answers no calls. There is nothing to save unless
-  // it is a member.
+  // These two are for a shard that has halted, and answers no calls. There is nothing to save
+  // unless it is a member.
   absl::StatusOr<std::optional<SavedCopyState>> Save();
   absl::Status Load(const SavedCopyState& saved);
 

@@ -13,7 +13,8 @@ namespace embank {
 
 // Asks these shards, which may include this one, whether they suit the node's cluster.
 absl::StatusOr<std::vector<ShardReport>> DescribeFellows(SharedNode& node, Peers& peers,
-                                                         std::span<const Member> shards, Deadline deadline);
+                                                         std::span<const Member> shards,
+                                                         Deadline deadline);
 
 // Adds and removes a cluster's seats. The protocol then moves the copies by itself, so this only
 // waits for that. Not thread-safe.

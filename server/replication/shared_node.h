@@ -66,11 +66,16 @@ class SharedNode {
     WakeAll();
   }
 
-  // Commits a change, and returns whether that is over. If not, it may still come about later.
+  // Commits a change, and returns whether that is over. If not, it may still come about, but only
+  // soon: an outage of the store must not leave one waiting that its client has given up.
   bool Change(const failover::Proposal& proposal, Deadline deadline) {
     Access node(*this);
     const auto is_over = [&] { return node->roster() && proposal.is_over(*node->roster()); };
-    node->Propose(proposal);
+    const auto has_lapsed = [end = deadline + kProposalLife] { return Clock::now() > end; };
+    node->Propose(failover::Proposal{
+        [=](failover::Roster& next) { return !has_lapsed() && proposal.edit(next); },
+        [=](const failover::Roster& roster) { return has_lapsed() || proposal.is_over(roster); },
+        proposal.needs_coordinator});
     node.Wake(kStore);
     while (!is_over() && node.Wait(kRoster, deadline)) {
     }
@@ -79,6 +84,8 @@ class SharedNode {
   }
 
  private:
+  static constexpr std::chrono::seconds kProposalLife{2};
+
   void WakeAll() {
     for (CondVar& signal : signals_) signal.NotifyAll();
   }

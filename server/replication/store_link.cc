@@ -19,7 +19,8 @@ absl::StatusOr<failover::StoreAnswer> StoreLink::Call(const failover::StoreCall&
     exchange.tag = TagOf(call.next->cluster, call.next->version);
     exchange.value = RosterToProto(*call.next).SerializeAsString();
   }
-  EMBANK_ASSIGN_OR_RETURN(const CatalogStore::Answer answer, store_.Call(exchange, node_.lease() / 2));
+  EMBANK_ASSIGN_OR_RETURN(const CatalogStore::Answer answer,
+                          store_.Call(exchange, node_.lease() / 2));
   if (answer.matched || !answer.value) return failover::StoreAnswer{answer.matched};
   EMBANK_ASSIGN_OR_RETURN(failover::SharedRoster found, ParseRoster(*answer.value));
   return failover::StoreAnswer{false, std::move(found)};
@@ -37,7 +38,8 @@ void StoreLink::Run() {
       }
     }
     absl::StatusOr<failover::StoreAnswer> answer;
-    const absl::Status status = CatchExhaustion("the shard", [&] { return (answer = Call(*call)).status(); });
+    const absl::Status status =
+        CatchExhaustion("the shard", [&] { return (answer = Call(*call)).status(); });
     std::string problem(status.message());
     {
       const SharedNode::Access node(node_);
@@ -49,7 +51,8 @@ void StoreLink::Run() {
       problem = absl::StrCat("the store at ", store_.address(), " cannot be used: ", problem);
     if (state.store_problem().empty() && !problem.empty())
       spdlog::warn("{}; training goes on, but nothing can fail over", problem);
-    if (!state.store_problem().empty() && problem.empty()) spdlog::info("the store can be used again");
+    if (!state.store_problem().empty() && problem.empty())
+      spdlog::info("the store can be used again");
     state.SetStoreProblem(std::move(problem));
   }
 }

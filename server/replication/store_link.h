@@ -10,7 +10,8 @@ namespace embank {
 // Makes a node's calls to the store, on a thread of its own, until the node halts.
 class StoreLink {
  public:
-  StoreLink(SharedNode& node, CatalogStore& store) : node_(node), store_(store), thread_([this] { Run(); }) {}
+  StoreLink(SharedNode& node, CatalogStore& store)
+      : node_(node), store_(store), thread_([this] { Run(); }) {}
 
  private:
   void Run();

@@ -33,13 +33,16 @@ bool StorePublisher::Commit(Deadline deadline) {
   if (is_committed(*roster)) return true;
 
   AddSalts(catalog_, *roster->contents);
-  const auto edit = [is_own, catalog = std::make_shared<const Catalog>(catalog_)](failover::Roster& next) {
+  const auto edit = [is_own,
+                     catalog = std::make_shared<const Catalog>(catalog_)](failover::Roster& next) {
     if (!is_own(next) || next.HasJoins()) return false;
     SetContents(next, *catalog);
     next.contents_stamp = catalog->version;
     return true;
   };
-  const auto is_over = [=](const failover::Roster& now) { return !is_own(now) || is_committed(now); };
+  const auto is_over = [=](const failover::Roster& now) {
+    return !is_own(now) || is_committed(now);
+  };
   node_.Change({edit, is_over}, StepDeadline(deadline));
   roster = node_.roster();
   if (roster && is_committed(*roster)) return true;
@@ -77,9 +80,11 @@ std::vector<absl::StatusOr<Outcome>> StorePublisher::AskMembers(Deadline deadlin
   // Another shard in a member's place means only that a failover is due.
   for (absl::StatusOr<Outcome>& outcome : outcomes) {
     if (absl::IsDataLoss(outcome.status()) || absl::IsFailedPrecondition(outcome.status()))
-      outcome = absl::UnavailableError("a shard has restarted, and the cluster has yet to fail over");
+      outcome =
+          absl::UnavailableError("a shard has restarted, and the cluster has yet to fail over");
   }
-  const absl::StatusOr<Outcome> own = own_.Sync(stub, Combine(outcomes).status.ok() ? deadline : Clock::now());
+  const absl::StatusOr<Outcome> own =
+      own_.Sync(stub, Combine(outcomes).status.ok() ? deadline : Clock::now());
   outcomes.push_back(own.ok() ? own : About(own_name, own.status()));
   absl::Status obstacle;
   for (const absl::StatusOr<Outcome>& outcome : outcomes) {
@@ -89,14 +94,18 @@ std::vector<absl::StatusOr<Outcome>> StorePublisher::AskMembers(Deadline deadlin
   return outcomes;
 }
 
-std::vector<absl::StatusOr<Outcome>> StorePublisher::Broadcast(const Catalog& /*catalog*/, Deadline deadline) {
+std::vector<absl::StatusOr<Outcome>> StorePublisher::Broadcast(const Catalog& /*catalog*/,
+                                                               Deadline deadline) {
   if (Commit(deadline)) return AskMembers(deadline);
   return {absl::UnavailableError("the catalog has not been committed yet")};
 }
 
 Outcome StorePublisher::Deliver(const Catalog& catalog, Deadline deadline) {
-  const auto is_missing = [](const absl::StatusOr<Outcome>& one) { return IsTransient(one.status()); };
-  return std::ranges::any_of(Broadcast(catalog, deadline), is_missing) ? Unfinished() : Outcome::Done();
+  const auto is_missing = [](const absl::StatusOr<Outcome>& one) {
+    return IsTransient(one.status());
+  };
+  return std::ranges::any_of(Broadcast(catalog, deadline), is_missing) ? Unfinished()
+                                                                       : Outcome::Done();
 }
 
 }  // namespace embank

@@ -20,10 +20,11 @@ class StorePublisher final : public Publisher {
   // Makes the catalog the roster's, unless it is of the same term. Returns whether it did.
   bool TakeCharge(const failover::Roster& roster);
 
-  // Whether the catalog has been committed. If not, that goes on in the background.
+  // Whether the catalog has been committed. If not, call it again.
   bool Commit(Deadline deadline);
 
-  std::vector<absl::StatusOr<Outcome>> Broadcast(const Catalog& catalog, Deadline deadline) override;
+  std::vector<absl::StatusOr<Outcome>> Broadcast(const Catalog& catalog,
+                                                 Deadline deadline) override;
   Outcome Deliver(const Catalog& catalog, Deadline deadline) override;
 
   // Each member's answer about the latest roster's tables.

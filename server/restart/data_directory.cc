@@ -24,7 +24,8 @@ namespace {
 constexpr char kRows[] = "rows";
 constexpr char kCluster[] = "cluster";
 
-wire::Message Encode(const SavedShard& saved, const std::string& name, const std::optional<SavedCopyState>& copies) {
+wire::Message Encode(const SavedShard& saved, const std::string& name,
+                     const std::optional<SavedCopyState>& copies) {
   v1::SavedShard proto;
   proto.set_instance(saved.instance);
   *proto.mutable_catalog() = wire::ToProto(saved.catalog);
@@ -55,18 +56,23 @@ absl::StatusOr<SavedCopyState> ReadCopyState(FrameReader& file, const v1::SavedS
   return saved;
 }
 
-absl::StatusOr<std::unique_ptr<Shard>> ReadRows(const io::Path& path, ShardOptions options, std::optional<SavedCopyState>& copies) {
+absl::StatusOr<std::unique_ptr<Shard>> ReadRows(const io::Path& path, ShardOptions options,
+                                                std::optional<SavedCopyState>& copies) {
   EMBANK_ASSIGN_OR_RETURN(FrameReader file, FrameReader::Open(path));
   v1::SavedShard proto;
   EMBANK_RETURN_IF_ERROR(ReadHeader(file, proto));
   EMBANK_ASSIGN_OR_RETURN(Catalog catalog, wire::FromProto(proto.catalog()));
   if (proto.name() != options.cluster_name) {
     return absl::FailedPreconditionError(
-        proto.name().empty() ? "it was saved by a shard with --replicas 1"
-                             : "it was saved by a shard with --replicas 2 and --name " + Quote(proto.name()));
+        proto.name().empty()
+            ? "it was saved by a shard with --replicas 1"
+            : "it was saved by a shard with --replicas 2 and --name " + Quote(proto.name()));
   }
-  if (catalog.protection.has_value() == proto.name().empty()) return absl::DataLossError("its state contradicts itself");
-  EMBANK_ASSIGN_OR_RETURN(std::vector<uint32_t> partitions, wire::PartitionsFromProto(proto.partitions(), catalog.layout.PartitionCount()));
+  if (catalog.protection.has_value() == proto.name().empty())
+    return absl::DataLossError("its state contradicts itself");
+  EMBANK_ASSIGN_OR_RETURN(
+      std::vector<uint32_t> partitions,
+      wire::PartitionsFromProto(proto.partitions(), catalog.layout.PartitionCount()));
   if (catalog.protection) {
     EMBANK_ASSIGN_OR_RETURN(copies, ReadCopyState(file, proto));
   }
@@ -74,7 +80,8 @@ absl::StatusOr<std::unique_ptr<Shard>> ReadRows(const io::Path& path, ShardOptio
   auto shard = std::make_unique<Shard>(std::move(options));
   std::optional<wire::Message> message;  // The latest shipment points into it.
   EMBANK_RETURN_IF_ERROR(LoadSavedShard(
-      {proto.instance(), std::move(catalog), proto.has_pending(), proto.moved(), proto.shipments(), std::move(partitions)},
+      {proto.instance(), std::move(catalog), proto.has_pending(), proto.moved(), proto.shipments(),
+       std::move(partitions)},
       [&]() -> absl::StatusOr<std::optional<Shipment>> {
         EMBANK_ASSIGN_OR_RETURN(message, file.Next());
         if (!message) return std::nullopt;
@@ -142,10 +149,13 @@ absl::StatusOr<DataDirectory> DataDirectory::Open(const std::filesystem::path& p
 }
 
 // With two copies the store says which cluster there is, and a shard that lost its rows is blank.
-absl::StatusOr<std::unique_ptr<Shard>> DataDirectory::LoadShard(ShardOptions options, std::optional<SavedCopyState>& copies) const {
+absl::StatusOr<std::unique_ptr<Shard>> DataDirectory::LoadShard(
+    ShardOptions options, std::optional<SavedCopyState>& copies) const {
   const bool has_one_copy = options.cluster_name.empty();
   if (has_one_copy)
-    options.on_membership = [path = path_ / kCluster](const Layout* layout) { NoteCluster(path, layout); };
+    options.on_membership = [path = path_ / kCluster](const Layout* layout) {
+      NoteCluster(path, layout);
+    };
   if (Exists(path_ / kRows)) {
     auto shard = ReadRows(path_ / kRows, std::move(options), copies);
     return shard.ok() ? std::move(shard) : CannotLoad(path_ / kRows, shard.status());
@@ -169,13 +179,15 @@ absl::Status DataDirectory::ForgetRows(const Shard& shard) const {
   return Remove(path_ / kRows);
 }
 
-absl::Status DataDirectory::Save(const Shard& shard, const std::optional<SavedCopyState>& copies) const {
+absl::Status DataDirectory::Save(const Shard& shard,
+                                 const std::optional<SavedCopyState>& copies) const {
   std::optional<SavedShard> saved = SavedStateOf(shard);
   if (!saved) return absl::OkStatus();
   if (copies) saved->copies = copies->partitions;
   const auto fill = [&](FrameSink write) {
     EMBANK_RETURN_IF_ERROR(write(Encode(*saved, shard.copy_state().name(), copies)));
-    for (size_t i = 0; copies && i < copies->entries.size(); ++i) EMBANK_RETURN_IF_ERROR(write(copies->entries[i]));
+    for (size_t i = 0; copies && i < copies->entries.size(); ++i)
+      EMBANK_RETURN_IF_ERROR(write(copies->entries[i]));
     return SavePartitions(shard, *saved, [&](const Shipment& shipment) {
       return write(wire::EncodeShipment(shipment, saved->instance));
     });

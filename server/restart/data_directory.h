@@ -20,9 +20,10 @@ class DataDirectory {
   // Creates it if need be, and keeps other shards out of it.
   static absl::StatusOr<DataDirectory> Open(const std::filesystem::path& path);
 
-  // The shard that was saved here, or else a blank one. It changes no file. With two copies, it also
-  // gives what was saved beside the rows.
-  absl::StatusOr<std::unique_ptr<Shard>> LoadShard(ShardOptions options, std::optional<SavedCopyState>& copies) const;
+  // The shard that was saved here, or else a blank one. It changes no file. With two copies, it
+  // also gives what was saved beside the rows.
+  absl::StatusOr<std::unique_ptr<Shard>> LoadShard(ShardOptions options,
+                                                   std::optional<SavedCopyState>& copies) const;
 
   // Durably removes the saved rows, so that a crash cannot bring them back once they are old.
   absl::Status ForgetRows(const Shard& shard) const;

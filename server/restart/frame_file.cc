@@ -35,7 +35,8 @@ FrameHeader HeaderOf(const wire::Message& message) {
   return header;
 }
 
-absl::Status WriteTo(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill, uint32_t format) {
+absl::Status WriteTo(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill,
+                     uint32_t format) {
   EMBANK_ASSIGN_OR_RETURN(const Descriptor file, io::Open(path, O_WRONLY | O_CREAT | O_TRUNC));
   const auto write = [&](const wire::Message& message) {
     const FrameHeader header = HeaderOf(message);
@@ -54,9 +55,11 @@ absl::Status WriteTo(const io::Path& path, absl::FunctionRef<absl::Status(FrameS
 
 }  // namespace
 
-absl::Status WriteFrames(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill, uint32_t format) {
+absl::Status WriteFrames(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill,
+                         uint32_t format) {
   const io::Path partial = PartialOf(path);
-  absl::Status status = CatchExhaustion("the shard", [&] { return WriteTo(partial, fill, format); });
+  absl::Status status =
+      CatchExhaustion("the shard", [&] { return WriteTo(partial, fill, format); });
   if (status.ok()) status = io::Replace(partial, path);
   if (!status.ok()) unlink(partial.c_str());
   return status;

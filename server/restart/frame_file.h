@@ -22,7 +22,8 @@ using FrameSink = absl::FunctionRef<absl::Status(const wire::Message&)>;
 inline io::Path PartialOf(const io::Path& path) { return path.native() + ".partial"; }
 
 // Writes the messages that `fill` gives to its sink, none of them empty, and makes that durable.
-absl::Status WriteFrames(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill, uint32_t format = kFormatOfOneCopy);
+absl::Status WriteFrames(const io::Path& path, absl::FunctionRef<absl::Status(FrameSink)> fill,
+                         uint32_t format = kFormatOfOneCopy);
 
 class FrameReader {
  public:

@@ -4,6 +4,8 @@
 #include <utility>
 #include <vector>
 
+#include <embank/limits.h>
+
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
 #include "common/model/spec.h"
@@ -31,8 +33,8 @@ absl::StatusOr<Tables> LoadTables(const SavedShard& saved, ShipmentSource read, 
   const std::vector<uint32_t> partitions = OwnPartitions(saved);
   Tables tables;
   for (const TableEntry& entry : SavedTables(saved)) {
-    auto table =
-        StoredTable::Allocate(entry.spec, layout.partitioner(), partitions, shard.memory(), {{}, entry.id, entry.salt});
+    auto table = StoredTable::Allocate(entry.spec, layout.partitioner(), partitions, shard.memory(),
+                                       {{}, entry.id, entry.salt});
     EMBANK_RETURN_IF_ERROR(AboutTable(entry.spec.name, table.status()));
     for (const uint32_t partition : partitions) (*table)->SetCounted(partition, false);
     (*table)->marks().SetCounted(false);
@@ -43,6 +45,10 @@ absl::StatusOr<Tables> LoadTables(const SavedShard& saved, ShipmentSource read, 
     if (!shipment) break;
     if (shipment->partition >= layout.PartitionCount())
       return absl::DataLossError("it has a partition too many");
+    // A backup may have gone past its limit, by what was in flight.
+    const MemoryBudget& budget = shard.memory().budget;
+    const Overdraft overdraft(saved.catalog.protection &&
+                              budget.used() < budget.limit() + kMaxRequestBytes);
     EMBANK_RETURN_IF_ERROR(Unpack(*shipment, tables));
   }
   EMBANK_RETURN_IF_ERROR(shard.CheckDevice());
@@ -110,8 +116,9 @@ absl::Status LoadSavedShard(const SavedShard& saved, ShipmentSource read, Shard&
     holdings.builder = std::make_shared<TableBuilder>(
         holdings.tables.extract(catalog.pending->id).mapped(), shard.memory());
   } else if (catalog.pending) {
-    holdings.builder = std::make_shared<TableBuilder>(catalog.pending->spec, catalog.layout,
-                                                      *member, shard.memory(), ExtrasFor(*catalog.pending, catalog, *member));
+    holdings.builder = std::make_shared<TableBuilder>(
+        catalog.pending->spec, catalog.layout, *member, shard.memory(),
+        ExtrasFor(*catalog.pending, catalog, *member));
   }
   ResumeMove(saved, *member, shard, holdings);
   shard.Install(std::move(holdings));

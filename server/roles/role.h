@@ -11,7 +11,8 @@
 
 namespace embank {
 
-// All that differs between shards that train, with one copy or two, and those that serve a checkpoint. Thread-safe.
+// All that differs between shards that train, with one copy or two, and those that serve a
+// checkpoint. Thread-safe.
 class Role {
  public:
   virtual ~Role() = default;

@@ -10,7 +10,7 @@ Admission::Admission(Options options, AdmissionCounts& counts)
       quotas_{Quota{.bytes = options.bytes, .most_waiting = 128, .most_doublings = 5},
               Quota{.bytes = options.bytes / 2, .most_waiting = 64, .most_doublings = 3},
               Quota{.bytes = 0, .most_waiting = 16, .most_doublings = 0},
- Quota{.bytes = options.bytes / 2, .most_waiting = 128, .most_doublings = 5}},
+              Quota{.bytes = options.bytes / 2, .most_waiting = 128, .most_doublings = 5}},
       watcher_([this] { WatchUntilStopped(); }) {}
 
 Admission::~Admission() {
@@ -27,8 +27,10 @@ void Admission::Request(Call& call, Caller caller, int64_t bytes) {
   call.caller_ = caller;
   call.bytes_ = bytes;
   Quota& quota = QuotaOf(call);
-  call.place_ = quota.waiting.insert(
-      caller == Caller::kProven || caller == Caller::kFellow ? quota.waiting.end() : quota.waiting.begin(), &call);
+  call.place_ = quota.waiting.insert(caller == Caller::kProven || caller == Caller::kFellow
+                                         ? quota.waiting.end()
+                                         : quota.waiting.begin(),
+                                     &call);
   call.state_ = Call::State::kWaiting;
   ++counts_.waiting;
   AdmitWhatFits(quota);

@@ -64,7 +64,9 @@ struct Method {
   }
 
   // Writes may be waiting for such a call, with their shares of memory.
-  bool KeepsCopies() const { return path == wire::kReplicate || path == wire::kBeat || path == wire::kShip; }
+  bool KeepsCopies() const {
+    return path == wire::kReplicate || path == wire::kBeat || path == wire::kShip;
+  }
 
   // Such a call gives its share of memory back before its handler runs, or the calls that it waits
   // for might never be read.
@@ -94,7 +96,8 @@ inline constexpr std::array kMethods = {
     Method{wire::kShip, AsHandler<HandleShip>, Executor::kSlow},
     Method{wire::kActivate, AsHandler<HandleActivate>, Executor::kSlow},
     Method{wire::kBeat, AsHandler<HandleBeat>, Executor::kInline, Need::kFellowAndWritable},
-    Method{wire::kReplicate, AsHandler<HandleReplicate>, Executor::kReader, Need::kFellowAndWritable},
+    Method{wire::kReplicate, AsHandler<HandleReplicate>, Executor::kReader,
+           Need::kFellowAndWritable},
     Method{wire::kDescribe, AsHandler<HandleDescribe>, Executor::kInline, Need::kReadToken},
     Method{wire::kClaim, AsHandler<HandleClaim>, Executor::kFromCoordinator,
            Need::kFellowAndWritable},

@@ -9,6 +9,15 @@ Gate::Pass Gate::Enter() {
   return {this, Leave{false}};
 }
 
+Gate::Pass Gate::EnterBy(Deadline deadline) {
+  MutexLock lock(mutex_);
+  while (closed_ && opened_.WaitUntil(mutex_, deadline)) {
+  }
+  if (closed_) return nullptr;
+  ++passes_;
+  return {this, Leave{false}};
+}
+
 Gate::Pass Gate::EnterForLong() {
   MutexLock lock(mutex_);
   while (closing_) opened_.Wait(mutex_);

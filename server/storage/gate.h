@@ -42,6 +42,7 @@ class Gate {
 
   // Waits while the gate is closed or closing. So a caller must not hold a pass already.
   [[nodiscard]] Pass Enter();
+  [[nodiscard]] Pass EnterBy(Deadline deadline);  // Null if it is still closed then.
 
   // The same, for a call that may take long. A move waits for it before it keeps other callers out.
   [[nodiscard]] Pass EnterForLong();

@@ -85,8 +85,9 @@ class GrowingIndex::SpareRecords final : public NewRows {
   std::vector<uint32_t> places_;  // The partition of each.
 };
 
-GrowingIndex::GrowingIndex(uint32_t partitions, uint64_t salt, RowShares shares, const RecordFormat& format,
-                           const TableMemory& memory, Reservation& reservation)
+GrowingIndex::GrowingIndex(uint32_t partitions, uint64_t salt, RowShares shares,
+                           const RecordFormat& format, const TableMemory& memory,
+                           Reservation& reservation)
     : format_(format),
       memory_(memory),
       reservation_(reservation),
@@ -244,8 +245,7 @@ absl::Status GrowingIndex::Resize(KeyMap& map, size_t keys) {
   };
   if (growth > 0 && unchecked_bytes_.fetch_add(wanted) + wanted > 1 << 20) {
     const int64_t left = memory_.available_on_host();
-    if (wanted > left - TableMemory::kSpareBytes)
-      return refuse("the shard's machine or cgroup", left);
+    if (wanted > left - TableMemory::Spare()) return refuse("the shard's machine or cgroup", left);
     unchecked_bytes_ = 0;
   }
   if (growth > 0 && !reservation_.TryGrow(growth))

@@ -28,7 +28,8 @@ RecordPool::RecordPool(size_t record_bytes, TableMemory memory, Reservation& res
   const size_t overdraft = 2 * kMaxRequestBytes / shape_.bytes + 1;
   most_slabs_ =
       std::min({(size_t{1} << (32 - shift_)) - 1,
-                2 * (memory_.budget.limit() / shape_.bytes) + shape_.FirstPieces() + overdraft, size_t{1} << 17});
+                2 * (memory_.budget.limit() / shape_.bytes) + shape_.FirstPieces() + overdraft,
+                size_t{1} << 17});
   absl::StatusOr<Pages> pages = MapPages(most_slabs_ * sizeof(std::byte*));
   if (!pages.ok()) throw std::bad_alloc();
   starts_memory_ = *std::move(pages);
@@ -71,7 +72,7 @@ absl::Status RecordPool::AddSlabs(std::span<const size_t> indexes) {
         absl::StrCat("its new rows need ", FormatSize(bytes), " more, but ", reason...));
   };
   if (memory_.device.is_host()) {
-    if (const int64_t left = memory_.available_on_host(); bytes > left - TableMemory::kSpareBytes) {
+    if (const int64_t left = memory_.available_on_host(); bytes > left - TableMemory::Spare()) {
       return refuse("the shard's machine or cgroup has only ", FormatSize(left), " left");
     }
   }

@@ -5,19 +5,20 @@
 
 #include <absl/strings/str_cat.h>
 
+#include "common/base/random_id.h"
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
 #include "common/rows/batch_checks.h"
 #include "common/rows/prefetch.h"
 #include "server/storage/dense_index.h"
 #include "server/storage/growing_index.h"
-#include "common/base/random_id.h"
 
 namespace embank {
 
 // On a GPU there is one stripe, so that a small request is one launch. OnThreads cuts up a
 // large one.
-StoredTable::StoredTable(const TableSpec& spec, Partitioner partitioner, const TableMemory& memory, const TableExtras& extras)
+StoredTable::StoredTable(const TableSpec& spec, Partitioner partitioner, const TableMemory& memory,
+                         const TableExtras& extras)
     : spec_(spec),
       id_(extras.id),
       salt_(extras.salt),
@@ -36,16 +37,18 @@ absl::StatusOr<std::unique_ptr<StoredTable>> StoredTable::Allocate(
     const TableSpec& spec, Partitioner partitioner, std::span<const uint32_t> partitions,
     const TableMemory& memory, const TableExtras& extras) {
   std::unique_ptr<StoredTable> table(new StoredTable(spec, partitioner, memory, extras));
-  for (uint32_t partition : partitions) table->is_served_[partition] = table->is_counted_[partition] = 1;
+  for (uint32_t partition : partitions)
+    table->is_served_[partition] = table->is_counted_[partition] = 1;
   if (spec.grow) {
-    table->index_ = std::make_unique<GrowingIndex>(partitioner.partitions(), extras.salt != 0 ? extras.salt : RandomId(), table->shares(),
-                                                   table->format_, memory, table->reservation_);
+    table->index_ = std::make_unique<GrowingIndex>(
+        partitioner.partitions(), extras.salt != 0 ? extras.salt : RandomId(), table->shares(),
+        table->format_, memory, table->reservation_);
   } else {
     std::vector<uint32_t> held(partitions.begin(), partitions.end());
     held.insert(held.end(), extras.backups.begin(), extras.backups.end());
-    EMBANK_ASSIGN_OR_RETURN(table->index_,
-                            DenseIndex::Allocate(partitioner, spec.rows, held, table->format_,
-                                                 memory, table->reservation_));
+    EMBANK_ASSIGN_OR_RETURN(
+        table->index_, DenseIndex::Allocate(partitioner, spec.rows, held, table->format_, memory,
+                                            table->reservation_));
   }
   for (const uint32_t partition : extras.backups) table->index_->SetCounted(partition, false);
   return table;

@@ -58,7 +58,8 @@ class StoredTable {
   static absl::StatusOr<std::unique_ptr<StoredTable>> Allocate(const TableSpec& spec,
                                                                Partitioner partitioner,
                                                                std::span<const uint32_t> partitions,
-                                                               const TableMemory& memory, const TableExtras& extras = {});
+                                                               const TableMemory& memory,
+                                                               const TableExtras& extras = {});
 
   // Gives the slots [begin, end) of a dense partition their initial values.
   void Initialize(uint32_t partition, int64_t begin, int64_t end);
@@ -79,6 +80,7 @@ class StoredTable {
   void SetCounted(uint32_t partition, bool counted);
   bool Counts(uint32_t partition) const { return is_counted_[partition] != 0; }  // For its caller.
   int64_t tenure() const { return tenure_; }  // Rises whenever a partition comes or goes.
+  void BeginTenure() { ++tenure_; }
 
   // These three need a pass, or the gate closed.
   bool Serves(uint32_t partition) const { return is_served_[partition] != 0; }
@@ -143,7 +145,8 @@ class StoredTable {
   void CopyWholeRecords(const RowList& rows, std::byte* out) const;
 
  private:
-  StoredTable(const TableSpec& spec, Partitioner partitioner, const TableMemory& memory, const TableExtras& extras);
+  StoredTable(const TableSpec& spec, Partitioner partitioner, const TableMemory& memory,
+              const TableExtras& extras);
 
   // Runs `kernel` on a slice's records, under its stripe's lock.
   void Read(const Stripe& stripe, Keys keys,

@@ -61,7 +61,8 @@ TableBuilder::~TableBuilder() {
   for (std::thread& thread : threads_) thread.join();
 }
 
-absl::Status TableBuilder::Start(const TableSpec& spec, const Layout& layout, uint32_t member, const TableExtras& extras) {
+absl::Status TableBuilder::Start(const TableSpec& spec, const Layout& layout, uint32_t member,
+                                 const TableExtras& extras) {
   const Partitioner partitioner = layout.partitioner();
   const std::vector<uint32_t> served = layout.PartitionsOf(member);
   std::vector<uint32_t> partitions = served;
@@ -77,7 +78,8 @@ absl::Status TableBuilder::Start(const TableSpec& spec, const Layout& layout, ui
   if (bytes > static_cast<double>(free)) {
     return absl::ResourceExhaustedError(absl::StrCat(
         need_, ", which has ", Format(free), " of ", Format(memory_.budget.limit()), " free; ",
-        Advice(spec, layout.members.size(), partitioner.partitions(), rows, free, extras.backups.empty() ? 1 : 2)));
+        Advice(spec, layout.members.size(), partitioner.partitions(), rows, free,
+               extras.backups.empty() ? 1 : 2)));
   }
   EMBANK_RETURN_IF_ERROR(CheckAvailable(rows * record_bytes));
   auto table = StoredTable::Allocate(spec, partitioner, served, memory_, extras);

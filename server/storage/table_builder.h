@@ -23,7 +23,8 @@ namespace embank {
 class TableBuilder {
  public:
   // `member` is this shard's index in `layout`.
-  TableBuilder(const TableSpec& spec, const Layout& layout, uint32_t member, TableMemory memory, const TableExtras& extras = {});
+  TableBuilder(const TableSpec& spec, const Layout& layout, uint32_t member, TableMemory memory,
+               const TableExtras& extras = {});
   // For a table that is whole already.
   TableBuilder(std::shared_ptr<StoredTable> table, TableMemory memory)
       : memory_(std::move(memory)), table_(std::move(table)), outcome_(Outcome::Done()) {}
@@ -44,7 +45,8 @@ class TableBuilder {
     int64_t end;
   };
 
-  absl::Status Start(const TableSpec& spec, const Layout& layout, uint32_t member, const TableExtras& extras);
+  absl::Status Start(const TableSpec& spec, const Layout& layout, uint32_t member,
+                     const TableExtras& extras);
   absl::Status CheckAvailable(int64_t bytes) const;
   void Work();
 

@@ -20,6 +20,9 @@ struct TableMemory {
   // Left free on the machine: what all threads may touch between two checks.
   static constexpr int64_t kSpareBytes = int64_t{64} << 20;
 
+  // An entry may use them, because a shard that cannot apply one is lost.
+  static int64_t Spare() { return Overdraft::IsAllowed() ? 0 : kSpareBytes; }
+
   Device& device;
   MemoryBudget& budget;
   AvailableMemory available_on_host;

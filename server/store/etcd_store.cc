@@ -1,12 +1,11 @@
 #include "server/store/etcd_store.h"
 
-#include <grpcpp/create_channel.h>
-#include <grpcpp/generic/generic_stub.h>
-
 #include <utility>
 
 #include <absl/strings/str_cat.h>
 #include <absl/strings/str_join.h>
+#include <grpcpp/create_channel.h>
+#include <grpcpp/generic/generic_stub.h>
 
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
@@ -19,13 +18,15 @@ namespace {
 
 using etcdserverpb::Compare;
 
-absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ReadEtcdCredentials(const EtcdOptions& options) {
+absl::StatusOr<std::shared_ptr<grpc::ChannelCredentials>> ReadEtcdCredentials(
+    const EtcdOptions& options) {
   if (options.ca.empty()) return grpc::InsecureChannelCredentials();
   grpc::SslCredentialsOptions files;
   EMBANK_ASSIGN_OR_RETURN(files.pem_root_certs, wire::ReadCertificates(options.ca));
   if (!options.certificate.empty()) {
     EMBANK_ASSIGN_OR_RETURN(files.pem_cert_chain, wire::ReadCertificates(options.certificate));
-    EMBANK_ASSIGN_OR_RETURN(files.pem_private_key, wire::ReadKey(options.key, files.pem_cert_chain));
+    EMBANK_ASSIGN_OR_RETURN(files.pem_private_key,
+                            wire::ReadKey(options.key, files.pem_cert_chain));
   }
   return grpc::SslCredentials(files);
 }
@@ -63,9 +64,12 @@ class EtcdStore final : public CatalogStore {
     Compare& compare = *request.add_compare();
     compare.set_key(tag_key_);
     compare.set_target(exchange.expected.empty() ? Compare::CREATE : Compare::VALUE);
-    exchange.expected.empty() ? compare.set_create_revision(0) : compare.set_value(exchange.expected);
-    for (const auto& [key, value] : {std::tie(tag_key_, exchange.tag), std::tie(value_key_, exchange.value)}) {
-      if (exchange.action == Action::kErase) request.add_success()->mutable_request_delete_range()->set_key(key);
+    exchange.expected.empty() ? compare.set_create_revision(0)
+                              : compare.set_value(exchange.expected);
+    for (const auto& [key, value] :
+         {std::tie(tag_key_, exchange.tag), std::tie(value_key_, exchange.value)}) {
+      if (exchange.action == Action::kErase)
+        request.add_success()->mutable_request_delete_range()->set_key(key);
       if (exchange.action != Action::kPut) continue;
       etcdserverpb::PutRequest& put = *request.add_success()->mutable_request_put();
       put.set_key(key);
@@ -75,7 +79,8 @@ class EtcdStore final : public CatalogStore {
     return request;
   }
 
-  absl::StatusOr<etcdserverpb::TxnResponse> Send(const etcdserverpb::TxnRequest& request, absl::Time deadline) {
+  absl::StatusOr<etcdserverpb::TxnResponse> Send(const etcdserverpb::TxnRequest& request,
+                                                 absl::Time deadline) {
     if (!stub_) {
       EMBANK_ASSIGN_OR_RETURN(const auto credentials, ReadEtcdCredentials(options_));
       grpc::ChannelArguments arguments;
@@ -90,7 +95,8 @@ class EtcdStore final : public CatalogStore {
     grpc::CompletionQueue queue;
     grpc::ByteBuffer bytes;
     grpc::Status status;
-    const auto call = stub_->PrepareUnaryCall(&context, kEtcdTxn, wire::ToGrpc(wire::Encode(request)), &queue);
+    const auto call =
+        stub_->PrepareUnaryCall(&context, kEtcdTxn, wire::ToGrpc(wire::Encode(request)), &queue);
     call->StartCall();
     call->Finish(&bytes, &status, &status);
     void* tag = nullptr;

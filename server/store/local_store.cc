@@ -1,13 +1,13 @@
 #include "server/store/local_store.h"
 
-#include <grpcpp/generic/async_generic_service.h>
-#include <grpcpp/server.h>
-#include <grpcpp/server_builder.h>
-
 #include <cstdlib>
 #include <filesystem>
 #include <map>
 #include <utility>
+
+#include <grpcpp/generic/async_generic_service.h>
+#include <grpcpp/server.h>
+#include <grpcpp/server_builder.h>
 
 #include "common/threads/mutex.h"
 #include "server/store/etcd_calls.h"
@@ -23,10 +23,12 @@ class MemoryKeys {
     reply.set_succeeded(true);
     for (const etcdserverpb::Compare& compare : request.compare()) {
       const auto found = values_.find(compare.key());
-      if (compare.has_value() ? found == values_.end() || found->second != compare.value() : found != values_.end())
+      if (compare.has_value() ? found == values_.end() || found->second != compare.value()
+                              : found != values_.end())
         reply.set_succeeded(false);
     }
-    for (const etcdserverpb::RequestOp& one : reply.succeeded() ? request.success() : request.failure()) {
+    for (const etcdserverpb::RequestOp& one :
+         reply.succeeded() ? request.success() : request.failure()) {
       etcdserverpb::ResponseOp& response = *reply.add_responses();
       if (one.has_request_put()) values_[one.request_put().key()] = one.request_put().value();
       if (one.has_request_delete_range()) values_.erase(one.request_delete_range().key());
@@ -47,7 +49,8 @@ class TxnCall final : public grpc::ServerGenericBidiReactor {
 
  private:
   void OnReadDone(bool ok) override {
-    const auto request = ok ? ParseEtcdMessage<etcdserverpb::TxnRequest>(bytes_) : absl::CancelledError();
+    const auto request =
+        ok ? ParseEtcdMessage<etcdserverpb::TxnRequest>(bytes_) : absl::CancelledError();
     if (!request.ok()) return Finish({grpc::StatusCode::INVALID_ARGUMENT, "it is no transaction"});
     bytes_ = wire::ToGrpc(wire::Encode(keys_.Txn(*request)));
     StartWriteAndFinish(&bytes_, {}, grpc::Status::OK);
@@ -77,8 +80,10 @@ class ServedKeys final : public LocalStore, private grpc::CallbackGenericService
   std::string endpoint() const override { return "unix:" + (folder_ / "store").string(); }
 
  private:
-  grpc::ServerGenericBidiReactor* CreateReactor(grpc::GenericCallbackServerContext* context) override {
-    return context->method() == kEtcdTxn ? new TxnCall(keys_) : CallbackGenericService::CreateReactor(context);
+  grpc::ServerGenericBidiReactor* CreateReactor(
+      grpc::GenericCallbackServerContext* context) override {
+    return context->method() == kEtcdTxn ? new TxnCall(keys_)
+                                         : CallbackGenericService::CreateReactor(context);
   }
 
   const std::filesystem::path folder_;

@@ -7,8 +7,8 @@
 
 namespace embank {
 
-// A store in this process's memory, for shards on this machine. It answers as much of etcd's service
-// as they use, on a socket that only this user can reach, until it is destroyed.
+// A store in this process's memory, for shards on this machine. It answers as much of etcd's
+// service as they use, on a socket that only this user can reach, until it is destroyed.
 class LocalStore {
  public:
   static absl::StatusOr<std::unique_ptr<LocalStore>> Start();

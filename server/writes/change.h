@@ -2,20 +2,28 @@
 
 #include <cstdint>
 #include <memory>
-#include <utility>
 #include <optional>
 #include <span>
+#include <utility>
 #include <vector>
 
 #include <absl/status/status.h>
 
-#include "server/storage/stored_table.h"
 #include "common/rows/row_groups.h"
+#include "server/storage/stored_table.h"
 
 namespace embank {
 
 // In the order of Entry.Kind in shard.proto.
-enum class ChangeKind : uint8_t { kUpdate, kAssignment, kRecords, kInitialization, kDeletion, kEviction, kCompaction };
+enum class ChangeKind : uint8_t {
+  kUpdate,
+  kAssignment,
+  kRecords,
+  kInitialization,
+  kDeletion,
+  kEviction,
+  kCompaction
+};
 
 // All that a change's result depends on. It points into the change.
 struct ChangeFacts {

@@ -39,7 +39,9 @@ inline absl::Status AsRefusal(absl::Status status) {
   status.SetPayload("embank/refusal", {});
   return status;
 }
-inline bool IsARefusal(const absl::Status& status) { return status.GetPayload("embank/refusal").has_value(); }
+inline bool IsARefusal(const absl::Status& status) {
+  return status.GetPayload("embank/refusal").has_value();
+}
 
 // The one point that every write on a shard passes: updates, assignments, restored records,
 // deletions, evictions and the rounds of groups. Thread-safe.
@@ -47,7 +49,8 @@ class Committer {
  public:
   // Sees each write before it is applied, and decides when that happens. It calls `proceed` once,
   // now or later and from any thread: with OK to apply the write, or with the error to answer in
-  // its place. `write` is valid until then, and it may replace its changes. It must neither wait nor throw.
+  // its place. `write` is valid until then, and it may replace its changes. It must neither wait
+  // nor throw.
   //
   // A held write keeps its pass, so a move waits for it, and every new call waits for that move. So
   // `proceed` must come soon, and must not depend on a call to this shard.

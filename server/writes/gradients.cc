@@ -75,7 +75,8 @@ absl::StatusOr<RowBatch> SumGradients(std::shared_ptr<StoredTable> table, WriteI
   if (!selection.ok()) return table->Select(ids).status();  // With the true position.
   RowBatch batch{std::move(table), id, *std::move(selection),
                  std::vector<const std::byte*>(ids.size())};
-  batch.has_bags = std::ranges::any_of(sources, [](const GradientSource& one) { return !one.gradients->bags.empty(); });
+  batch.has_bags = std::ranges::any_of(
+      sources, [](const GradientSource& one) { return !one.gradients->bags.empty(); });
 
   const auto is_weighted = [](const GradientSource& one) {
     return !one.gradients->weights.empty();

@@ -40,7 +40,11 @@ class Eviction final : public Change {
         idle_steps_(idle_steps) {}
 
   ChangeFacts Facts() const override {
-    return {.kind = ChangeKind::kEviction, .id = id_, .partitions = partitions_, .step = step_, .idle_steps = idle_steps_};
+    return {.kind = ChangeKind::kEviction,
+            .id = id_,
+            .partitions = partitions_,
+            .step = step_,
+            .idle_steps = idle_steps_};
   }
   absl::Status Reserve() override;
   int64_t Apply() override;
@@ -61,7 +65,9 @@ class Compaction final : public Change {
   Compaction(std::shared_ptr<StoredTable> table, std::vector<uint32_t> partitions)
       : Change(std::move(table)), partitions_(std::move(partitions)) {}
 
-  ChangeFacts Facts() const override { return {.kind = ChangeKind::kCompaction, .partitions = partitions_}; }
+  ChangeFacts Facts() const override {
+    return {.kind = ChangeKind::kCompaction, .partitions = partitions_};
+  }
   int64_t Apply() override {
     table().Compact(partitions_);
     return 0;

@@ -44,9 +44,14 @@ RowWrite::RowWrite(RowBatch batch, int64_t step, Admit admit)
       brings_ages_(admit == Admit::kByAge) {}
 
 ChangeFacts RowWrite::FactsOf(ChangeKind kind) const {
-  return {.kind = kind, .id = id_, .selection = &selection_, .rows = sums(), .shares_rows = has_bags_,
-          .adds_rows = std::ranges::any_of(new_rows_, [](const auto& rows) { return rows != nullptr; }),
-          .step = step_};
+  return {
+      .kind = kind,
+      .id = id_,
+      .selection = &selection_,
+      .rows = sums(),
+      .shares_rows = has_bags_,
+      .adds_rows = std::ranges::any_of(new_rows_, [](const auto& rows) { return rows != nullptr; }),
+      .step = step_};
 }
 
 RowWrite::StripeRows RowWrite::Unseen(const Selection::Slice& slice, const PartitionSet& seen) {

@@ -73,6 +73,7 @@ TEST(Plan, GivesTheBytesTheShardsAndTheBatch) {
       plan,
       json({{"table_bytes", 160'000'000'000},
             {"shards", 4},
+            {"shards_with_a_spare", nullptr},
             {"row_bytes", 160},
             {"bfloat16",
              {{"table_bytes", 120'000'000'000}, {"shards", 3}, {"saved_bytes", 40'000'000'000}}},

@@ -182,8 +182,7 @@ TEST_F(Cluster, ARestoreKeepsOnlyTheCommittedTablesThatItDoesNotReplace) {
   Layout next = shards_[0].holdings()->catalog.layout;
   next.ancestors = {next.generation};
   next.generation = 99;
-  ASSERT_TRUE(
-      Succeeded(coordinators_[0].Reform({next, {"replaced"}, true}, Soon())));
+  ASSERT_TRUE(Succeeded(coordinators_[0].Reform({next, {"replaced"}, true}, Soon())));
   EXPECT_EQ(IdsIn(shards_[2].holdings()->catalog), std::vector<uint64_t>{1});
 
   // The restored table has the old one's ID, and must not be taken for a repeat of its creation.

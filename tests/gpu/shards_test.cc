@@ -212,7 +212,8 @@ TEST_F(Steered, MemoryThatAnotherProcessTookIsAnErrorThatDamagesNothing) {
   EXPECT_ERROR(client_.CreateTable(Counter("u", 1024, 1024)), kResourceExhausted, "needs 4 MiB",
                "grow", "0 MiB of 16384 MiB free");
   const absl::Status status = table_.Update(Range(1000), Floats(1'024'000, -1));
-  EXPECT_ERROR(status, kResourceExhausted, "need 3.9 MiB more", "refused 1 MiB", "0 MiB of 16384 MiB free");
+  EXPECT_ERROR(status, kResourceExhausted, "need 3.9 MiB more", "refused 1 MiB",
+               "0 MiB of 16384 MiB free");
   EXPECT_FALSE(MaybeApplied(status));
   EXPECT_THAT(Rows(table_, Range(10)), Each(1));
   scratch_.Write("gpu", "0");

@@ -1,7 +1,10 @@
 """Two copies, under a real etcd. tests/simulation tries the protocol's corners."""
 
 import os
+import shutil
 import signal
+import struct
+import subprocess
 import threading
 import time
 import uuid
@@ -12,7 +15,8 @@ import numpy as np
 import pytest
 
 import embank
-from conftest import frozen
+from conftest import ROOT, frozen
+from embank._command import BINARY
 from polling import eventually
 from replicated import Etcd, Replicated
 
@@ -149,7 +153,9 @@ def test_a_shard_that_nobody_can_reach_is_dropped(start):
 def train(client, disturb):
     """Uses each kind of write, and returns all that the tables then hold."""
     rng = np.random.default_rng(0)
-    dense = client.create_table("d", 500, 8, seed=1, dtype="bfloat16", optimizer=embank.SparseAdam())
+    dense = client.create_table(
+        "d", 500, 8, seed=1, dtype="bfloat16", optimizer=embank.SparseAdam()
+    )
     grown = client.create_table("g", None, 8, seed=2, admit_probability=0.5)
     bounded = client.create_table("b", None, 8, seed=3, max_rows=640, optimizer=embank.FTRL())
     removed = []
@@ -165,11 +171,16 @@ def train(client, disturb):
         removed += [grown.delete(rng.integers(0, 3000, 20)), grown.evict(8)]
     tables = [dense, grown, bounded]
     keys = [np.sort(table.keys()) for table in tables]
-    return removed, [(t.step, k.tobytes(), t[k].tobytes()) for t, k in zip(tables, keys, strict=True)]
+    return removed, [
+        (t.step, k.tobytes(), t[k].tobytes()) for t, k in zip(tables, keys, strict=True)
+    ]
 
 
 def test_one_trainer_gets_the_bits_of_an_undisturbed_run(start):
-    with embank.LocalCluster(3, partitions=16) as single, embank.connect(single.addresses) as client:
+    with (
+        embank.LocalCluster(3, partitions=16) as single,
+        embank.connect(single.addresses) as client,
+    ):
         expected = train(client, lambda _: None)
     cluster = start(3)
 
@@ -204,7 +215,8 @@ def test_training_outlasts_etcd_and_failover_outlasts_its_leader(start, etcd):
         try:
             etcd.kill()
             eventually(lambda: cluster.status()["problems"])
-            time.sleep(1.5)  # Longer than a lease.
+            with pytest.raises(ConnectionError, match="the store at"):
+                embank.connect(cluster.addresses, timeout=1.5).drop_table("dense")
             counting.advance()
             etcd.start()
             etcd.kill(etcd.leader())
@@ -254,7 +266,9 @@ def test_tables_are_created_saved_and_restored_while_a_shard_has_just_gone(start
         client.table("t")[IDS] = 0
         client.restore(tmp_path)
 
-    for address, work in zip(cluster.addresses, [create, lambda: client.save(tmp_path), restore], strict=True):
+    for address, work in zip(
+        cluster.addresses, [create, lambda: client.save(tmp_path), restore], strict=True
+    ):
         cluster.kill(address)
         work()
         cluster.start(address)
@@ -332,7 +346,13 @@ def test_resharding_survives_a_kill_in_its_middle(start):
             client.remove_shards(added)
 
 
-def test_a_rolling_restart_needs_no_failover_and_stopping_all_keeps_the_rows(start, etcd, tmp_path):
+def stop_all_and_start(cluster):
+    assert set(cluster.kill(*cluster.addresses, how=signal.SIGTERM)) == {0}
+    for address in cluster.addresses:
+        cluster.start(address)
+
+
+def test_a_rolling_restart_needs_no_failover_and_stopping_all_keeps_the_rows(start, tmp_path):
     cluster = start(0)
     for number in range(3):
         cluster.add("--data-dir", tmp_path / str(number))
@@ -342,9 +362,7 @@ def test_a_rolling_restart_needs_no_failover_and_stopping_all_keeps_the_rows(sta
             cluster.start(address)
             cluster.await_protection(3)
         assert cluster.status()["failovers"] == 0
-        assert cluster.kill(*cluster.addresses, how=signal.SIGTERM) == [0, 0, 0]
-        for address in cluster.addresses:
-            cluster.start(address)
+        stop_all_and_start(cluster)
         counting.advance()
         cluster.await_protection(3)
         cluster.kill(cluster.addresses[0])
@@ -365,15 +383,36 @@ def test_without_room_a_partition_stays_unprotected_and_status_says_so(start):
     cluster.await_protection(3)
 
 
-def test_a_full_cluster_refuses_new_rows_and_keeps_both_copies(start):
-    cluster = start(2, "--memory-limit", "20MB")
+def test_a_full_cluster_refuses_new_rows_and_keeps_both_copies(start, tmp_path):
+    cluster = start(0, "--memory-limit", "20MB")
+    for number in range(2):
+        cluster.add("--data-dir", tmp_path / str(number))
     table = embank.connect(cluster.addresses).create_table("t", None, 64, optimizer=embank.SGD(1))
     with pytest.raises(MemoryError, match="evict or delete rows"):
         for step in range(100):
             table[np.arange(2000) + 2000 * step] = 1
     table[np.arange(2000 * step)] = 2
+    stop_all_and_start(cluster)
+    cluster.await_protection(2)
     cluster.kill(cluster.addresses[0])
     assert (table[np.arange(2000 * step)] == 2).all()
+
+
+def test_a_data_directory_of_format_3_serves_without_its_store(shards, tmp_path):
+    # The only member of the cluster "sample". Its catalog, of format 1, is in the file too.
+    folder = shutil.copytree(ROOT / "tests/golden/data-directory-3", tmp_path / "data")
+    assert (folder / "rows").read_bytes()[12:16] == struct.pack("<I", 3)
+    refused = subprocess.run(
+        [BINARY, "serve", "--listen=127.0.0.1:0", "--data-dir", folder],
+        capture_output=True,
+        text=True,
+    )
+    assert 'saved by a shard with --replicas 2 and --name "sample"' in refused.stderr
+    flags = ["--replicas=2", "--name=sample", f"--etcd=unix:{tmp_path}/none", "--data-dir", folder]
+    client = embank.connect(shards.start("127.0.0.1:0", *flags))
+    assert client.table("dense")[:].tolist() == [[i, -i] for i in range(8)]
+    assert client.table("growing")[[-5, 2**40]].tolist() == [[1], [2]]
+    assert (client.table("growing").stored_rows, client.table("growing").step) == (2, 1)
 
 
 def test_reset_forgets_a_cluster_only_once_its_members_are_gone(start):

@@ -56,9 +56,11 @@ void Machine::SaveAndStop() {
   if (node_->StandingAt(Now()) == Node::Standing::kMember) {
     saved_ = node_->copies().Save();
     std::vector<Rows> kept(rows_.size());
-    for (const SavedCopies::Copy& copy : saved_->copies) kept[copy.partition] = rows_[copy.partition];
+    for (const SavedCopies::Copy& copy : saved_->copies)
+      kept[copy.partition] = rows_[copy.partition];
     rows_ = kept;
-    for (const Entry& entry : saved_->entries) static_cast<Body*>(entry.body.get())->acknowledge = {};
+    for (const Entry& entry : saved_->entries)
+      static_cast<Body*>(entry.body.get())->acknowledge = {};
   }
   Kill();
 }
@@ -131,7 +133,8 @@ void Machine::SendBeats() {
 }
 
 void Machine::CallStore() {
-  const std::optional<StoreCall> call = store_attempt_ == 0 ? node_->NextStoreCall(Now()) : std::nullopt;
+  const std::optional<StoreCall> call =
+      store_attempt_ == 0 ? node_->NextStoreCall(Now()) : std::nullopt;
   if (!call) return;
   const auto end = [this, call = *call, attempt = store_attempt_ = ++attempts_](
                        const std::optional<StoreAnswer>& answer) {
@@ -166,7 +169,8 @@ void Machine::DoDuty() {
 }
 
 const Rows* Machine::Read(uint32_t partition) {
-  return is_served_[partition] && Now() < node_->copies().ReadableUntil() ? &rows_[partition] : nullptr;
+  return is_served_[partition] && Now() < node_->copies().ReadableUntil() ? &rows_[partition]
+                                                                          : nullptr;
 }
 
 void Machine::Write(uint32_t write, std::vector<uint32_t> partitions, World::Event acknowledge) {
@@ -174,10 +178,12 @@ void Machine::Write(uint32_t write, std::vector<uint32_t> partitions, World::Eve
   for (const SharedEntry& entry : node_->copies().log().entries()) {
     if (static_cast<Body*>(entry->body.get())->write == write) return;
   }
-  std::erase_if(partitions, [&](uint32_t one) { return std::ranges::count(rows_[one], write) > 0; });
+  std::erase_if(partitions,
+                [&](uint32_t one) { return std::ranges::count(rows_[one], write) > 0; });
   if (partitions.empty()) return acknowledge();
   const auto body = std::make_shared<Body>(Body{write, std::move(acknowledge)});
-  if (const SharedEntry entry = node_->copies().Append(partitions, body)) body->places = entry->places;
+  if (const SharedEntry entry = node_->copies().Append(partitions, body))
+    body->places = entry->places;
 }
 
 void Machine::SendEntries() {
@@ -191,28 +197,32 @@ void Machine::SendEntries() {
       if (link.attempt == attempt) link.attempt = 0;
     };
     Later(kPatience, free_link);
-    const auto answer = [this, &to, entry, free_link, process = process_](const Acceptance& acceptance) {
+    const auto answer = [this, &to, entry, free_link,
+                         process = process_](const Acceptance& acceptance) {
       if (process != process_) return;
       world_.Send(to.index_, index_, InThisProcess([=, this] {
-        node_->copies().log().NoteAccepted(*entry, acceptance);
-        acceptance.partitions.empty() ? Later(kPatience / 8, free_link) : Later(kAStep, free_link);
-      }));
+                    node_->copies().log().NoteAccepted(*entry, acceptance);
+                    acceptance.partitions.empty() ? Later(kPatience / 8, free_link)
+                                                  : Later(kAStep, free_link);
+                  }));
     };
-    world_.Send(index_, to.index_, [&to, body = std::static_pointer_cast<Body>(entry->body), answer] {
-      to.Receive([&to, body, answer] { to.Accept(body, answer); });
-    });
+    world_.Send(index_, to.index_,
+                [&to, body = std::static_pointer_cast<Body>(entry->body), answer] {
+                  to.Receive([&to, body, answer] { to.Accept(body, answer); });
+                });
   }
 }
 
 void Machine::Accept(const std::shared_ptr<Body>& body,
                      const std::function<void(const Acceptance&)>& answer) {
   ++busy_;
-  Later(world_.UpTo(kAStep), [this, body, answer, accepting = node_->copies().BeginAccept(body->places)] {
-    for (const Place& place : accepting.places) rows_[place.partition].push_back(body->write);
-    node_->copies().EndAccept(accepting);
-    --busy_;
-    answer(accepting.answer);
-  });
+  Later(world_.UpTo(kAStep),
+        [this, body, answer, accepting = node_->copies().BeginAccept(body->places)] {
+          for (const Place& place : accepting.places) rows_[place.partition].push_back(body->write);
+          node_->copies().EndAccept(accepting);
+          --busy_;
+          answer(accepting.answer);
+        });
 }
 
 void Machine::Apply() {
@@ -268,7 +278,8 @@ void Machine::TakeShipment(const Fill& fill, uint64_t sequence, const Rows& rows
                            std::optional<uint64_t> last,
                            const std::function<void(LocalCopies::Shipping)>& answer) {
   if (fill.joiner != instance_) return;
-  const LocalCopies::Shipping verdict = node_->copies().BeginShipment(fill.partition, fill.change, sequence);
+  const LocalCopies::Shipping verdict =
+      node_->copies().BeginShipment(fill.partition, fill.change, sequence);
   if (verdict != LocalCopies::Shipping::kTake) return answer(verdict);
   ++busy_;
   Later(world_.UpTo(kAStep), [=, this] {

@@ -78,7 +78,8 @@ class Machine {
   void FillJoiner();
   void Ship(const Fill& fill, uint64_t sequence, std::optional<uint64_t> last, int tries);
   void EndFill(const Fill& fill, bool succeeded);
-  void TakeShipment(const Fill& fill, uint64_t sequence, const Rows& rows, std::optional<uint64_t> last,
+  void TakeShipment(const Fill& fill, uint64_t sequence, const Rows& rows,
+                    std::optional<uint64_t> last,
                     const std::function<void(LocalCopies::Shipping)>& answer);
 
   World& world_;

@@ -1,4 +1,5 @@
-// Runs the protocol of server/failover through seeded schedules of faults. docs/testing.md says how.
+// Runs the protocol of server/failover through seeded schedules of faults. docs/testing.md says
+// how.
 #include <algorithm>
 #include <iostream>
 #include <map>
@@ -34,14 +35,18 @@ constexpr uint32_t kPartitions = 8;
 class Schedule {
  public:
   explicit Schedule(uint64_t seed, bool is_verbose = false)
-      : is_verbose_(is_verbose), is_wild_(seed % 2 == 1), count_(3 + seed / 2 % 3), world_(SplitMix64(seed), count_) {
+      : is_verbose_(is_verbose),
+        is_wild_(seed % 2 == 1),
+        count_(3 + seed / 2 % 3),
+        world_(SplitMix64(seed), count_) {
     const uint64_t zones = 1 + world_.Below(3);
     for (size_t i = 0; i < count_; ++i)
       machines_.emplace_back(world_, machines_, kPartitions, std::to_string(i % zones));
     for (Machine& machine : machines_) machine.Start();
     Roster first{.cluster = 1, .version = 1, .coordinator = machines_[0].instance()};
     for (size_t i = count_ - world_.Below(2); i-- > 0;)
-      first.seats.push_back({machines_[i].address(), machines_[i].instance(), std::to_string(i % zones)});
+      first.seats.push_back(
+          {machines_[i].address(), machines_[i].instance(), std::to_string(i % zones)});
     first.partitions.assign(kPartitions, {.primary = first.coordinator, .epoch = 1, .born = 1});
     DealAll(first);
     world_.stored = std::make_shared<Roster>(first);
@@ -126,11 +131,14 @@ class Schedule {
 
   // A partition is the addresses of its primary, its backup and its joiner, or ~ for a swap.
   void Print(const Roster& roster) {
-    const auto name = [&](Instance one) { return one == 0 ? "-" : MachineOf(roster, one).address(); };
+    const auto name = [&](Instance one) {
+      return one == 0 ? "-" : MachineOf(roster, one).address();
+    };
     std::cout << world_.now() / milliseconds(1) << " ms, version " << roster.version << " by "
               << name(roster.coordinator) << ", seats";
     for (const Seat& seat : roster.seats)
-      std::cout << ' ' << name(seat.instance) << '/' << seat.zone << (seat.leaving ? " leaving" : "");
+      std::cout << ' ' << name(seat.instance) << '/' << seat.zone
+                << (seat.leaving ? " leaving" : "");
     std::cout << ", partitions";
     for (const Copies& copies : roster.partitions) {
       std::cout << ' ' << name(copies.primary) << name(copies.backup)
@@ -148,7 +156,8 @@ class Schedule {
       Check(is.primary != is.backup && !is.Has(is.joiner == 0 ? UINT64_MAX : is.joiner),
             "one shard has two copies");
       if (is_wild_) continue;
-      Check(is.epoch == was.epoch || is.deposed == 0 || is.deposed == victim_, "a healthy primary was deposed");
+      Check(is.epoch == was.epoch || is.deposed == 0 || is.deposed == victim_,
+            "a healthy primary was deposed");
       Check(was.backup == 0 || is.backup != 0 || was.Has(victim_) || was.joiner == victim_,
             "a partition of healthy shards lost its backup");
     }
@@ -161,11 +170,15 @@ class Schedule {
     const auto edit = [address](Roster& next) {
       const auto seat = std::ranges::find(next.seats, address, &Seat::address);
       const auto stays = [](const Seat& one) { return !one.leaving; };
-      if (seat == next.seats.end()) next.seats.push_back({address});
-      else if (std::ranges::count_if(next.seats, stays) > 3) seat->leaving = true;
+      if (seat == next.seats.end())
+        next.seats.push_back({address});
+      else if (std::ranges::count_if(next.seats, stays) > 3)
+        seat->leaving = true;
       return true;
     };
-    const auto is_over = [version = roster.version](const Roster& now) { return now.version > version; };
+    const auto is_over = [version = roster.version](const Roster& now) {
+      return now.version > version;
+    };
     coordinator.Receive([=, &coordinator] { coordinator.node().Propose(Proposal{edit, is_over}); });
   }
 
@@ -176,7 +189,9 @@ class Schedule {
       if (!machine.is_running()) machine.Start();
     };
     const uint64_t fault = world_.Below(is_wild_ ? 7 : 5);
-    if (is_verbose_) std::cout << world_.now() / milliseconds(1) << " ms, fault " << fault << " on " << index << '\n';
+    if (is_verbose_)
+      std::cout << world_.now() / milliseconds(1) << " ms, fault " << fault << " on " << index
+                << '\n';
     switch (fault) {
       case 0:
         machine.Kill();
@@ -193,8 +208,10 @@ class Schedule {
       case 3:
       case 4: {  // Both ways or one, and perhaps from the store too.
         const uint64_t ways = 1 + world_.Below(3);
-        const bool is_one_of_two = std::ranges::count_if(world_.stored->seats, &Seat::instance) <= 2;
-        for (size_t other = 0; other < count_ + (is_one_of_two || world_.OneIn(2) ? 1 : 0); ++other) {
+        const bool is_one_of_two =
+            std::ranges::count_if(world_.stored->seats, &Seat::instance) <= 2;
+        for (size_t other = 0; other < count_ + (is_one_of_two || world_.OneIn(2) ? 1 : 0);
+             ++other) {
           if ((ways & 1) != 0 && other != index) world_.Cut(index, other);
           if (((ways & 2) != 0 || is_one_of_two) && other != index) world_.Cut(other, index);
           if (is_one_of_two && other != index) world_.Cut(index, other);
@@ -265,9 +282,14 @@ class Schedule {
              machine.is_running() && machine.node().roster() == world_.stored &&
              (!is_ending_ || machine.node().copies().log().entries().empty());
     };
-    const auto is_protected = [](const Copies& copies) { return copies.backup != 0 && copies.change == 0; };
-    const auto is_done = [&](const Writer& writer) { return !is_ending_ || writer.partitions.empty(); };
-    return std::ranges::all_of(roster.seats, is_settled) && std::ranges::all_of(roster.partitions, is_protected) &&
+    const auto is_protected = [](const Copies& copies) {
+      return copies.backup != 0 && copies.change == 0;
+    };
+    const auto is_done = [&](const Writer& writer) {
+      return !is_ending_ || writer.partitions.empty();
+    };
+    return std::ranges::all_of(roster.seats, is_settled) &&
+           std::ranges::all_of(roster.partitions, is_protected) &&
            std::ranges::all_of(writers_, is_done);
   }
 
@@ -336,7 +358,8 @@ int Main(const std::vector<std::string>& words) {
       return 1;
     }
   }
-  std::cout << "PASSED " << count << " schedules, with " << failovers << " failovers and " << writes << " writes\n";
+  std::cout << "PASSED " << count << " schedules, with " << failovers << " failovers and " << writes
+            << " writes\n";
   return 0;
 }
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import signal
 import socket
 import subprocess
@@ -18,7 +19,9 @@ MAKE_SECRETS = Path(__file__).parents[2] / "deploy/make-secrets.sh"
 
 def free_addresses(count):
     with contextlib.ExitStack() as stack:
-        sockets = [stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)]
+        sockets = [
+            stack.enter_context(socket.create_server(("127.0.0.1", 0))) for _ in range(count)
+        ]
         return [f"127.0.0.1:{one.getsockname()[1]}" for one in sockets]
 
 
@@ -60,7 +63,10 @@ class Etcd:
     def leader(self):
         opener = urllib.request.build_opener(urllib.request.ProxyHandler({}))
         for i in self.processes:
-            with contextlib.suppress(OSError), opener.open(f"http://{self.monitors[i]}/metrics") as page:
+            with (
+                contextlib.suppress(OSError),
+                opener.open(f"http://{self.monitors[i]}/metrics") as page,
+            ):
                 if b"\netcd_server_is_leader 1" in page.read():
                     return i
         return None
@@ -90,7 +96,9 @@ class Door:
     def _accept(self):
         with contextlib.suppress(OSError):
             while True:
-                threading.Thread(target=self._relay, args=self.listener.accept()[:1], daemon=True).start()
+                threading.Thread(
+                    target=self._relay, args=self.listener.accept()[:1], daemon=True
+                ).start()
 
     def _relay(self, caller):
         with contextlib.suppress(OSError), caller, socket.create_connection(self.target) as shard:
@@ -140,15 +148,18 @@ class Replicated(contextlib.ExitStack):
 
     def kill(self, *addresses, how=signal.SIGKILL):
         """Returns their exit statuses."""
-        for address in addresses:
-            self.processes[address].send_signal(how)
+        for one in (signal.SIGSTOP, how, signal.SIGCONT):  # So that they get it together.
+            for address in addresses:
+                os.kill(self.processes[address].pid, one)
         return [self.processes[address].wait() for address in addresses]
 
     def status(self):
         return embank.status(self.addresses, timeout=0.5)
 
     def members(self):
-        return [one["address"] for one in self.status()["shards"] if one["partitions"] + one["backups"]]
+        return [
+            one["address"] for one in self.status()["shards"] if one["partitions"] + one["backups"]
+        ]
 
     def await_protection(self, members):
         """Until so many shards have their shares, and each partition has two copies on them."""

@@ -45,7 +45,7 @@ struct ShardStatus {
   int64_t memory_limit = 0;
   std::vector<TableShare> tables;  // In order of name.
   int64_t waiting_bytes = 0;       // Of gradients that wait for their group's other ranks.
-  int64_t backups = 0;  // Partitions of which the cluster gives it the second copy.
+  int64_t backups = 0;             // Partitions of which the cluster gives it the second copy.
   bool coordinator = false;
 };
 
@@ -70,8 +70,8 @@ struct ClusterStatus {
   std::vector<UnfinishedTable> unfinished = {};  // In order of name.
 
   int64_t replicas = 1;  // Copies of each partition that it wants. The rest are for two.
-  int64_t unprotected_partitions = 0;  // That lack two copies on shards that answer.
-  int64_t failovers = 0;               // Shards whose backups have had to take over.
+  int64_t unprotected_partitions = 0;      // That lack two copies on shards that answer.
+  int64_t failovers = 0;                   // Shards whose backups have had to take over.
   std::vector<std::string> problems = {};  // What keeps it from protecting itself, in words.
 };
 

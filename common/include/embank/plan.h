@@ -27,7 +27,8 @@ struct PlanOptions {
 };
 
 struct TableSize {
-  double table_bytes = 0;  // Weights and optimizer state, and for a growing table its index; of all copies.
+  double table_bytes =
+      0;  // Weights and optimizer state, and for a growing table its index; of all copies.
   // The fewest shards that hold it. Nothing without shard_memory, or if one partition is too large.
   std::optional<int64_t> shards = {};
   // With two copies: the fewest that still hold both once one of them has gone.

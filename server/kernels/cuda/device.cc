@@ -99,8 +99,9 @@ class Gpu final : public Device {
     size_t free = 0;
     size_t total = 0;
     if (Check(error == cudaErrorMemoryAllocation ? cudaMemGetInfo(&free, &total) : error)) {
-      refusal = name() + " refused " + Mebibytes(std::max(bytes, size_t{1} << 20)) + " and has " + Mebibytes(free) + " of " +
-                Mebibytes(total) + " free; `embank devices` shows what is in use";
+      refusal = name() + " refused " + Mebibytes(std::max(bytes, size_t{1} << 20)) + " and has " +
+                Mebibytes(free) + " of " + Mebibytes(total) +
+                " free; `embank devices` shows what is in use";
     } else {
       refusal = name() + " has failed: " + failure();
     }

@@ -34,7 +34,8 @@ absl::Status CommitWrite(const Services& services, absl::StatusOr<Write> write,
     if (const absl::Status device = shard.CheckDevice(); !device.ok()) return send(device);
     // RESOURCE_EXHAUSTED would say that nothing has changed. UNAVAILABLE asks for a repeat, which
     // the marks make safe.
-    if (absl::IsResourceExhausted(status) && !IsARefusal(status)) return send(absl::UnavailableError(status.message()));
+    if (absl::IsResourceExhausted(status) && !IsARefusal(status))
+      return send(absl::UnavailableError(status.message()));
     if (!status.ok()) return send(status);
     send(std::move(message));
   };

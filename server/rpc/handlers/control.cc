@@ -5,10 +5,10 @@
 #include "common/base/status_macros.h"
 #include "common/wire/convert.h"
 #include "common/wire/shipments.h"
-#include "server/rpc/handlers/handlers.h"
-#include "server/rpc/handlers/request_parts.h"
 #include "server/replication/follower.h"
 #include "server/replication/replicator.h"
+#include "server/rpc/handlers/handlers.h"
+#include "server/rpc/handlers/request_parts.h"
 
 namespace embank {
 namespace {
@@ -137,9 +137,13 @@ Reply HandleRebalance(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const auto request, Parse<v1::RebalanceRequest>(message));
   EMBANK_RETURN_IF_ERROR(services.shard.HoldingsOf(request.generation()).status());
   if (request.id() == 0) return absl::InvalidArgumentError("the rebalancing has no ID");
-  EMBANK_RETURN_IF_ERROR(
-      CheckLimit("shards", request.add_size() + std::max(request.remove_size(), request.remove_addresses_size()), kMaxPartitions));
-  Control::Change change{{}, {request.remove().begin(), request.remove().end()}, {request.remove_addresses().begin(), request.remove_addresses().end()}};
+  EMBANK_RETURN_IF_ERROR(CheckLimit(
+      "shards",
+      request.add_size() + std::max(request.remove_size(), request.remove_addresses_size()),
+      kMaxPartitions));
+  Control::Change change{{},
+                         {request.remove().begin(), request.remove().end()},
+                         {request.remove_addresses().begin(), request.remove_addresses().end()}};
   if (request.add_size() > 0) {
     EMBANK_ASSIGN_OR_RETURN(change.add, wire::FromProto(request.add()));
   }
@@ -152,7 +156,9 @@ Reply HandleRebalance(const Services& services, const wire::Message& message) {
 Reply HandleShip(const Services& services, const wire::Message& message) {
   EMBANK_ASSIGN_OR_RETURN(const wire::AddressedShipment request, wire::DecodeShipment(message));
   EMBANK_RETURN_IF_ERROR(services.shard.CheckInstance(request.instance));
-  EMBANK_RETURN_IF_ERROR(services.replicator != nullptr ? TakeJoinShipment(services.replicator->node(), request.shipment) : services.shard.Receive(request.shipment));
+  EMBANK_RETURN_IF_ERROR(services.replicator != nullptr
+                             ? TakeJoinShipment(services.replicator->node(), request.shipment)
+                             : services.shard.Receive(request.shipment));
   return wire::Encode(v1::ShipReply());
 }
 

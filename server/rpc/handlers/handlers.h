@@ -27,7 +27,7 @@ struct Services {
   Shard& shard;
   Control& coordinator;
   Role& role;
-  Replicator* replicator = nullptr;  // With two copies.
+  Replicator* replicator = nullptr;                // With two copies.
   std::shared_ptr<wire::Arena> reply_memory = {};  // Where the reply should go, if anywhere.
   std::span<std::byte> outputs = {};  // The client's output file, if it has shared one.
 };

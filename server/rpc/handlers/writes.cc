@@ -91,7 +91,9 @@ absl::StatusOr<Write> PrepareRowWrite(Shard& shard, const wire::Message& message
                std::move(memory),
                {std::make_move_iterator(changes.begin()), std::make_move_iterator(changes.end())},
                NamedBytes(parts),
- parts.empty() ? std::vector<uint32_t>() : std::vector(request.partitions().begin(), request.partitions().end())};
+               parts.empty()
+                   ? std::vector<uint32_t>()
+                   : std::vector(request.partitions().begin(), request.partitions().end())};
 }
 
 wire::Message ReplyWithSteps(wire::MessageWriter writer, std::span<const Effect> effects) {

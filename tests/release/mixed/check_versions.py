@@ -74,13 +74,17 @@ def test_old_clients_ride_through_a_failover(transport, how):
         shards = [SimpleNamespace(address=address) for address in cluster.addresses]
         client = stack.enter_context(embank.connect(cluster.addresses))
         for name, rows in jobs.COUNTERS.items():
-            table = client.create_table(name, rows, 2, init=embank.Constant(0), optimizer=embank.SGD(1))
+            table = client.create_table(
+                name, rows, 2, init=embank.Constant(0), optimizer=embank.SGD(1)
+            )
         trainers = [
             stack.enter_context(OLD.start(jobs.count, shards, transport, column=column, rank=rank))
             for column, rank in [(0, None), (1, 0), (1, 1)]
         ]
         eventually(lambda: table[0].min() >= 5)
-        victim = next(one for one in embank.status(cluster.addresses)["shards"] if one["coordinator"])
+        victim = next(
+            one for one in embank.status(cluster.addresses)["shards"] if one["coordinator"]
+        )
         os.kill(cluster.pids[cluster.addresses.index(victim["address"])], how)
         goal = table[0].max() + 5
         eventually(lambda: table[0].min() >= goal)
