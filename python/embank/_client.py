@@ -331,7 +331,7 @@ class Client:
 
         A damaged checkpoint raises `DataLossError`, and one that does not fit `MemoryError`, before
         any shard changes. On a whole cluster, other tables and their clients notice nothing. One
-        that has lost a shard is formed anew, from the addresses that this client was given, and a
+        that has lost rows is formed anew, from the addresses that this client was given, and a
         warning names the tables that it drops.
 
         This client's handles go on working. Other clients of the restored tables raise

@@ -16,7 +16,7 @@ class Bin(NamedTuple):
     rows: int
 
 
-class Norms(NamedTuple):
+class NormStats(NamedTuple):
     """Of the finite rows. Percentiles are within 2%, and rows of zeros have a bin from 0 to 0."""
 
     min: float
@@ -47,7 +47,7 @@ class TableStats:
     trained_rows: int
     non_finite_rows: int
     non_finite_ids: list[int]
-    norms: Norms | None
+    norms: NormStats | None
     largest: list[tuple[int, float]]
     ages: list[Bin]
 
@@ -64,7 +64,7 @@ class TableStats:
         }
         if self.norms is None:
             return html_table(facts)
-        named = zip(Norms._fields[:-1], self.norms, strict=False)
+        named = zip(NormStats._fields[:-1], self.norms, strict=False)
         facts["norms"] = ", ".join(f"{name} {value:.3g}" for name, value in named)
         norms = _html_histogram("norm", self.norms.histogram, ".3g")
         return html_table(facts) + norms + _html_histogram("steps idle", self.ages, ",.0f")
@@ -73,7 +73,7 @@ class TableStats:
 def stats_of(table: _native.Table) -> TableStats:
     step, stored, changed, trained, bad, bad_ids, norms, largest, ages = _native.stats(table)
     if norms is not None:
-        norms = Norms._make([*norms[:-1], list(map(Bin._make, norms[-1]))])
+        norms = NormStats._make([*norms[:-1], list(map(Bin._make, norms[-1]))])
     ages = list(map(Bin._make, ages))
     return TableStats(step, stored, changed, trained, bad, bad_ids, norms, largest, ages)
 
