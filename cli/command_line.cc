@@ -174,7 +174,7 @@ CLI::App* AddRestore(CLI::App& app, RestoreFlags& flags) {
   restore->add_option("--extra", flags.extra_file, "Write what was saved with --extra here")
       ->type_name("FILE")
       ->check(LocalPath());
-  AddRepeated(*restore, "--tables", flags.tables,
+  AddRepeated(*restore, "--tables,--table", flags.tables,
               "Only these: a,b=c restores a, and b under the name c")
       ->type_name("NAME,...");
   restore->add_flag("--weights-only", flags.weights_only,
@@ -182,7 +182,7 @@ CLI::App* AddRestore(CLI::App& app, RestoreFlags& flags) {
   restore->add_flag("--lost-only", flags.lost_only,
                     "Keep the surviving shards' rows, and fill only the lost partitions");
   return restore->footer(
-      "If the cluster has lost a shard, the new one is exactly the shards in --cluster.\n"
+      "If the cluster has lost rows, the new one is exactly the shards in --cluster.\n"
       "A note names the tables that it drops.\n\n"
       "Example:\n  embank restore checkpoints --latest --cluster ps0:7070,ps1:7070");
 }

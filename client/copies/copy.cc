@@ -40,9 +40,10 @@ absl::StatusOr<TableSpec> SpecOfCopy(const TableSpec& source, const std::string&
                                                     ", so a copy cannot have rows=", spec.rows)));
   }
   if (spec.max_rows != 0 && !spec.grow && spec.rows != kAnyKey) {
-    return AboutTable(source.name,
-                      absl::InvalidArgumentError("it is dense, and max_rows needs a table that "
-                                                 "grows; give the copy rows=None, for any key"));
+    return AboutTable(
+        source.name,
+        absl::InvalidArgumentError("it is dense, and max_rows needs a table that "
+                                   "grows; give the copy rows=None in Python, or kAnyKey in C++"));
   }
   return ResolveSpec(spec);
 }

@@ -8,6 +8,7 @@
 #include "common/base/status_macros.h"
 #include "common/model/spec.h"
 #include "common/rows/batch_checks.h"
+#include "common/rows/dedup.h"
 #include "common/threads/parallel.h"
 #include "server/writes/removals.h"
 #include "server/writes/row_write.h"
@@ -141,6 +142,8 @@ absl::Status EntryReader::ReadRows(Item& item) {
   EMBANK_RETURN_IF_ERROR(CheckItem(proto, spec));
   EMBANK_RETURN_IF_ERROR(CheckIds(item.ids, spec.rows));
   if (proto.row_bytes() != EntryRowBytes(KindOf(proto), spec)) return Malformed();
+  const bool may_add_rows = spec.grow && KindOf(proto) != ChangeKind::kDeletion;
+  if (may_add_rows && Dedup(item.ids).ids.size() != item.ids.size()) return Malformed();
   if (item.starts.empty())
     return proto.row_bytes() == 0 || item.rows.size() == item.ids.size() ? absl::OkStatus()
                                                                          : Malformed();

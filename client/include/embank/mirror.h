@@ -18,7 +18,7 @@ class Mirror {
  public:
   // The first sends every row, and the table appears once it is whole. Each later one sends what
   // has changed, and returns how many rows it wrote or removed. After a failure it can be called
-  // again.
+  // again. It does not wait for the source client's background writes.
   absl::StatusOr<int64_t> Sync(const Progress& progress = {}) const;
 
   // Whether a newer mirror has the copy now. Every Sync is then FAILED_PRECONDITION.

@@ -29,7 +29,7 @@ def check_optimizer(optimizer: Any, name: str) -> None:
 def cautions_about(optimizer: Any, table_optimizer: Any) -> Iterator[str]:
     for setting in ("clipnorm", "clipvalue", "global_clipnorm"):
         if getattr(optimizer, setting):
-            yield f"the optimizer's {setting} does not reach its rows; embank.torch can clip them"
+            yield f"the optimizer's {setting} does not reach its rows; max_grad_norm can clip them"
     if optimizer.use_ema:
         yield "use_ema does not average its rows, which stay the latest ones"
     yield from cautions_about_decay(optimizer.weight_decay, table_optimizer)
