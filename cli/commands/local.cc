@@ -75,8 +75,9 @@ int Supervise(LocalShards& shards, std::optional<Process>& command, const sigset
       ended[i] = true;
       --running;
       std::cerr << "embank: shard " << shards.addresses()[i] << " ended with status " << *status
-                << (flags.shard.replicas == 1 ? "; its rows are lost\n"
-                                              : "; its backups take over\n");
+                << (flags.shard.replicas == 1 || running == 0
+                        ? "; its rows are lost\n"
+                        : "; its backups, if it had any, take over\n");
     }
     if (const auto status = command ? command->Wait(absl::ZeroDuration()) : std::nullopt) {
       return *status;

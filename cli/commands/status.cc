@@ -190,13 +190,15 @@ absl::StatusOr<int> Status(const StatusFlags& flags) {
         status, GetClusterStatus(addresses, std::min(look, retry.time_left()), flags.credentials));
     if (status.replicas == 1) look *= 2;
     // A last look with hardly any time left would find even healthy shards silent.
-    if (!flags.wait || (all(Settled) && status.unprotected_partitions == 0) ||
+    if (!flags.wait ||
+        (all(Settled) && status.unprotected_partitions == 0 && status.problems.empty()) ||
         retry.time_left() < 4 * kPause)
       break;
   }
   flags.json ? PrintJson(ToJson(status)) : PrintText(status);
 
   if (flags.wait && !all(Usable)) return absl::UnavailableError("not every shard is ready");
+  if (flags.wait && !status.problems.empty()) return absl::UnavailableError(status.problems[0]);
   if (flags.wait && status.unprotected_partitions > 0)
     return absl::UnavailableError("not every partition has two copies");
   if (std::ranges::none_of(status.shards, Answered))

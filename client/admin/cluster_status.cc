@@ -8,6 +8,7 @@
 #include "client/admin/table_totals.h"
 #include "client/routing/cluster.h"
 #include "common/base/status_macros.h"
+#include "common/base/text.h"
 #include "common/net/network.h"
 
 namespace embank {
@@ -155,12 +156,19 @@ void AddProtection(const Layout& layout, const std::vector<Answer>& answers,
     return status.shards[member].state == ShardState::kReady ||
            status.shards[member].state == ShardState::kRestoring;
   };
+  int64_t missing = 0;
   for (uint32_t partition = 0; partition < layout.PartitionCount(); ++partition) {
     const uint32_t backup = protection.backups[partition];
+    if (!has_rows(layout.OwnerOf(partition)) &&
+        (backup == Protection::kNoBackup || !has_rows(backup)))
+      ++missing;
     if (backup == Protection::kNoBackup) continue;
     ++status.shards[backup].backups;
     if (has_rows(backup) && has_rows(layout.OwnerOf(partition))) --status.unprotected_partitions;
   }
+  if (missing > 0)
+    status.problems.push_back("no shard that answers has the rows of " +
+                              Plural(missing, "partition"));
 }
 
 }  // namespace

@@ -131,8 +131,8 @@ absl::Status Client::WaitForWrites() const { return connection_->WaitForTurn(); 
 
 // With every member asked, one that restarted cannot be mistaken for a cluster waiting to form.
 absl::Status Client::Reconnect() const {
-  EMBANK_RETURN_IF_ERROR(connection_->router().status());
-  return connection_->Join(addresses());
+  EMBANK_ASSIGN_OR_RETURN(const auto router, connection_->router());
+  return connection_->Join(router->Refresh()->addresses());
 }
 
 void Client::Close() const { connection_->Close(); }

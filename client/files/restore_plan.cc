@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <iterator>
+#include <optional>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -15,6 +16,7 @@
 #include "common/model/features.h"
 #include "common/model/outcome.h"
 #include "common/threads/deadline.h"
+#include "common/threads/retry.h"
 
 namespace embank::internal {
 namespace {
@@ -81,14 +83,25 @@ void AwaitSilent(const RestoreGoal& goal, Survey& survey) {
   }
 }
 
-// A job still lists the shards that its cluster has failed over from.
-Endpoints WithoutTheSilent(const Endpoints& listed, const Cluster& cluster) {
-  const Reports reports = Probe(listed, std::min(cluster.timeout, absl::Seconds(1)));
-  Endpoints answering;
-  for (size_t i = 0; i < listed.size(); ++i) {
-    if (reports[i].ok()) answering.push_back(listed[i]);
+// For a cluster with two copies that is whole, or becomes so by itself. A job still lists the
+// shards that it has failed over from, so those that are silent are passed over.
+std::optional<Survey> SurveyAfterFailover(Router& router, const Endpoints& listed) {
+  const absl::Duration brief = std::min(router.timeout(), absl::Seconds(1));
+  for (Retry retry({absl::Milliseconds(100)}, router.timeout()); AwaitFailover(router);) {
+    const Reports reports = Probe(listed, brief);
+    Survey survey{*router.Refresh(), {}, {}, {}};
+    survey.members = Probe(survey.old.endpoints, brief);
+    for (size_t i = 0; i < listed.size(); ++i) {
+      if (!reports[i].ok()) continue;
+      survey.listed.push_back(listed[i]);
+      survey.given.push_back(reports[i]);
+    }
+    bool is_whole = true;
+    for (size_t i = 0; i < survey.members.size(); ++i) is_whole = is_whole && HasItsRows(survey, i);
+    if (is_whole) return survey;
+    if (!retry.Pause()) break;
   }
-  return answering.empty() ? cluster.endpoints : answering;
+  return std::nullopt;
 }
 
 absl::StatusOr<Survey> SurveyShards(const RestoreGoal& goal) {
@@ -96,16 +109,15 @@ absl::StatusOr<Survey> SurveyShards(const RestoreGoal& goal) {
   Reports first;
   EMBANK_ASSIGN_OR_RETURN(Cluster joined,
                           JoinCluster(goal.addresses, goal.own.network(), timeout, &first));
-  Endpoints listed = joined.listed;
+  const Endpoints listed = joined.listed;
   Router router(std::move(joined));
   const auto has_copies = [](const auto& report) { return report.ok() && report->protection; };
-  if (std::ranges::any_of(first, has_copies) && AwaitFailover(router))
-    listed = WithoutTheSilent(listed, *router.cluster());
+  if (std::ranges::any_of(first, has_copies)) {
+    if (std::optional<Survey> survey = SurveyAfterFailover(router, listed))
+      return *std::move(survey);
+  }
   absl::StatusOr<Reports> given = ProbeAll(listed, timeout);
   EMBANK_RETURN_IF_ERROR(WithAdvice(given.status()));
-  for (size_t i = 1; i < listed.size(); ++i)
-    EMBANK_RETURN_IF_ERROR(
-        CheckSameReplicas(*listed[0], *given->front(), *listed[i], *(*given)[i]));
   Survey survey{*router.Refresh(), {}, listed, *std::move(given)};
   survey.members = Probe(survey.old.endpoints, timeout);
   // One lost reply from a shard that has just answered must not cost the cluster its other tables.
@@ -117,11 +129,12 @@ absl::StatusOr<Survey> SurveyShards(const RestoreGoal& goal) {
   return survey;
 }
 
-// A job that restarts still lists the shards that were removed while it ran.
+// A job that restarts still lists the shards that were removed while it ran. With two copies, a
+// blank shard that belongs to the cluster joins by itself.
 bool ListsOnlyMembers(const Survey& survey) {
   const Layout& layout = survey.old.layout;
   return std::ranges::all_of(survey.given, [&](const auto& report) {
-    return layout.IndexOf(report->instance) ||
+    return layout.IndexOf(report->instance) || report->protection ||
            (report->last_layout && report->last_layout->generation == layout.generation);
   });
 }
@@ -256,6 +269,9 @@ std::vector<uint32_t> RestorePlan::LostBy(const std::string& name) const {
 
 absl::StatusOr<RestorePlan> PlanRestore(const RestoreGoal& goal) {
   EMBANK_ASSIGN_OR_RETURN(const Survey survey, SurveyShards(goal));
+  for (size_t i = 1; i < survey.listed.size(); ++i)
+    EMBANK_RETURN_IF_ERROR(CheckSameReplicas(*survey.listed[0], *survey.given[0], *survey.listed[i],
+                                             *survey.given[i]));
   EMBANK_ASSIGN_OR_RETURN(const bool whole, IsWhole(survey));
   const auto was_refilling = [](const auto& report) {
     return report.ok() && !report->lost.empty();

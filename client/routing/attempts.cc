@@ -43,7 +43,7 @@ absl::Status Attempts::Call(const char* method, std::span<wire::Call> calls,
                             wire::CallOptions options) {
   options.timeout += time_left();
   options.is_outdated = [&] {
-    const Endpoints others = Choose(*cluster_, calls, IsUnanswered, false);
+    const Endpoints others = cluster_->AndOutsiders(Choose(*cluster_, calls, IsUnanswered, false));
     return router_.FindLaterLayout(cluster_->layout, others,
                                    std::min(kWhileItIsSilent, time_left()));
   };

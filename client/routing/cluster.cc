@@ -1,5 +1,6 @@
 #include "client/routing/cluster.h"
 
+#include <algorithm>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -14,6 +15,11 @@
 
 namespace embank::internal {
 namespace {
+
+bool HasAddressOf(const wire::Endpoint& endpoint, const Endpoints& all) {
+  return std::ranges::any_of(all,
+                             [&](const auto& one) { return one->address() == endpoint.address(); });
+}
 
 Reports Ask(const Endpoints& endpoints, const wire::CallOptions& options) {
   const wire::Message request = wire::Encode(v1::DescribeRequest());
@@ -52,7 +58,23 @@ Cluster Cluster::With(const Layout& other) const {
     next.endpoints.push_back(index ? endpoints[*index]
                                    : std::make_shared<wire::Endpoint>(member.address, network()));
   }
+  constexpr size_t kMostFormer = 8;
+  for (const Endpoints* old : {&endpoints, &former}) {
+    for (const auto& one : *old) {
+      if (next.former.size() < kMostFormer && !HasAddressOf(*one, next.endpoints))
+        next.former.push_back(one);
+    }
+  }
   return next;
+}
+
+Endpoints Cluster::AndOutsiders(Endpoints shards) const {
+  for (const Endpoints* known : {&listed, &former}) {
+    for (const auto& one : *known) {
+      if (!HasAddressOf(*one, endpoints) && !HasAddressOf(*one, shards)) shards.push_back(one);
+    }
+  }
+  return shards;
 }
 
 absl::StatusOr<std::vector<Member>> MembersOf(const Endpoints& listed, const Reports& reports) {

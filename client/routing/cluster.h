@@ -23,9 +23,12 @@ struct Cluster {
   absl::Duration timeout;
   Endpoints listed = {};  // What the client was given to join by, members or not.
   uint32_t clock_lead =
-      0;  // By how many seconds their clocks were ahead of this machine's, at most.
+      0;                  // By how many seconds their clocks were ahead of this machine's, at most.
+  Endpoints former = {};  // The latest of those that have left. With two copies they may come back.
 
   std::vector<std::string> addresses() const;
+  // Appends the shards that it knows beside the members, which may have heard of a later layout.
+  Endpoints AndOutsiders(Endpoints shards) const;
   Cluster With(const Layout& other) const;  // Members that it knows keep their endpoints.
   wire::Endpoint& coordinator() const { return *endpoints[layout.coordinator]; }
   const wire::SharedNetwork& network() const { return coordinator().network(); }

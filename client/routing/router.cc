@@ -97,7 +97,10 @@ std::shared_ptr<const Cluster> Router::Refresh() {
   constexpr int kMostLooks = 4;  // While partitions move, there is always a later one.
   for (int look = 0; look < kMostLooks; ++look) {
     const std::shared_ptr<const Cluster> known = cluster();
-    if (!FindLaterLayout(known->layout, known->endpoints, std::min(timeout_ / 4, absl::Seconds(1))))
+    const absl::Duration patience = std::min(timeout_ / 4, absl::Seconds(1));
+    const Poll poll = Ask(known->layout, known->endpoints, patience);
+    if (!poll.outdated &&
+        (poll.heard_a_member || !FindLaterLayout(known->layout, known->AndOutsiders({}), patience)))
       break;
   }
   return cluster();

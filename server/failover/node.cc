@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <utility>
 
 #include "common/base/portable.h"
 #include "server/failover/placement.h"
@@ -149,6 +150,11 @@ SharedRoster Node::Plan(Time now) {
   if (proposal_ && roster_ && proposal_->is_over(*roster_)) proposal_.reset();
   if (!roster_ && !proposal_) return nullptr;
   const std::vector<Sight> sights = Sights(now);
+  // Shards that are stopped together save both copies, so none is dropped before that is clear.
+  const bool any_stops = std::ranges::any_of(sights, IsStopping);
+  if (any_stops && !any_stopped_) next_change_ = now + options_.lease / 4;
+  any_stopped_ = any_stops;
+  if (now < next_change_) return nullptr;
   const bool coordinates = MayCoordinate(sights, now);
   const bool may_edit = proposal_ && (coordinates || !proposal_->needs_coordinator);
   if (!coordinates && !may_edit) return nullptr;
@@ -178,7 +184,8 @@ std::optional<StoreCall> Node::NextStoreCall(Time now) {
   StoreCall call{roster_ ? roster_->cluster : 0, roster_ ? roster_->version : 0};
   if (now >= next_change_) call.next = Plan(now);
   const bool is_idle = store_state_ == StoreState::kUp && is_member() && !watch_.MissesAnyone();
-  if (!call.next && last_store_call_ > now - (is_idle ? options_.lease : options_.lease / 8))
+  if (!std::exchange(is_store_call_due_, false) && !call.next &&
+      last_store_call_ > now - (is_idle ? options_.lease : options_.lease / 8))
     return std::nullopt;
   last_store_call_ = now;
   return call;

@@ -94,6 +94,8 @@ class Node {
   std::optional<StoreCall> NextStoreCall(Time now);
   void EndStoreCall(const StoreCall& call, const std::optional<StoreAnswer>& answer, Time now);
 
+  void AskStoreAgain() { is_store_call_due_ = true; }
+
   // It takes the place of an earlier one.
   void Propose(std::optional<Proposal> proposal) { proposal_ = std::move(proposal); }
 
@@ -114,7 +116,9 @@ class Node {
 
   StoreState store_state_ = StoreState::kUnknown;
   Time last_store_call_ = Time::min();
-  Time next_change_ = Time::min();  // After a call that failed.
+  Time next_change_ = Time::min();  // After a call that failed, or a shard has begun to stop.
+  bool any_stopped_ = false;
+  bool is_store_call_due_ = false;
   std::optional<Proposal> proposal_;
   std::vector<std::pair<Pair, Time>> avoided_;  // Until then.
 };

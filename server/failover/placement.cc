@@ -185,10 +185,24 @@ class Arranger {
     return true;
   }
 
+  // For the only member that stays. Their removal then waits for another.
+  void ProtectOnThoseThatLeave(size_t seat) {
+    if (!target_.IsWilling(seat)) return;
+    for (size_t to = 0; to < sights_.size(); ++to) {
+      if (!roster_.seats[to].leaving || !IsUp(to) || IsStopping(sights_[to])) continue;
+      for (Copies& copies : roster_.partitions) {
+        if (copies.primary == roster_.seats[seat].instance && copies.backup == 0 &&
+            copies.change == 0)
+          Join(copies, to);
+      }
+    }
+  }
+
   void MoveBackups(bool only_missing) {
     for (size_t seat = 0; seat < sights_.size(); ++seat) {
       if (roster_.seats[seat].instance == 0 || !IsUp(seat)) continue;
       const std::vector<size_t> partners = target_.Partners(seat);
+      if (partners.empty()) ProtectOnThoseThatLeave(seat);
       for (const PlannedMove& move : target_.BackupMoves(seat)) {
         Copies& copies = roster_.partitions[move.partition];
         if (copies.change != 0 || (only_missing && copies.backup != 0) || Join(copies, move.to))

@@ -34,6 +34,7 @@ class Watch {
   void NoteAnswer(const std::string& address, Time asked, const Beat& answer, Time now);
   void NoteBeat(const Beat& beat);  // One that has come unasked. It shows nothing about silence.
   void NoteStoreAnswer(Time asked) { store_asked_ = asked; }
+  Time store_asked() const { return store_asked_; }  // For its last answer.
 
   // By seat. `own` stands for this shard. They last until the next call that is not const.
   std::vector<Sight> Sights(const Beat& own, Time now) const;

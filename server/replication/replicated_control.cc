@@ -109,7 +109,7 @@ absl::Status ReplicatedControl::CheckNothingIsGivenUp(const Reformation& reforma
       (!std::ranges::all_of(roster.partitions, lives) ||
        TablesExcept(*roster.contents, reformation.replaced).empty()))
     return absl::OkStatus();
-  return absl::FailedPreconditionError(
+  return absl::AlreadyExistsError(  // Which makes the client plan again.
       "this restore would give up rows that still have a copy; run it again once `embank status "
       "--wait` succeeds");
 }
@@ -207,7 +207,7 @@ void ReplicatedControl::Repair() {
 Outcome ReplicatedControl::Destructively(uint64_t generation, Deadline deadline,
                                          absl::FunctionRef<Outcome()> operation) {
   return Exclusively(generation, deadline, [&] {
-    if (node_.shard().copy_state().store_problem().empty()) return operation();
+    if (node_.ReachesStore(StepDeadline(deadline))) return operation();
     publisher_.NoteWaitForStore();
     return publisher_.Unfinished();
   });

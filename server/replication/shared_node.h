@@ -18,7 +18,7 @@ namespace embank {
 class SharedNode {
  public:
   // Each is for the threads that wait for one thing.
-  enum Signal { kBeats, kEntries, kStore, kDuties, kRoster, kSignals };
+  enum Signal { kBeats, kEntries, kStore, kStoreAnswer, kDuties, kRoster, kSignals };
 
   // Holds the lock. When it lets go, the shard's leases are up to date, and a new roster has woken
   // every thread.
@@ -81,6 +81,18 @@ class SharedNode {
     }
     if (is_over()) node->Propose(std::nullopt);
     return is_over();
+  }
+
+  // Whether the store answers now, and has the catalog.
+  bool ReachesStore(Deadline deadline) {
+    Access node(*this);
+    const failover::Time began = BootTime();
+    node->AskStoreAgain();
+    node.Wake(kStore);
+    while (node->watch().store_asked() < began && node.Wait(kStoreAnswer, deadline)) {
+    }
+    return node->watch().store_asked() >= began &&
+           node->store_state() == failover::Node::StoreState::kUp;
   }
 
  private:

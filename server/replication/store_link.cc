@@ -44,6 +44,7 @@ void StoreLink::Run() {
     {
       const SharedNode::Access node(node_);
       node->EndStoreCall(*call, status.ok() ? std::optional(*answer) : std::nullopt, BootTime());
+      node.Wake(SharedNode::kStoreAnswer);
       if (node->store_state() == failover::Node::StoreState::kBehind)
         problem = "it has lost the cluster's catalog, or has an older one than the shards";
     }

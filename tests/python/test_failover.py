@@ -9,7 +9,7 @@ import threading
 import time
 import uuid
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 
 import numpy as np
 import pytest
@@ -138,6 +138,37 @@ def test_a_frozen_primary_that_thaws_gives_nothing_stale_and_joins_again(start, 
         assert (read[spare] == 1).all()
 
 
+@pytest.mark.parametrize("reconnects", [False, True])
+def test_an_idle_trainer_finds_a_shard_that_had_left(start, reconnects):
+    cluster = start(2)
+    first, second = cluster.addresses
+    embank.connect(cluster.addresses).create_table("t", 600, 1)
+    client = embank.connect(second)
+    table = client.table("t")
+    cluster.kill(first)
+    table[IDS] = 3
+    cluster.start(first)
+    cluster.await_protection(2)
+    cluster.kill(second)
+    if reconnects:
+        eventually(lambda: cluster.members() == [first])
+        client.reconnect()
+    assert (table[IDS] == 3).all()
+
+
+def test_a_shard_that_is_being_removed_stays_while_it_has_the_only_backups(start):
+    cluster = start(3)
+    first, second, _ = cluster.addresses
+    client = embank.connect(cluster.addresses, timeout=3)
+    client.create_table("t", 600, 1)[IDS] = 3
+    with frozen(cluster.processes[second].pid), suppress(embank.Error):
+        client.remove_shards(first)
+    cluster.kill(second)
+    cluster.wait()
+    cluster.kill(cluster.addresses[2])
+    assert (embank.connect(first).table("t")[IDS] == 3).all()
+
+
 def test_a_shard_that_nobody_can_reach_is_dropped(start):
     cluster = start(0)
     doors = [cluster.add(behind_a_door=True) for _ in range(3)]
@@ -214,9 +245,9 @@ def test_training_outlasts_etcd_and_failover_outlasts_its_leader(start, etcd):
     with Counting(cluster.addresses) as counting:
         try:
             etcd.kill()
-            eventually(lambda: cluster.status()["problems"])
             with pytest.raises(ConnectionError, match="the store at"):
-                embank.connect(cluster.addresses, timeout=1.5).drop_table("dense")
+                embank.connect(cluster.addresses, timeout=4).drop_table("dense")
+            assert "nothing can fail over" in cluster.status()["problems"][0]
             counting.advance()
             etcd.start()
             etcd.kill(etcd.leader())
