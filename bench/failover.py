@@ -89,9 +89,11 @@ def time_one_table(args: argparse.Namespace, etcd: str, transport: Transport) ->
         tables = [create(args, shards, transport, args.rows) for shards in (one, two)]
         for turn in range(args.rounds):
             for copies, table in enumerate(tables, 1):
-                for seed, (name, work) in enumerate(
-                    {"step": make_step(args, table), "lookup": table.lookup}.items()
-                ):
+                works: dict[str, Callable[[workload.Ids], object]] = {
+                    "step": make_step(args, table),
+                    "lookup": table.lookup,
+                }
+                for seed, (name, work) in enumerate(works.items()):
                     batches = workload.id_batches(
                         "uniform", args.rows, args.batch[0], args.steps, 2 * turn + seed
                     )
@@ -159,7 +161,9 @@ def time_failure(
 
 
 def find_coordinator(addresses: list[str]) -> str:
-    return next(one["address"] for one in embank.status(addresses)["shards"] if one["coordinator"])
+    return next(
+        str(one["address"]) for one in embank.status(addresses)["shards"] if one["coordinator"]
+    )
 
 
 def load(args: argparse.Namespace, etcd: str) -> None:

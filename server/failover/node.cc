@@ -146,14 +146,24 @@ bool Node::MayCoordinate(const std::vector<Sight>& sights, Time now) const {
   return sight.is_down && (sight.silence < options_.lease || sight.silence >= patience);
 }
 
+// A shard that stops gives its copies up to those that have just answered. After this wait, their
+// answers are from after it began, so they have neither been killed nor been stopped with it.
+void Node::WaitIfAnotherStops(const std::vector<Sight>& sights, Time now) {
+  std::vector<Instance> stopping;
+  for (const Sight& sight : sights) {
+    if (!IsStopping(sight)) continue;
+    stopping.push_back(sight.beat->instance);
+    if (std::ranges::count(stopping_, stopping.back()) == 0)
+      next_change_ = now + options_.lease / 2;
+  }
+  stopping_ = std::move(stopping);
+}
+
 SharedRoster Node::Plan(Time now) {
   if (proposal_ && roster_ && proposal_->is_over(*roster_)) proposal_.reset();
   if (!roster_ && !proposal_) return nullptr;
   const std::vector<Sight> sights = Sights(now);
-  // Shards that are stopped together save both copies, so none is dropped before that is clear.
-  const bool any_stops = std::ranges::any_of(sights, IsStopping);
-  if (any_stops && !any_stopped_) next_change_ = now + options_.lease / 4;
-  any_stopped_ = any_stops;
+  WaitIfAnotherStops(sights, now);
   if (now < next_change_) return nullptr;
   const bool coordinates = MayCoordinate(sights, now);
   const bool may_edit = proposal_ && (coordinates || !proposal_->needs_coordinator);
@@ -207,7 +217,8 @@ void Node::EndStoreCall(const StoreCall& call, const std::optional<StoreAnswer>&
       store_state_ = StoreState::kBehind;
     }
   }
-  if (store_state_ != StoreState::kUp) next_change_ = now + options_.lease / 16;
+  if (store_state_ != StoreState::kUp)
+    next_change_ = std::max(next_change_, now + options_.lease / 16);
 }
 
 }  // namespace embank::failover

@@ -105,6 +105,7 @@ class Node {
   void Consider(const SharedRoster& roster, Time now);  // One that has been committed.
   void Adopt(SharedRoster roster, Time now);
   bool MayCoordinate(const std::vector<Sight>& sights, Time now) const;
+  void WaitIfAnotherStops(const std::vector<Sight>& sights, Time now);
   SharedRoster Plan(Time now);
 
   const Options options_;
@@ -117,7 +118,7 @@ class Node {
   StoreState store_state_ = StoreState::kUnknown;
   Time last_store_call_ = Time::min();
   Time next_change_ = Time::min();  // After a call that failed, or a shard has begun to stop.
-  bool any_stopped_ = false;
+  std::vector<Instance> stopping_;
   bool is_store_call_due_ = false;
   std::optional<Proposal> proposal_;
   std::vector<std::pair<Pair, Time>> avoided_;  // Until then.

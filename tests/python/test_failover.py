@@ -400,6 +400,21 @@ def test_a_rolling_restart_needs_no_failover_and_stopping_all_keeps_the_rows(sta
         counting.advance()
 
 
+@pytest.mark.parametrize("killed", range(3))
+def test_a_planned_stop_just_after_a_kill_keeps_the_last_copies(start, tmp_path, killed):
+    cluster = start(0)
+    for number in range(3):
+        cluster.add("--data-dir", tmp_path / str(number))
+    table = embank.connect(cluster.addresses).create_table("t", 600, 1)
+    table[IDS] = 3
+    both = cluster.addresses[killed], cluster.addresses[killed - 1]
+    cluster.kill(both[0])
+    assert cluster.kill(both[1], how=signal.SIGTERM) == [0]
+    for address in both:
+        cluster.start(address)
+    assert (table[IDS] == 3).all()
+
+
 def test_without_room_a_partition_stays_unprotected_and_status_says_so(start):
     cluster = start(3, "--memory-limit", "30MB")
     client = embank.connect(cluster.addresses)

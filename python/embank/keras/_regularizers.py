@@ -17,12 +17,13 @@ def decay_to_add(regularizer: Any, table: Table) -> float:
         return 0.0
     kinds = (keras.regularizers.L1, keras.regularizers.L2, keras.regularizers.L1L2)
     decay = 2 * float(getattr(regularizer, "l2", 0))
-    if isinstance(own, FTRL) and type(regularizer) in kinds and getattr(regularizer, "l1", 0):
+    l1 = float(getattr(regularizer, "l1", 0))
+    if isinstance(own, FTRL) and type(regularizer) in kinds and l1:
         problem = (
             f"its FTRL has its own penalties, l1={own.l1:g} and l2={own.l2:g}; leave out "
             "embeddings_regularizer, and set those when you create it"
         )
-    elif type(regularizer) not in kinds or getattr(regularizer, "l1", 0):
+    elif type(regularizer) not in kinds or l1:
         problem = (
             "only an L2 embeddings_regularizer can reach its rows; for L1, create it with "
             "embank.FTRL(l1=…), or penalize the rows of a batch with activity_regularizer"
