@@ -18,6 +18,7 @@ constexpr absl::Duration kForTheStore = absl::Seconds(5);
 
 absl::Status CheckNoMemberAnswers(const failover::Roster& roster, const ResetFlags& flags) {
   std::vector<std::string> addresses;
+  addresses.reserve(roster.seats.size());
   for (const failover::Seat& seat : roster.seats) addresses.push_back(seat.address);
   EMBANK_ASSIGN_OR_RETURN(const ClusterStatus status,
                           GetClusterStatus(addresses, absl::Seconds(2), flags.credentials));

@@ -22,7 +22,8 @@ void Filler::Run() {
     Member joiner;
     {
       SharedNode::Access node(node_);
-      if ((fill = node->copies().NextFill())) {
+      fill = node->copies().NextFill();
+      if (fill) {
         joiner = {node->roster()->seats[*node->roster()->SeatOf(fill->joiner)].address,
                   fill->joiner};
         shard.copies().BeginSending(fill->partition);

@@ -142,7 +142,8 @@ void Links::SendEntries(Link& link) {
     {
       SharedNode::Access node(node_);
       to = MemberAt(node->roster(), link.endpoint->address());
-      if (to == 0 || !(entry = node->copies().log().NextFor(to))) {
+      if (to != 0) entry = node->copies().log().NextFor(to);
+      if (!entry) {
         if (!link.has_ended) node.Wait(SharedNode::kEntries, After(kLongestWait));
         continue;
       }

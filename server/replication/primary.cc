@@ -267,6 +267,7 @@ void Primary::Halt() {
       changed_.Wait(mutex_);
       continue;
     }
+    // NOLINTNEXTLINE(performance-unnecessary-copy-initialization): The list may change meanwhile.
     const std::shared_ptr<PendingWrite> pending = *waiting;
     lock.Unlock();
     Finish(pending, AskForARepeat("it is stopping"));

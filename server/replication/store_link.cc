@@ -32,7 +32,8 @@ void StoreLink::Run() {
     std::optional<failover::StoreCall> call;
     {
       SharedNode::Access node(node_);
-      if (!(call = node->NextStoreCall(BootTime()))) {
+      call = node->NextStoreCall(BootTime());
+      if (!call) {
         node.Wait(SharedNode::kStore, After(node_.lease() / 20));
         continue;
       }

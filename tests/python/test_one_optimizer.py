@@ -185,7 +185,7 @@ def test_an_update_carries_beta1_on_every_path(client):
     for beta1 in (1, -0.1, np.nan):
         with pytest.raises(ValueError, match='table "a": beta1 must be at least 0 and below 1'):
             tables[0].update([0], ones, beta1=beta1)
-    with pytest.raises(ValueError, match="beta1 is for SparseAdam"):
+    with pytest.raises(ValueError, match="beta1 is for an optimizer with betas"):
         table_in(client).update([0], ones, beta1=0.5)
     assert tables[0].step == 2
 
