@@ -47,7 +47,8 @@ class EtcdStore final : public CatalogStore {
     const etcdserverpb::TxnRequest request = RequestFor(exchange);
     absl::StatusOr<etcdserverpb::TxnResponse> reply;
     for (size_t tries = 0; tries < options_.endpoints.size() && absl::Now() < deadline; ++tries) {
-      if ((reply = Send(request, deadline)).ok()) break;
+      reply = Send(request, deadline);
+      if (reply.ok()) break;
       stub_.reset();
       ++endpoint_;
     }
