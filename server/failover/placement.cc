@@ -105,12 +105,14 @@ class Target {
 
 std::vector<bool> Staying(const Roster& roster) {
   std::vector<bool> staying;
+  staying.reserve(roster.seats.size());
   for (const Seat& seat : roster.seats) staying.push_back(seat.instance != 0 && !seat.leaving);
   return staying;
 }
 
 std::vector<bool> WillingOnes(const Roster& roster, std::span<const Sight> sights) {
   std::vector<bool> willing;
+  willing.reserve(sights.size());
   for (size_t seat = 0; seat < sights.size(); ++seat)
     willing.push_back(IsWilling(roster.seats[seat], sights[seat]));
   return willing;
