@@ -254,7 +254,8 @@ void Machine::EndFill(const Fill& fill, bool succeeded) {
 void Machine::Ship(const Fill& fill, uint64_t sequence, std::optional<uint64_t> last, int tries) {
   if (!node_->copies().IsListed(fill) || tries == 8) return EndFill(fill, false);
   const uint64_t attempt = ship_attempt_ = ++attempts_;
-  if (sequence == 2 && !last && !(last = node_->copies().Pause(fill)))
+  if (sequence == 2 && !last) last = node_->copies().Pause(fill);
+  if (sequence == 2 && !last)
     return Later(kAStep, [=, this] { Ship(fill, sequence, last, tries); });
   const auto end = [=, this](LocalCopies::Shipping result) {
     if (ship_attempt_ != attempt) return;

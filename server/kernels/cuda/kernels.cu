@@ -268,7 +268,7 @@ cudaError_t LaunchAdjust(const Batch& batch, GradientRule rule, float* gradients
   float* scales = nullptr;
   if (rule.max_norm != 0) {
     auto* const sums = static_cast<double*>(scratch);
-    scales = static_cast<float*>(static_cast<void*>(sums + batch.count * kPartialSums));
+    scales = reinterpret_cast<float*>(sums + batch.count * kPartialSums);
     cudaError_t error = Launch(SquaresKernel<double>, {batch.count, kPartialSums}, batch.stream,
                                batch.format.dim, gradients, sums);
     if (error == cudaSuccess)
