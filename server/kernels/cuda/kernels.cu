@@ -301,6 +301,11 @@ cudaError_t LaunchUpdate(const Batch& batch, Rule rule, const float* gradients,
   });
 }
 
+cudaError_t LaunchUpdate(const Batch& /*batch*/, FrozenRule /*rule*/, const float* /*gradients*/,
+                         float* /*scratch*/) {
+  return cudaSuccess;
+}
+
 template <bool kRead>
 cudaError_t LaunchCopy(const Batch& batch, const std::byte* packed) {
   const auto bytes = static_cast<unsigned>(batch.format.record_bytes);
