@@ -189,7 +189,7 @@ def main() -> None:
     parser = workload.make_parser(__doc__)
     parser.set_defaults(rows=4_000_000, steps=40)
     parser.add_argument("--rounds", type=int, default=5)
-    parser.add_argument("--dlrm-rounds", type=int, default=2)
+    parser.add_argument("--dlrm-rounds", type=int, default=5)
     parser.add_argument("--only", choices=["cost", "failures"])
     parser.add_argument("--load", type=float, metavar="SECONDS", help="only saturates the machine")
     args = parser.parse_args()
