@@ -48,15 +48,17 @@ absl::StatusOr<TableSpec> SpecOfCopy(const TableSpec& source, const std::string&
   return ResolveSpec(spec);
 }
 
-// Returns the step that the copy has.
-absl::StatusOr<int64_t> CopySnapshot(Router& from, const TableEntry& source, RecordWriter& writer,
-                                     const TableSpec& spec, const Progress& progress) {
+// Gives the copy its step, and counts the rows that were sent to it.
+absl::Status CopySnapshot(Router& from, const TableEntry& source, RecordWriter& writer,
+                          TableReport& copy, const Progress& progress) {
+  const TableSpec& spec = copy.entry.spec;
   EMBANK_ASSIGN_OR_RETURN(const auto cut, ClusterCut::Take(from, {&source, 1}, {}));
   const bool keeps = spec.optimizer.index() == source.spec.optimizer.index();
-  const int64_t step = keeps ? cut->tables()[0].step : 0;
+  copy.step = keeps ? cut->tables()[0].step : 0;
+  copy.stored_rows = spec.grow ? cut->tables()[0].stored_rows : spec.rows;
   using Kept = RecordConverter::Kept;
   RecordConverter converter(source.spec, spec,
-                            keeps ? Kept{.state = true, .ages = true, .step = step}
+                            keeps ? Kept{.state = true, .ages = true, .step = copy.step}
                                   : Kept::Afresh(spec, cut->tables()[0].step));
   ProgressMeter meter(progress, cut->tables()[0].stored_rows * RecordBytes(source.spec));
   ShareReader reader(from, source, {.at = {cut->id()}}, meter);
@@ -73,7 +75,7 @@ absl::StatusOr<int64_t> CopySnapshot(Router& from, const TableEntry& source, Rec
       return writer.Write(ids, converted);
     })));
   } while (block.rows > 0);
-  return step;
+  return absl::OkStatus();
 }
 
 }  // namespace
@@ -97,13 +99,15 @@ absl::StatusOr<Table> Table::Copy(const std::string& name, const CopyOptions& op
     EMBANK_RETURN_IF_ERROR(internal::CreateEntry(*to, copy.entry, {.replace = options.replace}));
     internal::Staging staging(*to, copy.entry);
     internal::RecordWriter writer(*to, copy.entry, {}, target.writers());
-    EMBANK_ASSIGN_OR_RETURN(copy.step, internal::CopySnapshot(*from, source, writer,
-                                                              copy.entry.spec, options.progress));
+    EMBANK_RETURN_IF_ERROR(internal::CopySnapshot(*from, source, writer, copy, options.progress));
     return staging.Commit(options.replace, copy.step);
   }));
-  copy.stored_rows = copy.entry.spec.grow ? stored_rows() : copy.entry.spec.rows;
   Table made = target.Adopt(*to, copy);
-  if (made.spec().max_rows != 0) EMBANK_RETURN_IF_ERROR(made.Refresh());
+  if (made.spec().max_rows == 0) return made;
+  EMBANK_RETURN_IF_ERROR(made.Refresh());
+  if (const int64_t lost = copy.stored_rows - made.stored_rows();
+      lost > 0 && copy.stored_rows <= made.spec().max_rows)
+    (options.on_note ? options.on_note : PrintNote)(internal::LeavesOutRows(name, lost));
   return made;
 }
 

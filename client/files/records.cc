@@ -12,6 +12,7 @@
 #include "client/read/reply_rows.h"
 #include "client/routing/delivery.h"
 #include "common/base/status_macros.h"
+#include "common/base/text.h"
 #include "common/model/spec.h"
 #include "common/wire/methods.h"
 
@@ -179,6 +180,11 @@ absl::Status MakeRoom(Router& router, const TableEntry& table, std::span<const i
     EMBANK_RETURN_IF_ERROR(delivery.Call(wire::kMakeRoom, calls));
   }
   return absl::OkStatus();
+}
+
+std::string LeavesOutRows(const std::string& table, int64_t rows) {
+  return absl::StrCat("table ", Quote(table), " leaves out its ", rows,
+                      " oldest rows, which exceed their partitions' shares of max_rows");
 }
 
 }  // namespace embank::internal

@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <span>
+#include <string>
 #include <vector>
 
 #include <absl/functional/function_ref.h>
@@ -65,5 +66,8 @@ class RecordWriter {
 // `partitions` is as above.
 absl::Status MakeRoom(Router& router, const TableEntry& table, std::span<const int64_t> rows,
                       std::span<const uint32_t> partitions, bool tight);
+
+// The note for a table that was sent more records than it could keep.
+std::string LeavesOutRows(const std::string& table, int64_t rows);
 
 }  // namespace embank::internal

@@ -211,10 +211,8 @@ void RestoreStager::Tell(const RestorePlan& plan, const std::vector<RestoredTabl
                      QuoteAll(plan.waiting)));
   }
   for (const RestoredTable& table : tables) {
-    if (const int64_t lost = table.saved->stored_rows() - table.StoredRows(); lost > 0) {
-      on_note_(absl::StrCat("table ", Quote(table.spec.name), " leaves out its ", lost,
-                            " oldest rows, which exceed their partitions' shares of max_rows"));
-    }
+    if (const int64_t lost = table.saved->stored_rows() - table.StoredRows(); lost > 0)
+      on_note_(LeavesOutRows(table.spec.name, lost));
     if (!ChangesUnwrittenRows(table.spec, table.saved->spec)) continue;
     on_note_(absl::StrCat("table ", Quote(table.spec.name), " was saved with the seed ",
                           table.saved->spec.seed.value_or(0), " and ",

@@ -20,7 +20,7 @@ from embank._batches import (
     update_item,
 )
 from embank._connection import Connection
-from embank._errors import InvalidTypeError, NotFoundError, OutOfRangeError
+from embank._errors import InvalidTypeError, NotFoundError, OutOfRangeError, warn_caller
 from embank._files import FileFormat, FilePath
 from embank._pending import Pending
 from embank._serving import search
@@ -257,10 +257,12 @@ class Table:
         )
         self._connection.flush()
         with _files.progress_bar("copying", "B", progress) as show:
-            made = _native.copy(
+            made, notes = _native.copy(
                 self._handle(), to._connection.ready(), settings, bool(replace), show
             )
         copied: Table = to._created(made)
+        for note in notes:
+            warn_caller(note.decode(errors="replace"))
         return copied
 
     def mirror(self, to: Any, dtype: DType | None = None) -> Mirror:

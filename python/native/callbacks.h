@@ -5,6 +5,7 @@
 #include <optional>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include <embank/files.h>
 
@@ -15,6 +16,12 @@ namespace embank::python {
 inline std::string FromBytes(const nb::bytes& bytes) { return {bytes.c_str(), bytes.size()}; }
 
 inline nb::bytes ToBytes(std::string_view text) { return nb::bytes(text.data(), text.size()); }
+
+inline nb::list ToList(const std::vector<std::string>& notes) {
+  nb::list list;
+  for (const std::string& note : notes) list.append(ToBytes(note));
+  return list;
+}
 
 // What a FileCall of the Python package holds, as the client takes it.
 struct FileCall {

@@ -59,12 +59,6 @@ BackgroundCall StartSave(const Client& client, nb::handle call, const nb::bytes&
   return save;
 }
 
-nb::list ToList(const std::vector<std::string>& notes) {
-  nb::list list;
-  for (const std::string& note : notes) list.append(ToBytes(note));
-  return list;
-}
-
 // Returns the `extra` and the notes.
 nb::tuple Restore(const Client& client, nb::handle call,
                   const std::optional<std::vector<ChoiceTuple>>& tables, bool weights_only,

@@ -139,7 +139,7 @@ def test_a_bounded_copy_of_a_dense_table_needs_any_key(client):
     assert dense.copy("e", max_rows=512, rows=None).stored_rows == 512
 
 
-def test_a_restore_onto_other_partitions_says_what_it_leaves_out(client, tmp_path):
+def test_a_restore_or_copy_onto_other_partitions_says_what_it_leaves_out(client, tmp_path):
     with embank.LocalCluster(1, partitions=4) as cluster:
         source = embank.connect(cluster.addresses)
         table = source.create_table("t", None, 1, max_rows=5000, **COUNTER)
@@ -147,6 +147,9 @@ def test_a_restore_onto_other_partitions_says_what_it_leaves_out(client, tmp_pat
             count(table, keys)
         source.save(tmp_path / "saved")
         saved = set(table.keys().tolist())
+        with pytest.warns(match="oldest rows") as warned:
+            copy = table.copy("copy", to=client)
+        assert f"its {len(saved) - len(copy.keys())} oldest" in str(warned[0].message)
     with pytest.warns(match="oldest rows"):
         client.restore(tmp_path / "saved")
     assert set(keys.tolist()) < set(client.table("t").keys().tolist()) < saved

@@ -59,6 +59,7 @@ struct CopyOptions {
   bool replace = false;  // Drops a table of that name, once the copy is whole.
   Progress progress = {};
   std::optional<int64_t> max_rows = {};  // 0 for no bound. Under a lower one the oldest rows go.
+  Notes on_note = {};
 };
 
 // Rows of a table, with their IDs.

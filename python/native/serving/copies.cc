@@ -1,11 +1,14 @@
 #include <nanobind/stl/optional.h>
 
+#include <string>
 #include <utility>
+#include <vector>
 
 #include <embank/client.h>
 #include <embank/mirror.h>
 
 #include "python/native/bindings.h"
+#include "python/native/callbacks.h"
 #include "python/native/progress_bar.h"
 
 namespace embank::python {
@@ -15,11 +18,13 @@ void BindCopies(nb::module_& module) {
   module.def("copy", [](const Table& table, const Client& to, const TableSpec& settings,
                         bool replace, nb::callable show) {
     ProgressBar bar(std::move(show));
-    const CopyOptions options{&to,     settings.rows,  settings.dtype,   settings.optimizer,
-                              replace, bar.progress(), settings.max_rows};
+    std::vector<std::string> notes;
+    const auto on_note = [&notes](const std::string& note) { notes.push_back(note); };
+    const CopyOptions options{&to,     settings.rows,  settings.dtype,    settings.optimizer,
+                              replace, bar.progress(), settings.max_rows, on_note};
     absl::StatusOr<Table> copy;
     bar.Run([&] { return (copy = table.Copy(settings.name, options)).status(); });
-    return *std::move(copy);
+    return nb::make_tuple(*std::move(copy), ToList(notes));
   });
   module.def(
       "mirror",
