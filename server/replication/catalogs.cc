@@ -30,6 +30,15 @@ absl::Status KeepOn(failover::Instance owner, const Roster& roster, Copies& copi
   return absl::OkStatus();
 }
 
+// A client does not list a shard that the cluster has failed over from, but its seat must stay.
+void KeepOtherSeats(const Roster& old, Roster& next) {
+  for (const failover::Seat& seat : old.seats) {
+    if (!seat.leaving && !next.SeatOf(seat.instance) &&
+        std::ranges::count(next.seats, seat.address, &failover::Seat::address) == 0)
+      next.seats.push_back({seat.address});
+  }
+}
+
 }  // namespace
 
 Catalog CatalogOf(const Roster& roster, failover::Instance self) {
@@ -120,6 +129,7 @@ absl::Status Refound(Roster& roster, const Catalog& catalog, std::vector<failove
     }
   }
   failover::DealBackups(next);
+  KeepOtherSeats(roster, next);
   next.SetCoordinator(coordinator);
   SetContents(next, catalog);
   roster = std::move(next);

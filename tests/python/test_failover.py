@@ -197,6 +197,7 @@ def train(client, disturb):
         bounded.update(rng.integers(0, 3000, 150), rng.normal(size=(150, 8)))
         bags, weights = rng.integers(0, 500, (20, 30)), rng.random((20, 30))
         dense.update_bags(bags, None, rng.normal(size=(20, 8)), "sum", per_sample_weights=weights)
+        dense.update_bags(rng.permutation(500).reshape(5, 100), None, np.eye(5, 8), "sum")
         dense.update([], np.empty((0, 8)))
         grown[rng.integers(0, 3000, 5)] = step
         removed += [grown.delete(rng.integers(0, 3000, 20)), grown.evict(8)]
@@ -207,12 +208,16 @@ def train(client, disturb):
     ]
 
 
-def test_one_trainer_gets_the_bits_of_an_undisturbed_run(start):
+@pytest.fixture(scope="module")
+def undisturbed():
     with (
         embank.LocalCluster(3, partitions=16) as single,
         embank.connect(single.addresses) as client,
     ):
-        expected = train(client, lambda _: None)
+        return train(client, lambda _: None)
+
+
+def test_one_trainer_gets_the_bits_of_an_undisturbed_run(start, undisturbed):
     cluster = start(3)
 
     def disturb(step):
@@ -222,7 +227,23 @@ def test_one_trainer_gets_the_bits_of_an_undisturbed_run(start):
             cluster.start(cluster.addresses[step // 8 - 1])
 
     with embank.connect(cluster.addresses) as client:
-        assert train(client, disturb) == expected
+        assert train(client, disturb) == undisturbed
+
+
+def test_shards_whose_gpus_fail_in_turn_cost_not_one_bit(start, undisturbed, tmp_path, monkeypatch):
+    cluster = start(0, "--device", "cuda:0", program=BINARY.with_name("embank_standin"))
+    for number in range(3):
+        monkeypatch.setenv("EMBANK_STANDIN", str(tmp_path / f"gpu{number}"))
+        cluster.add()
+
+    def disturb(step):
+        if step in (10, 20):
+            cluster.await_protection(4 - step // 10)
+            (tmp_path / f"gpu{step // 10}").write_text("fail")
+
+    with embank.connect(cluster.addresses) as client:
+        assert train(client, disturb) == undisturbed
+    assert cluster.members() == cluster.addresses[:1]
 
 
 def test_a_scan_that_fails_over_meets_each_row_once(start):
@@ -283,6 +304,26 @@ def test_losing_both_copies_is_data_loss_and_a_restore_heals_it(start, tmp_path,
     cluster.await_protection(3)
     cluster.kill(cluster.addresses[2])
     assert np.array_equal([table[IDS] for table in tables], healed)
+
+
+def test_a_shard_that_a_restore_left_out_joins_again(start, tmp_path):
+    cluster = start(4)
+    client = embank.connect(cluster.addresses)
+    table = client.create_table("t", 1000, 4)
+    table[IDS] = 1
+    client.save(tmp_path)
+    away, *lost, _ = cluster.addresses
+    cluster.kill(away)
+    cluster.await_protection(3)
+    table[IDS] = 2  # From here on the client knows only three shards.
+    cluster.kill(*lost)
+    for address in lost:
+        cluster.start(address)
+    with pytest.warns(UserWarning):
+        client.restore(tmp_path)
+    cluster.start(away)
+    cluster.await_protection(4)
+    assert (table[IDS] == 1).all()
 
 
 def test_tables_are_created_saved_and_restored_while_a_shard_has_just_gone(start, tmp_path):

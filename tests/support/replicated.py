@@ -120,8 +120,9 @@ class Door:
 class Replicated(contextlib.ExitStack):
     """The shards of one cluster. Each has a zone of its own, unless they are `together`."""
 
-    def __init__(self, etcd, name, *flags, together=False):
+    def __init__(self, etcd, name, *flags, together=False, program=BINARY):
         super().__init__()
+        self.program = program
         self.store = [*etcd.flags, "--name", name]
         self.flags = ["--replicas", "2", "--lease", "1s", "--partitions", "16", *flags]
         if "--memory-limit" not in flags:
@@ -140,7 +141,7 @@ class Replicated(contextlib.ExitStack):
         return door or address
 
     def start(self, address):
-        words = [BINARY, "serve", *self.store, *self.flags, *self.own_flags[address]]
+        words = [self.program, "serve", *self.store, *self.flags, *self.own_flags[address]]
         process = self.enter_context(subprocess.Popen(words, stdout=subprocess.PIPE))
         self.callback(process.kill)
         assert process.stdout.readline().startswith(b"listening on")
