@@ -41,7 +41,9 @@ void ShareRowsIfSmaller(const EntryItem& item, ItemRows& rows) {
   std::vector<float> scales;
   offsets.reserve(rows.positions.size());
   for (const uint32_t position : rows.positions) {
-    for (uint32_t i = groups.starts[position]; i < groups.starts[position + 1]; ++i) {
+    const bool is_alone = groups.starts.empty();
+    const uint32_t end = is_alone ? position + 1 : groups.starts[position + 1];
+    for (uint32_t i = is_alone ? position : groups.starts[position]; i < end; ++i) {
       addresses.push_back(reinterpret_cast<intptr_t>(groups.rows[i]));
       if (!groups.scales.empty()) scales.push_back(groups.scales[i]);
     }
@@ -72,7 +74,7 @@ ItemRows ChooseRows(const EntryItem& item, const PartitionSet& partitions) {
   }
   rows.ids.resize(count);
   rows.positions.resize(count);
-  if (item.facts.shares_rows && !item.facts.rows.starts.empty()) ShareRowsIfSmaller(item, rows);
+  if (item.facts.shares_rows) ShareRowsIfSmaller(item, rows);
   return rows;
 }
 
