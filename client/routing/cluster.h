@@ -22,8 +22,8 @@ struct Cluster {
   Endpoints endpoints;
   absl::Duration timeout;
   Endpoints listed = {};  // What the client was given to join by, members or not.
-  uint32_t clock_lead =
-      0;                  // By how many seconds their clocks were ahead of this machine's, at most.
+  // By how many seconds their clocks were ahead of this machine's, at most.
+  uint32_t clock_lead = 0;
   Endpoints former = {};  // The latest of those that have left. With two copies they may come back.
 
   std::vector<std::string> addresses() const;

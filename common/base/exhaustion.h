@@ -21,4 +21,13 @@ absl::Status CatchExhaustion(const char* who, Work work) {
   }
 }
 
+// For work whose failure nobody waits to hear of.
+template <typename Work>
+void IgnoringExhaustion(Work work) {
+  CatchExhaustion("", [&] {
+    work();
+    return absl::OkStatus();
+  }).IgnoreError();
+}
+
 }  // namespace embank

@@ -23,9 +23,8 @@ class CopyState {
   const std::string& name() const { return name_; }
   const std::string& zone() const { return zone_; }
 
-  void SetReadableUntil(std::chrono::nanoseconds until) {
-    readable_until_ = until;
-  }  // In BootTime.
+  // In BootTime.
+  void SetReadableUntil(std::chrono::nanoseconds until) { readable_until_ = until; }
   absl::Status CheckLeases() const {
     if (!is_replicated() || BootTime() < readable_until_.load()) return absl::OkStatus();
     return absl::UnavailableError("it does not hear from its backups, and waits for a failover");

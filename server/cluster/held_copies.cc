@@ -32,37 +32,47 @@ absl::Status HeldCopies::Fill(const Holdings& holdings, const Shipment& shipment
   return Unpack(shipment, holdings.tables);
 }
 
-bool HeldCopies::MatchRoles(const Holdings& holdings, std::span<const uint32_t> serve, bool set) {
+HeldCopies::Roles HeldCopies::RolesIn(const Holdings& holdings,
+                                      std::span<const uint32_t> serve) const {
   const Layout& layout = holdings.catalog.layout;
   const PartitionSet primaries(layout.PartitionCount(),
                                layout.PartitionsOf(*layout.IndexOf(instance_)));
-  const PartitionSet served = PartitionSet(layout.PartitionCount(), serve) & primaries;
-  std::vector<uint32_t> listed = served.Members();
-  bool differs = listed != served_;
-  for (StoredTable* table : AllTablesOf(holdings)) {
-    for (uint32_t partition = 0; partition < layout.PartitionCount(); ++partition) {
-      const bool counts = primaries.Has(partition);
-      differs = differs || table->Counts(partition) != counts ||
-                table->Serves(partition) != served.Has(partition);
-      if (!set) continue;
-      if (table->Counts(partition) != counts) table->SetCounted(partition, counts);
-      // What it is written as a backup is not tracked.
-      if (table->Serves(partition) != served.Has(partition)) table->BeginTenure();
-      table->SetServed(partition, served.Has(partition));
+  return {primaries, PartitionSet(layout.PartitionCount(), serve) & primaries};
+}
+
+bool HeldCopies::Has(const Holdings& holdings, const Roles& roles) const {
+  for (const StoredTable* table : AllTablesOf(holdings)) {
+    for (uint32_t partition = 0; partition < table->partitioner().partitions(); ++partition) {
+      if (table->Counts(partition) != roles.counted.Has(partition) ||
+          table->Serves(partition) != roles.served.Has(partition))
+        return false;
     }
   }
-  if (!set) return differs;
-  serves_any_ = !listed.empty();
-  for (const uint32_t partition : std::exchange(served_, std::move(listed))) {
-    if (!served.Has(partition)) rounds_.Cancel(partition);
+  return roles.served.Members() == served_;
+}
+
+void HeldCopies::Give(const Holdings& holdings, const Roles& roles) {
+  for (StoredTable* table : AllTablesOf(holdings)) {
+    for (uint32_t partition = 0; partition < table->partitioner().partitions(); ++partition) {
+      const bool counts = roles.counted.Has(partition);
+      const bool serves = roles.served.Has(partition);
+      if (table->Counts(partition) != counts) table->SetCounted(partition, counts);
+      // What it is written as a backup is not tracked.
+      if (table->Serves(partition) != serves) table->BeginTenure();
+      table->SetServed(partition, serves);
+    }
   }
-  return differs;
+  serves_any_ = !roles.served.empty();
+  for (const uint32_t partition : std::exchange(served_, roles.served.Members())) {
+    if (!roles.served.Has(partition)) rounds_.Cancel(partition);
+  }
 }
 
 void HeldCopies::Follow(const Holdings& next, absl::FunctionRef<void()> install) {
-  if (!MatchRoles(next, served_, false)) return install();
+  const Roles roles = RolesIn(next, served_);
+  if (Has(next, roles)) return install();
   const Gate::Closed closed(gate_);
-  MatchRoles(next, served_, true);
+  Give(next, roles);
   install();
 }
 
@@ -70,10 +80,10 @@ void HeldCopies::Serve(const Holdings& holdings, std::span<const uint32_t> serve
                        std::span<const uint32_t> swap) {
   std::vector<uint32_t> both(serve.begin(), serve.end());
   both.insert(both.end(), swap.begin(), swap.end());
-  const auto wanted = [&] { return cuts_.empty() ? serve : std::span<const uint32_t>(both); };
-  if (!MatchRoles(holdings, wanted(), false)) return;
+  const auto wanted = [&] { return RolesIn(holdings, cuts_.empty() ? serve : both); };
+  if (Has(holdings, wanted())) return;
   const Gate::Closed closed(gate_);
-  MatchRoles(holdings, wanted(), true);
+  Give(holdings, wanted());
 }
 
 void HeldCopies::ServeNothing() {

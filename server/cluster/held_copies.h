@@ -8,6 +8,7 @@
 #include <absl/functional/function_ref.h>
 #include <absl/status/status.h>
 
+#include "common/model/partition_set.h"
 #include "common/threads/mutex.h"
 #include "server/cluster/holdings.h"
 #include "server/cuts/cuts.h"
@@ -57,8 +58,14 @@ class HeldCopies {
  private:
   static constexpr uint32_t kNone = UINT32_MAX;
 
-  // Whether any role differs. With `set` it corrects them, which needs the gate closed.
-  bool MatchRoles(const Holdings& holdings, std::span<const uint32_t> serve, bool set);
+  struct Roles {
+    PartitionSet counted;
+    PartitionSet served;
+  };
+
+  Roles RolesIn(const Holdings& holdings, std::span<const uint32_t> serve) const;
+  bool Has(const Holdings& holdings, const Roles& roles) const;
+  void Give(const Holdings& holdings, const Roles& roles);  // The gate must be closed.
 
   const uint64_t instance_;
   Gate& gate_;

@@ -38,12 +38,8 @@ absl::Status Cuts::Take(uint64_t cut, std::span<const std::shared_ptr<StoredTabl
         absl::StrCat(kMostCuts, " saves are under way on it, which is the most; wait for one"));
   }
   if (!timer_) {
-    timer_.emplace(std::min(life_ / 4, absl::Seconds(1)), [this] {
-      CatchExhaustion("", [this] {
-        Expire();
-        return absl::OkStatus();
-      }).IgnoreError();
-    });
+    timer_.emplace(std::min(life_ / 4, absl::Seconds(1)),
+                   [this] { IgnoringExhaustion([this] { Expire(); }); });
   }
   used_ids_.push_back(cut);  // If this throws midway, a repeat must not begin a second interval.
   if (used_ids_.size() > kMostUsedIds) used_ids_.pop_front();

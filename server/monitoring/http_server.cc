@@ -37,10 +37,8 @@ Page Get(absl::string_view path, const HttpServer::Pages& pages) {
 void Answer(evhttp_request* request, void* pages) {
   const char* path = evhttp_uri_get_path(evhttp_request_get_evhttp_uri(request));
   Page page{HTTP_INTERNAL, ""};
-  CatchExhaustion("", [&] {
-    page = Get(absl::NullSafeStringView(path), *static_cast<HttpServer::Pages*>(pages));
-    return absl::OkStatus();
-  }).IgnoreError();
+  IgnoringExhaustion(
+      [&] { page = Get(absl::NullSafeStringView(path), *static_cast<HttpServer::Pages*>(pages)); });
   evhttp_add_header(evhttp_request_get_output_headers(request), "Content-Type",
                     "text/plain; version=0.0.4; charset=utf-8");
   if (evhttp_request_get_command(request) == EVHTTP_REQ_GET)

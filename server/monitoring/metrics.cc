@@ -168,10 +168,7 @@ Metrics::~Metrics() = default;
 
 void Metrics::Count(const EndedCall& call) {
   // A shard that is out of memory goes on without the count.
-  CatchExhaustion("", [&] {
-    calls_->Count(call);
-    return absl::OkStatus();
-  }).IgnoreError();
+  IgnoringExhaustion([&] { calls_->Count(call); });
 }
 
 Phase Metrics::phase() const {

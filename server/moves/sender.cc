@@ -86,10 +86,7 @@ void Sender::Run() {
     }
   }
   const bool answered = Activate();
-  CatchExhaustion("", [this] {
-    Free();
-    return absl::OkStatus();
-  }).IgnoreError();
+  IgnoringExhaustion([this] { Free(); });
   if (answered) Report(Outcome::Done());
 }
 

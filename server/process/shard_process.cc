@@ -141,10 +141,7 @@ class ShardProcess {
                             Server::Start(options, *shard_, peers_, metrics_, forget_rows));
     address_.port = server_->port();
     forgetting_.emplace(options_.mark_lifetime, [this] {
-      CatchExhaustion("", [this] {
-        shard_->ForgetIdleWriters(options_.mark_lifetime);
-        return absl::OkStatus();
-      }).IgnoreError();
+      IgnoringExhaustion([this] { shard_->ForgetIdleWriters(options_.mark_lifetime); });
     });
     metrics_.Watch(*shard_);
     metrics_.SetStopping(false);

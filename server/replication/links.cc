@@ -74,10 +74,7 @@ bool Links::IsFull(const std::string& address) {
 void Links::Run(Link& link, void (Links::*send)(Link&)) {
   const InterruptScope scope([&] { return HasEnded(link); });
   while (!HasEnded(link)) {
-    CatchExhaustion("", [&] {
-      (this->*send)(link);
-      return absl::OkStatus();
-    }).IgnoreError();
+    IgnoringExhaustion([&] { (this->*send)(link); });
   }
 }
 

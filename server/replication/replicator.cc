@@ -12,14 +12,6 @@
 namespace embank {
 namespace {
 
-template <typename Work>
-void IgnoringExhaustion(Work work) {
-  CatchExhaustion("", [&] {
-    work();
-    return absl::OkStatus();
-  }).IgnoreError();
-}
-
 bool HasAWillingPeer(failover::Node& node, failover::Instance self) {
   const std::vector<failover::Sight> sights = node.Sights(BootTime());
   for (size_t seat = 0; seat < sights.size(); ++seat) {

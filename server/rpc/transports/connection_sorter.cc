@@ -28,11 +28,10 @@ ConnectionSorter::~ConnectionSorter() {
 }
 
 void ConnectionSorter::Add(Descriptor socket) {
-  CatchExhaustion("", [&] {
+  IgnoringExhaustion([&] {
     MutexLock lock(mutex_);
     added_.push_back({std::move(socket), After(wire::tcp::kPatienceForAGreeting)});
-    return absl::OkStatus();
-  }).IgnoreError();
+  });
   eventfd_write(wake_.get(), 1);
 }
 

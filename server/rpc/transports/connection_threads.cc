@@ -27,10 +27,7 @@ void ConnectionThreads::Start(Descriptor socket) {
     mutex_.AssumeHeld();
     sockets_.insert(fd);
     std::thread([this, socket = std::move(socket)] {
-      CatchExhaustion("", [&] {
-        serve_(socket);
-        return absl::OkStatus();
-      }).IgnoreError();
+      IgnoringExhaustion([&] { serve_(socket); });
       MutexLock ending(mutex_);
       sockets_.erase(socket.get());
       ended_.NotifyAll();

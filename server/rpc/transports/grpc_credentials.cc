@@ -34,10 +34,9 @@ absl::StatusOr<std::unique_ptr<GrpcCredentials>> GrpcCredentials::Create(
   options.set_cert_request_type(GRPC_SSL_DONT_REQUEST_CLIENT_CERTIFICATE);
   made->credentials_ = grpc::experimental::TlsServerCredentials(options);
   made->renewing_.emplace(absl::Seconds(1), [self = made.get(), identity = *identity] {
-    CatchExhaustion("", [&] {
+    IgnoringExhaustion([&] {
       if (auto latest = identity.Get(); latest != self->shown_) self->Show(std::move(latest));
-      return absl::OkStatus();
-    }).IgnoreError();
+    });
   });
   return made;
 }
