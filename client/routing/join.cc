@@ -5,10 +5,12 @@
 #include <optional>
 
 #include <absl/strings/str_cat.h>
+#include <absl/strings/str_join.h>
 
 #include "client/routing/control_call.h"
 #include "common/base/status_macros.h"
 #include "common/base/text.h"
+#include "common/threads/deadline.h"
 #include "common/threads/retry.h"
 #include "common/wire/convert.h"
 #include "common/wire/methods.h"
@@ -17,6 +19,7 @@ namespace embank::internal {
 namespace {
 
 constexpr Pauses kWhileShardsStart = {absl::Milliseconds(5), absl::Milliseconds(200)};
+constexpr absl::Duration kForARejoin = absl::Seconds(3);
 
 // The layout of the cluster that the probed shards are in, or null if none is in one. After a
 // restore, shards may be in several of its generations; it is then the latest.
@@ -56,6 +59,27 @@ Endpoints EndpointsOfMembers(const Layout& layout, const Endpoints& listed,
           std::make_shared<wire::Endpoint>(layout.members[i].address, listed[0]->network());
   }
   return endpoints;
+}
+
+// Blank shards with the --name of a cluster report its layout. If it runs on other shards, they
+// were probably meant for a new one, and their job must not get its tables.
+absl::Status CheckAreNotStrangers(const Cluster& cluster, const Reports& reports,
+                                  absl::Duration timeout) {
+  const auto is_a_members = [&](const std::string& address) {
+    return std::ranges::count(cluster.layout.members, address, &Member::address) > 0;
+  };
+  for (size_t i = 0; i < reports.size(); ++i) {
+    if (!reports[i].ok() || !reports[i]->protection || reports[i]->layout ||
+        is_a_members(cluster.listed[i]->address()) || is_a_members(reports[i]->advertised_address))
+      return absl::OkStatus();
+  }
+  const auto has_rows = [](const auto& report) { return report.ok() && report->layout; };
+  if (std::ranges::none_of(Probe(cluster.endpoints, timeout), has_rows)) return absl::OkStatus();
+  return absl::FailedPreconditionError(absl::StrCat(
+      "the cluster ", Quote(reports[0]->protection->name), " runs on ",
+      absl::StrJoin(cluster.addresses(), ","),
+      ", and on none of the shards given; connect to one of those, or start these with another "
+      "--name"));
 }
 
 uint32_t ClockLead(const Reports& reports) {
@@ -133,9 +157,15 @@ absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
     const Reports reports = Probe(listed, std::min(probe_timeout, retry.time_left()));
     EMBANK_ASSIGN_OR_RETURN(const Layout* layout, FindLayout(listed, reports));
     if (layout != nullptr) {
+      Cluster cluster{*layout, EndpointsOfMembers(*layout, listed, reports), timeout, listed,
+                      ClockLead(reports)};
+      if (absl::Status known = CheckAreNotStrangers(cluster, reports, probe_timeout); !known.ok()) {
+        retry.EndBy(After(kForARejoin));
+        if (retry.Pause()) continue;
+        return known;
+      }
       if (answers != nullptr) *answers = reports;
-      return Cluster{*layout, EndpointsOfMembers(*layout, listed, reports), timeout, listed,
-                     ClockLead(reports)};
+      return cluster;
     }
 
     absl::Status status = NotReadyToForm(listed, reports);
