@@ -179,6 +179,7 @@ class Restoration {
   absl::Status Commit() const {
     std::vector<TableEntry> filled = staged_.entries;
     std::erase_if(filled, [](const TableEntry& entry) { return !entry.staged; });
+    filled.insert(filled.end(), staged_.unharmed.begin(), staged_.unharmed.end());
     Router router(staged_.cluster);
     return CommitTables(router, filled, internal::Commit::kUnderFreeNames).status;
   }

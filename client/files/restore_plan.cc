@@ -83,25 +83,39 @@ void AwaitSilent(const RestoreGoal& goal, Survey& survey) {
   }
 }
 
+std::vector<ShardReport> Survivors(const Survey& survey) {
+  std::vector<ShardReport> survivors;
+  for (size_t i = 0; i < survey.members.size(); ++i) {
+    if (HasItsRows(survey, i)) survivors.push_back(*survey.members[i]);
+  }
+  return survivors;
+}
+
+// Whether the cluster keeps two copies, and has one of every row.
+bool CouldFailOver(const Survey& survey) {
+  const std::vector<ShardReport> survivors = Survivors(survey);
+  return !survivors.empty() && survivors[0].protection &&
+         HaveEveryPartition(survivors, survey.old.layout.PartitionCount());
+}
+
 // For a cluster with two copies that is whole, or becomes so by itself. A job still lists the
 // shards that it has failed over from, so those that are silent are passed over.
 std::optional<Survey> SurveyAfterFailover(Router& router, const Endpoints& listed) {
   const absl::Duration brief = std::min(router.timeout(), absl::Seconds(1));
-  for (Retry retry({absl::Milliseconds(100)}, router.timeout()); AwaitFailover(router);) {
-    const Reports reports = Probe(listed, brief);
-    Survey survey{*router.Refresh(), {}, {}, {}};
+  Survey survey;
+  for (Retry retry({absl::Milliseconds(100)}, router.timeout());;) {
+    survey.old = *router.Refresh();
     survey.members = Probe(survey.old.endpoints, brief);
-    for (size_t i = 0; i < listed.size(); ++i) {
-      if (!reports[i].ok()) continue;
-      survey.listed.push_back(listed[i]);
-      survey.given.push_back(reports[i]);
-    }
-    bool is_whole = true;
-    for (size_t i = 0; i < survey.members.size(); ++i) is_whole = is_whole && HasItsRows(survey, i);
-    if (is_whole) return survey;
-    if (!retry.Pause()) break;
+    if (Survivors(survey).size() == survey.members.size()) break;
+    if (!CouldFailOver(survey) || !retry.Pause()) return std::nullopt;
   }
-  return std::nullopt;
+  const Reports reports = Probe(listed, brief);
+  for (size_t i = 0; i < listed.size(); ++i) {
+    if (!reports[i].ok()) continue;
+    survey.listed.push_back(listed[i]);
+    survey.given.push_back(reports[i]);
+  }
+  return survey;
 }
 
 absl::StatusOr<Survey> SurveyShards(const RestoreGoal& goal) {
@@ -125,7 +139,7 @@ absl::StatusOr<Survey> SurveyShards(const RestoreGoal& goal) {
     const std::optional<uint32_t> member = survey.old.layout.IndexOf(report->instance);
     if (member && !survey.members[*member].ok()) survey.members[*member] = report;
   }
-  if (WouldLoseMore(survey, goal)) AwaitSilent(goal, survey);
+  if (WouldLoseMore(survey, goal) && !CouldFailOver(survey)) AwaitSilent(goal, survey);
   return survey;
 }
 
@@ -307,6 +321,13 @@ absl::StatusOr<RestorePlan> PlanRestore(const RestoreGoal& goal) {
         absl::StrCat("table ", Quote(plan.dropped[0]),
                      " is not in the checkpoint, and restoring onto other shards would lose it; "
                      "drop it, or give only the cluster's own shards"));
+  }
+  if (!goal.lost_only && !plan.dropped.empty() && CouldFailOver(survey)) {
+    return absl::FailedPreconditionError(absl::StrCat(
+        "the cluster has not failed over, and this restore would drop table ",
+        Quote(plan.dropped[0]),
+        ", whose rows all still have a copy; start the silent shards again, or keep every row "
+        "with lost_only"));
   }
   if (!why.empty()) {
     AddAncestor(goal.own.layout.generation, plan.cluster.layout);

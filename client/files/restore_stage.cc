@@ -204,11 +204,13 @@ void RestoreStager::Tell(const RestorePlan& plan, const std::vector<RestoredTabl
                           Plural(std::ssize(plan.dropped), "table"),
                           " that this restore does not fill: ", QuoteAll(plan.dropped)));
   }
-  if (!plan.waiting.empty()) {
+  std::vector<std::string> harmed = plan.waiting;
+  std::erase_if(harmed, [&](const std::string& name) { return plan.LostBy(name).empty(); });
+  if (!harmed.empty()) {
     on_note_(
         absl::StrCat("other tables have lost rows too, and refuse all calls until each is "
                      "restored or dropped; lost_only keeps what is left of them: ",
-                     QuoteAll(plan.waiting)));
+                     QuoteAll(harmed)));
   }
   for (const RestoredTable& table : tables) {
     if (const int64_t lost = table.saved->stored_rows() - table.StoredRows(); lost > 0)
@@ -267,6 +269,9 @@ absl::StatusOr<StagedRestore> RestoreStager::Stage(std::vector<RestoredTable> ta
           entry.spec.name,
           MakeRoom(router, entry, table.counted, entry.lost, fit_.packing == Packing::kTight)));
     }
+  }
+  for (; next < entries.size(); ++next) {
+    if (!HasRowsToFill(entries[next])) staged.unharmed.push_back(entries[next]);
   }
   return staged;
 }

@@ -19,6 +19,7 @@ struct StagedRestore {
   bool fences_all = false;
   // For each of the tables. One that is to stay as it is has an entry that is not staged.
   std::vector<TableEntry> entries = {};
+  std::vector<TableEntry> unharmed = {};  // Other tables, which are staged but have lost no rows.
 
   // For the calls that fill the tables.
   Cluster WhileFilling() const;

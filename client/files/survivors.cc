@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <optional>
 
-#include "common/threads/retry.h"
-
 namespace embank::internal {
 namespace {
 
@@ -43,22 +41,9 @@ uint64_t BackupOf(const ShardReport& shard, uint32_t partition) {
   return backup == Protection::kNoBackup ? 0 : shard.layout->members[backup].instance;
 }
 
-bool AwaitFailover(Router& router) {
-  for (Retry retry({absl::Milliseconds(100)}, router.timeout());;) {
-    const std::shared_ptr<const Cluster> cluster = router.Refresh();
-    const Reports reports = Probe(cluster->endpoints, std::min(router.timeout(), absl::Seconds(1)));
-    std::vector<ShardReport> living;
-    for (size_t i = 0; i < reports.size(); ++i) {
-      const absl::StatusOr<ShardReport>& report = reports[i];
-      if (report.ok() && report->instance == cluster->layout.members[i].instance &&
-          report->layout && report->failure.empty())
-        living.push_back(*report);
-    }
-    if (living.size() == reports.size()) return true;
-    const auto holders = FindHolders(living, living.size(), cluster->layout.PartitionCount());
-    if (std::ranges::any_of(holders, [](const auto& holder) { return !holder; }) || !retry.Pause())
-      return false;
-  }
+bool HaveEveryPartition(const std::vector<ShardReport>& members, uint32_t partitions) {
+  return std::ranges::all_of(FindHolders(members, members.size(), partitions),
+                             [](const auto& holder) { return holder.has_value(); });
 }
 
 std::vector<uint32_t> DealLostPartitions(const Layout& old, const std::vector<ShardReport>& shards,

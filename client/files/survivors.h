@@ -4,7 +4,6 @@
 #include <cstdint>
 #include <vector>
 
-#include "client/routing/router.h"
 #include "common/model/catalog.h"
 
 namespace embank::internal {
@@ -12,9 +11,8 @@ namespace embank::internal {
 // The instance that has a partition's backup, as far as `shard` knows; or 0.
 uint64_t BackupOf(const ShardReport& shard, uint32_t partition);
 
-// Waits for a cluster with two copies to get over the loss of a shard, if it can. Returns whether
-// all its members have their rows.
-bool AwaitFailover(Router& router);
+// Whether each partition has a copy on one of these members, which all have their rows.
+bool HaveEveryPartition(const std::vector<ShardReport>& members, uint32_t partitions);
 
 // Places the partitions of `layout`, whose members have reported `shards`, after the cluster `old`
 // has lost some of its own. The first `survivors` keep the partitions that they say they have.
