@@ -153,7 +153,7 @@ CLI::App* AddFileCommand(CLI::App& app, const char* name, const char* job, const
 CLI::App* AddSave(CLI::App& app, SaveFlags& flags) {
   CLI::App* save = AddFileCommand(app, "save", "Write a checkpoint", "DIR",
                                   "Its folder; a checkpoint there is replaced", flags);
-  AddRepeated(*save, "--table", flags.tables, "Save only this one; may be repeated")
+  AddRepeated(*save, "--table,--tables", flags.tables, "Save only this one; may be repeated")
       ->type_name("NAME");
   save->add_option("--extra", flags.extra_file, "Keep this file's bytes in the checkpoint")
       ->type_name("FILE")

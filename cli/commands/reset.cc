@@ -35,7 +35,7 @@ absl::Status CheckNoMemberAnswers(const failover::Roster& roster, const ResetFla
 
 absl::StatusOr<int> Reset(const ResetFlags& flags) {
   EMBANK_ASSIGN_OR_RETURN(const std::unique_ptr<CatalogStore> store, OpenStore(flags.store));
-  const std::string subject = "the store at " + store->address();
+  const std::string subject = "etcd at " + store->address();
   const absl::StatusOr<CatalogStore::Answer> found = store->Call({}, kForTheStore);
   EMBANK_RETURN_IF_ERROR(About(subject, found.status()));
   if (!found->value) {

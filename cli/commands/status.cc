@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <csignal>
 #include <iostream>
+#include <map>
 #include <utility>
 
 #include <absl/strings/str_cat.h>
@@ -34,10 +35,20 @@ bool Usable(const ShardStatus& shard) {
   return shard.state == ShardState::kReady || shard.state == ShardState::kBlank;
 }
 
-// With two copies, the cluster goes on without a shard that has gone.
-bool IsDoneWithout(const ShardStatus& shard, const ClusterStatus& status) {
-  return status.replicas == 2 && !Answered(shard) && shard.partitions + shard.backups == 0 &&
-         status.shards[0].state == ShardState::kReady;
+// Such a zone takes the majority with it.
+void NoteCrowdedZones(const ClusterStatus& status, std::vector<std::string>& notes) {
+  std::map<std::string, int> zones;
+  int members = 0;
+  for (const ShardStatus& shard : status.shards) {
+    if (shard.state != ShardState::kReady) continue;
+    ++zones[shard.zone];
+    ++members;
+  }
+  for (const auto& [zone, shards] : zones) {
+    if (zones.size() > 1 && shards > 1 && 2 * shards >= members)
+      notes.push_back(absl::StrCat("zone ", Quote(zone), " has ", shards, " of the ", members,
+                                   " shards, so nothing would fail over if all of it went"));
+  }
 }
 
 Json ToJson(const ClusterStatus& status) {
@@ -62,6 +73,8 @@ Json ToJson(const ClusterStatus& status) {
                                 {"partitions", shard.partitions},
                                 {"backups", shard.backups},
                                 {"coordinator", shard.coordinator},
+                                {"zone", shard.zone.empty() ? Json() : Json(shard.zone)},
+                                {"missing", shard.missing},
                                 {"memory_used", if_known(shard.memory_used)},
                                 {"memory_limit", if_known(shard.memory_limit)},
                                 {"waiting_bytes", if_known(shard.waiting_bytes)},
@@ -106,11 +119,15 @@ void PrintText(const ClusterStatus& status) {
     if (shard.waiting_bytes > 0)
       shards.push_back({"  (waiting for ranks)", "", "", "", Bytes(shard.waiting_bytes)});
     if (!shard.problem.empty()) notes.push_back(shard.problem);
+    if (shard.missing && !Answered(shard))
+      notes.push_back("the cluster has gone on without shard " + shard.address +
+                      "; start it again, or use `embank shards remove`");
   }
   Print(shards, std::cout);
   if (status.replicas == 2) {
     std::cout << "\nTwo copies: " << Plural(status.unprotected_partitions, "unprotected partition")
               << ", " << Plural(status.failovers, "failover") << " so far.\n";
+    NoteCrowdedZones(status, notes);
   }
   notes.insert(notes.end(), status.problems.begin(), status.problems.end());
 
@@ -179,7 +196,7 @@ absl::StatusOr<int> Status(const StatusFlags& flags) {
   ClusterStatus status;
   const auto all = [&](auto test) {
     return std::ranges::all_of(status.shards, [&](const ShardStatus& shard) {
-      return test(shard) || IsDoneWithout(shard, status);
+      return test(shard) || (shard.missing && !Answered(shard));
     });
   };
   constexpr absl::Duration kPause = absl::Milliseconds(100);

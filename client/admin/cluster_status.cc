@@ -56,12 +56,33 @@ std::optional<Layout> LatestLayout(const std::vector<Answer>& answers) {
   return latest;
 }
 
+// The latest that a shard with this layout has reported, or null.
+const Protection* ProtectionOf(const Layout& layout, const std::vector<Answer>& answers) {
+  const Protection* latest = nullptr;
+  for (const Answer& answer : answers) {
+    if (!answer.report.ok() || !answer.report->protection || answer.report->layout != layout)
+      continue;
+    if (latest == nullptr || answer.report->protection->version > latest->version)
+      latest = &*answer.report->protection;
+  }
+  return latest;
+}
+
+std::vector<std::string> MissingFrom(const Layout& layout, const std::vector<Answer>& answers) {
+  const Protection* const protection = ProtectionOf(layout, answers);
+  return protection != nullptr ? protection->missing : std::vector<std::string>();
+}
+
 internal::Endpoints Unasked(const Layout& layout, std::vector<Answer>& answers,
                             const wire::SharedNetwork& network) {
   internal::Endpoints endpoints;
   for (const Member& member : layout.members) {
     if (FindAnswer(answers, member) == nullptr)
       endpoints.push_back(std::make_shared<wire::Endpoint>(member.address, network));
+  }
+  for (const std::string& address : MissingFrom(layout, answers)) {
+    if (std::ranges::count(answers, address, &Answer::address) == 0)
+      endpoints.push_back(std::make_shared<wire::Endpoint>(address, network));
   }
   return endpoints;
 }
@@ -80,6 +101,7 @@ ShardStatus Judge(const Answer& answer, const Member* member) {
   status.memory_used = report.memory_used;
   status.memory_limit = report.memory_limit;
   status.waiting_bytes = report.waiting_bytes;
+  if (report.protection) status.zone = report.protection->zone;
   for (const TableReport& table : internal::TableTotals(report, {&report, 1})) {
     if (!table.entry.staged)
       status.tables.push_back({table.entry.spec.name, table.stored_rows, table.memory_used});
@@ -131,23 +153,33 @@ void AddMembers(const Layout& layout, std::vector<Answer>& answers, ClusterStatu
   }
 }
 
+void ExplainTooFew(const std::vector<ShardStatus>& members, std::vector<std::string>& problems) {
+  const size_t heard =
+      members.size() - std::ranges::count(members, ShardState::kUnreachable, &ShardStatus::state);
+  if (members.size() == 1) {
+    problems.emplace_back(
+        "two copies need two shards; start any that is missing, or use `embank shards add`");
+  } else if (members.size() > 2 && 2 * heard <= members.size()) {
+    problems.push_back(absl::StrCat(heard, " of the ", members.size(),
+                                    " shards answer, and a failover needs more than half; start "
+                                    "the others again, even without their rows"));
+  }
+}
+
 // The status has the layout's members, and no other shards yet.
 void AddProtection(const Layout& layout, const std::vector<Answer>& answers,
                    ClusterStatus& status) {
-  const ShardReport* latest = nullptr;
   for (const Answer& answer : answers) {
     if (!answer.report.ok() || !answer.report->protection) continue;
     const ShardReport& report = *answer.report;
     status.replicas = 2;
     if (!report.protection->store_problem.empty() && status.problems.empty())
       status.problems.push_back(report.protection->store_problem + "; nothing can fail over");
-    if (report.layout == layout &&
-        (latest == nullptr || report.protection->version > latest->protection->version))
-      latest = &report;
   }
   if (status.replicas == 2) status.unprotected_partitions = layout.PartitionCount();
+  const Protection* const latest = ProtectionOf(layout, answers);
   if (latest == nullptr) return;
-  const Protection& protection = *latest->protection;
+  const Protection& protection = *latest;
   status.failovers = protection.failovers;
   if (protection.lacks_room)
     status.problems.emplace_back(
@@ -169,6 +201,7 @@ void AddProtection(const Layout& layout, const std::vector<Answer>& answers,
   if (missing > 0)
     status.problems.push_back("no shard that answers has the rows of " +
                               Plural(missing, "partition"));
+  ExplainTooFew(status.shards, status.problems);
 }
 
 }  // namespace
@@ -224,8 +257,11 @@ absl::StatusOr<ClusterStatus> GetClusterStatus(const std::vector<std::string>& a
     if (const std::string& problem = answers[0].report->protection->store_problem; !problem.empty())
       status.problems.push_back(problem);
   }
+  const std::vector<std::string> missing = MissingFrom(layout.value_or(Layout()), answers);
   for (const Answer& answer : answers) {
-    if (!answer.shown) status.shards.push_back(Judge(answer, nullptr));
+    if (answer.shown) continue;
+    status.shards.emplace_back(Judge(answer, nullptr)).missing =
+        std::ranges::count(missing, answer.address) > 0;
   }
   return status;
 }

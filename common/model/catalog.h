@@ -49,9 +49,10 @@ struct Protection {
   uint64_t version = 0;         // Of the roster that it comes from.
   uint64_t tables_version = 0;  // When the tables last changed.
   int64_t failovers = 0;
-  bool lacks_room = false;             // For a copy that it needs.
-  bool has_its_share = false;          // This shard does.
-  std::vector<uint32_t> backups = {};  // By partition, an index into the layout's members.
+  bool lacks_room = false;                // For a copy that it needs.
+  bool has_its_share = false;             // This shard does.
+  std::vector<uint32_t> backups = {};     // By partition, an index into the layout's members.
+  std::vector<std::string> missing = {};  // Addresses at which it waits for a shard.
   // The rest are only in a shard's report.
   std::string name = {};
   std::string zone = {};

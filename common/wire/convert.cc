@@ -60,6 +60,7 @@ v1::Protection ProtectionToProto(const Protection& protection) {
   proto.set_lacks_room(protection.lacks_room);
   proto.set_has_its_share(protection.has_its_share);
   proto.mutable_backups()->Add(protection.backups.begin(), protection.backups.end());
+  for (const std::string& address : protection.missing) proto.add_missing(address);
   proto.set_name(protection.name);
   proto.set_zone(protection.zone);
   proto.set_store_problem(protection.store_problem);
@@ -74,10 +75,16 @@ absl::StatusOr<Protection> ProtectionFromProto(const v1::Protection& proto, cons
   if (std::cmp_not_equal(proto.backups_size(), layout != nullptr ? layout->PartitionCount() : 0) ||
       !std::ranges::all_of(proto.backups(), is_sound))
     return absl::InvalidArgumentError("the backups do not fit the layout");
-  return Protection{
-      proto.version(),    proto.tables_version(), proto.failovers(),
-      proto.lacks_room(), proto.has_its_share(),  {proto.backups().begin(), proto.backups().end()},
-      proto.name(),       proto.zone(),           proto.store_problem()};
+  return Protection{proto.version(),
+                    proto.tables_version(),
+                    proto.failovers(),
+                    proto.lacks_room(),
+                    proto.has_its_share(),
+                    {proto.backups().begin(), proto.backups().end()},
+                    {proto.missing().begin(), proto.missing().end()},
+                    proto.name(),
+                    proto.zone(),
+                    proto.store_problem()};
 }
 
 }  // namespace

@@ -34,6 +34,7 @@ class LocalCluster:
         checkpoint: Answers lookups from the checkpoint in this local folder, read-only.
         dtype: Serves the checkpoint's tables frozen, in this type.
         replicas: With 2, each row has a copy on another shard, and any one shard may fail.
+        lease: With two copies, how many seconds a shard may be silent; 2 by default.
 
     Attributes:
         addresses: The shards' addresses, for `embank.connect`.
@@ -51,6 +52,7 @@ class LocalCluster:
         checkpoint: FilePath | None = None,
         dtype: DType | None = None,
         replicas: int = 1,
+        lease: float | None = None,
     ) -> None:
         flags = {
             "shards": shards,
@@ -61,6 +63,7 @@ class LocalCluster:
             "checkpoint": None if checkpoint is None else _local_folder(checkpoint),
             "dtype": None if dtype is None else dtype_name(dtype),
             "replicas": None if replicas == 1 else replicas,
+            "lease": None if lease is None else f"{lease}s",
             "parent": os.getpid(),
         }
         command = [str(BINARY), "local", "--json", *as_flags(flags)]

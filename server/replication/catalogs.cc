@@ -52,6 +52,7 @@ Catalog CatalogOf(const Roster& roster, failover::Instance self) {
                         .lacks_room = roster.lacks_room};
   absl::flat_hash_map<failover::Instance, uint32_t> index_of = {{0, Protection::kNoBackup}};
   for (const failover::Seat& seat : roster.seats) {
+    if (seat.instance == 0 && !seat.leaving) protection.missing.push_back(seat.address);
     if (seat.instance == 0) continue;
     if (seat.instance == self) protection.has_its_share = seat.settled;
     index_of[seat.instance] = layout.members.size();

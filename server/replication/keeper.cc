@@ -31,11 +31,11 @@ std::pair<absl::Status, Phase> AnswerFor(Standing standing) {
       return {absl::UnavailableError("it has restarted, and the cluster is failing over"),
               Phase::kJoining};
     case Standing::kNoCluster:
-      return {absl::UnavailableError("its store has no cluster of its name"), Phase::kBlank};
+      return {absl::UnavailableError("etcd has no cluster of its name"), Phase::kBlank};
     case Standing::kUnknown:
       break;
   }
-  return {absl::UnavailableError("it has not heard from its store"), Phase::kStarting};
+  return {absl::UnavailableError("it has not heard from etcd"), Phase::kStarting};
 }
 
 int64_t Unprotected(const failover::Roster& roster) {
@@ -112,11 +112,14 @@ void Keeper::LogChanges(const failover::SharedRoster& latest) {
   const failover::Roster& roster = *latest;
   if (!old || old->cluster != roster.cluster) return;
   for (const failover::Seat& seat : old->seats) {
-    if (seat.instance != 0 && !roster.SeatOf(seat.instance))
-      spdlog::info("shard {} has left the cluster", seat.address);
+    if (seat.instance == 0) continue;
+    const auto was_its = [&](const failover::Copies& copies) {
+      return copies.deposed == seat.instance && copies.epoch > old->version;
+    };
+    if (std::ranges::any_of(roster.partitions, was_its))
+      spdlog::warn("backups have taken over from shard {}, which is down", seat.address);
+    if (!roster.SeatOf(seat.instance)) spdlog::info("shard {} has left the cluster", seat.address);
   }
-  if (roster.failovers > old->failovers)
-    spdlog::warn("backups have taken over from a shard that is down");
   if (Unprotected(roster) > Unprotected(*old))
     spdlog::warn("the cluster has {} with only one copy", Plural(Unprotected(roster), "partition"));
   if (Unprotected(roster) == 0 && Unprotected(*old) > 0)

@@ -121,7 +121,7 @@ Outcome ReplicatedControl::BeginRestore(const Reformation& reformation, Deadline
   };
   const failover::SharedRoster roster = node_.roster();
   if (has_begun(roster)) return Outcome::Done();
-  if (!roster) return Outcome::Waiting(absl::UnavailableError("it has not heard from its store"));
+  if (!roster) return Outcome::Waiting(absl::UnavailableError("it has not heard from etcd"));
   absl::StatusOr<std::vector<failover::Seat>> seats = std::vector<failover::Seat>();
   if (!reformation.keeps_tables) seats = SeatsFor(reformation.layout.members, deadline);
   if (!seats.ok()) return OutcomeOfFailure(seats.status());

@@ -89,11 +89,13 @@ absl::Status Reseating::Check(const MemberChange& change, Deadline deadline) {
     staying += seats[seat].leaving ? 0 : 1;
   }
   EMBANK_RETURN_IF_ERROR(ValidateMemberCount(staying, node->roster()->partitions.size()));
-  if (change.remove.empty()) return absl::OkStatus();
-  if (staying < 2)
+  // A vacant seat may still be filled, but copies can move only to members.
+  const int64_t left =
+      change.remove.empty() ? std::ranges::count(seats, false, &Seat::leaving) : staying;
+  if (left < 2 && !(change.remove.empty() && change.remove_addresses.empty()))
     return absl::FailedPreconditionError(
         "two copies need two shards, so not that many can be removed");
-  if (room >= 0) return absl::OkStatus();
+  if (change.remove.empty() || room >= 0) return absl::OkStatus();
   return absl::ResourceExhaustedError(
       absl::StrCat("the other shards lack ", FormatBytes(-room),
                    " for two copies of the rows, so nothing was moved"));

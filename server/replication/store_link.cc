@@ -50,11 +50,10 @@ void StoreLink::Run() {
         problem = "it has lost the cluster's catalog, or has an older one than the shards";
     }
     if (!problem.empty())
-      problem = absl::StrCat("the store at ", store_.address(), " cannot be used: ", problem);
+      problem = absl::StrCat("etcd at ", store_.address(), " cannot be used: ", problem);
     if (state.store_problem().empty() && !problem.empty())
       spdlog::warn("{}; training goes on, but nothing can fail over", problem);
-    if (!state.store_problem().empty() && problem.empty())
-      spdlog::info("the store can be used again");
+    if (!state.store_problem().empty() && problem.empty()) spdlog::info("etcd can be used again");
     state.SetStoreProblem(std::move(problem));
   }
 }

@@ -160,6 +160,8 @@ TEST(Status, ShowsTheWholeClusterFromOneMember) {
               {"device", "cpu"},
               {"partitions", 128},
               {"backups", 0},
+              {"zone", nullptr},
+              {"missing", false},
               {"memory_used", 256 * 3 * 4},
               {"memory_limit", 3 << 29},
               {"waiting_bytes", 0},

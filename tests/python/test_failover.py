@@ -266,7 +266,7 @@ def test_training_outlasts_etcd_and_failover_outlasts_its_leader(start, etcd):
     with Counting(cluster.addresses) as counting:
         try:
             etcd.kill()
-            with pytest.raises(ConnectionError, match="the store at"):
+            with pytest.raises(ConnectionError, match="etcd at"):
                 embank.connect(cluster.addresses, timeout=4).drop_table("dense")
             assert "nothing can fail over" in cluster.status()["problems"][0]
             counting.advance()
@@ -324,6 +324,68 @@ def test_a_shard_that_a_restore_left_out_joins_again(start, tmp_path):
     cluster.start(away)
     cluster.await_protection(4)
     assert (table[IDS] == 1).all()
+
+
+def test_losing_a_zone_with_half_of_the_shards_is_explained_and_loses_no_table(start, tmp_path):
+    cluster = start(0, together=True)
+    gone = [cluster.add("--zone", zone) for zone in "aabb"][:2]
+    rest = cluster.addresses[2:]
+    client = embank.connect(cluster.addresses)
+    client.create_table("saved", 600, 1)
+    client.save(tmp_path)
+    client.create_table("dense", 600, 1)
+    client.create_table("growing", None, 1)
+    for table in client.tables():
+        table[IDS] = 2
+    assert 'zone "a" has 2 of the 4' in cluster.command("status", "--cluster", rest[0]).stdout
+    cluster.kill(*gone)
+    assert "2 of the 4 shards answer" in cluster.status()["problems"][0]
+
+    client = embank.connect(rest, timeout=2)
+    with pytest.raises(embank.FailedPreconditionError, match="keep every row with lost_only"):
+        client.restore(tmp_path)
+    with pytest.warns(UserWarning) as warned:
+        client.restore(tmp_path, lost_only=True)
+    assert not any("other tables" in str(one.message) for one in warned)
+    cluster.await_protection(2)
+    cluster.kill(rest[0])
+    client = embank.connect(rest[1])
+    for name in ("saved", "dense", "growing"):
+        assert (client.table(name)[IDS] == 2).all()
+
+
+def test_a_shard_that_has_gone_is_listed_until_it_is_removed(start):
+    cluster = start(3)
+    first, second, third = cluster.addresses
+    embank.connect(cluster.addresses)
+
+    def missing():
+        return [one["address"] for one in embank.status(first)["shards"] if one["missing"]]
+
+    def remove(address):
+        return cluster.command("shards", "remove", address, "--cluster", first)
+
+    cluster.kill(third)
+    cluster.wait()
+    assert missing() == [third]
+    assert "not all of those were members" not in remove(third).stderr
+    assert missing() == []
+    assert "not all of those were members" in remove(third).stderr
+    waited = cluster.command("status", "--wait", "--timeout=1", f"--cluster={first},{third}")
+    assert "not every shard is ready" in waited.stderr
+
+    cluster.kill(second)
+    eventually(lambda: missing() == [second])
+    assert "two copies need two shards" in embank.status(first)["problems"][0]
+    assert "two copies need two shards" in remove(second).stderr
+
+
+def test_new_shards_with_a_name_that_is_in_use_do_not_lead_to_its_cluster(start):
+    cluster = start(2)
+    embank.connect(cluster.addresses)
+    with pytest.raises(embank.FailedPreconditionError, match="another --name"):
+        embank.connect([cluster.add(), cluster.add()])
+    assert len(embank.connect(cluster.addresses).addresses) == 2
 
 
 def test_tables_are_created_saved_and_restored_while_a_shard_has_just_gone(start, tmp_path):
@@ -546,7 +608,10 @@ def test_wrong_flags_are_refused_by_name(start, words, cause):
 
 
 def test_a_local_cluster_needs_no_etcd_and_outlives_a_shard():
-    with embank.LocalCluster(3, replicas=2) as cluster, Counting(cluster.addresses) as counting:
+    with (
+        embank.LocalCluster(3, replicas=2, lease=1) as cluster,
+        Counting(cluster.addresses) as counting,
+    ):
         os.kill(cluster.pids[0], signal.SIGKILL)
         counting.advance()
 

@@ -47,6 +47,8 @@ struct ShardStatus {
   int64_t waiting_bytes = 0;       // Of gradients that wait for their group's other ranks.
   int64_t backups = 0;             // Partitions of which the cluster gives it the second copy.
   bool coordinator = false;
+  std::string zone = {};  // With two copies.
+  bool missing = false;   // The cluster has gone on without it, and takes it back when it can.
 };
 
 struct TableStatus {
@@ -65,7 +67,7 @@ struct UnfinishedTable {
 };
 
 struct ClusterStatus {
-  std::vector<ShardStatus> shards;  // The members, then any other address that was asked.
+  std::vector<ShardStatus> shards;  // The members, then any that are missing or were asked.
   std::vector<TableStatus> tables;  // In order of name.
   std::vector<UnfinishedTable> unfinished = {};  // In order of name.
 

@@ -20,6 +20,7 @@ shards = report["shards"]
 ready = [s["address"] for s in shards if s["state"] == "ready"]
 blank = [s["address"] for s in shards if s["state"] == "blank"]
 holders = [s["address"] for s in shards if s["partitions"] + s["backups"] > 0]
+missing = [s["address"] for s in shards if s["missing"]]
 
 # A shard that has not heard from etcd is blank too.
 if not ready and (holders or report["problems"] or not set(staying) <= set(blank)):
@@ -28,7 +29,7 @@ if not ready and (holders or report["problems"] or not set(staying) <= set(blank
     failure = f"cannot tell which shards hold rows; {advice}"
     sys.exit("\n".join([*problems, *report["problems"], failure]))
 
-if ready and (leaving := sorted({*going, *holders, *ready, *blank} - {*staying})):
+if ready and (leaving := sorted({*going, *missing, *holders, *ready, *blank} - {*staying})):
     print("draining", *leaving)
     remove = ["embank", "shards", "remove", *leaving, "--timeout", timeout]
     os.execvp("embank", [*remove, "--cluster", ",".join(ready)])
