@@ -154,9 +154,11 @@ Outcome CommitTables(Router& router, const std::vector<TableEntry>& tables, Comm
   for (const TableEntry& table : tables) {
     request.add_table_ids(table.id);
     request.set_epoch(table.epoch);
-    request.set_mirror(table.mirror);
   }
-  if (tables.size() == 1) request.set_first_step(tables[0].first_step);
+  if (tables.size() == 1) {  // These would count for every table.
+    request.set_first_step(tables[0].first_step);
+    request.set_mirror(tables[0].mirror);
+  }
   request.set_replace(how == Commit::kReplacing);
   request.set_renew(how == Commit::kNotYet);
   request.set_wait_ms(ControlWaitMs(router.timeout()));

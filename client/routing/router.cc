@@ -1,6 +1,7 @@
 #include "client/routing/router.h"
 
 #include <algorithm>
+#include <iterator>
 #include <utility>
 #include <vector>
 
@@ -79,7 +80,11 @@ bool Router::FindLaterLayout(const Layout& known, const Endpoints& shards, absl:
 bool Router::FindLaterLayoutAfterLoss(const Cluster& known, absl::Duration timeout) {
   constexpr absl::Duration kForOneLook = absl::Seconds(2);
   constexpr absl::Duration kOnceAMemberAgrees = absl::Milliseconds(500);  // It may lag behind.
-  const Endpoints shards = known.AndOutsiders(known.endpoints);
+  Endpoints shards = known.endpoints;
+  std::copy_if(known.listed.begin(), known.listed.end(), std::back_inserter(shards),
+               [&](const auto& one) {
+                 return std::count(known.endpoints.begin(), known.endpoints.end(), one) == 0;
+               });
   const Deadline soon = After(kOnceAMemberAgrees);
   for (Retry retry({absl::Milliseconds(50)}, timeout);; retry.Pause()) {
     const Poll poll = Ask(known.layout, shards, std::min(kForOneLook, retry.time_left()));

@@ -110,6 +110,18 @@ def test_a_restored_copy_is_still_the_newest_mirrors(client, table, serving, sha
     assert_mirrors(serving, table, "int8")
 
 
+def test_a_restore_gives_no_other_table_to_a_mirror(client, table, serving, tmp_path):
+    mirrors = [client.create_table("u", 10, 4).mirror(serving), table.mirror(serving)]
+    for mirror in mirrors:
+        mirror.sync()
+    trained = serving.create_table("a", 10, 4)
+    serving.save(tmp_path)
+    serving.restore(tmp_path)
+    trained[:] = 1
+    assert (trained[:] == 1).all()
+    assert [mirror.sync() for mirror in mirrors] == [10, 100]
+
+
 def test_a_mirror_outlives_the_shards_that_its_clients_began_with(shards, serving):
     client = embank.connect([first := shards.start()])
     table = client.create_table("t", 10, 2)
