@@ -35,6 +35,16 @@ bool Usable(const ShardStatus& shard) {
   return shard.state == ShardState::kReady || shard.state == ShardState::kBlank;
 }
 
+// A missing shard may also have been asked for under another name.
+bool IsDoneWithout(const ShardStatus& shard, const ClusterStatus& status) {
+  const auto is_away = [](const ShardStatus& one) { return one.missing && !Answered(one); };
+  const auto is_unknown = [](const ShardStatus& one) {
+    return !one.missing && !Answered(one) && one.partitions + one.backups == 0;
+  };
+  return shard.missing || (is_unknown(shard) && std::ranges::count_if(status.shards, is_unknown) <=
+                                                    std::ranges::count_if(status.shards, is_away));
+}
+
 // Such a zone takes the majority with it.
 void NoteCrowdedZones(const ClusterStatus& status, std::vector<std::string>& notes) {
   std::map<std::string, int> zones;
@@ -196,7 +206,7 @@ absl::StatusOr<int> Status(const StatusFlags& flags) {
   ClusterStatus status;
   const auto all = [&](auto test) {
     return std::ranges::all_of(status.shards, [&](const ShardStatus& shard) {
-      return test(shard) || (shard.missing && !Answered(shard));
+      return test(shard) || IsDoneWithout(shard, status);
     });
   };
   constexpr absl::Duration kPause = absl::Milliseconds(100);

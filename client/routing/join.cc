@@ -19,7 +19,6 @@ namespace embank::internal {
 namespace {
 
 constexpr Pauses kWhileShardsStart = {absl::Milliseconds(5), absl::Milliseconds(200)};
-constexpr absl::Duration kForARejoin = absl::Seconds(3);
 
 // The layout of the cluster that the probed shards are in, or null if none is in one. After a
 // restore, shards may be in several of its generations; it is then the latest.
@@ -65,18 +64,26 @@ Endpoints EndpointsOfMembers(const Layout& layout, const Endpoints& listed,
 // were probably meant for a new one, and their job must not get its tables.
 absl::Status CheckAreNotStrangers(const Cluster& cluster, const Reports& reports,
                                   absl::Duration timeout) {
-  const auto is_a_members = [&](const std::string& address) {
-    return std::ranges::count(cluster.layout.members, address, &Member::address) > 0;
+  const auto is_listed = [&](const std::string& address) {
+    for (size_t i = 0; i < reports.size(); ++i) {
+      if (cluster.listed[i]->address() == address ||
+          (reports[i].ok() && reports[i]->advertised_address == address))
+        return true;
+    }
+    return false;
   };
-  for (size_t i = 0; i < reports.size(); ++i) {
-    if (!reports[i].ok() || !reports[i]->protection || reports[i]->layout ||
-        is_a_members(cluster.listed[i]->address()) || is_a_members(reports[i]->advertised_address))
-      return absl::OkStatus();
-  }
   const auto has_rows = [](const auto& report) { return report.ok() && report->layout; };
-  if (std::ranges::none_of(Probe(cluster.endpoints, timeout), has_rows)) return absl::OkStatus();
+  const auto has_copies = [](const auto& report) { return report.ok() && report->protection; };
+  if (std::ranges::none_of(reports, has_copies) || std::ranges::any_of(reports, has_rows) ||
+      std::ranges::any_of(cluster.layout.members, is_listed, &Member::address))
+    return absl::OkStatus();
+  const Reports members = Probe(cluster.endpoints, timeout);
+  const auto live = std::ranges::find_if(members, has_rows);
+  if (live == members.end() || !(*live)->protection ||
+      std::ranges::any_of((*live)->protection->missing, is_listed))
+    return absl::OkStatus();
   return absl::FailedPreconditionError(absl::StrCat(
-      "the cluster ", Quote(reports[0]->protection->name), " runs on ",
+      "the cluster ", Quote((*live)->protection->name), " runs on ",
       absl::StrJoin(cluster.addresses(), ","),
       ", and on none of the shards given; connect to one of those, or start these with another "
       "--name"));
@@ -152,6 +159,8 @@ absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
   // Brief at first, so that one frozen member does not hold up joining through the others.
   absl::Duration probe_timeout = std::min(timeout / 4, absl::Seconds(1));
   absl::Status obstacle;
+  // A member that has restarted may be listed under another name.
+  const Deadline rejoined = After(std::min(timeout / 2, absl::Seconds(3)));
   while (true) {
     const bool last_probe = retry.time_left() < probe_timeout;
     const Reports reports = Probe(listed, std::min(probe_timeout, retry.time_left()));
@@ -160,8 +169,7 @@ absl::StatusOr<Cluster> JoinCluster(const std::vector<std::string>& addresses,
       Cluster cluster{*layout, EndpointsOfMembers(*layout, listed, reports), timeout, listed,
                       ClockLead(reports)};
       if (absl::Status known = CheckAreNotStrangers(cluster, reports, probe_timeout); !known.ok()) {
-        retry.EndBy(After(kForARejoin));
-        if (retry.Pause()) continue;
+        if (Clock::now() < rejoined && retry.Pause()) continue;
         return known;
       }
       if (answers != nullptr) *answers = reports;

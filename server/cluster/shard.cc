@@ -21,7 +21,7 @@ Membership::State FirstState(const ShardOptions& options) {
   if (options.checkpoint != 0) return Membership::Unloaded{};
   if (!options.cluster_name.empty())
     return Membership::Outside{
-        {}, absl::UnavailableError("it has not heard from its store"), Phase::kStarting};
+        {}, absl::UnavailableError("it has not heard from etcd"), Phase::kStarting};
   if (options.lost_layout) return Membership::Lost{*options.lost_layout};
   return Membership::Blank{};
 }

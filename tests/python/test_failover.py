@@ -161,7 +161,8 @@ def test_a_shard_that_is_being_removed_stays_while_it_has_the_only_backups(start
     first, second, _ = cluster.addresses
     client = embank.connect(cluster.addresses, timeout=3)
     client.create_table("t", 600, 1)[IDS] = 3
-    with frozen(cluster.processes[second].pid), suppress(embank.Error):
+    cluster.processes[second].send_signal(signal.SIGSTOP)
+    with suppress(embank.Error):
         client.remove_shards(first)
     cluster.kill(second)
     cluster.wait()
@@ -271,7 +272,7 @@ def test_training_outlasts_etcd_and_failover_outlasts_its_leader(start, etcd):
             assert "nothing can fail over" in cluster.status()["problems"][0]
             counting.advance()
             etcd.start()
-            etcd.kill(etcd.leader())
+            etcd.kill(*eventually(lambda: {etcd.leader()} - {None}))
             cluster.kill(cluster.addresses[0])
             counting.advance()
             cluster.await_protection(2)
@@ -341,7 +342,7 @@ def test_losing_a_zone_with_half_of_the_shards_is_explained_and_loses_no_table(s
     cluster.kill(*gone)
     assert "2 of the 4 shards answer" in cluster.status()["problems"][0]
 
-    client = embank.connect(rest, timeout=2)
+    client = embank.connect(rest, timeout=4)
     with pytest.raises(embank.FailedPreconditionError, match="keep every row with lost_only"):
         client.restore(tmp_path)
     with pytest.warns(UserWarning) as warned:
@@ -368,6 +369,8 @@ def test_a_shard_that_has_gone_is_listed_until_it_is_removed(start):
     cluster.kill(third)
     cluster.wait()
     assert missing() == [third]
+    alias = third.replace("127.0.0.1", "localhost")
+    assert cluster.command("status", "--wait", f"--cluster={first},{alias}").returncode == 0
     assert "not all of those were members" not in remove(third).stderr
     assert missing() == []
     assert "not all of those were members" in remove(third).stderr
@@ -383,8 +386,10 @@ def test_a_shard_that_has_gone_is_listed_until_it_is_removed(start):
 def test_new_shards_with_a_name_that_is_in_use_do_not_lead_to_its_cluster(start):
     cluster = start(2)
     embank.connect(cluster.addresses)
+    new = [cluster.add(), cluster.add()]
+    cluster.kill(new[1])
     with pytest.raises(embank.FailedPreconditionError, match="another --name"):
-        embank.connect([cluster.add(), cluster.add()])
+        embank.connect(new)
     assert len(embank.connect(cluster.addresses).addresses) == 2
 
 
@@ -487,7 +492,7 @@ def stop_all_and_start(cluster):
 
 
 def test_a_rolling_restart_needs_no_failover_and_stopping_all_keeps_the_rows(start, tmp_path):
-    cluster = start(0)
+    cluster = start(0, "--lease", "3s")
     for number in range(3):
         cluster.add("--data-dir", tmp_path / str(number))
     with Counting(cluster.addresses) as counting:

@@ -124,7 +124,9 @@ class Replicated(contextlib.ExitStack):
         super().__init__()
         self.program = program
         self.store = [*etcd.flags, "--name", name]
-        self.flags = ["--replicas", "2", "--lease", "1s", "--partitions", "16", *flags]
+        self.flags = ["--replicas", "2", "--partitions", "16", *flags]
+        if "--lease" not in flags:
+            self.flags += ["--lease", "1s"]
         if "--memory-limit" not in flags:
             self.flags += ["--memory-limit", "500MB"]
         self.together, self.addresses, self.processes, self.own_flags = together, [], {}, {}
@@ -154,19 +156,18 @@ class Replicated(contextlib.ExitStack):
                 os.kill(self.processes[address].pid, one)
         return [self.processes[address].wait() for address in addresses]
 
-    def status(self):
-        return embank.status(self.addresses, timeout=0.5)
+    def status(self, timeout=5):
+        return embank.status(self.addresses, timeout=timeout)
 
     def members(self):
-        return [
-            one["address"] for one in self.status()["shards"] if one["partitions"] + one["backups"]
-        ]
+        shards = self.status(0.5)["shards"]
+        return [one["address"] for one in shards if one["partitions"] + one["backups"]]
 
     def await_protection(self, members):
         """Until so many shards have their shares, and each partition has two copies on them."""
 
         def is_protected():
-            status = self.status()
+            status = self.status(0.5)
             shares = [one["partitions"] for one in status["shards"] if one["partitions"]]
             is_even = len(shares) == members and max(shares) - min(shares) <= 1
             return is_even and status["unprotected_partitions"] == 0
