@@ -28,7 +28,8 @@ absl::StatusOr<int> Reshard(const ShardsFlags& flags, Change change) {
   for (const std::string& address : addresses)
     EMBANK_RETURN_IF_ERROR(ValidateShardAddress(address));
   EMBANK_ASSIGN_OR_RETURN(const Client client, Connect(flags));
-  EMBANK_ASSIGN_OR_RETURN(const size_t before, CountShards(client, flags));
+  const bool removes = change == &Client::RemoveShards;
+  EMBANK_ASSIGN_OR_RETURN(const size_t before, removes ? CountShards(client, flags) : size_t{0});
   int64_t moved = 0;
   {
     LongJob job("moving partitions");
@@ -38,8 +39,7 @@ absl::StatusOr<int> Reshard(const ShardsFlags& flags, Change change) {
   }
   const std::vector<std::string> shards = client.addresses();
   // It is no failure, so that the command can be run again.
-  if (change == &Client::RemoveShards &&
-      before < CountShards(client, flags).value_or(0) + addresses.size())
+  if (removes && before < CountShards(client, flags).value_or(0) + addresses.size())
     std::cerr << "embank: not all of those were members; stop none that the cluster still lists\n";
   if (flags.json) {
     PrintJson({{"moved_partitions", moved}, {"shards", shards}});

@@ -141,9 +141,9 @@ absl::StatusOr<Plan> PlanTable(TableSpec spec, const PlanOptions& options) {
   }
   if (options.replicas == 2) {
     plan.notes.push_back(
-        absl::StrCat("Two copies take twice the memory, and more if one zone has over half of the "
-                     "shards. To protect itself again without the shard that has gone, a cluster "
-                     "of N needs room for both on N - 1",
+        absl::StrCat("Two copies take twice the memory, shared evenly if no zone has over half of "
+                     "the shards. To protect itself again without the shard that has gone, a "
+                     "cluster of N needs room for both on N - 1",
                      plan.size.shards_with_a_spare
                          ? absl::StrCat(", so start ", *plan.size.shards_with_a_spare, " shards.")
                          : "."));
