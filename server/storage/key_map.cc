@@ -11,7 +11,7 @@ namespace {
 
 // Larger maps come straight from the kernel, so that those they outgrow go back to it.
 Device::Memory AllocateZeros(size_t bytes) {
-  constexpr size_t kSmallestMapped = size_t{64} << 10;
+  constexpr size_t kSmallestMapped = size_t{32} << 10;
   std::string refusal;
   Device::Memory memory =
       bytes >= kSmallestMapped
